@@ -1,0 +1,79 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// A Block is one part of a prompt. One made from bad input carries the reason,
+// and the prompt that holds it is refused.
+type Block struct {
+	raw   json.RawMessage
+	blank bool
+	err   error
+}
+
+// Text returns a text block.
+func Text(text string) Block {
+	if !utf8.ValidString(text) {
+		return Block{err: errors.New("text is not valid UTF-8")}
+	}
+	raw, err := json.Marshal(contentBlock{Type: "text", Text: text})
+	return Block{raw: raw, blank: strings.TrimSpace(text) == "", err: err}
+}
+
+// Image returns a block that holds a PNG, JPEG, WebP or GIF file.
+func Image(mimeType string, data []byte) Block {
+	if !slices.Contains([]string{"image/png", "image/jpeg", "image/webp", "image/gif"}, mimeType) {
+		return Block{err: fmt.Errorf("image type %q is not image/png, image/jpeg, image/webp or image/gif", mimeType)}
+	}
+	if len(data) == 0 {
+		return Block{err: errors.New("image is empty")}
+	}
+	raw, err := json.Marshal(map[string]any{"type": "image", "mimeType": mimeType, "data": data})
+	return Block{raw: raw, err: err}
+}
+
+// RawBlock returns a block given as JSON: an object with a "type".
+func RawBlock(raw []byte) Block {
+	var block contentBlock
+	if !utf8.Valid(raw) || Decode(raw, &block) != nil || block.Type == "" {
+		return Block{err: errors.New(`raw block is not a JSON object with a "type"`)}
+	}
+	text, _ := block.Text.(string)
+	return Block{raw: bytes.Clone(raw), blank: block.Type == "text" && strings.TrimSpace(text) == ""}
+}
+
+// MarshalJSON returns the block as it stands on the wire.
+func (b Block) MarshalJSON() ([]byte, error) { return b.raw, b.err }
+
+// UnmarshalJSON is [RawBlock].
+func (b *Block) UnmarshalJSON(data []byte) error {
+	*b = RawBlock(data)
+	return b.err
+}
+
+// CheckContent reports why the runtime could not serve blocks as a prompt,
+// and otherwise their size on the wire.
+func CheckContent(blocks []Block) (size int, err error) {
+	blank := true
+	for i, block := range blocks {
+		if block.err != nil {
+			return 0, fmt.Errorf("prompt block %d: %w", i, block.err)
+		}
+		if block.raw == nil {
+			return 0, fmt.Errorf("prompt block %d is the zero Block", i)
+		}
+		blank = blank && block.blank
+		size += len(block.raw) + 1
+	}
+	if blank {
+		return 0, errors.New("prompt is empty")
+	}
+	return size, nil
+}

@@ -1,0 +1,6 @@
+// Package wire holds the framing and the types of the DeepSeek Harness SDK
+// protocol: JSON-RPC 2.0, one object to a line.
+//
+// A [Framer] reads only as much of each line as routing needs. Payloads stay
+// raw until an accessor such as [Event.AssistantMessage] asks for them.
+package wire

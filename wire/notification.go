@@ -1,0 +1,72 @@
+package wire
+
+import (
+	"encoding/json"
+	"errors"
+)
+
+// Methods of the runtime's notifications.
+const (
+	SessionEvent     = "session.event"
+	SessionStatus    = "session.status"
+	SubagentStarted  = "subagent.started"
+	SubagentFinished = "subagent.finished"
+	QuestionCanceled = "user-question.cancelled"
+)
+
+// A Notification is a message from the runtime that expects no answer. Its
+// raw fields are shared between readers and must not be changed.
+type Notification struct {
+	Method string `json:"method"`
+	// SessionID is the session that it concerns: for a subagent's start or
+	// finish, the parent.
+	SessionID string          `json:"-"`
+	Params    json.RawMessage `json:"params,omitempty"`
+	// Event is set when Method is [SessionEvent].
+	Event Event `json:"-"`
+}
+
+// UnmarshalJSON reads a notification as it stands on the wire.
+func (n *Notification) UnmarshalJSON(data []byte) error {
+	frame, ok := new(scanner).scan(data)
+	if !ok || frame.Method == "" {
+		return errors.New("not a notification")
+	}
+	*n = frame.Notification
+	return nil
+}
+
+// Size estimates the bytes of memory that keeping n costs.
+func (n Notification) Size() int {
+	const header = 128
+	return header + len(n.Params)
+}
+
+// Status returns "running" or "idle" for a [SessionStatus], and otherwise "".
+func (n Notification) Status() string {
+	var params struct {
+		Status string `json:"status"`
+	}
+	if n.Method != SessionStatus || Decode(n.Params, &params) != nil {
+		return ""
+	}
+	return params.Status
+}
+
+// A Subagent describes a child session. Status ("ok" or "error") and
+// StopReason are set once it has finished.
+type Subagent struct {
+	ParentSessionID string `json:"parentSessionId"`
+	ChildSessionID  string `json:"childSessionId"`
+	Status          string `json:"status,omitempty"`
+	StopReason      string `json:"stopReason,omitempty"`
+}
+
+// Subagent decodes a [SubagentStarted] or a [SubagentFinished].
+func (n Notification) Subagent() (s Subagent, ok bool) {
+	if n.Method != SubagentStarted && n.Method != SubagentFinished {
+		return s, false
+	}
+	ok = Decode(n.Params, &s) == nil && s.ChildSessionID != ""
+	return s, ok
+}

@@ -1,0 +1,113 @@
+package wire
+
+// Requests that every runtime serves.
+const (
+	MethodInitialize = "initialize"
+	MethodPrompt     = "session/prompt"
+	MethodShutdown   = "shutdown"
+)
+
+// Requests that only the bundled runtime or newer stock ones serve.
+const (
+	MethodResume = "session/resume"
+	MethodCancel = "session/cancel"
+	MethodClose  = "session/close"
+	MethodFlush  = "session/flush"
+	MethodWait   = "session/wait"
+	MethodSetDir = "session/working-directory/set"
+)
+
+// Requests from newer runtimes to their client.
+const (
+	MethodApproval = "approval/request"
+	MethodQuestion = "user-question/ask"
+)
+
+// InitializeParams opens the handshake.
+type InitializeParams struct {
+	Cwd              string             `json:"cwd"`
+	Provider         string             `json:"provider"`
+	Model            string             `json:"model"`
+	MaxTokens        int                `json:"maxTokens,omitempty"`
+	ReasoningEffort  string             `json:"reasoningEffort,omitempty"`
+	ApprovalRequests bool               `json:"approvalRequests,omitempty"`
+	Capabilities     ClientCapabilities `json:"capabilities,omitzero"`
+}
+
+// ClientCapabilities is what a client offers to do.
+type ClientCapabilities struct {
+	UserQuestions bool `json:"userQuestions"`
+}
+
+// InitializeResult closes the handshake.
+type InitializeResult struct {
+	Name, Version string
+	Capabilities  Capabilities
+}
+
+// Capabilities is what a runtime announces. Stock runtimes announce nothing.
+type Capabilities struct {
+	Resume bool `json:"resume"`
+	Cancel bool `json:"cancel"`
+	Close  bool `json:"close"`
+	Flush  bool `json:"flush"`
+}
+
+// ParseInitializeResult reports false unless result names the server.
+func ParseInitializeResult(result []byte) (InitializeResult, bool) {
+	var fields struct {
+		ServerInfo struct {
+			Name    *string `json:"name"`
+			Version *string `json:"version"`
+		} `json:"serverInfo"`
+		Capabilities Capabilities `json:"sessionCapabilities"`
+	}
+	if Decode(result, &fields) != nil || fields.ServerInfo.Name == nil || fields.ServerInfo.Version == nil {
+		return InitializeResult{}, false
+	}
+	return InitializeResult{*fields.ServerInfo.Name, *fields.ServerInfo.Version, fields.Capabilities}, true
+}
+
+// SessionParams serves every request about a session.
+type SessionParams struct {
+	SessionID string  `json:"sessionId"`
+	Content   []Block `json:"contentBlocks,omitempty"` // for [MethodPrompt]
+	Path      string  `json:"path,omitempty"`          // for [MethodSetDir]
+}
+
+// ParsePromptResult returns the id of the message that the runtime queued.
+func ParsePromptResult(result []byte) (messageID string, ok bool) {
+	var fields struct {
+		MessageID string `json:"messageId"`
+	}
+	ok = Decode(result, &fields) == nil && fields.MessageID != ""
+	return fields.MessageID, ok
+}
+
+// An Approval asks whether a tool may run.
+type Approval struct {
+	SessionID string `json:"sessionId"`
+	ToolName  string `json:"toolName"`
+	CallID    string `json:"callId,omitempty"`
+	Reason    string `json:"reason,omitempty"`
+}
+
+// A Question is one thing that the agent asks its user.
+type Question struct {
+	ID       string `json:"id"`
+	Question string `json:"question"`
+	Header   string `json:"header,omitempty"`
+	Detail   string `json:"detail,omitempty"`
+	Options  []struct {
+		Label       string `json:"label"`
+		Description string `json:"description,omitempty"`
+	} `json:"options,omitempty"`
+	MultiSelect bool `json:"multiSelect,omitempty"`
+}
+
+// An Answer replies to the Question with the same ID.
+type Answer struct {
+	ID       string   `json:"id"`
+	Selected []string `json:"selected"` // labels of options
+	Custom   string   `json:"custom,omitempty"`
+}

@@ -1,0 +1,198 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// maxInterned bounds the scanner's table of names and session ids.
+const maxInterned = 1 << 14
+
+// A scanner reads a frame's envelope in one validating pass, with one
+// allocation: the copy of the params. As in JSON.parse, the last of two equal
+// keys wins.
+type scanner struct {
+	line     []byte
+	buf      bytes.Buffer // the decoder reads a bytes.Buffer in place
+	dec      jsontext.Decoder
+	failed   bool
+	scratch  []byte
+	interned map[string]string
+}
+
+// A span locates a value in the line. The zero span is an absent value.
+type span struct{ from, to int }
+
+type (
+	paramsSpans struct {
+		span
+		session, parent span
+		event           eventSpans
+	}
+	eventSpans struct {
+		span
+		kind, data span
+	}
+)
+
+func (s *scanner) scan(line []byte) (Frame, bool) {
+	s.reset(line)
+	defer s.reset(nil) // a large line must not stay reachable
+
+	var id, method, result, failure span
+	var params paramsSpans
+	s.object(func(key []byte) {
+		switch string(key) {
+		case "id":
+			id = s.value()
+		case "method":
+			method = s.value()
+		case "params":
+			params = s.params()
+		case "result":
+			result = s.value()
+		case "error":
+			failure = s.value()
+		default:
+			s.value()
+		}
+	})
+	if _, err := s.dec.ReadToken(); s.failed || !errors.Is(err, io.EOF) {
+		return Frame{}, false
+	}
+
+	frame := Frame{Notification: s.notification(s.text(method), params)}
+	if kind := s.kind(id); kind == '"' || kind == '0' {
+		frame.RPC = &RPC{ID: s.clone(id), Result: s.clone(result)}
+		if s.kind(failure) == '{' {
+			frame.RPC.Error = s.clone(failure)
+		}
+	}
+	return frame, frame.Method != "" || frame.RPC != nil
+}
+
+func (s *scanner) params() (p paramsSpans) {
+	p.span = s.object(func(key []byte) {
+		switch string(key) {
+		case "sessionId":
+			p.session = s.value()
+		case "parentSessionId":
+			p.parent = s.value()
+		case "event":
+			p.event = s.event()
+		default:
+			s.value()
+		}
+	})
+	return p
+}
+
+func (s *scanner) event() (e eventSpans) {
+	e.span = s.object(func(key []byte) {
+		switch string(key) {
+		case "type":
+			e.kind = s.value()
+		case "data":
+			e.data = s.value()
+		default:
+			s.value()
+		}
+	})
+	return e
+}
+
+func (s *scanner) notification(method string, p paramsSpans) Notification {
+	n := Notification{Method: method, Params: s.clone(p.span)}
+	if method == SubagentStarted || method == SubagentFinished {
+		p.session = p.parent
+	}
+	n.SessionID = s.text(p.session)
+	within := func(v span) []byte {
+		if v.to == 0 {
+			return nil
+		}
+		return n.Params[v.from-p.from : v.to-p.from : v.to-p.from]
+	}
+	if method == SessionEvent {
+		n.Event = Event{Type: s.text(p.event.kind), Data: within(p.event.data), Raw: within(p.event.span)}
+	}
+	return n
+}
+
+func (s *scanner) reset(line []byte) {
+	s.line, s.buf, s.failed = line, *bytes.NewBuffer(line), false
+	s.dec.Reset(&s.buf, lenient)
+}
+
+// object reads the next value. If it is an object, member reads each key's value.
+func (s *scanner) object(member func(key []byte)) span {
+	if s.dec.PeekKind() != '{' {
+		return s.value()
+	}
+	s.delimiter()
+	from := int(s.dec.InputOffset()) - 1
+	for !s.failed && s.dec.PeekKind() != '}' {
+		member(s.unquote(s.value()))
+	}
+	s.delimiter()
+	return span{from, int(s.dec.InputOffset())}
+}
+
+func (s *scanner) delimiter() {
+	if _, err := s.dec.ReadToken(); err != nil {
+		s.failed = true
+	}
+}
+
+func (s *scanner) value() span {
+	v, err := s.dec.ReadValue()
+	if err != nil {
+		s.failed = true
+		return span{}
+	}
+	to := int(s.dec.InputOffset())
+	return span{to - len(v), to}
+}
+
+func (s *scanner) kind(v span) jsontext.Kind {
+	return jsontext.Value(s.line[v.from:v.to]).Kind()
+}
+
+func (s *scanner) clone(v span) []byte {
+	if v.to == 0 {
+		return nil
+	}
+	return bytes.Clone(s.line[v.from:v.to])
+}
+
+// unquote returns a string value's text, valid until the next call; nil for other values.
+func (s *scanner) unquote(v span) []byte {
+	quoted := s.line[v.from:v.to]
+	if len(quoted) == 0 || quoted[0] != '"' {
+		return nil
+	}
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		return quoted[1 : len(quoted)-1]
+	}
+	s.scratch, _ = jsontext.AppendUnquote(s.scratch[:0], quoted) // a lone surrogate becomes U+FFFD
+	return s.scratch
+}
+
+// text is unquote as a string. The same few recur in every frame, so it shares them.
+func (s *scanner) text(v span) string {
+	b := s.unquote(v)
+	if known, ok := s.interned[string(b)]; ok {
+		return known
+	}
+	fresh := string(b)
+	if len(fresh) <= maxSessionID {
+		if s.interned == nil || len(s.interned) == maxInterned {
+			s.interned = map[string]string{}
+		}
+		s.interned[fresh] = fresh
+	}
+	return fresh
+}
