@@ -1,0 +1,153 @@
+package messages
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+)
+
+// Errors for errors.Is.
+var (
+	// ErrClosed means that Close or Shutdown was called.
+	ErrClosed = errors.New("closed")
+	// ErrSessionLost means that a session's history is out of reach.
+	ErrSessionLost = errors.New("session lost")
+	// ErrSessionLocked means that another live runtime writes the session's log.
+	ErrSessionLocked = errors.New("session is open in another runtime")
+	// ErrOverloaded means that the queue of waiting runs is full.
+	ErrOverloaded = errors.New("overloaded")
+	// ErrInvalid means that no runtime could serve the input.
+	ErrInvalid = errors.New("invalid input")
+	// ErrUnresponsive means that a runtime did not answer the liveness probe.
+	ErrUnresponsive = errors.New("runtime did not answer the liveness probe")
+	// ErrNotSent comes with a run's error when its prompt certainly reached no
+	// runtime. Without it, the prompt may have run.
+	ErrNotSent = errors.New("prompt not sent")
+)
+
+// NotSent marks err with [ErrNotSent].
+func NotSent(err error) error { return fmt.Errorf("%w (%w)", err, ErrNotSent) }
+
+// A LaunchError means that the runtime's command could not be executed.
+type LaunchError struct {
+	Command string
+	Err     error `json:"-"`
+}
+
+func (e *LaunchError) Error() string {
+	return fmt.Sprintf("cannot launch runtime %q: %v", e.Command, e.Err)
+}
+
+// Unwrap returns the operating system's reason.
+func (e *LaunchError) Unwrap() error { return e.Err }
+
+// A TransportClosedError means that the runtime's process has ended.
+type TransportClosedError struct {
+	ExitCode int    // -1 if a signal ended it
+	Signal   string // such as "killed"; empty if it exited
+	Stderr   string // the last lines
+	// Cause is why Troupe ended the process, or nil if it ended by itself.
+	Cause error `json:"-"`
+}
+
+func (e *TransportClosedError) Error() string { return withStderr(e.summary(), e.Stderr) }
+
+// Unwrap returns Cause.
+func (e *TransportClosedError) Unwrap() error { return e.Cause }
+
+// LogValue leaves out stderr, which may quote a prompt.
+func (e *TransportClosedError) LogValue() slog.Value { return slog.StringValue(e.summary()) }
+
+func (e *TransportClosedError) summary() string {
+	end := fmt.Sprintf("runtime exited with code %d", e.ExitCode)
+	if e.Signal != "" {
+		end = "runtime ended by signal: " + e.Signal
+	}
+	if e.Cause != nil {
+		return fmt.Sprintf("%v; %s", e.Cause, end)
+	}
+	return end
+}
+
+// A RequestTimeoutError means that a response, or a prompt's receipt, did not come in time.
+type RequestTimeoutError struct {
+	Method  string
+	Timeout time.Duration
+	Stderr  string // the last lines
+}
+
+func (e *RequestTimeoutError) Error() string { return withStderr(e.summary(), e.Stderr) }
+
+// LogValue leaves out stderr, which may quote a prompt.
+func (e *RequestTimeoutError) LogValue() slog.Value { return slog.StringValue(e.summary()) }
+
+func (e *RequestTimeoutError) summary() string {
+	return fmt.Sprintf("%s timed out after %v", e.Method, e.Timeout)
+}
+
+func withStderr(summary, stderr string) string {
+	if stderr = strings.TrimSpace(stderr); stderr == "" {
+		return summary
+	}
+	return summary + "; stderr:\n" + stderr
+}
+
+// A ProtocolError means that the runtime sent something that the protocol forbids.
+type ProtocolError struct {
+	Reason  string
+	Payload json.RawMessage `json:",omitempty"` // what it sent, if that helps
+}
+
+func (e *ProtocolError) Error() string { return "protocol error: " + e.Reason }
+
+// An RPCError is an error response. A request handler may return one to choose the code.
+type RPCError struct {
+	Code    int             `json:"code"`
+	Message string          `json:"message"`
+	Data    json.RawMessage `json:"data,omitempty"`
+}
+
+func (e *RPCError) Error() string { return fmt.Sprintf("runtime error %d: %s", e.Code, e.Message) }
+
+// A TurnError means that a run's last turn did not complete.
+type TurnError struct {
+	// Kind is "error", "max-tokens", "aborted", "blocked" or "interrupted".
+	Kind string
+	// Code, Status (HTTP) and Message describe a Kind of "error".
+	Code    string
+	Status  int
+	Message string
+}
+
+func (e *TurnError) Error() string {
+	text := "turn ended with " + e.Kind
+	if e.Code != "" {
+		text += " " + e.Code
+	}
+	if e.Status != 0 {
+		text += fmt.Sprintf(" (HTTP %d)", e.Status)
+	}
+	if e.Message != "" {
+		text += ": " + e.Message
+	}
+	return text
+}
+
+// A LimitError means that a configured limit was passed.
+type LimitError struct {
+	Limit string // the setting's name, such as "Limits.FrameBytes" or "TokenBudget"
+	Max   int
+}
+
+func (e *LimitError) Error() string { return fmt.Sprintf("over the limit: %s is %d", e.Limit, e.Max) }
+
+// A PanicError is a recovered panic: of an observer, a filter or an actor.
+type PanicError struct {
+	Value any `json:"-"`
+	Stack string
+}
+
+func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }

@@ -1,0 +1,86 @@
+package messages
+
+import (
+	"crypto/rand"
+	"fmt"
+	"path/filepath"
+	"regexp"
+
+	"github.com/troupe/troupe/wire"
+)
+
+// A Prompt is what to run, and how.
+type Prompt struct {
+	// SessionID names a conversation. Empty means a one-shot run on a fresh session.
+	SessionID string       `json:"session,omitempty"`
+	Content   []wire.Block `json:"content"`
+	// Dir, if set, becomes the session's working directory. It is absolute.
+	Dir string `json:"dir,omitempty"`
+	// TokenBudget, if set, cancels the run once it has used more tokens.
+	TokenBudget int `json:"tokenBudget,omitempty"`
+	// FirstIdle ends the run at the root's first idle, whatever its subagents do.
+	FirstIdle bool `json:"firstIdle,omitempty"`
+	// NoHistory leaves the Result's Events and Notifications empty.
+	NoHistory bool `json:"noHistory,omitempty"`
+	// MustResume gives [ErrSessionLost] rather than start the conversation anew.
+	MustResume bool `json:"mustResume,omitempty"`
+}
+
+// Check reports why no runtime could serve p, and otherwise its content's size on the wire.
+func (p *Prompt) Check() (size int, err error) {
+	size, err = wire.CheckContent(p.Content)
+	if err == nil && p.SessionID != "" {
+		err = wire.CheckSessionID(p.SessionID)
+	}
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%w: %w", ErrInvalid, err)
+	case p.TokenBudget < 0:
+		return 0, fmt.Errorf("%w: token budget is negative", ErrInvalid)
+	case p.Dir != "" && !filepath.IsAbs(p.Dir):
+		return 0, fmt.Errorf("%w: working directory %q is not absolute", ErrInvalid, p.Dir)
+	case p.MustResume && p.SessionID == "":
+		return 0, fmt.Errorf("%w: a one-shot run has no session to resume", ErrInvalid)
+	case IsOneShot(p.SessionID):
+		return 0, fmt.Errorf("%w: %s belonged to a one-shot run", ErrSessionLost, p.SessionID)
+	}
+	return size, nil
+}
+
+// The id itself tells that a session was one-shot, so nobody has to remember
+// finished ones. The bundled runtime's plugin knows this shape too.
+var oneShotID = regexp.MustCompile(`^oneshot-[A-Z2-7]{26}$`)
+
+// NewOneShotID mints the session id of a one-shot run.
+func NewOneShotID() string { return "oneshot-" + rand.Text()[:26] }
+
+// IsOneShot reports whether [NewOneShotID] minted id.
+func IsOneShot(id string) bool { return oneShotID.MatchString(id) }
+
+// A Result is what a run collected, from its receipt through its last idle.
+type Result struct {
+	SessionID string `json:"sessionId"`
+	// FinalResponse is the text of the root session's last assistant message.
+	FinalResponse string `json:"finalResponse"`
+	// FinishReason is how the root's last turn ended: "completed" on success.
+	FinishReason string `json:"finishReason"`
+	// Usage covers the root and its subagents.
+	Usage wire.Usage `json:"usage"`
+	// Events are the root session's, in wire order.
+	Events []wire.Event `json:"events,omitempty"`
+	// Notifications are those of the root and its descendants, in wire order.
+	Notifications []wire.Notification `json:"notifications,omitempty"`
+}
+
+// SetHistory sets Notifications, and the Events that follow from them.
+func (r *Result) SetHistory(history []wire.Notification) {
+	r.Notifications, r.Events = history, nil
+	for i := range history {
+		if n := &history[i]; n.Event.Type != "" && n.SessionID == r.SessionID {
+			if r.Events == nil {
+				r.Events = make([]wire.Event, 0, len(history)-i)
+			}
+			r.Events = append(r.Events, n.Event)
+		}
+	}
+}
