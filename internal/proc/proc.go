@@ -1,0 +1,125 @@
+// Package proc starts a runtime's process and makes sure that it ends, with its descendants.
+package proc
+
+import (
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+)
+
+// A Spec describes a process. Env is as in os/exec, and AddEnv goes on top of it.
+type Spec struct {
+	Command     string
+	Args        []string
+	Dir         string
+	Env, AddEnv []string
+	// Inherit, if set, stays open in the process, where the system allows that.
+	Inherit *os.File
+	// KeepDescendants leaves them alone when the process ends.
+	KeepDescendants bool
+	// StderrLines and StderrBytes bound the tail.
+	StderrLines, StderrBytes int
+}
+
+// An Exit is how a process ended.
+type Exit struct {
+	Code   int // -1 after a signal
+	Signal string
+}
+
+// A Process is a running or ended child. It is safe for concurrent use.
+type Process struct {
+	cmd    *exec.Cmd
+	family *family
+	stdin  *os.File
+	stdout *pipe
+	tail   *tail
+
+	done chan struct{}
+	exit Exit // set before done closes
+}
+
+// Start executes spec, apart from the host's terminal so that Ctrl-C reaches only the host.
+func Start(spec Spec) (*Process, error) {
+	cmd := exec.Command(spec.Command, spec.Args...)
+	cmd.Dir, cmd.Env = spec.Dir, spec.Env
+	cmd.Env = append(cmd.Environ(), spec.AddEnv...)
+	family := newFamily(cmd, spec)
+
+	// Our own pipes: those of os/exec tie reaping to their EOF, which a descendant can withhold.
+	inR, inW, err1 := os.Pipe()
+	outR, outW, err2 := os.Pipe()
+	errR, errW, err3 := os.Pipe()
+	defer closeAll(inR, outW, errW)
+	err := errors.Join(err1, err2, err3)
+	if err == nil {
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = inR, outW, errW
+		err = cmd.Start()
+	}
+	if err != nil {
+		closeAll(inW, outR, errR)
+		return nil, err
+	}
+	family.adopt(cmd.Process.Pid)
+
+	p := &Process{
+		cmd: cmd, family: family, stdin: inW, stdout: &pipe{file: outR},
+		tail: &tail{maxLines: spec.StderrLines, maxBytes: spec.StderrBytes},
+		done: make(chan struct{}),
+	}
+	go p.reap(&pipe{file: errR})
+	return p, nil
+}
+
+func (p *Process) reap(stderr *pipe) {
+	var copying sync.WaitGroup
+	copying.Go(func() { _, _ = io.Copy(p.tail, stderr) })
+
+	p.family.wait(p.cmd)
+	p.exit.Code = p.cmd.ProcessState.ExitCode()
+	if state := p.cmd.ProcessState; state != nil { // nil if the host reaps its children itself
+		if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+			p.exit.Signal = status.Signal().String()
+		}
+	}
+
+	p.stdout.cut()
+	stderr.cut()
+	copying.Wait()
+	closeAll(p.stdin, stderr.file)
+	close(p.done)
+}
+
+// PID returns the process id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Stdin returns the process's input. Closing it ends a blocked write.
+func (p *Process) Stdin() io.WriteCloser { return p.stdin }
+
+// Stdout returns the process's output, which the caller must close. It ends
+// after the last byte that the process wrote, whoever else holds it open.
+func (p *Process) Stdout() io.ReadCloser { return p.stdout }
+
+// Stderr returns the last lines of the process's stderr.
+func (p *Process) Stderr() string { return p.tail.String() }
+
+// Terminate sends SIGTERM, unless the process has been reaped.
+func (p *Process) Terminate() { _ = p.cmd.Process.Signal(syscall.SIGTERM) }
+
+// Kill sends SIGKILL, unless the process has been reaped.
+func (p *Process) Kill() { _ = p.cmd.Process.Kill() }
+
+// Done closes once the process is reaped and its descendants are ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Exit is valid once Done has closed.
+func (p *Process) Exit() Exit { return p.exit }
+
+func closeAll(files ...*os.File) {
+	for _, f := range files {
+		_ = f.Close() // safe on nil, and on a closed file
+	}
+}
