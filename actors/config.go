@@ -1,0 +1,201 @@
+package actors
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/supervisor"
+	"github.com/troupe/troupe/wire"
+)
+
+// A Launch says how to start a runtime.
+type Launch struct {
+	Command string
+	Args    []string
+	// Dir is the process's directory. Empty means the host's.
+	Dir string
+	// Env is as in os/exec: nil inherits the host's variables, anything else replaces them.
+	Env []string
+	// AddEnv holds "NAME=value" pairs that go on top of Env.
+	AddEnv []string
+	// StateDir, if set, is a folder that all runtimes with the same session logs
+	// share. Troupe records in it which one writes which log, and refuses a
+	// workspace that contains it.
+	StateDir string
+}
+
+// Limits bounds memory. Zero means the default.
+type Limits struct {
+	// FrameBytes (64 MiB) bounds one line from the runtime, and so a prompt, which it echoes.
+	FrameBytes int
+	// HistoryBytes (256 MiB) bounds the notifications that one run keeps.
+	HistoryBytes int
+	// BacklogBytes (256 MiB) bounds what a subscription or an observer has yet to read.
+	BacklogBytes int
+	// ReadAheadBytes (1 MiB) bounds the frames in the mailboxes behind a Reader.
+	// Past it the runtime's writes wait; nothing is lost.
+	ReadAheadBytes int
+	// StderrLines (400) and StderrBytes (64 KiB) bound the tail that errors carry.
+	StderrLines, StderrBytes int
+	// QueuedRuns (100,000) bounds the runs that wait.
+	QueuedRuns int
+}
+
+// Config configures a Pool or a Runtime. Its fields are described at harness.Config.
+type Config struct {
+	Launch                                      Launch
+	Workspace, Provider, Model, ReasoningEffort string
+	MaxTokens                                   int
+
+	Runtimes, MaxRunsPerRuntime, RecycleAfter int
+
+	InitializeTimeout, RequestTimeout        time.Duration
+	ShutdownTimeout, EOFGrace, TermGrace     time.Duration
+	ProbeAfter, ProbeTimeout                 time.Duration
+	AbandonGrace, SubagentGrace, SessionIdle time.Duration
+
+	Restart     supervisor.Policy
+	Limits      Limits
+	KeepDaemons bool
+
+	OnApproval func(context.Context, wire.Approval) (bool, error)
+	OnQuestion func(ctx context.Context, sessionID string, questions []wire.Question) ([]wire.Answer, error)
+	OnRequest  func(ctx context.Context, method string, params json.RawMessage) (any, error)
+
+	Logger *zap.Logger
+
+	// NoHandshake makes a Runtime ready as soon as its process exists, and leaves
+	// "initialize" to the sender of messages.Request. A Pool ignores it.
+	NoHandshake bool
+
+	start starter // tests replace it
+}
+
+// Resolve checks c and fills in its defaults. An error names the field.
+func (c Config) Resolve() (Config, error) {
+	const mib = 1 << 20
+	errs := []error{
+		c.resolvePlaces(),
+		setting("MaxTokens", &c.MaxTokens, 0),
+		setting("Runtimes", &c.Runtimes, 1),
+		setting("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, 64),
+		setting("InitializeTimeout", &c.InitializeTimeout, 30*time.Second),
+		setting("RequestTimeout", &c.RequestTimeout, time.Minute),
+		setting("ShutdownTimeout", &c.ShutdownTimeout, time.Second),
+		setting("EOFGrace", &c.EOFGrace, 6*time.Second),
+		setting("TermGrace", &c.TermGrace, 3*time.Second),
+		setting("ProbeAfter", &c.ProbeAfter, 15*time.Second),
+		setting("ProbeTimeout", &c.ProbeTimeout, 15*time.Second),
+		setting("AbandonGrace", &c.AbandonGrace, 30*time.Second),
+		setting("SubagentGrace", &c.SubagentGrace, 10*time.Second),
+		setting("SessionIdle", &c.SessionIdle, 5*time.Minute),
+		setting("Limits.FrameBytes", &c.Limits.FrameBytes, 64*mib),
+		setting("Limits.HistoryBytes", &c.Limits.HistoryBytes, 256*mib),
+		setting("Limits.BacklogBytes", &c.Limits.BacklogBytes, 256*mib),
+		setting("Limits.ReadAheadBytes", &c.Limits.ReadAheadBytes, mib),
+		setting("Limits.StderrLines", &c.Limits.StderrLines, 400),
+		setting("Limits.StderrBytes", &c.Limits.StderrBytes, 64<<10),
+		setting("Limits.QueuedRuns", &c.Limits.QueuedRuns, 100_000),
+	}
+	if int64(c.MaxTokens) >= 1<<53 {
+		errs = append(errs, errors.New("MaxTokens is over 2^53-1"))
+	}
+	var err error
+	if c.Restart, err = c.Restart.Resolve(); err != nil {
+		errs = append(errs, fmt.Errorf("in Restart: %w", err))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return c, fmt.Errorf("bad config: %w", err)
+	}
+
+	c.Provider = cmp.Or(c.Provider, "deepseek-official")
+	c.Model = cmp.Or(c.Model, "deepseek-v4-flash")
+	c.Logger = cmp.Or(c.Logger, zap.NewNop())
+	c.Launch.Args, c.Launch.Env, c.Launch.AddEnv = slices.Clone(c.Launch.Args), slices.Clone(c.Launch.Env), slices.Clone(c.Launch.AddEnv)
+	if c.start == nil {
+		c.start = startProcess
+	}
+	return c, nil
+}
+
+// InitializeParams returns the handshake that a resolved c calls for.
+func (c Config) InitializeParams() wire.InitializeParams {
+	return wire.InitializeParams{
+		Cwd: c.Workspace, Provider: c.Provider, Model: c.Model, MaxTokens: c.MaxTokens, ReasoningEffort: c.ReasoningEffort,
+		ApprovalRequests: c.OnApproval != nil,
+		Capabilities:     wire.ClientCapabilities{UserQuestions: c.OnQuestion != nil},
+	}
+}
+
+func setting[T int | time.Duration](name string, value *T, fallback T) error {
+	if *value < 0 {
+		return fmt.Errorf("%s is negative", name)
+	}
+	*value = cmp.Or(*value, fallback)
+	return nil
+}
+
+func (c *Config) resolvePlaces() (err error) {
+	launch := &c.Launch
+	if launch.Command == "" {
+		return errors.New("Launch.Command is empty")
+	}
+	if i := slices.IndexFunc(launch.AddEnv, func(pair string) bool { return strings.Index(pair, "=") < 1 }); i >= 0 {
+		return fmt.Errorf("Launch.AddEnv[%d] is not NAME=value", i)
+	}
+	if launch.Dir != "" {
+		if launch.Dir, err = directory(launch.Dir); err != nil {
+			return fmt.Errorf("Launch.Dir: %w", err)
+		}
+	}
+	if launch.StateDir != "" {
+		if launch.StateDir, err = filepath.Abs(launch.StateDir); err != nil {
+			return fmt.Errorf("Launch.StateDir: %w", err)
+		}
+	}
+	if c.Workspace, err = c.workingDir(cmp.Or(c.Workspace, launch.Dir)); err != nil {
+		return fmt.Errorf("%s: %w", "Workspace", err)
+	}
+	return nil
+}
+
+// workingDir checks a folder that tools will write to, and returns its absolute path.
+func (c *Config) workingDir(path string) (string, error) {
+	dir, err := directory(path)
+	if err != nil || c.Launch.StateDir == "" {
+		return dir, err
+	}
+	if rel, err := filepath.Rel(realPath(dir), realPath(c.Launch.StateDir)); err == nil && filepath.IsLocal(rel) {
+		return "", fmt.Errorf("%s contains the runtime's state folder %s, which tools must not reach: work in a narrower folder, or keep the state elsewhere", dir, c.Launch.StateDir)
+	}
+	return dir, nil
+}
+
+func directory(path string) (string, error) {
+	dir, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	info, err := os.Stat(dir)
+	if err == nil && !info.IsDir() {
+		err = fmt.Errorf("%s is not a directory", dir)
+	}
+	return dir, err
+}
+
+func realPath(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
+}

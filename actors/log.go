@@ -1,0 +1,43 @@
+package actors
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/troupe/troupe/messages"
+)
+
+func logLifecycle(logger *zap.Logger, e messages.LifecycleEvent) {
+	level := zapcore.InfoLevel
+	fields := []zap.Field{zap.String("event", string(e.Kind)), zap.Int("runtime", e.Runtime), zap.Int("pid", e.PID)}
+	switch e.Kind {
+	case messages.LifecycleRung, messages.LifecycleExit:
+		fields = append(fields, zap.String("rung", e.Rung))
+	case messages.LifecycleFailure:
+		level, fields = zapcore.WarnLevel, append(fields, causeField(e.Err))
+	case messages.LifecycleBackoff:
+		fields = append(fields, zap.Duration("delay", e.Delay))
+	case messages.LifecycleRecycle:
+		fields = append(fields, zap.String("reason", e.Reason))
+	}
+	logger.Log(level, "runtime "+string(e.Kind), fields...)
+}
+
+// causeField describes err without the runtime's stderr, which may quote a prompt or a key.
+func causeField(err error) zap.Field {
+	if brief := slog.LogValuer(nil); errors.As(err, &brief) {
+		return zap.String("cause", brief.LogValue().String())
+	}
+	return zap.String("cause", err.Error())
+}
+
+// logPanic logs the stack, if err is a panic. Its value may be users' text, so only its type.
+func logPanic(logger *zap.Logger, err error) {
+	if p, ok := errors.AsType[*messages.PanicError](err); ok {
+		logger.Error("recovered a panic", zap.String("type", fmt.Sprintf("%T", p.Value)), zap.String("stack", p.Stack))
+	}
+}
