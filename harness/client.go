@@ -1,0 +1,127 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// A Client speaks the protocol to one process, which it never restarts: once
+// that ends, every call gets the reason. It is safe for concurrent use.
+// Config.OnRequest answers the runtime's requests.
+type Client struct {
+	cfg    actors.Config
+	tree   *tree
+	closed atomic.Bool
+}
+
+// NewClient checks cfg. The process starts with Start, or the first request.
+func NewClient(cfg Config) (*Client, error) {
+	resolved, err := cfg.resolve()
+	if err != nil {
+		return nil, err
+	}
+	resolved.NoHandshake = true
+	props, err := actors.RuntimeProps(resolved)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{cfg: resolved, tree: plant(props)}, nil
+}
+
+// Start starts the process, without the handshake.
+func (c *Client) Start(ctx context.Context) error {
+	if c.closed.Load() {
+		return ErrClosed
+	}
+	return c.tree.start(ctx)
+}
+
+// Initialize does the handshake, with the Config's workspace and model.
+func (c *Client) Initialize(ctx context.Context) (ServerInfo, error) {
+	result, err := c.send(ctx, messages.Request{Method: wire.MethodInitialize, Timeout: c.cfg.InitializeTimeout}, c.cfg.InitializeParams())
+	if err != nil {
+		return ServerInfo{}, err
+	}
+	info, ok := wire.ParseInitializeResult(result)
+	if !ok {
+		return info, &ProtocolError{Reason: "the result of initialize names no server", Payload: result}
+	}
+	return info, nil
+}
+
+// Prompt queues content on a session and returns the message's id, without waiting for the turn.
+func (c *Client) Prompt(ctx context.Context, sessionID string, content ...Block) (messageID string, err error) {
+	_, err = wire.CheckContent(content)
+	if err = cmp.Or(err, wire.CheckSessionID(sessionID)); err != nil {
+		return "", fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	result, err := c.Request(ctx, wire.MethodPrompt, wire.SessionParams{SessionID: sessionID, Content: content})
+	if err != nil {
+		return "", err
+	}
+	messageID, ok := wire.ParsePromptResult(result)
+	if !ok {
+		return "", &ProtocolError{Reason: "the result of session/prompt has no message id", Payload: result}
+	}
+	return messageID, nil
+}
+
+// Request sends any request, with params as JSON unless nil, and returns its result.
+func (c *Client) Request(ctx context.Context, method string, params any) (json.RawMessage, error) {
+	return c.send(ctx, messages.Request{Method: method}, params)
+}
+
+// Notify sends a notification, and returns once it is written.
+func (c *Client) Notify(ctx context.Context, method string, params any) error {
+	_, err := c.send(ctx, messages.Request{Method: method, Notify: true}, params)
+	return err
+}
+
+// Subscribe returns the notifications from now on that pass filter, which may be nil.
+func (c *Client) Subscribe(filter func(Notification) bool) *Subscription[Notification] {
+	return subscribeNotifications(c.tree, c.cfg.Limits.BacklogBytes, "", filter)
+}
+
+// SubscribeSessionTree returns the notifications of one session and its descendants.
+func (c *Client) SubscribeSessionTree(sessionID string) *Subscription[Notification] {
+	s := subscribeNotifications(c.tree, c.cfg.Limits.BacklogBytes, sessionID, nil)
+	if sessionID == "" {
+		s.feed.End(fmt.Errorf("%w: session id is empty", ErrInvalid))
+	}
+	return s
+}
+
+// Close walks the shutdown ladder and returns once the process is reaped. It may be called again.
+func (c *Client) Close() error {
+	c.closed.Store(true)
+	c.tree.close()
+	return nil
+}
+
+func (c *Client) send(ctx context.Context, request messages.Request, params any) (_ json.RawMessage, err error) {
+	switch {
+	case c.closed.Load():
+		return nil, ErrClosed
+	case request.Method == "":
+		return nil, fmt.Errorf("%w: method is empty", ErrInvalid)
+	case params != nil:
+		if request.Params, err = json.Marshal(params); err != nil {
+			return nil, fmt.Errorf("%w: params: %w", ErrInvalid, err)
+		}
+	}
+	response, err := ask(ctx, c.tree, func(reply chan<- *messages.Response) any {
+		request.Context, request.Reply = ctx, reply
+		return &request
+	})
+	if err != nil {
+		return nil, err
+	}
+	return response.Result, response.Err
+}

@@ -1,0 +1,102 @@
+package harness
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/supervisor"
+)
+
+type (
+	// Launch says how to start a runtime: Command, Args, Dir and Env as in
+	// os/exec, and AddEnv to add variables without replacing the rest.
+	Launch = actors.Launch
+	// Limits bounds memory: frames, history, backlogs, the stderr tail and the queue.
+	Limits = actors.Limits
+	// RestartPolicy sets the backoff, and how many failed starts callers wait through.
+	RestartPolicy = supervisor.Policy
+)
+
+// Config configures a [Harness] or a [Client]. Only Launch is required; zero
+// means the default, given in parentheses.
+type Config struct {
+	Launch Launch
+
+	// Workspace is where the agent works (Launch.Dir, else the current directory).
+	Workspace string
+	// Provider ("deepseek-official") and Model ("deepseek-v4-flash") choose the model.
+	Provider, Model string
+	// ReasoningEffort and MaxTokens, the cap on one reply, go to the runtime if set.
+	ReasoningEffort string
+	MaxTokens       int
+
+	// Runtimes (1) is how many processes take new sessions. They start as load needs them.
+	Runtimes int
+	// MaxRunsPerRuntime (64) bounds the runs in flight on one process. The rest wait their turn.
+	MaxRunsPerRuntime int
+	// RecycleAfter is how many sessions a process is given before a fresh one takes
+	// over (300, or 30,000 if it can free sessions). Negative means never. With the
+	// old ones that are draining, there are at most 3×Runtimes+1 processes.
+	RecycleAfter int
+
+	// InitializeTimeout (30 s) bounds the handshake.
+	InitializeTimeout time.Duration
+	// RequestTimeout (60 s) bounds other requests, and the wait for a prompt's
+	// receipt. It does not bound a run: the run's context does.
+	RequestTimeout time.Duration
+	// ShutdownTimeout (1 s), EOFGrace (6 s) and TermGrace (3 s) are how long a
+	// process gets after the shutdown request, the end of its stdin, and SIGTERM.
+	ShutdownTimeout, EOFGrace, TermGrace time.Duration
+	// A process that has work and is silent for ProbeAfter (15 s) is probed. If it
+	// stays silent for ProbeTimeout (15 s), it is replaced.
+	ProbeAfter, ProbeTimeout time.Duration
+	// AbandonGrace (30 s) is how long a process that cannot cancel may work only on
+	// cancelled runs, before it is stopped. One that would lose a conversation is spared.
+	AbandonGrace time.Duration
+	// SubagentGrace (10 s) is how long a run waits for a subagent that is neither
+	// running nor reported finished.
+	SubagentGrace time.Duration
+	// SessionIdle (5 min) is how long an idle conversation stays open, on a runtime
+	// that can close and resume it.
+	SessionIdle time.Duration
+
+	Restart RestartPolicy
+	Limits  Limits
+	// KeepDaemons lets processes that tools started outlive their runtime.
+	KeepDaemons bool
+
+	// OnApproval decides whether a tool may run, and OnQuestion answers the agent's
+	// questions. An error or a panic is a refusal. Each call has its own goroutine,
+	// and ctx ends when the answer is no longer wanted. A runtime that would not
+	// ask fails its start with errors.ErrUnsupported.
+	OnApproval func(ctx context.Context, approval Approval) (allow bool, err error)
+	OnQuestion func(ctx context.Context, sessionID string, questions []Question) ([]Answer, error)
+	// OnRequest answers any other request from the runtime, in the same way.
+	OnRequest func(ctx context.Context, method string, params json.RawMessage) (result any, err error)
+
+	// Logger (silent) gets a line for each lifecycle event. It must not block.
+	Logger *zap.Logger
+	// TracerProvider and MeterProvider (none) get a Harness's spans and metrics.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+}
+
+func (c *Config) resolve() (actors.Config, error) {
+	return actors.Config{
+		Launch: c.Launch, Workspace: c.Workspace, Provider: c.Provider, Model: c.Model,
+		ReasoningEffort: c.ReasoningEffort, MaxTokens: c.MaxTokens,
+		Runtimes: c.Runtimes, MaxRunsPerRuntime: c.MaxRunsPerRuntime, RecycleAfter: c.RecycleAfter,
+		InitializeTimeout: c.InitializeTimeout, RequestTimeout: c.RequestTimeout,
+		ShutdownTimeout: c.ShutdownTimeout, EOFGrace: c.EOFGrace, TermGrace: c.TermGrace,
+		ProbeAfter: c.ProbeAfter, ProbeTimeout: c.ProbeTimeout,
+		AbandonGrace: c.AbandonGrace, SubagentGrace: c.SubagentGrace, SessionIdle: c.SessionIdle,
+		Restart: c.Restart, Limits: c.Limits, KeepDaemons: c.KeepDaemons,
+		OnApproval: c.OnApproval, OnQuestion: c.OnQuestion, OnRequest: c.OnRequest, Logger: c.Logger,
+	}.Resolve()
+}

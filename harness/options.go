@@ -1,0 +1,92 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// A RunOption changes one run, or each run of a fan-out.
+type RunOption func(*runOptions)
+
+type runOptions struct {
+	Prompt
+	observers []func(Update) error
+	retries   int
+	parallel  int
+	err       error
+}
+
+// WithBlocks adds content after the prompt's text, which may then be empty.
+func WithBlocks(blocks ...Block) RunOption {
+	return func(o *runOptions) { o.Content = append(o.Content, blocks...) }
+}
+
+// WithObserver has observe see the run as it goes, on the caller's goroutine.
+// If it panics, the run is cancelled with a [*PanicError]. In a fan-out, the
+// runs call it concurrently.
+func WithObserver(observe func(Update)) RunOption {
+	return func(o *runOptions) {
+		o.observers = append(o.observers, func(u Update) (err error) {
+			defer recovered(&err)
+			observe(u)
+			return nil
+		})
+	}
+}
+
+// WithoutHistory leaves the Result's Events and Notifications empty, for
+// callers who want only the answer or the stream.
+func WithoutHistory() RunOption { return func(o *runOptions) { o.NoHistory = true } }
+
+// UntilFirstIdle ends the run when the root session first goes idle, as the
+// official SDKs do, even if background subagents are still at work.
+func UntilFirstIdle() RunOption { return func(o *runOptions) { o.FirstIdle = true } }
+
+// WithRetry sends a one-shot run again, up to n times, if its runtime dies.
+// Its side effects may then happen twice, and an observer sees every attempt.
+func WithRetry(n int) RunOption { return func(o *runOptions) { o.retries = n } }
+
+// WithTokenBudget cancels the run, with a [*LimitError], once it and its
+// subagents have used more than tokens. Usage is known after each model call.
+// A runtime that cannot cancel gives errors.ErrUnsupported.
+func WithTokenBudget(tokens int) RunOption { return func(o *runOptions) { o.TokenBudget = tokens } }
+
+// WithWorkingDir makes dir the session's working directory, from this run on.
+// A runtime that has one for all sessions gives errors.ErrUnsupported.
+func WithWorkingDir(dir string) RunOption {
+	return func(o *runOptions) {
+		var err error
+		o.Dir, err = filepath.Abs(dir)
+		o.err = errors.Join(o.err, err)
+	}
+}
+
+// MustResume gives [ErrSessionLost] if the conversation has no history to go
+// on from. Use it for ids that an earlier program started.
+func MustResume() RunOption { return func(o *runOptions) { o.MustResume = true } }
+
+// WithParallel sets how many runs a fan-out keeps going. The default fills the pool.
+func WithParallel(n int) RunOption { return func(o *runOptions) { o.parallel = n } }
+
+func newRunOptions(sessionID, text string, opts []RunOption) (*runOptions, error) {
+	o := &runOptions{Prompt: Prompt{SessionID: sessionID}}
+	if text != "" {
+		o.Content = []Block{Text(text)}
+	}
+	for _, opt := range opts {
+		opt(o)
+	}
+	switch {
+	case o.retries < 0 || o.parallel < 0:
+		o.err = errors.New("WithRetry or WithParallel is negative")
+	case o.retries > 0 && sessionID != "":
+		o.err = errors.New("WithRetry is for one-shot runs")
+	}
+	if o.err != nil {
+		return o, messages.NotSent(fmt.Errorf("%w: %w", ErrInvalid, o.err))
+	}
+	return o, nil
+}

@@ -1,0 +1,78 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/troupe/troupe/wire"
+)
+
+// An Update is one step of a run.
+type Update struct {
+	Notification Notification
+	// Text is what the step adds to the root session's replies: a delta, or a whole
+	// message from a runtime that sends none. Replies before a tool call are part
+	// of it, and so is one that the runtime gave up on and asked for again.
+	Text string
+	// Root reports whether the step is the root session's, rather than a subagent's.
+	Root bool
+	// Result is set in the last step of a Stream, which has nothing else.
+	Result *Result
+}
+
+// narrate returns what turns one run's notifications into updates, or nil if nobody listens.
+func narrate(observers []func(Update) error) func(Notification) error {
+	if len(observers) == 0 {
+		return nil
+	}
+	var root string
+	var streamed bool // the message under way has come as deltas
+	return func(n Notification) error {
+		if root == "" {
+			root = n.SessionID // the first is the receipt
+		}
+		u := Update{Notification: n, Root: n.SessionID == root}
+		switch {
+		case !u.Root:
+		case n.Event.Type == wire.EventAssistantChunk:
+			if chunk, _ := n.Event.Chunk(); chunk.Type == "text-delta" {
+				u.Text, streamed = chunk.Text, true
+			}
+		case n.Event.Type == wire.EventAssistantMessage:
+			if !streamed {
+				message, _ := n.Event.AssistantMessage()
+				u.Text = message.Text
+			}
+			streamed = false
+		}
+		for _, observe := range observers {
+			if err := observe(u); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+var errLeftLoop = fmt.Errorf("the caller left the loop: %w", context.Canceled)
+
+type runFunc func(context.Context, string, ...RunOption) (*Result, error)
+
+func stream(ctx context.Context, run runFunc, prompt string, opts []RunOption) iter.Seq2[Update, error] {
+	return func(yield func(Update, error) bool) {
+		left := false
+		result, err := run(ctx, prompt, append(slices.Clip(opts), func(o *runOptions) {
+			o.observers = append(o.observers, func(u Update) error {
+				if left = left || !yield(u, nil); left {
+					return errLeftLoop
+				}
+				return nil
+			})
+		})...)
+		if !left {
+			yield(Update{Result: result}, err)
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/messages"
+)
+
+const instrumentation = "github.com/troupe/troupe"
+
+// telemetry reports runs to OpenTelemetry, on their callers' goroutines. It is
+// nil when the host gave no provider.
+type telemetry struct {
+	tracer trace.Tracer // nil without a TracerProvider
+	meters *meters      // nil without a MeterProvider
+	model  []attribute.KeyValue
+}
+
+type meters struct {
+	runs, tokens   metric.Int64Counter
+	wait, duration metric.Float64Histogram
+	unregister     func() error
+}
+
+func newTelemetry(cfg *Config, resolved *actors.Config, stats func() Stats) (t *telemetry, err error) {
+	if cfg.TracerProvider == nil && cfg.MeterProvider == nil {
+		return nil, nil
+	}
+	t = &telemetry{model: []attribute.KeyValue{
+		attribute.String("gen_ai.provider.name", resolved.Provider),
+		attribute.String("gen_ai.request.model", resolved.Model),
+	}}
+	if cfg.TracerProvider != nil {
+		t.tracer = cfg.TracerProvider.Tracer(instrumentation)
+	}
+	if cfg.MeterProvider != nil {
+		if t.meters, err = newMeters(cfg.MeterProvider.Meter(instrumentation), stats); err != nil {
+			return nil, fmt.Errorf("bad config: MeterProvider: %w", err)
+		}
+	}
+	return t, nil
+}
+
+func newMeters(meter metric.Meter, stats func() Stats) (*meters, error) {
+	seconds := metric.WithExplicitBucketBoundaries(0.001, 0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
+	var m meters
+	var errs [6]error
+	var depth metric.Int64ObservableUpDownCounter
+	var restarts metric.Int64ObservableCounter
+	m.runs, errs[0] = meter.Int64Counter("troupe.runs", metric.WithUnit("{run}"), metric.WithDescription("Runs that have ended."))
+	m.tokens, errs[1] = meter.Int64Counter("troupe.tokens", metric.WithUnit("{token}"), metric.WithDescription("Tokens that runs and their subagents used."))
+	m.wait, errs[2] = meter.Float64Histogram("troupe.queue.wait", metric.WithUnit("s"), seconds, metric.WithDescription("Time that runs spent in the queue."))
+	m.duration, errs[3] = meter.Float64Histogram("troupe.run.duration", metric.WithUnit("s"), seconds, metric.WithDescription("Time from the call to its end, the queue included."))
+	depth, errs[4] = meter.Int64ObservableUpDownCounter("troupe.queue.depth", metric.WithUnit("{run}"), metric.WithDescription("Runs that wait."))
+	restarts, errs[5] = meter.Int64ObservableCounter("troupe.restarts", metric.WithUnit("{restart}"), metric.WithDescription("Runtimes that failed and were restarted."))
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		now := stats()
+		o.ObserveInt64(depth, int64(now.Queued))
+		o.ObserveInt64(restarts, int64(now.Restarts))
+		return nil
+	}, depth, restarts)
+	if err != nil {
+		return nil, err
+	}
+	m.unregister = sync.OnceValue(registration.Unregister)
+	return &m, nil
+}
+
+func (t *telemetry) close() error {
+	if t == nil || t.meters == nil {
+		return nil
+	}
+	return t.meters.unregister()
+}
+
+type doFunc func(context.Context, Prompt, func(Notification) error) *messages.RunDone
+
+// record calls do, inside a span and a stopwatch.
+func (t *telemetry) record(ctx context.Context, prompt Prompt, observe func(Notification) error, do doFunc) (done *messages.RunDone) {
+	began := time.Now()
+	if t.tracer != nil {
+		var spans *runSpans
+		ctx, spans = startRunSpans(ctx, t.tracer, t.model)
+		defer func() { spans.end(done) }()
+		observe = spans.observing(observe)
+	}
+	done = do(ctx, prompt, observe)
+	if t.meters == nil {
+		return done
+	}
+
+	m, model := t.meters, metric.WithAttributes(t.model...)
+	outcome := metric.WithAttributes(attribute.String("outcome", ErrorKind(done.Err)))
+	m.runs.Add(ctx, 1, model, outcome)
+	m.duration.Record(ctx, time.Since(began).Seconds(), model, outcome)
+	m.wait.Record(ctx, done.Waited.Seconds(), model)
+	if done.Result != nil {
+		usage := done.Result.Usage
+		m.tokens.Add(ctx, int64(usage.Total()-usage.OutputTokens), model, metric.WithAttributes(attribute.String("gen_ai.token.type", "input")))
+		m.tokens.Add(ctx, int64(usage.OutputTokens), model, metric.WithAttributes(attribute.String("gen_ai.token.type", "output")))
+	}
+	return done
+}
