@@ -1,0 +1,102 @@
+// Package harnesstest is a fake runtime for tests: a real subprocess that
+// speaks the protocol, with turns scripted in Go. It needs no Node, model or key.
+//
+// The subprocess is the program itself, started again. Register each fake in a
+// package-level variable, and call [Main] first in TestMain or main:
+//
+//	var echo = harnesstest.Register("echo", harnesstest.Runtime{
+//		Turn: func(t *harnesstest.Turn) { t.Say(t.Prompt) },
+//	})
+//
+//	func TestMain(m *testing.M) {
+//		harnesstest.Main()
+//		os.Exit(m.Run())
+//	}
+//
+// Then use echo.Launch() as the Config's Launch. Scripts run in the subprocess,
+// so a fault is plain Go: os.Exit(3), os.Stdout.Close(), select {}. To meet the
+// test at a point, a script calls [Turn.Ask] and the test answers in Config.OnRequest.
+package harnesstest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/troupe/troupe/harness"
+)
+
+// ErrServe is what an Intercept returns to have a request served as usual.
+var ErrServe = errors.New("serve as usual")
+
+// A Runtime scripts a fake. Like the stock runtime, it cannot cancel, close or resume.
+type Runtime struct {
+	// Boot runs first in each process, before stdin is read.
+	Boot func()
+	// Turn plays the model and its tools for one prompt. Sessions run
+	// concurrently. Nil says the prompt back.
+	Turn func(*Turn)
+	// Intercept sees each request and notification first, on a goroutine of its
+	// own. What it returns is the response, unless that is [ErrServe].
+	Intercept func(method string, params json.RawMessage) (result any, err error)
+
+	// NoDeltas sends each message only whole, as newer runtimes do.
+	NoDeltas bool
+	// LateResponse answers a prompt only after its session has gone idle.
+	LateResponse bool
+	// IgnoreEOF lives on when stdin ends.
+	IgnoreEOF bool
+}
+
+// A Fake is a registered [Runtime].
+type Fake struct{ name string }
+
+const flag = "-troupe.fake="
+
+var (
+	registered = map[string]Runtime{}
+	mainCalled bool
+)
+
+// Register names a script. Call it before [Main], in both the program and its subprocess.
+func Register(name string, script Runtime) Fake {
+	if _, taken := registered[name]; taken {
+		panic("harnesstest: two fakes are named " + name)
+	}
+	registered[name] = script
+	return Fake{name}
+}
+
+// Launch returns how to start the fake. Scripts can read env, "NAME=value" pairs, with os.Getenv.
+func (f Fake) Launch(env ...string) harness.Launch {
+	self, err := os.Executable()
+	if err != nil {
+		panic(fmt.Errorf("harnesstest: %w", err))
+	}
+	if !mainCalled {
+		panic("harnesstest: call harnesstest.Main first in TestMain or main")
+	}
+	// The race detector would hold every exit up for a second.
+	noLinger := "GORACE=atexit_sleep_ms=0 " + os.Getenv("GORACE")
+	return harness.Launch{Command: self, Args: []string{flag + f.name}, AddEnv: append([]string{noLinger}, env...)}
+}
+
+// Main serves the protocol and exits, if this process was launched as a fake. Otherwise it returns.
+func Main() {
+	mainCalled = true
+	if len(os.Args) < 2 {
+		return
+	}
+	name, isFake := strings.CutPrefix(os.Args[1], flag)
+	if !isFake {
+		return
+	}
+	script, ok := registered[name]
+	if !ok {
+		fmt.Fprintf(os.Stderr, "harnesstest: no fake is registered as %q\n", name)
+		os.Exit(2)
+	}
+	serve(script)
+}
