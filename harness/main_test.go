@@ -1,0 +1,296 @@
+package harness_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/messages"
+)
+
+// roles are what this binary plays when a test starts it as a host program.
+var roles = map[string]func(){}
+
+func TestMain(m *testing.M) {
+	harnesstest.Main()
+	if role := roles[os.Getenv("TEST_ROLE")]; role != nil {
+		role()
+		return
+	}
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
+		dshtest.ReportSkips()
+		os.Exit(code)
+	}))
+}
+
+// verbs are the prompts that the fakes obey: "VERB ARGUMENT". Any other is said back.
+var verbs = map[string]func(t *harnesstest.Turn, argument string){
+	"gate":   func(t *harnesstest.Turn, name string) { wait(t, name); t.Say(name) },
+	"recall": func(t *harnesstest.Turn, _ string) { t.Say(strings.Join(t.History, "|")) },
+	"pid":    func(t *harnesstest.Turn, _ string) { t.Say(fmt.Sprint(os.Getpid())) },
+	"words":  func(t *harnesstest.Turn, text string) { t.Say(strings.SplitAfter(text, " ")...) },
+	"crash": func(t *harnesstest.Turn, _ string) {
+		t.Say("so far")
+		fmt.Fprint(os.Stderr, "first line\nlast words")
+		os.Exit(3)
+	},
+}
+
+func obey(t *harnesstest.Turn) {
+	verb, argument, _ := strings.Cut(t.Prompt, " ")
+	if act := verbs[verb]; act != nil {
+		act(t, argument)
+	} else {
+		t.Say(t.Prompt)
+	}
+}
+
+// verb adds to verbs, from a package-level variable.
+func verb(name string, act func(*harnesstest.Turn, string)) bool {
+	verbs[name] = act
+	return true
+}
+
+func wait(t *harnesstest.Turn, gate string) { _, _ = t.Ask("gate", gate) }
+
+var stock = harnesstest.Register("stock", harnesstest.Runtime{Turn: obey})
+
+// A rig is a Harness with gates that its fake waits at.
+type rig struct {
+	*harness.Harness
+	t      *testing.T
+	events *harness.Subscription[harness.LifecycleEvent]
+
+	mu    sync.Mutex
+	gates map[string]*gate
+}
+
+type gate struct {
+	reached chan struct{} // a token for each arrival
+	opened  chan struct{}
+}
+
+func newRig(t *testing.T, cfg harness.Config) *rig {
+	t.Helper()
+	r := &rig{t: t, gates: map[string]*gate{}}
+	if cfg.Launch.Command == "" {
+		cfg.Launch = stock.Launch()
+	}
+	if cfg.Restart == (harness.RestartPolicy{}) {
+		cfg.Restart.MinBackoff = time.Millisecond
+	}
+	if cfg.OnRequest == nil {
+		cfg.OnRequest = r.serveGate
+	}
+	r.Harness = must(harness.New(cfg))
+	r.events = r.Lifecycle()
+	t.Cleanup(func() { check(t, r.Close()) })
+	return r
+}
+
+func (r *rig) serveGate(ctx context.Context, _ string, params json.RawMessage) (any, error) {
+	var name string
+	if err := json.Unmarshal(params, &name); err != nil {
+		return nil, err
+	}
+	g := r.gate(name)
+	g.reached <- struct{}{}
+	select {
+	case <-g.opened:
+	case <-r.t.Context().Done(): // and not ctx: a model call goes on when its run is cancelled
+	}
+	return nil, ctx.Err()
+}
+
+func (r *rig) gate(name string) *gate {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.gates[name] == nil {
+		r.gates[name] = &gate{make(chan struct{}, 1000), make(chan struct{})}
+	}
+	return r.gates[name]
+}
+
+func (r *rig) open(name string) { close(r.gate(name).opened) }
+
+// hold starts a run and returns once it waits at the gate.
+func (r *rig) hold(ctx context.Context, on runner, name string, opts ...harness.RunOption) <-chan harness.Outcome {
+	r.t.Helper()
+	outcome := begin(ctx, on, "gate "+name, opts...)
+	receive(r.t, r.gate(name).reached)
+	return outcome
+}
+
+// enqueue starts a run and returns once it waits in the queue.
+func (r *rig) enqueue(ctx context.Context, on runner, prompt string) <-chan harness.Outcome {
+	r.t.Helper()
+	before := r.Stats().Queued
+	outcome := begin(ctx, on, prompt)
+	r.until(func(s harness.Stats) bool { return s.Queued > before })
+	return outcome
+}
+
+// until polls, for the few states that no event announces.
+func (r *rig) until(holds func(harness.Stats) bool) {
+	r.t.Helper()
+	eventually(r.t, func() bool { return holds(r.Stats()) })
+}
+
+// next skips to the next lifecycle event of that kind.
+func (r *rig) next(kind messages.LifecycleKind) harness.LifecycleEvent {
+	r.t.Helper()
+	for {
+		event, err := r.events.Next(patience(r.t))
+		check(r.t, err)
+		if event.Kind == kind {
+			return event
+		}
+	}
+}
+
+// seen returns the lifecycle events of that kind that are queued now, and drops the others.
+func (r *rig) seen(kind messages.LifecycleKind) (events []harness.LifecycleEvent) {
+	for {
+		event, ok, _ := r.events.TryNext()
+		if !ok {
+			return events
+		}
+		if event.Kind == kind {
+			events = append(events, event)
+		}
+	}
+}
+
+type runner interface {
+	Run(context.Context, string, ...harness.RunOption) (*harness.Result, error)
+}
+
+func begin(ctx context.Context, on runner, prompt string, opts ...harness.RunOption) <-chan harness.Outcome {
+	outcome := make(chan harness.Outcome, 1)
+	go func() {
+		result, err := on.Run(ctx, prompt, opts...)
+		outcome <- harness.Outcome{Result: result, Err: err}
+	}()
+	return outcome
+}
+
+// patience turns a hang into a failure. No passing test comes near it.
+func patience(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func receive[T any](t *testing.T, c <-chan T) T {
+	t.Helper()
+	select {
+	case value := <-c:
+		return value
+	case <-patience(t).Done():
+		t.Fatal("waited in vain")
+		panic("unreachable")
+	}
+}
+
+func eventually(t *testing.T, holds func() bool) {
+	t.Helper()
+	for ctx := patience(t); !holds(); time.Sleep(time.Millisecond) {
+		if ctx.Err() != nil {
+			t.Fatal("waited in vain")
+		}
+	}
+}
+
+func answer(t *testing.T, on runner, prompt string, opts ...harness.RunOption) *harness.Result {
+	t.Helper()
+	result, err := on.Run(patience(t), prompt, opts...)
+	check(t, err)
+	return result
+}
+
+func expect(t *testing.T, on runner, prompt, want string, opts ...harness.RunOption) {
+	t.Helper()
+	equal(t, answer(t, on, prompt, opts...).FinalResponse, want)
+}
+
+func expectOutcome(t *testing.T, c <-chan harness.Outcome, want string) {
+	t.Helper()
+	outcome := receive(t, c)
+	check(t, outcome.Err)
+	equal(t, outcome.Result.FinalResponse, want)
+}
+
+func failure(t *testing.T, on runner, prompt string, opts ...harness.RunOption) error {
+	t.Helper()
+	_, err := on.Run(patience(t), prompt, opts...)
+	if err == nil {
+		t.Fatalf("%.40q succeeded", prompt)
+	}
+	return err
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func equal[T comparable](t *testing.T, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("got %.300v, want %.300v", fmt.Sprint(got), fmt.Sprint(want))
+	}
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Fatalf("%.600q lacks %q", text, part)
+		}
+	}
+}
+
+func is(t *testing.T, err error, targets ...error) {
+	t.Helper()
+	for _, target := range targets {
+		if !errors.Is(err, target) {
+			t.Fatalf("got %v, want %v", err, target)
+		}
+	}
+}
+
+func as[E error](t *testing.T, err error) E {
+	t.Helper()
+	typed, ok := errors.AsType[E](err)
+	if !ok {
+		t.Fatalf("got %v, want a %T", err, typed)
+	}
+	return typed
+}
+
+func mayHaveRun(t *testing.T, err error) {
+	t.Helper()
+	if errors.Is(err, harness.ErrNotSent) {
+		t.Fatalf("%v claims that the prompt was not sent", err)
+	}
+}

@@ -1,0 +1,186 @@
+package harness_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// realRig runs the pinned stock runtime.
+func realRig(t *testing.T, cfg harness.Config) (*rig, *dshtest.Model) {
+	t.Helper()
+	model := dshtest.Start(t)
+	cfg.Launch, cfg.Workspace = model.Stock(t.TempDir()), t.TempDir()
+	return newRig(t, cfg), model
+}
+
+// atRootIdle calls then when the root session first goes idle.
+func atRootIdle(then func()) harness.RunOption {
+	return harness.WithObserver(func(u harness.Update) {
+		if u.Root && u.Notification.Status() == "idle" && then != nil {
+			then()
+			then = nil
+		}
+	})
+}
+
+func TestRealRuns(t *testing.T) {
+	r, model := realRig(t, harness.Config{})
+
+	t.Run("text", func(t *testing.T) {
+		const text = "héllo 世界 \u2028 \"q\" <b>"
+		var streamed strings.Builder
+		result := answer(t, r, "!say "+text, harness.WithObserver(func(u harness.Update) { streamed.WriteString(u.Text) }))
+		equal(t, result.FinalResponse, text)
+		equal(t, streamed.String(), text)
+		equal(t, result.FinishReason, "completed")
+		equal(t, result.Usage, harness.Usage{InputTokens: 10, OutputTokens: 5})
+		equal(t, len(result.Events[0].Receipts()), 1)
+		equal(t, result.Notifications[len(result.Notifications)-1].Status(), "idle")
+	})
+	t.Run("bash", func(t *testing.T) {
+		result := answer(t, r, "!bash echo $((6*7))")
+		equal(t, result.FinalResponse, "42\n")
+		var seen []string
+		for _, event := range result.Events {
+			if call, ok := event.ToolCall(); ok {
+				seen = append(seen, call.Name, call.ID)
+			} else if done, ok := event.ToolResult(); ok {
+				seen = append(seen, done.CallID, done.Text)
+			}
+		}
+		equal(t, strings.Join(seen, " "), "bash call-bash call-bash 42\n")
+	})
+	t.Run("nested subagents", func(t *testing.T) {
+		result := answer(t, r, "!fg !fg !say deep")
+		contains(t, result.FinalResponse, "deep")
+		equal(t, result.Usage.Total(), 5*15)
+	})
+	t.Run("background subagents", func(t *testing.T) {
+		result := answer(t, r, "!bg !bg !hold late", atRootIdle(model.Gate("late").Open))
+		contains(t, result.FinalResponse, "heard: ", "late")
+	})
+	t.Run("first idle", func(t *testing.T) {
+		defer model.Gate("later").Open()
+		chat := r.Session("")
+		contains(t, answer(t, chat, "!bg !hold later", harness.UntilFirstIdle()).FinalResponse, "started subagent")
+		expect(t, chat, "!say meanwhile", "meanwhile")
+	})
+	t.Run("several turns", func(t *testing.T) {
+		chat := r.Session("ticket 42/../" + strings.Repeat("x", 215)) // its file name is at the limit
+		expect(t, chat, "!say one", "one")
+		expect(t, chat, "!say two", "two")
+		expect(t, chat, "!recall", "!say one|!say two")
+	})
+	t.Run("one session, many callers", func(t *testing.T) {
+		chat := r.Session("")
+		var outcomes []<-chan harness.Outcome
+		for i := range 5 {
+			outcomes = append(outcomes, begin(patience(t), chat, fmt.Sprint("!say ", i)))
+		}
+		for i, outcome := range outcomes {
+			expectOutcome(t, outcome, fmt.Sprint(i))
+		}
+	})
+	t.Run("abandoned", func(t *testing.T) {
+		chat, gate := r.Session(""), model.Gate("A")
+		ctx, cancel := context.WithCancel(t.Context())
+		a := begin(ctx, chat, "!hold A")
+		receive(t, gate.Reached)
+		cancel()
+		is(t, receive(t, a).Err, context.Canceled)
+		b := r.enqueue(patience(t), chat, "!say B")
+		gate.Open()
+		expectOutcome(t, b, "B")
+	})
+	t.Run("401", func(t *testing.T) {
+		turn := as[*harness.TurnError](t, failure(t, r, "!401"))
+		equal(t, *turn, harness.TurnError{Kind: "error", Code: "AUTH", Status: 401, Message: "bad key"})
+	})
+	t.Run("token cap", func(t *testing.T) {
+		result, err := r.Run(patience(t), "!cap")
+		equal(t, as[*harness.TurnError](t, err).Kind, "max-tokens")
+		equal(t, result.FinalResponse, "cut short")
+	})
+	t.Run("what it lacks", func(t *testing.T) {
+		is(t, failure(t, r, "!say x", harness.WithTokenBudget(1)), errors.ErrUnsupported, harness.ErrNotSent)
+		is(t, failure(t, r, "!say x", harness.WithWorkingDir(t.TempDir())), errors.ErrUnsupported, harness.ErrNotSent)
+		as[*harness.TurnError](t, failure(t, r, "!say x", harness.WithBlocks(harness.Image("image/png", []byte("x")))))
+	})
+	equal(t, len(r.seen(messages.LifecycleStart)), 1)
+	check(t, r.Close())
+	equal(t, r.next(messages.LifecycleExit).Rung, "shutdown")
+}
+
+func TestRealRefusedHandshake(t *testing.T) {
+	r, _ := realRig(t, harness.Config{Provider: "nobody"})
+	contains(t, as[*harness.RPCError](t, r.Start(patience(t))).Message, `"nobody"`)
+	equal(t, len(r.seen(messages.LifecycleFailure)), 3)
+}
+
+func TestRealCannotAsk(t *testing.T) {
+	r, _ := realRig(t, harness.Config{OnApproval: func(context.Context, harness.Approval) (bool, error) { return true, nil }})
+	is(t, failure(t, r, "!say x"), errors.ErrUnsupported, harness.ErrNotSent)
+}
+
+// The stock server may pass the handshake before a broken composition ends its process.
+func TestRealBrokenComposition(t *testing.T) {
+	launch := dshtest.Start(t).Stock(t.TempDir())
+	broken := filepath.Join(t.TempDir(), "broken.yml")
+	check(t, os.WriteFile(broken, []byte("- { id: x, name: no-such-plugin }\n"), 0o600))
+	launch.AddEnv = append(launch.AddEnv, "DSH_CORDIS_CONFIG="+broken)
+	r := newRig(t, harness.Config{Launch: launch})
+	contains(t, as[*harness.TransportClosedError](t, failure(t, r, "!say x")).Stderr, "no-such-plugin")
+}
+
+func TestRealSessionDiesWithItsProcess(t *testing.T) {
+	cfg := harness.Config{Launch: dshtest.Start(t).Stock(t.TempDir()), Workspace: t.TempDir()}
+	first := newRig(t, cfg)
+	expect(t, first.Session("chat"), "!say one", "one")
+	check(t, first.Close())
+
+	second := newRig(t, cfg)
+	is(t, failure(t, second.Session("chat"), "!recall"), harness.ErrSessionLost)
+
+	expect(t, second.Session("other"), "!say one", "one")
+	check(t, must(os.FindProcess(second.Stats().Runtimes[0].PID)).Kill())
+	second.next(messages.LifecycleFailure)
+	is(t, failure(t, second.Session("other"), "!recall"), harness.ErrSessionLost, harness.ErrNotSent)
+}
+
+func TestRealClient(t *testing.T) {
+	client := newClient(t, harness.Config{Launch: dshtest.Start(t).Stock(t.TempDir()), Workspace: t.TempDir()})
+	equal(t, must(client.Initialize(patience(t))).Name, "deepseek-harness-sdk-runtime")
+	_, err := client.Request(patience(t), "troupe/ping", nil)
+	equal(t, as[*harness.RPCError](t, err).Code, wire.CodeInternal)
+
+	tree := client.SubscribeSessionTree("s")
+	must(client.Prompt(patience(t), "s", harness.Text("!fg !say child")))
+	sessions := map[string]bool{}
+	for n, err := range tree.All(patience(t)) {
+		check(t, err)
+		if sessions[n.SessionID] = true; n.SessionID == "s" && n.Status() == "idle" {
+			break
+		}
+	}
+	equal(t, len(sessions), 2)
+}
+
+func newClient(t *testing.T, cfg harness.Config) *harness.Client {
+	t.Helper()
+	if cfg.Launch.Command == "" {
+		cfg.Launch = stock.Launch()
+	}
+	client := must(harness.NewClient(cfg))
+	t.Cleanup(func() { check(t, client.Close()) })
+	return client
+}
