@@ -72,6 +72,7 @@ const (
 	ready
 	stopping // on the ladder
 	reaped   // waiting for its Runs to report
+	leaving  // it has asked to be stopped, or has failed
 	left
 )
 

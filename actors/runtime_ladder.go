@@ -123,8 +123,7 @@ func (r *runtimeActor) advance() {
 	if r.state != reaped || len(r.tasks) > 0 || r.errands > 0 {
 		return
 	}
-	if r.closing {
-		r.state = left
+	if r.state = leaving; r.closing {
 		r.ctx.Stop(r.self.pid)
 		return
 	}

@@ -92,7 +92,7 @@ func (r *runtimeActor) admitAssigned(a assignment) {
 	switch r.state {
 	case ready:
 		r.open(r.admit(a))
-	case stopping, reaped:
+	case stopping, reaped, leaving:
 		r.pool.post(report{job: a.job, over: true, retry: r.endError()})
 	default: // meant for the last incarnation: the Pool took it back at gone
 	}
