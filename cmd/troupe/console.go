@@ -1,0 +1,75 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"unicode"
+
+	"golang.org/x/term"
+)
+
+// A console writes text that a terminal can only show, never obey. It is safe for concurrent use.
+type console struct {
+	raw io.Writer
+
+	mu sync.Mutex
+	to io.Writer // raw, or the progress bar that is drawing on it
+}
+
+func newConsole(w io.Writer) *console { return &console{raw: w, to: w} }
+
+func (c *console) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, err := io.WriteString(c.to, sanitize(string(p))); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// printf writes a line. If that fails, there is nowhere left to say so.
+func (c *console) printf(format string, args ...any) { _, _ = fmt.Fprintf(c, format+"\n", args...) }
+
+// notef writes a line in the program's own voice.
+func (c *console) notef(format string, args ...any) { c.printf("troupe: "+format, args...) }
+
+// divert sends later writes to what next returns. No write happens while next runs.
+func (c *console) divert(next func() io.Writer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.to = next()
+}
+
+// sanitize spells out control characters, but for newlines and tabs. It keeps no
+// state, so a sequence that is split over two writes is no way around it.
+func sanitize(text string) string {
+	var safe strings.Builder
+	for _, r := range text { // bytes that are not UTF-8 come as U+FFFD
+		switch {
+		case r == '\r': // nearly always half of a line's end
+		case unicode.IsControl(r) && r != '\n' && r != '\t':
+			fmt.Fprintf(&safe, `\x%02x`, r)
+		default:
+			safe.WriteRune(r)
+		}
+	}
+	return safe.String()
+}
+
+// brief fits text on one line.
+func brief(text string) string {
+	const most = 160
+	runes := []rune(strings.Join(strings.Fields(text), " "))
+	if len(runes) > most {
+		return string(runes[:most-1]) + "…"
+	}
+	return string(runes)
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
+)
+
+const keyVariable = "DEEPSEEK_API_KEY"
+
+var fake = harnesstest.Register("troupe", harnesstest.Runtime{
+	Turn: func(t *harnesstest.Turn) { t.Say("[fake] ", t.Prompt) },
+})
+
+// runtimeFlags describe the runtimes on this machine.
+type runtimeFlags struct {
+	set *pflag.FlagSet
+
+	config                harness.Config
+	stateDir, composition string
+	fake, verbose         bool
+}
+
+func (f *runtimeFlags) register(cmd *cobra.Command) {
+	c, set := &f.config, pflag.NewFlagSet("runtime", pflag.ContinueOnError)
+	set.StringVar(&c.Model, "model", "", "the model's `name` (default deepseek-v4-flash)")
+	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default deepseek-official)")
+	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
+	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")
+	set.StringVar(&c.Workspace, "workspace", "", "the `folder` that the agent works in (default the current one)")
+	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtime processes (default 1, or as many as --parallel needs)")
+	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 64, "keep at most `N` runs going in one process")
+	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")
+	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
+	set.StringVar(&f.stateDir, "state-dir", "", "the `folder` where the bundled runtime keeps its sessions")
+	set.StringVar(&f.composition, "composition", "", "a `file` that replaces the bundled runtime's composition")
+	set.BoolVar(&f.fake, "fake", false, "use a fake runtime that repeats the prompt: no model, Node or key")
+	set.BoolVarP(&f.verbose, "verbose", "v", false, "log each runtime's starts, failures and exits")
+	f.set = set
+	cmd.Flags().AddFlagSet(set)
+}
+
+// given names one of these flags that the command line has, or is empty.
+func (f *runtimeFlags) given() (name string) {
+	f.set.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			name = "--" + flag.Name
+		}
+	})
+	return name
+}
+
+// start returns a Harness whose runtimes are ready, so that one that cannot start is
+// reported once. Unless --runtimes is given, it has room for parallel runs.
+func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.Harness, error) {
+	cfg := f.config
+	if cfg.MaxRunsPerRuntime < 1 {
+		return nil, usagef("--runs-per-runtime must be at least 1")
+	}
+	cfg.Runtimes = cmp.Or(cfg.Runtimes, 1+max(0, parallel-1)/cfg.MaxRunsPerRuntime)
+	cfg.Logger = f.logger(a)
+	var err error
+	if cfg.Launch, err = f.launch(a, command); err != nil {
+		return nil, cmp.Or(context.Cause(a.draining), error(usageError{err}))
+	}
+	h, err := harness.New(cfg)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	if err := h.Start(a.draining); err != nil {
+		if _, ok := errors.AsType[*harness.LaunchError](err); ok {
+			err = usageError{err}
+		}
+		return nil, errors.Join(cmp.Or(context.Cause(a.draining), err), h.Close())
+	}
+	return h, nil
+}
+
+func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) {
+	var none harness.Launch
+	switch other := f.fake || len(command) > 0; {
+	case f.fake && len(command) > 0:
+		return none, errors.New("give --fake or a command after --, not both")
+	case other && (f.stateDir != "" || f.composition != ""):
+		return none, errors.New("--state-dir and --composition are for the bundled runtime only")
+	case f.fake:
+		a.stderr.notef("this runtime is a fake: it repeats each prompt, and calls no model")
+		return fake.Launch(), nil
+	case other:
+		return harness.Launch{Command: command[0], Args: command[1:]}, nil
+	case strings.TrimSpace(os.Getenv(keyVariable)) == "":
+		return none, errors.New(keyVariable + " is not set: export it, or try --fake, which needs no key")
+	}
+	return none, errors.New("the bundled runtime is not linked yet: give a command after --")
+}
+
+// logger writes to stderr with --verbose, and is otherwise silent.
+func (f *runtimeFlags) logger(a *app) *zap.Logger {
+	if !f.verbose {
+		return zap.NewNop()
+	}
+	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
+	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(a.stderr), zap.DebugLevel))
+}
