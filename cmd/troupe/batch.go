@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +59,7 @@ jobs finish, and the second cancels them; --resume goes on from there.`,
 func (f *batchFlags) run(ctx context.Context, a *app, path string, command []string) (err error) {
 	file, err := interruptibly(a.draining, func() (*batch.File, error) { return f.read(a, path) })
 	if err != nil {
-		return cmp.Or(context.Cause(a.draining), error(usageError{err}))
+		return a.refusal(err)
 	}
 	if len(file.Ignored) > 0 {
 		a.stderr.notef("ignoring fields other than prompt, id and session: %s", brief(strings.Join(file.Ignored, ", ")))
@@ -74,10 +73,9 @@ func (f *batchFlags) run(ctx context.Context, a *app, path string, command []str
 	plan := batch.NewPlan(file.Jobs, results.Succeeded)
 	count := &tally{total: plan.Len(), earlier: len(file.Jobs) - plan.Len()}
 	if plan.Len() > 0 {
-		err = f.runPlan(ctx, a, plan, command, results, count)
-	}
-	if err != nil {
-		return err
+		if err := f.runPlan(ctx, a, plan, command, results, count); err != nil {
+			return err
+		}
 	}
 	a.stderr.printf("%s", count.summary())
 	if left := count.total - count.succeeded; left > 0 {
@@ -104,6 +102,9 @@ func (f *batchFlags) runPlan(ctx context.Context, a *app, plan batch.Plan, comma
 		return err
 	}
 	defer func() { err = errors.Join(err, target.close()) }()
+	if !f.cluster.chosen() && f.runtime.usesBundled(command) {
+		noteHistory(a, plan.Opens(), f.runtime.stateDir)
+	}
 	progress := showProgress(a.stderr, count, target.restarts)
 	defer progress.stop()
 

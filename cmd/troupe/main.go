@@ -52,7 +52,7 @@ func execute(args []string, stdin io.Reader, stdout, stderr io.Writer, signals <
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(a), batchCommand(a))
+	root.AddCommand(runCommand(a), batchCommand(a), sessionsCommand(a))
 	root.AddCommand(clusterCommands(a)...)
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
@@ -94,6 +94,14 @@ type usageError struct{ error }
 func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// refusal blames err on the user's input, unless a signal cut the work short.
+func (a *app) refusal(err error) error {
+	if a.draining.Err() != nil {
+		return errInterrupted
+	}
+	return usageError{err}
+}
 
 // splitAtDash separates a command's own arguments from the runtime's command after "--".
 func splitAtDash(cmd *cobra.Command, args []string) (own, command []string) {

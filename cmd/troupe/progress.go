@@ -29,9 +29,7 @@ type tally struct {
 
 func (t tally) done() int { return t.succeeded + t.failed }
 
-func (t tally) fraction() string { return fmt.Sprintf("%d/%d", t.done(), t.total) }
-
-func (t tally) details() string {
+func (t tally) String() string {
 	pace := "-/s, - left"
 	if t.done() > 0 && t.elapsed > 0 {
 		perJob := t.elapsed / time.Duration(t.done())
@@ -41,7 +39,7 @@ func (t tally) details() string {
 		}
 		pace = fmt.Sprintf("%.1f/%s, %v left", rate, unit, (perJob * time.Duration(t.total-t.done())).Round(time.Second))
 	}
-	return fmt.Sprintf("%s, %d failed, %s", pace, t.failed, t.cost())
+	return fmt.Sprintf("%d/%d, %s, %d failed, %s", t.done(), t.total, pace, t.failed, t.cost())
 }
 
 func (t tally) cost() string {
@@ -97,12 +95,10 @@ func showProgress(out *console, count *tally, restarts func() int) *progress {
 
 func (p *progress) showBar() {
 	screen := mpb.New(mpb.WithOutput(p.out.raw))
-	bar := screen.AddBar(0, // no total yet, so that the bar stays until it is hidden
-		mpb.PrependDecorators(decor.Any(func(decor.Statistics) string { return p.now().fraction() })),
-		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return p.now().details() })),
-	)
+	text := decor.Any(func(decor.Statistics) string { return p.now().String() })
+	bar := screen.AddBar(0, mpb.AppendDecorators(text)) // no total yet, so that the bar stays until it is hidden
 	bar.SetTotal(int64(p.now().total), false)
-	p.out.divert(func() io.Writer { return screen })
+	p.out.divert(func() io.Writer { return aboveBar{screen} })
 	p.advance = bar.Increment
 	p.hide = func() {
 		p.out.divert(func() io.Writer {
@@ -113,6 +109,14 @@ func (p *progress) showBar() {
 	}
 }
 
+// aboveBar starts each line afresh: the echo of Ctrl-C moves the cursor, unknown to the bar.
+type aboveBar struct{ screen io.Writer }
+
+func (w aboveBar) Write(line []byte) (int, error) {
+	_, err := w.screen.Write(append([]byte("\r\x1b[K"), line...))
+	return len(line), err
+}
+
 func (p *progress) showLines() {
 	hidden := make(chan struct{})
 	var printer sync.WaitGroup
@@ -120,8 +124,7 @@ func (p *progress) showLines() {
 		for {
 			select {
 			case <-time.After(lineInterval):
-				now := p.now()
-				p.out.printf("%s done, %s", now.fraction(), now.details())
+				p.out.printf("%v", p.now())
 			case <-hidden:
 				return
 			}

@@ -55,7 +55,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 		err = job.Check()
 	}
 	if err != nil {
-		return cmp.Or(context.Cause(a.draining), error(usageError{err}))
+		return a.refusal(err)
 	}
 	target, err := f.open(a, command, 1)
 	if err != nil {
@@ -78,6 +78,9 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	if f.json {
 		// Not under ctx: a cancelled run has a result too.
 		_, out.err = a.stdout.Write(batch.JSONLine(batch.NewOutcome(result, err, time.Since(began))))
+	}
+	if errors.Is(err, context.Canceled) {
+		err = context.Cause(ctx)
 	}
 	return cmp.Or(out.err, err)
 }

@@ -13,10 +13,14 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
 )
 
-const keyVariable = "DEEPSEEK_API_KEY"
+const (
+	keyVariable   = "DEEPSEEK_API_KEY"
+	stateDirUsage = "the `folder` where the bundled runtime keeps its sessions"
+)
 
 var fake = harnesstest.Register("troupe", harnesstest.Runtime{
 	Turn: func(t *harnesstest.Turn) { t.Say("[fake] ", t.Prompt) },
@@ -33,6 +37,7 @@ type runtimeFlags struct {
 
 func (f *runtimeFlags) register(cmd *cobra.Command) {
 	c, set := &f.config, pflag.NewFlagSet("runtime", pflag.ContinueOnError)
+	set.SortFlags = false
 	set.StringVar(&c.Model, "model", "", "the model's `name` (default deepseek-v4-flash)")
 	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default deepseek-official)")
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
@@ -42,7 +47,7 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 64, "keep at most `N` runs going in one process")
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
-	set.StringVar(&f.stateDir, "state-dir", "", "the `folder` where the bundled runtime keeps its sessions")
+	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
 	set.StringVar(&f.composition, "composition", "", "a `file` that replaces the bundled runtime's composition")
 	set.BoolVar(&f.fake, "fake", false, "use a fake runtime that repeats the prompt: no model, Node or key")
 	set.BoolVarP(&f.verbose, "verbose", "v", false, "log each runtime's starts, failures and exits")
@@ -71,7 +76,7 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.H
 	cfg.Logger = f.logger(a)
 	var err error
 	if cfg.Launch, err = f.launch(a, command); err != nil {
-		return nil, cmp.Or(context.Cause(a.draining), error(usageError{err}))
+		return nil, a.refusal(err)
 	}
 	h, err := harness.New(cfg)
 	if err != nil {
@@ -88,21 +93,23 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.H
 
 func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) {
 	var none harness.Launch
-	switch other := f.fake || len(command) > 0; {
+	switch {
 	case f.fake && len(command) > 0:
 		return none, errors.New("give --fake or a command after --, not both")
-	case other && (f.stateDir != "" || f.composition != ""):
+	case !f.usesBundled(command) && (f.stateDir != "" || f.composition != ""):
 		return none, errors.New("--state-dir and --composition are for the bundled runtime only")
 	case f.fake:
 		a.stderr.notef("this runtime is a fake: it repeats each prompt, and calls no model")
 		return fake.Launch(), nil
-	case other:
+	case len(command) > 0:
 		return harness.Launch{Command: command[0], Args: command[1:]}, nil
 	case strings.TrimSpace(os.Getenv(keyVariable)) == "":
 		return none, errors.New(keyVariable + " is not set: export it, or try --fake, which needs no key")
 	}
-	return none, errors.New("the bundled runtime is not linked yet: give a command after --")
+	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir, Composition: f.composition, Progress: a.stderr})
 }
+
+func (f *runtimeFlags) usesBundled(command []string) bool { return !f.fake && len(command) == 0 }
 
 // logger writes to stderr with --verbose, and is otherwise silent.
 func (f *runtimeFlags) logger(a *app) *zap.Logger {

@@ -48,6 +48,17 @@ func (p Plan) Len() (jobs int) {
 	return jobs
 }
 
+// Opens returns the sessions whose first job is yet to run.
+func (p Plan) Opens() map[string]bool {
+	sessions := map[string]bool{}
+	for _, c := range p {
+		if c.session != "" && !c.resumes {
+			sessions[c.session] = true
+		}
+	}
+	return sessions
+}
+
 // Options say how to run a [Plan].
 type Options struct {
 	Parallel int             // jobs in flight; at least 1
