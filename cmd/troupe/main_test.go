@@ -1,0 +1,207 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/internal/must"
+)
+
+// asCommand, when set, has the test binary be the troupe command.
+const asCommand = "TEST_AS_TROUPE"
+
+func TestMain(m *testing.M) {
+	harnesstest.Main()
+	if os.Getenv(asCommand) != "" {
+		main()
+	}
+	// The race detector would hold the exit of each subprocess up for a second.
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	_ = os.Unsetenv(keyVariable) // no test may reach a real model
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
+		dshtest.ReportSkips()
+		os.Exit(code)
+	}))
+}
+
+// hostile sets the title, writes the clipboard and clears the screen.
+const hostile = "a\x1b]0;title\x07\x1b]52;c;aGk=\x1b\\\u009b2J\rb"
+
+// obedient obeys prompts of the form "VERB ARGUMENT", and says any other back.
+var obedient = harnesstest.Register("obedient", harnesstest.Runtime{Turn: func(t *harnesstest.Turn) {
+	switch verb, argument, _ := strings.Cut(t.Prompt, " "); verb {
+	case "hold":
+		t.Say("before")
+		response := must.Get(http.Get(fmt.Sprint(argument, "?", os.Getpid())))
+		_ = response.Body.Close()
+		t.Say("after")
+	case "recall":
+		t.Say(strings.Join(t.History, "|"))
+	case "tools":
+		t.Say("Let me ", "look.")
+		t.Tool("bash", `{"command":"ls"}`, func() string { return "one\ntwo" })
+		t.Subagent(func(t *harnesstest.Turn) { t.Tool("grep", `{}`, func() string { return "hit" }); t.Say("aside") })
+		t.Say("Two ", "files.")
+	case "fail":
+		t.Fail("AUTH", 401, "bad key")
+	case "hostile":
+		t.Tool(hostile, hostile, func() string { return hostile })
+		t.Say(strings.Split(hostile, "")...)
+		t.Fail("X", 500, hostile)
+	case "crash":
+		fmt.Fprint(os.Stderr, hostile+" last words")
+		os.Exit(3)
+	default:
+		t.Say(t.Prompt)
+	}
+}})
+
+// onObedient ends a command line with the obedient runtime.
+func onObedient(args ...string) []string {
+	launch := obedient.Launch()
+	return slices.Concat(args, []string{"--", launch.Command}, launch.Args)
+}
+
+// A hold is where the prompt "hold URL" waits.
+type hold struct {
+	prompt  string
+	reached chan string // the pid of the runtime, for each arrival
+	release func()
+}
+
+func newHold(t *testing.T) *hold {
+	released := make(chan struct{})
+	h := &hold{reached: make(chan string, 200), release: sync.OnceFunc(func() { close(released) })}
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		h.reached <- r.URL.RawQuery
+		<-released
+	}))
+	t.Cleanup(server.Close)
+	t.Cleanup(h.release)
+	h.prompt = "hold " + server.URL
+	return h
+}
+
+// A transcript is output that a test can read while it is written.
+type transcript struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (o *transcript) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(p)
+}
+
+func (o *transcript) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
+}
+
+func (o *transcript) await(t *testing.T, part string) {
+	t.Helper()
+	must.Eventually(t, func() bool { return strings.Contains(o.String(), part) })
+}
+
+// An invocation is a command line at work in this process.
+type invocation struct {
+	t              *testing.T
+	stdout, stderr transcript
+	signals        chan os.Signal
+	code           chan int
+}
+
+func invokeOn(t *testing.T, stdin io.Reader, args ...string) *invocation {
+	c := &invocation{t: t, signals: make(chan os.Signal, 2), code: make(chan int, 1)}
+	go func() { c.code <- execute(args, stdin, &c.stdout, &c.stderr, c.signals) }()
+	return c
+}
+
+func invoke(t *testing.T, args ...string) *invocation {
+	return invokeOn(t, strings.NewReader(""), args...)
+}
+
+// exits waits for the end, and checks its code and what stderr says.
+func (c *invocation) exits(code int, says ...string) *invocation {
+	c.t.Helper()
+	if got := must.Receive(c.t, c.code); got != code {
+		c.t.Fatalf("exit code %d, want %d; stderr:\n%s", got, code, &c.stderr)
+	}
+	must.Contain(c.t, c.stderr.String(), says...)
+	return c
+}
+
+// interrupt sends the first Ctrl-C, and waits until it has been heard.
+func (c *invocation) interrupt() {
+	c.t.Helper()
+	c.signals <- os.Interrupt
+	c.stderr.await(c.t, "Ctrl-C again")
+}
+
+func tempFile(t *testing.T, name string, lines ...string) string {
+	path := filepath.Join(t.TempDir(), name)
+	must.OK(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
+	return path
+}
+
+func TestWrongUsageExitsWithTwo(t *testing.T) {
+	jobs, out := tempFile(t, "jobs", "a", "b"), filepath.Join(t.TempDir(), "out")
+	for says, args := range map[string][]string{
+		"unknown command":           {"walk"},
+		"unknown flag":              {"run", "--api-key", "x"},
+		"missing unit":              {"run", "--timeout", "5", "hi"},
+		"--timeout is negative":     {"run", "--timeout", "-5s", "hi"},
+		"prompt is empty":           {"run", "--fake"},
+		"--session is empty":        {"run", "--fake", "--session", "", "hi"},
+		"only printable ASCII":      {"run", "--fake", "--session", "会话", "hi"},
+		"not both":                  onObedient("run", "--fake", "hi"),
+		"bundled runtime only":      {"run", "--fake", "--state-dir", "x", "hi"},
+		"Workspace":                 {"run", "--fake", "--workspace", jobs, "hi"},
+		"--runs-per-runtime":        {"run", "--fake", "--runs-per-runtime", "0", "hi"},
+		"cannot launch":             {"batch", jobs, "--out", out, "--", out + "-missing"},
+		"give one file":             {"batch", "--out", out},
+		"give --out":                {"batch", jobs},
+		"--parallel":                {"batch", jobs, "--out", out, "--parallel", "0"},
+		"absent":                    {"batch", out + "-absent", "--out", out},
+		"it is not empty":           {"batch", jobs, "--fake", "--out", jobs},
+		"line 1 is not a result":    {"batch", jobs, "--fake", "--out", jobs, "--resume"},
+		"requires at least 1 arg":   {"sessions", "rm"},
+		keyVariable + " is not set": {"batch", jobs, "--out", out},
+	} {
+		t.Run(says, func(t *testing.T) {
+			c := invoke(t, args...).exits(exitUsage, says)
+			must.Equal(t, strings.Count(c.stderr.String(), says), 1)
+			must.Equal(t, c.stdout.String(), "")
+		})
+	}
+	must.Equal(t, string(must.Get(os.ReadFile(jobs))), "a\nb")
+	must.Equal(t, string(must.Get(os.ReadFile(out))), "")
+}
+
+func TestAMissingKeyIsReportedBeforeAnythingIsMade(t *testing.T) {
+	state := filepath.Join(t.TempDir(), "state")
+	invoke(t, "run", "--state-dir", state, "hi").exits(exitUsage, keyVariable, "--fake")
+	_, err := os.Stat(state)
+	must.Is(t, err, os.ErrNotExist)
+}
+
+func TestSanitize(t *testing.T) {
+	must.Equal(t, sanitize(hostile), `a\x1b]0;title\x07\x1b]52;c;aGk=\x1b\\x9b2Jb`)
+	must.Equal(t, sanitize("\x9b2J\b\x7f"), "\uFFFD"+`2J\x08\x7f`)
+	must.Equal(t, sanitize("你好\t👩‍🔬\r\n"), "你好\t👩‍🔬\n")
+}

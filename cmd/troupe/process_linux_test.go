@@ -1,0 +1,106 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/must"
+)
+
+// A terminal has the command in its foreground, as a process of its own.
+type terminal struct {
+	keyboard io.Writer
+	screen   transcript
+	wait     func() (code int)
+}
+
+func inTerminal(t *testing.T, args ...string) *terminal {
+	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil {
+		t.Skip("no pseudo-terminals:", err)
+	}
+	t.Cleanup(func() { _ = master.Close() })
+	fd := int(master.Fd())
+	must.OK(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+	must.OK(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 24, Col: 80}))
+	tty := must.Get(os.OpenFile(fmt.Sprint("/dev/pts/", must.Get(unix.IoctlGetInt(fd, unix.TIOCGPTN))), os.O_RDWR|unix.O_NOCTTY, 0))
+
+	cmd := exec.CommandContext(must.Context(t), must.Get(os.Executable()), args...)
+	cmd.Env = append(os.Environ(), asCommand+"=1")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	must.OK(t, cmd.Start())
+	must.OK(t, tty.Close())
+
+	term, shown := &terminal{keyboard: master}, make(chan struct{})
+	go func() {
+		defer close(shown)
+		_, _ = io.Copy(&term.screen, master) // it ends with EIO
+	}()
+	term.wait = func() int {
+		_ = cmd.Wait()
+		must.Receive(t, shown)
+		return cmd.ProcessState.ExitCode()
+	}
+	return term
+}
+
+func TestCtrlCInATerminalLeavesNoProcess(t *testing.T) {
+	h, out := newHold(t), resultsPath(t)
+	term := inTerminal(t, onObedient("batch", tempFile(t, "jobs", "a", h.prompt, "c"), "--out", out, "--parallel", "1")...)
+	pid := must.Get(strconv.Atoi(must.Receive(t, h.reached)))
+	term.screen.await(t, "] 1/3, ")
+	term.screen.await(t, "left, 0 failed, 15 tokens, 0 restarts")
+
+	must.Get(term.keyboard.Write([]byte{3}))
+	term.screen.await(t, "Ctrl-C again")
+	must.Equal(t, must.Alive(pid), true)
+	must.Get(term.keyboard.Write([]byte{3}))
+	must.Equal(t, term.wait(), exitFailed)
+	must.BeReaped(t, pid)
+	must.Equal(t, outcomes(t, out), "1=a 2!canceled")
+	must.Contain(t, term.screen.String(), "job 2 failed", "1 not started")
+}
+
+func TestTheModelCannotDriveTheTerminal(t *testing.T) {
+	for _, flag := range []string{"--json=false", "--json"} {
+		term := inTerminal(t, onObedient("run", flag, "hostile")...)
+		must.Equal(t, term.wait(), exitFailed)
+		must.Contain(t, term.screen.String(), "]0;title")
+		must.Equal(t, strings.ContainsAny(term.screen.String(), "\x1b\x07\u009b"), false)
+	}
+}
+
+func TestRunDoesNotWaitForATerminalUnasked(t *testing.T) {
+	term := inTerminal(t, "run", "--fake")
+	must.Equal(t, term.wait(), exitUsage)
+	must.Contain(t, term.screen.String(), "give a prompt")
+}
+
+func TestAFullDiskStopsABatch(t *testing.T) {
+	jobs := tempFile(t, "jobs", "a", newHold(t).prompt)
+	invoke(t, onObedient("batch", jobs, "--out", "/dev/full")...).exits(exitFailed, "results cannot be saved", "no space left")
+}
+
+func TestRealCancellingLeavesNoTool(t *testing.T) {
+	c := onBundled(t)("run", "!bash echo $$ > pid; exec sleep 600")
+	var pid int
+	must.Eventually(t, func() bool {
+		text, _ := os.ReadFile("pid")
+		_, err := fmt.Sscanln(string(text), &pid)
+		return err == nil
+	})
+	c.interrupt()
+	must.Equal(t, must.Alive(pid), true)
+	c.signals <- os.Interrupt
+	c.exits(exitFailed, "troupe: interrupted")
+	must.Equal(t, must.Alive(pid), false)
+}

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/internal/must"
+)
+
+// onBundled returns what invokes a command line on the bundled runtime and a scripted model.
+func onBundled(t *testing.T) func(args ...string) *invocation {
+	model, state := dshtest.Start(t), t.TempDir()
+	t.Setenv("DEEPSEEK_BASE_URL", model.URL)
+	t.Setenv(keyVariable, "test")
+	t.Chdir(t.TempDir())
+	return func(args ...string) *invocation { return invoke(t, append(args, "--state-dir", state)...) }
+}
+
+func TestRealSessionsOutliveTheCommand(t *testing.T) {
+	troupe := onBundled(t)
+	troupe("run", "--session", "talk", "!bash echo hi").exits(exitOK, "→ bash", "← hi")
+	must.Equal(t, troupe("run", "--session", "talk", "!recall").exits(exitOK).stdout.String(), "!bash echo hi\n")
+	must.Contain(t, troupe("sessions").exits(exitOK).stdout.String(), "\ntalk ")
+
+	troupe("sessions", "rm", "talk").exits(exitOK)
+	troupe("sessions", "rm", "talk").exits(exitFailed, `no session "talk"`)
+	troupe("sessions").exits(exitOK, "no saved sessions")
+}
+
+func TestRealBatchResumesItsSessions(t *testing.T) {
+	troupe, out := onBundled(t), resultsPath(t)
+	first, second := inSession("s", "!say one"), `{"prompt":"!401"}`
+	troupe("batch", tempFile(t, "jobs", first, second), "--out", out).exits(exitFailed, "HTTP 401")
+	jobs := tempFile(t, "jobs", first, `{"prompt":"!say two"}`, inSession("s", "!recall"))
+	troupe("batch", jobs, "--out", out, "--resume").exits(exitOK)
+	must.Equal(t, outcomes(t, out), "1=one 2!turn 2=two 3=!say one")
+
+	troupe("batch", jobs, "--out", resultsPath(t)).exits(exitOK, "saved history of 1 session")
+}
