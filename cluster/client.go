@@ -1,0 +1,161 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/harness"
+)
+
+// defaultParallel is a fan-out's width without [harness.WithParallel]. A
+// cluster's capacity comes and goes, and a run that waits costs little.
+const defaultParallel = 1024
+
+// A Client runs prompts on a cluster's nodes. It is safe for concurrent use.
+//
+// A run waits, until its context ends, for a node to have room: also while there is no node at all.
+type Client struct {
+	harness.Runner
+	fabric  *fabric
+	line    *line
+	turns   turns
+	runs    atomic.Int64
+	maxRuns int64
+
+	life context.Context
+	stop context.CancelFunc
+}
+
+var (
+	_ harness.Runner  = (*Client)(nil)
+	_ harness.Backend = (*Client)(nil)
+)
+
+// Connect returns a client of the cluster on conn. ctx bounds only the start.
+func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (*Client, error) {
+	cfg, err := cfg.resolve()
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{maxRuns: int64(cfg.QueuedRuns)}
+	if c.fabric, err = weave(ctx, conn, cfg); err != nil {
+		return nil, err
+	}
+	if c.line, err = newLine(c.fabric); err != nil {
+		return nil, err
+	}
+	c.Runner = harness.NewRunner(c, defaultParallel)
+	c.life, c.stop = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// Close cancels the runs in flight, which fail with [harness.ErrClosed]. Sessions
+// stay with their nodes, and the connection stays open. It may be called again.
+func (c *Client) Close() error {
+	c.stop()
+	c.line.close()
+	return nil
+}
+
+// Do implements [harness.Backend]. Most callers want Run.
+func (c *Client) Do(ctx context.Context, prompt harness.Prompt, observe func(harness.Notification) error) (*harness.Result, error) {
+	if _, err := prompt.Check(); err != nil {
+		return nil, notSent(err)
+	}
+	defer c.runs.Add(-1)
+	if c.runs.Add(1) > c.maxRuns {
+		return nil, notSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
+	}
+	return c.send(ctx, prompt.SessionID, request{Prompt: &prompt, Observe: observe != nil}, observe)
+}
+
+// CloseSession implements [harness.Backend]. Most callers want [harness.Session.Close].
+func (c *Client) CloseSession(ctx context.Context, id string) error {
+	if _, err := (&harness.Prompt{SessionID: id, Content: []harness.Block{harness.Text(".")}}).Check(); err != nil || id == "" {
+		return nil // no session by that name can be open
+	}
+	_, err := c.send(ctx, id, request{Close: id}, nil)
+	if errors.Is(err, harness.ErrClosed) {
+		return nil
+	}
+	return err
+}
+
+// send carries a request to one node after another, until one may have acted on it.
+func (c *Client) send(caller context.Context, sessionID string, req request, observe func(harness.Notification) error) (*harness.Result, error) {
+	body, err := marshal(req)
+	if err != nil {
+		return nil, notSent(fmt.Errorf("%w: %w", harness.ErrInvalid, err))
+	} else if len(body) > maxRequest {
+		return nil, notSent(&harness.LimitError{Limit: "a cluster's prompt size", Max: maxRequest})
+	}
+	ctx, cancel := context.WithCancel(caller)
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+	// cause names what ended ctx as a local harness would, and otherwise returns err.
+	cause := func(err error) error {
+		if caller.Err() != nil {
+			return caller.Err()
+		} else if c.life.Err() != nil {
+			return harness.ErrClosed
+		}
+		return err
+	}
+	if err := cause(nil); err != nil {
+		return nil, notSent(err)
+	}
+	if sessionID != "" {
+		release, err := c.turns.take(ctx, sessionID)
+		if err != nil {
+			return nil, notSent(cause(err))
+		}
+		defer release()
+	}
+
+	for again := false; ; again = true {
+		remote, err := c.place(ctx, sessionID, req, again)
+		switch {
+		case errors.Is(err, errElsewhere):
+		case err != nil:
+			return nil, notSent(cause(err))
+		case remote == nil:
+			return nil, nil
+		default:
+			result, err := remote.perform(ctx, req, body, observe)
+			if errors.Is(err, errInterrupted) {
+				return result, cause(err)
+			} else if !errors.Is(err, errElsewhere) {
+				return result, err
+			}
+		}
+		sleep(ctx, c.fabric.pause())
+		if err := cause(nil); err != nil {
+			return nil, notSent(err)
+		}
+	}
+}
+
+// place gets a call on the session's owner, or else on a node with room. A
+// session that is to be closed and has no owner needs none.
+func (c *Client) place(ctx context.Context, sessionID string, req request, again bool) (remote *remoteCall, err error) {
+	var owner string
+	if sessionID != "" {
+		if owner, err = c.fabric.owner(ctx, sessionID); err != nil {
+			return nil, err
+		}
+	}
+	switch closing := req.Prompt == nil; {
+	case owner != "" && closing:
+		return dial(ctx, c.fabric, owner, opOpenIdle)
+	case owner != "":
+		return dial(ctx, c.fabric, owner, opOpen)
+	case closing:
+		return nil, nil
+	default:
+		return c.line.wait(ctx, again)
+	}
+}
