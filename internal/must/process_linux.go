@@ -1,0 +1,33 @@
+package must
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// Alive reports whether pid is a process that has not exited.
+func Alive(pid int) bool {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return err == nil && !strings.Contains(string(stat), ") Z ")
+}
+
+// BeReaped fails unless pid is gone, zombie and all.
+func BeReaped(t testing.TB, pid int) {
+	t.Helper()
+	if _, err := os.Stat(fmt.Sprint("/proc/", pid)); err == nil {
+		t.Fatalf("process %d is still there", pid)
+	}
+}
+
+// Running reports whether a process goes by that name. A sandbox may hide a tool's real pid from it.
+func Running(name string) bool {
+	for _, path := range Get(filepath.Glob("/proc/[0-9]*/cmdline")) {
+		if cmdline, _ := os.ReadFile(path); strings.HasPrefix(string(cmdline), name+"\x00") {
+			return true
+		}
+	}
+	return false
+}
