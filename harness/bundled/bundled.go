@@ -1,0 +1,93 @@
+// Package bundled installs and launches a pinned DeepSeek Harness runtime, with
+// a plugin that lets conversations outlive their process and runs be cancelled.
+//
+// It needs Node 22.19 or newer, with npm. Nothing is installed until [Launch] is called.
+package bundled
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/troupe/troupe/harness"
+)
+
+// Options configures the bundled runtime. The zero value works.
+type Options struct {
+	// StateDir holds the session logs. The default is "troupe" in the user's state
+	// folder, such as ~/.local/state. It must lie outside the workspace.
+	StateDir string
+	// CacheDir holds the installation. The default is "troupe" in the user's cache folder.
+	CacheDir string
+	// APIKey and BaseURL replace the host's DEEPSEEK_API_KEY and DEEPSEEK_BASE_URL.
+	APIKey, BaseURL string
+	// Composition is the path of a cordis.yml to use in place of the bundled one.
+	// It is copied, so later changes to the file have no effect.
+	Composition string
+	// Progress gets a few lines of text while the runtime is installed.
+	Progress io.Writer
+}
+
+// Launch returns how to start the bundled runtime, and installs it first if
+// this user has not yet. Any number of programs may call it at once.
+func Launch(ctx context.Context, opts Options) (harness.Launch, error) {
+	var none harness.Launch
+	if u, err := url.Parse(opts.BaseURL); opts.BaseURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		return none, fmt.Errorf("%w: BaseURL is not an http or https URL", harness.ErrInvalid)
+	}
+	state, err := stateDir(opts.StateDir)
+	if err == nil {
+		err = os.MkdirAll(state, 0o700)
+	}
+	if err != nil {
+		return none, fmt.Errorf("state folder: %w", err)
+	}
+	node, err := findNode(ctx)
+	if err != nil {
+		return none, err
+	}
+	dir, err := install(ctx, opts.CacheDir, cmp.Or(opts.Progress, io.Discard))
+	if err != nil {
+		return none, fmt.Errorf("install the bundled runtime: %w", err)
+	}
+	composition := filepath.Join(dir, "cordis.yml")
+	if opts.Composition != "" {
+		if composition, err = copyComposition(opts.Composition, dir); err != nil {
+			return none, fmt.Errorf("composition: %w", err)
+		}
+	}
+
+	env := []string{"DSH_HOME=" + filepath.Join(state, "home")}
+	if opts.APIKey != "" {
+		env = append(env, "DEEPSEEK_API_KEY="+opts.APIKey)
+	}
+	if opts.BaseURL != "" {
+		env = append(env, "DEEPSEEK_BASE_URL="+opts.BaseURL)
+	}
+	return harness.Launch{
+		Command:  node,
+		Args:     []string{filepath.Join(dir, "main.js"), composition, filepath.Join(state, logsDir)},
+		AddEnv:   env,
+		StateDir: state,
+	}, nil
+}
+
+func stateDir(chosen string) (string, error) {
+	if chosen != "" {
+		return filepath.Abs(chosen)
+	}
+	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
+		return filepath.Join(base, "troupe"), nil
+	}
+	if runtime.GOOS == "windows" || runtime.GOOS == "darwin" {
+		base, err := os.UserConfigDir()
+		return filepath.Join(base, "troupe"), err
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, ".local", "state", "troupe"), err
+}

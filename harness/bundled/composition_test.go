@@ -1,0 +1,80 @@
+package bundled_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/wire"
+)
+
+func TestToolsAndSandbox(t *testing.T) {
+	s := newSite(t)
+	must.OK(t, os.WriteFile(filepath.Join(s.workspace, ".env"), []byte("DSH_CORDIS_CONFIG=/nowhere\nFROM_DOTENV=1\n"), 0o600))
+	outside := must.Get(os.MkdirTemp(must.Get(os.UserCacheDir()), "troupe-test-")) //nolint:usetesting // tools may write to the temporary folder
+	t.Cleanup(func() { must.OK(t, os.RemoveAll(outside)) })
+	must.OK(t, os.WriteFile(filepath.Join(outside, "readable"), []byte("plain"), 0o600))
+	h := s.harness(harness.Config{ReasoningEffort: "low"})
+
+	chat := h.Session("")
+	say(t, chat, `!tool write {"file_path":"a.txt","content":"old"}`)
+	say(t, chat, `!tool edit {"file_path":"a.txt","old_string":"old","new_string":"new"}`)
+	must.Contain(t, say(t, chat, `!tool read {"file_path":"a.txt"}`), "new")
+	must.Equal(t, say(t, chat, "!bash cat a.txt"), "new")
+	must.Equal(t, say(t, h, "!bash echo [$FROM_DOTENV$DEEPSEEK_API_KEY]"), "[]\n")
+	must.Equal(t, say(t, h, "!effort"), "low")
+
+	say(t, h, fmt.Sprintf("!bash echo x > %s/by-bash", outside))
+	say(t, h, fmt.Sprintf(`!tool write {"file_path":"%s/by-tool","content":"x"}`, outside))
+	must.Equal(t, len(must.Get(os.ReadDir(outside))), 1)
+
+	// What the manual says that the sandbox does not stop.
+	must.Equal(t, say(t, h, "!bash cat "+outside+"/readable"), "plain")
+	must.Equal(t, say(t, h, "!bash exec 3<>/dev/tcp/"+strings.Replace(strings.TrimPrefix(s.URL, "http://"), ":", "/", 1)+" && echo connected"), "connected\n")
+	must.Equal(t, say(t, h, "!bash f=$(mktemp) && rm $f && echo wrote"), "wrote\n")
+
+	own := t.TempDir()
+	must.Equal(t, say(t, h, "!bash pwd", harness.WithWorkingDir(own)), own+"\n")
+	must.Contain(t, must.Receive(t, begin(must.Context(t), chat, "!bash pwd", harness.WithWorkingDir(own))).Error(), "cannot move")
+	must.Is(t, must.Receive(t, begin(must.Context(t), h, "!bash pwd", harness.WithWorkingDir(s.opts.StateDir))), harness.ErrInvalid)
+}
+
+func (s *site) compose(base string, edit func(string) string) {
+	s.opts.Composition = filepath.Join(s.t.TempDir(), "own.yml")
+	content := edit(string(must.Get(os.ReadFile(filepath.Join("runtime", base)))))
+	must.OK(s.t, os.WriteFile(s.opts.Composition, []byte(content), 0o600))
+}
+
+func TestOwnComposition(t *testing.T) {
+	t.Run("stock, as Windows saves it", func(t *testing.T) {
+		s := newSite(t)
+		s.compose("stock.yml", func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") })
+		must.Equal(t, say(t, s.harness(harness.Config{}).Session("chat"), "!say once"), "once")
+		must.Equal(t, s.Calls("!say once"), 1)
+		must.Equal(t, len(s.logs()), 1)
+	})
+	t.Run("broken", func(t *testing.T) {
+		s := newSite(t)
+		s.compose("cordis.yml", func(text string) string { return text + "- { id: x, name: no-such-plugin }\n" })
+		err := s.harness(harness.Config{Restart: harness.RestartPolicy{Attempts: 1}}).Start(must.Context(t))
+		must.Contain(t, must.As[*harness.TransportClosedError](t, err).Stderr, "no-such-plugin")
+	})
+	t.Run("compaction counts", func(t *testing.T) {
+		s := newSite(t)
+		s.compose("cordis.yml", strings.NewReplacer("dsh-compaction-basic'", "dsh-compaction-basic', config: { thresholdRatio: 0.005, retainTokens: 10 }").Replace)
+		chat := s.harness(harness.Config{}).Session("")
+		say(t, chat, "!say short")
+		say(t, chat, strings.Repeat("filler ", 5000))
+		result := must.Get(chat.Run(must.Context(t), "!say after"))
+		calls := map[string]int{}
+		for _, event := range result.Events {
+			calls[event.Type]++
+		}
+		must.Equal(t, calls[wire.EventCompaction], 1)
+		must.Equal(t, result.Usage.Total(), 30)
+	})
+}

@@ -1,0 +1,92 @@
+package bundled_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/messages"
+)
+
+func TestMain(m *testing.M) {
+	if os.Getenv("TEST_HOST_STATE") != "" {
+		host()
+	}
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
+		dshtest.ReportSkips()
+		os.Exit(code)
+	}))
+}
+
+// host is another program, which has one turn of "shared", prints its runtime's pid and waits to be killed.
+func host() {
+	launch := must.Get(bundled.Launch(context.Background(), bundled.Options{StateDir: os.Getenv("TEST_HOST_STATE")}))
+	h := must.Get(harness.New(harness.Config{Launch: launch}))
+	must.Get(h.Session("shared").Run(context.Background(), "!say first"))
+	fmt.Println(h.Stats().Runtimes[0].PID)
+	_, _ = os.Stdin.Read(make([]byte, 1))
+	os.Exit(0)
+}
+
+// A site is a model, a state folder and a workspace that several harnesses can share.
+type site struct {
+	*dshtest.Model
+	t         *testing.T
+	opts      bundled.Options
+	workspace string
+}
+
+func newSite(t *testing.T) *site {
+	t.Helper()
+	model := dshtest.Start(t)
+	return &site{model, t, bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: model.URL}, t.TempDir()}
+}
+
+func (s *site) harness(cfg harness.Config) *harness.Harness {
+	s.t.Helper()
+	launch, err := bundled.Launch(must.Context(s.t), s.opts)
+	must.OK(s.t, err)
+	launch.Dir = s.workspace
+	cfg.Launch = launch
+	h := must.Get(harness.New(cfg))
+	s.t.Cleanup(func() { must.OK(s.t, h.Close()) })
+	return h
+}
+
+type runner interface {
+	Run(context.Context, string, ...harness.RunOption) (*harness.Result, error)
+}
+
+func say(t *testing.T, on runner, prompt string, opts ...harness.RunOption) string {
+	t.Helper()
+	result, err := on.Run(must.Context(t), prompt, opts...)
+	must.OK(t, err)
+	return result.FinalResponse
+}
+
+func begin(ctx context.Context, on runner, prompt string, opts ...harness.RunOption) <-chan error {
+	outcome := make(chan error, 1)
+	go func() {
+		_, err := on.Run(ctx, prompt, opts...)
+		outcome <- err
+	}()
+	return outcome
+}
+
+// kill ends the harness's runtime with SIGKILL, and waits until it has noticed.
+func kill(t *testing.T, h *harness.Harness) {
+	t.Helper()
+	events := h.Lifecycle()
+	defer events.Close()
+	must.OK(t, must.Get(os.FindProcess(h.Stats().Runtimes[0].PID)).Kill())
+	for must.Get(events.Next(must.Context(t))).Kind != messages.LifecycleFailure {
+		continue
+	}
+}

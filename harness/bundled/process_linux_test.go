@@ -1,0 +1,88 @@
+package bundled_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/must"
+)
+
+// A sleeper is a bash call that adds a line to a file each time it runs, and then sleeps.
+type sleeper struct {
+	*site
+	name string
+}
+
+func (s sleeper) prompt() string {
+	return fmt.Sprintf("!bash echo ran >> %s; exec -a %s sleep 600", s.name, filepath.Join(s.workspace, s.name))
+}
+
+func (s sleeper) running() bool { return must.Running(filepath.Join(s.workspace, s.name)) }
+
+func TestToolsEndWithTheirRun(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	chat := h.Session("chat")
+
+	cancelled := sleeper{s, "cancelled"}
+	ctx, cancel := context.WithCancel(t.Context())
+	outcome := begin(ctx, chat, cancelled.prompt())
+	must.Eventually(t, cancelled.running)
+	cancel()
+	must.Is(t, must.Receive(t, outcome), context.Canceled)
+	say(t, chat, "!say after")
+	must.Equal(t, cancelled.running(), false)
+
+	killed := sleeper{s, "killed"}
+	outcome = begin(must.Context(t), chat, killed.prompt())
+	must.Eventually(t, killed.running)
+	kill(t, h)
+	must.As[*harness.TransportClosedError](t, must.Receive(t, outcome))
+	must.Equal(t, killed.running(), false)
+
+	must.Equal(t, say(t, chat, "!recall"), cancelled.prompt()+"|!say after|"+killed.prompt())
+	for _, name := range []string{"cancelled", "killed"} {
+		must.Equal(t, string(must.Get(os.ReadFile(filepath.Join(s.workspace, name)))), "ran\n")
+	}
+}
+
+func TestTwoProgramsOnOneSession(t *testing.T) {
+	s := newSite(t)
+	chat := s.harness(harness.Config{}).Session("shared")
+	locked := func() bool {
+		_, err := chat.Run(must.Context(t), "!say second")
+		if !errors.Is(err, harness.ErrSessionLocked) {
+			must.OK(t, err)
+		}
+		return err != nil
+	}
+
+	other := exec.CommandContext(t.Context(), os.Args[0])
+	other.Dir, other.Stderr = s.workspace, os.Stderr
+	other.Env = append(os.Environ(), "TEST_HOST_STATE="+s.opts.StateDir, "DEEPSEEK_API_KEY=test", "DEEPSEEK_BASE_URL="+s.URL)
+	must.Get(other.StdinPipe())
+	stdout := must.Get(other.StdoutPipe())
+	must.OK(t, other.Start())
+	var runtime int
+	must.Get(fmt.Fscan(stdout, &runtime))
+	must.Equal(t, locked(), true)
+
+	// The program dies, but its runtime cannot yet: it could still write.
+	must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP))
+	must.OK(t, other.Process.Kill())
+	_ = other.Wait()
+	stillLocked := locked()
+	must.OK(t, syscall.Kill(runtime, syscall.SIGCONT))
+	must.Equal(t, stillLocked, true)
+
+	must.Eventually(t, func() bool { return !locked() })
+	must.Equal(t, say(t, chat, "!recall"), "!say first|!say second")
+	must.Eventually(t, func() bool { return !must.Alive(runtime) })
+}

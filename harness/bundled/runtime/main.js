@@ -1,0 +1,39 @@
+// The bundled runtime's entry point: node main.js COMPOSITION LOG_FOLDER.
+// Unlike the stock one it reads no .env file, and listens only once boot is complete.
+import { boot, installFailLoud, loadOverlayPatches } from '@deepseek-ai/dsh-app-boot';
+import * as plugin from './plugin.js';
+
+const NAME = 'troupe-runtime';
+const STOCK_SERVER = '@deepseek-ai/dsh-sdk-jsonrpc-server';
+const LOGS = '@deepseek-ai/dsh-session-persistence-jsonl';
+
+const [composition, root] = process.argv.slice(2);
+installFailLoud(NAME);
+
+// Troupe brings its own server and its own log store, whatever the composition names.
+const replaced = loadOverlayPatches(NAME, composition)
+  .filter((row) => row.name === STOCK_SERVER || row.name === LOGS)
+  .map((row) => ({ id: row.id, disabled: true }));
+const logs = { id: 'troupe-logs', name: LOGS, config: { root, compression: 'none' } };
+const ctx = await boot(NAME, composition, [...replaced, { insert: [logs] }]);
+
+if (process.stdin.listenerCount('data') > 0) {
+  throw new Error(`${NAME}: the composition starts a server of its own, which would run every prompt twice`);
+}
+
+/** @type {Promise<never> | undefined} */
+let exiting;
+function exit() {
+  exiting ??= ctx.fiber.dispose().then(
+    () => process.exit(0),
+    (error) => {
+      console.error(error);
+      process.exit(1);
+    },
+  );
+}
+
+await ctx.plugin(plugin, { root, exit });
+process.stdin.on('end', exit);
+process.stdout.on('error', exit); // the host was killed: the tools must still be stopped
+process.on('SIGTERM', exit);

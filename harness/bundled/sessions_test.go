@@ -1,0 +1,159 @@
+package bundled_test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/internal/must"
+)
+
+func TestConversationOutlivesKills(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	chat := h.Session("chat")
+
+	say(t, chat, "!say one")
+	kill(t, h) // right after the answer
+	log := string(must.Get(os.ReadFile(s.logs()[0])))
+	must.Contain(t, log, `"assistant/message"`, `"completed"`)
+
+	streaming := begin(must.Context(t), chat, "!drip stream")
+	must.Receive(t, s.Gate("stream").Reached)
+	kill(t, h)
+	must.Equal(t, must.As[*harness.TransportClosedError](t, must.Receive(t, streaming)).Signal, "killed")
+
+	must.Equal(t, say(t, chat, "!recall"), "!say one|!drip stream")
+	must.Equal(t, s.Calls("!drip stream"), 1)
+
+	must.OK(t, h.Close())
+	must.Equal(t, say(t, s.harness(harness.Config{}).Session("chat"), "!recall", harness.MustResume()), "!say one|!drip stream|!recall")
+}
+
+func TestConversationOutlivesRecycling(t *testing.T) {
+	h := newSite(t).harness(harness.Config{RecycleAfter: 2})
+	chat := h.Session("chat")
+	say(t, chat, "!say one")
+	say(t, h, "!say filler")
+	must.Equal(t, say(t, chat, "!recall"), "!say one")
+	must.Eventually(t, func() bool { return len(h.Stats().Runtimes) == 1 })
+	must.Equal(t, h.Stats().Runtimes[0].ID, 2)
+}
+
+func TestIdleConversationIsFreed(t *testing.T) {
+	s := newSite(t)
+	first, second := s.harness(harness.Config{SessionIdle: time.Millisecond}), s.harness(harness.Config{})
+	say(t, first.Session("chat"), "!say one")
+	must.Eventually(t, func() bool {
+		result, err := second.Session("chat").Run(must.Context(t), "!recall")
+		return !errors.Is(err, harness.ErrSessionLocked) && must.Get(result, err).FinalResponse == "!say one"
+	})
+	must.Is(t, must.Receive(t, begin(must.Context(t), first.Session("chat"), "!say no")), harness.ErrSessionLocked, harness.ErrNotSent)
+	must.OK(t, second.Session("chat").Close(must.Context(t)))
+	must.Equal(t, say(t, first.Session("chat"), "!recall"), "!say one|!recall")
+}
+
+func TestCancel(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	bystander := begin(must.Context(t), h, "!hold bystander")
+	must.Receive(t, s.Gate("bystander").Reached)
+
+	for gate, prompt := range map[string]string{
+		"first-byte": "!hold first-byte", "mid-stream": "!drip mid-stream",
+		"foreground": "!fg !hold foreground", "background": "!bg !bg !hold background",
+	} {
+		t.Run(gate, func(t *testing.T) {
+			chat := h.Session(gate)
+			ctx, cancel := context.WithCancel(t.Context())
+			outcome := begin(ctx, chat, prompt)
+			must.Receive(t, s.Gate(gate).Reached)
+			cancelled := time.Now()
+			cancel()
+			must.Is(t, must.Receive(t, outcome), context.Canceled)
+			must.Receive(t, s.Gate(gate).Left)
+			t.Log("the model call ended after", time.Since(cancelled))
+			must.Equal(t, say(t, chat, "!recall"), prompt)
+			must.Contain(t, say(t, chat, "!bg !say again"), "again")
+		})
+	}
+	t.Run("token budget", func(t *testing.T) {
+		chat := h.Session("budget")
+		result, err := chat.Run(must.Context(t), "!loop", harness.WithTokenBudget(40))
+		must.Equal(t, must.As[*harness.LimitError](t, err).Limit, "TokenBudget")
+		must.Equal(t, result.Usage.Total(), 45)
+		must.Equal(t, say(t, chat, "!recall"), "!loop")
+	})
+
+	s.Gate("bystander").Open()
+	must.OK(t, must.Receive(t, bystander))
+	must.Equal(t, h.Stats().Restarts, 0)
+}
+
+func (s *site) logs() []string {
+	return must.Get(filepath.Glob(filepath.Join(s.opts.StateDir, "sessions", "*", "*", "session.jsonl")))
+}
+
+func TestListAndRemove(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	chat := h.Session("a b/../c")
+	say(t, chat, "!fg !say child")
+	oneShot := must.Get(h.Run(must.Context(t), "!bg !fg !say child"))
+	must.Eventually(t, func() bool { return h.Stats().Runtimes[0].Runs == 0 })
+	must.Equal(t, len(s.logs()), 2)
+	must.Equal(t, len(must.Get(os.ReadDir(s.workspace))), 0)
+	must.Is(t, must.Receive(t, begin(must.Context(t), h.Session(oneShot.SessionID), "!recall")), harness.ErrSessionLost)
+
+	listed := must.Get(bundled.Sessions(s.opts.StateDir))
+	must.Equal(t, len(listed), 1)
+	must.Equal(t, listed[0].ID+listed[0].Workspace, chat.ID()+s.workspace)
+	must.Equal(t, listed[0].Bytes, must.Get(os.Stat(s.logs()[0])).Size()+must.Get(os.Stat(s.logs()[1])).Size())
+
+	must.Is(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()), harness.ErrSessionLocked)
+	must.OK(t, chat.Close(must.Context(t)))
+	must.OK(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()))
+	must.Equal(t, len(s.logs()), 0)
+	must.Is(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()), fs.ErrNotExist)
+	must.Is(t, must.Receive(t, begin(must.Context(t), chat, "!recall")), harness.ErrSessionLost, harness.ErrNotSent)
+}
+
+func TestOneShotLogsOfACrashAreSwept(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
+	say(t, h.Session("kept"), "!say one")
+	outcome := begin(must.Context(t), h, "!fg !hold child")
+	must.Receive(t, s.Gate("child").Reached)
+	kill(t, h)
+	must.As[*harness.TransportClosedError](t, must.Receive(t, outcome))
+	must.Equal(t, len(s.logs()), 3)
+
+	old := time.Now().Add(-25 * time.Hour)
+	for _, log := range s.logs() {
+		must.OK(t, errors.Join(os.Chtimes(log, old, old), os.Chtimes(filepath.Dir(log), old, old)))
+	}
+	must.OK(t, s.harness(harness.Config{}).Start(must.Context(t)))
+	must.Eventually(t, func() bool { return len(s.logs()) == 1 })
+	must.Equal(t, filepath.Base(filepath.Dir(s.logs()[0])), "kept")
+}
+
+// Every release must resume what earlier ones stored. Add folders; never change one.
+func TestStoredSessionsResume(t *testing.T) {
+	for _, stored := range must.Get(filepath.Glob("../../testdata/state-v*")) {
+		t.Run(filepath.Base(stored), func(t *testing.T) {
+			s := newSite(t)
+			must.OK(t, os.CopyFS(s.opts.StateDir, os.DirFS(stored)))
+			must.Equal(t, must.Get(bundled.Sessions(s.opts.StateDir))[0].ID, "stored")
+			history := say(t, s.harness(harness.Config{}).Session("stored"), "!recall", harness.MustResume())
+			must.Equal(t, history, strings.Join([]string{"!say one", "!bash echo two", "!fg !say three"}, "|"))
+		})
+	}
+	must.Get(os.Stat("../../testdata/state-v1"))
+}
