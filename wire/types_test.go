@@ -1,0 +1,76 @@
+package wire_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/wire"
+)
+
+func TestAssistantMessage(t *testing.T) {
+	decode := func(data string) (wire.AssistantMessage, bool) {
+		return wire.Event{Type: wire.EventAssistantMessage, Data: []byte(data)}.AssistantMessage()
+	}
+	message, ok := decode(`{"usage":{"inputTokens":1,"outputTokens":2,"cacheReadTokens":4,"cacheWriteTokens":8,"reasoningTokens":1},"message":{"content":[
+		{"type":"reasoning","text":"hm"},{"type":"text","text":"a\ud83d"},{"type":"new","text":{}},{"type":"text","text":"b"}]}}`)
+	must.Equal(t, ok, true)
+	must.Equal(t, message.Text+"|"+message.Reasoning, "a\ufffdb|hm")
+	must.Equal(t, message.Usage.Plus(message.Usage).Total(), 30)
+
+	for data, want := range map[string]bool{
+		`{"message":{"content":[]}}`: true, `{"message":{"content":null}}`: false, `{"message":{"content":"x"}}`: false,
+		`{"message":{"content":[{}]}}`: false, `{"message":{"content":[null]}}`: false, `{}`: false, ``: false,
+	} {
+		if _, ok := decode(data); ok != want {
+			t.Errorf("%s: got %v", data, ok)
+		}
+	}
+}
+
+func TestNotificationSurvivesJSON(t *testing.T) {
+	var first, second wire.Notification
+	must.OK(t, json.Unmarshal([]byte(delta), &first))
+	must.OK(t, json.Unmarshal(must.Get(json.Marshal(first)), &second))
+	must.Equal(t, reflect.DeepEqual(first, second), true)
+
+	var event wire.Event
+	must.OK(t, json.Unmarshal(must.Get(json.Marshal(first.Event)), &event))
+	must.Equal(t, reflect.DeepEqual(event, first.Event), true)
+	seq, at := event.Stamp()
+	must.Equal(t, fmt.Sprint(seq, at.UnixMilli()), "19 1798749206539")
+	_, isCall := event.ToolCall()
+	must.Equal(t, isCall, false)
+}
+
+func TestCheckContent(t *testing.T) {
+	for want, blocks := range map[string][]wire.Block{
+		"prompt is empty": {wire.Text(" \n"), wire.RawBlock([]byte(`{"type":"text","text":""}`))},
+		"not valid UTF-8": {wire.Text("\xff")},
+		`"image/bmp"`:     {wire.Image("image/bmp", []byte("x"))},
+		"image is empty":  {wire.Image("image/png", nil)},
+		"block 1: raw":    {wire.Text("x"), wire.RawBlock([]byte(`[1]`))},
+		"zero Block":      {{}},
+		"<nil>":           {wire.Image("image/png", []byte("x"))},
+	} {
+		_, err := wire.CheckContent(blocks)
+		must.Contain(t, fmt.Sprint(err), want)
+	}
+}
+
+func TestRawBlockStaysOnOneLine(t *testing.T) {
+	line := must.Get(wire.Message{Params: wire.RawBlock([]byte("{\n\"type\": \"x\"\n}"))}.Line())
+	must.Equal(t, string(line), `{"jsonrpc":"2.0","params":{"type":"x"}}`+"\n")
+}
+
+func TestCheckSessionID(t *testing.T) {
+	for id, want := range map[string]string{
+		"": "empty", "会话": "ASCII", "a\nb": "ASCII", strings.Repeat("x", 241): "over 240", strings.Repeat("/", 49): "over 240",
+		strings.Repeat("x", 240): "<nil>", "user@example.com/42 ..": "<nil>",
+	} {
+		must.Contain(t, fmt.Sprint(wire.CheckSessionID(id)), want)
+	}
+}
