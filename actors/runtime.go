@@ -100,7 +100,8 @@ type runtimeActor struct {
 	writer   *actor.PID
 	can      wire.Capabilities
 	noResume bool // learned by trying: stock runtimes announce nothing
-	skipped  int
+
+	skipped, skipsLogged int
 
 	lastID        int64
 	calls         map[int64]*call

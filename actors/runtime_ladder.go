@@ -114,6 +114,7 @@ func (r *runtimeActor) exited(m exited) {
 // advance runs after every message: the one place that decides that the way out is complete.
 func (r *runtimeActor) advance() {
 	if l := &r.ladder; r.state == stopping && l.exit != nil && l.drained && l.quiet {
+		r.logSkipped()
 		r.announce(messages.LifecycleEvent{Kind: messages.LifecycleExit, Rung: string(l.rung)})
 		if l.err == nil {
 			l.err = &messages.TransportClosedError{ExitCode: l.exit.Code, Signal: l.exit.Signal, Stderr: r.process.Stderr(), Cause: r.cause}

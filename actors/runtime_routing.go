@@ -1,7 +1,6 @@
 package actors
 
 import (
-	"math/bits"
 	"slices"
 	"time"
 
@@ -77,11 +76,17 @@ func (r *runtimeActor) route(b *batch) {
 			r.serve(frame)
 		}
 	}
-	if bits.Len(uint(b.skipped)) > bits.Len(uint(r.skipped)) { // as the count doubles, so that a flood stays out of the log
-		r.cfg.Logger.Warn("skipped lines on stdout that are not frames", zap.Int("pid", r.pid()), zap.Int("skipped", b.skipped))
+	if r.skipped = b.skipped; r.skipped >= 2*r.skipsLogged { // as the count doubles, so that a flood stays out of the log
+		r.logSkipped()
 	}
-	r.skipped = b.skipped
 	r.ctx.Send(r.reader, credit{batch: b})
+}
+
+func (r *runtimeActor) logSkipped() {
+	if r.skipped > r.skipsLogged {
+		r.skipsLogged = r.skipped
+		r.cfg.Logger.Warn("skipped lines on stdout that are not frames", zap.Int("pid", r.pid()), zap.Int("skipped", r.skipped))
+	}
 }
 
 func (r *runtimeActor) notify(n *wire.Notification) {
