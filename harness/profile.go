@@ -1,0 +1,33 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// ProfileLaunch returns the launch of a newer stock runtime: "dsh --profile
+// sdk", with home as its DSH_HOME and each patch file applied in order. Change
+// the Command if dsh is not on PATH.
+func ProfileLaunch(home string, patches ...string) (Launch, error) {
+	if home == "" {
+		return Launch{}, errors.New("dsh home is empty")
+	}
+	home, err := filepath.Abs(home)
+	if err != nil {
+		return Launch{}, fmt.Errorf("dsh home: %w", err)
+	}
+	args := []string{"--profile", "sdk"}
+	for _, patch := range patches {
+		path, err := filepath.Abs(patch) // so that it is no flag, and Launch.Dir cannot move it
+		if err == nil {
+			_, err = os.Stat(path)
+		}
+		if err != nil {
+			return Launch{}, fmt.Errorf("dsh patch: %w", err)
+		}
+		args = append(args, "--patch", path)
+	}
+	return Launch{Command: "dsh", Args: args, AddEnv: []string{"DSH_HOME=" + home}, StateDir: filepath.Join(home, "troupe")}, nil
+}
