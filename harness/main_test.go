@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -93,9 +94,9 @@ func newRig(t *testing.T, cfg harness.Config) *rig {
 	if cfg.OnRequest == nil {
 		cfg.OnRequest = r.serveGate
 	}
-	r.Harness = must(harness.New(cfg))
+	r.Harness = must.Get(harness.New(cfg))
 	r.events = r.Lifecycle()
-	t.Cleanup(func() { check(t, r.Close()) })
+	t.Cleanup(func() { must.OK(t, r.Close()) })
 	return r
 }
 
@@ -128,7 +129,7 @@ func (r *rig) open(name string) { close(r.gate(name).opened) }
 func (r *rig) hold(ctx context.Context, on runner, name string, opts ...harness.RunOption) <-chan harness.Outcome {
 	r.t.Helper()
 	outcome := begin(ctx, on, "gate "+name, opts...)
-	receive(r.t, r.gate(name).reached)
+	must.Receive(r.t, r.gate(name).reached)
 	return outcome
 }
 
@@ -144,15 +145,15 @@ func (r *rig) enqueue(ctx context.Context, on runner, prompt string) <-chan harn
 // until polls, for the few states that no event announces.
 func (r *rig) until(holds func(harness.Stats) bool) {
 	r.t.Helper()
-	eventually(r.t, func() bool { return holds(r.Stats()) })
+	must.Eventually(r.t, func() bool { return holds(r.Stats()) })
 }
 
 // next skips to the next lifecycle event of that kind.
 func (r *rig) next(kind messages.LifecycleKind) harness.LifecycleEvent {
 	r.t.Helper()
 	for {
-		event, err := r.events.Next(patience(r.t))
-		check(r.t, err)
+		event, err := r.events.Next(must.Context(r.t))
+		must.OK(r.t, err)
 		if event.Kind == kind {
 			return event
 		}
@@ -185,107 +186,32 @@ func begin(ctx context.Context, on runner, prompt string, opts ...harness.RunOpt
 	return outcome
 }
 
-// patience turns a hang into a failure. No passing test comes near it.
-func patience(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-func receive[T any](t *testing.T, c <-chan T) T {
-	t.Helper()
-	select {
-	case value := <-c:
-		return value
-	case <-patience(t).Done():
-		t.Fatal("waited in vain")
-		panic("unreachable")
-	}
-}
-
-func eventually(t *testing.T, holds func() bool) {
-	t.Helper()
-	for ctx := patience(t); !holds(); time.Sleep(time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatal("waited in vain")
-		}
-	}
-}
-
 func answer(t *testing.T, on runner, prompt string, opts ...harness.RunOption) *harness.Result {
 	t.Helper()
-	result, err := on.Run(patience(t), prompt, opts...)
-	check(t, err)
+	result, err := on.Run(must.Context(t), prompt, opts...)
+	must.OK(t, err)
 	return result
 }
 
 func expect(t *testing.T, on runner, prompt, want string, opts ...harness.RunOption) {
 	t.Helper()
-	equal(t, answer(t, on, prompt, opts...).FinalResponse, want)
+	must.Equal(t, answer(t, on, prompt, opts...).FinalResponse, want)
 }
 
 func expectOutcome(t *testing.T, c <-chan harness.Outcome, want string) {
 	t.Helper()
-	outcome := receive(t, c)
-	check(t, outcome.Err)
-	equal(t, outcome.Result.FinalResponse, want)
+	outcome := must.Receive(t, c)
+	must.OK(t, outcome.Err)
+	must.Equal(t, outcome.Result.FinalResponse, want)
 }
 
 func failure(t *testing.T, on runner, prompt string, opts ...harness.RunOption) error {
 	t.Helper()
-	_, err := on.Run(patience(t), prompt, opts...)
+	_, err := on.Run(must.Context(t), prompt, opts...)
 	if err == nil {
 		t.Fatalf("%.40q succeeded", prompt)
 	}
 	return err
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func equal[T comparable](t *testing.T, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %.300v, want %.300v", fmt.Sprint(got), fmt.Sprint(want))
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Fatalf("%.600q lacks %q", text, part)
-		}
-	}
-}
-
-func is(t *testing.T, err error, targets ...error) {
-	t.Helper()
-	for _, target := range targets {
-		if !errors.Is(err, target) {
-			t.Fatalf("got %v, want %v", err, target)
-		}
-	}
-}
-
-func as[E error](t *testing.T, err error) E {
-	t.Helper()
-	typed, ok := errors.AsType[E](err)
-	if !ok {
-		t.Fatalf("got %v, want a %T", err, typed)
-	}
-	return typed
 }
 
 func mayHaveRun(t *testing.T, err error) {

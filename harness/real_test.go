@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -40,16 +41,16 @@ func TestRealRuns(t *testing.T) {
 		const text = "héllo 世界 \u2028 \"q\" <b>"
 		var streamed strings.Builder
 		result := answer(t, r, "!say "+text, harness.WithObserver(func(u harness.Update) { streamed.WriteString(u.Text) }))
-		equal(t, result.FinalResponse, text)
-		equal(t, streamed.String(), text)
-		equal(t, result.FinishReason, "completed")
-		equal(t, result.Usage, harness.Usage{InputTokens: 10, OutputTokens: 5})
-		equal(t, len(result.Events[0].Receipts()), 1)
-		equal(t, result.Notifications[len(result.Notifications)-1].Status(), "idle")
+		must.Equal(t, result.FinalResponse, text)
+		must.Equal(t, streamed.String(), text)
+		must.Equal(t, result.FinishReason, "completed")
+		must.Equal(t, result.Usage, harness.Usage{InputTokens: 10, OutputTokens: 5})
+		must.Equal(t, len(result.Events[0].Receipts()), 1)
+		must.Equal(t, result.Notifications[len(result.Notifications)-1].Status(), "idle")
 	})
 	t.Run("bash", func(t *testing.T) {
 		result := answer(t, r, "!bash echo $((6*7))")
-		equal(t, result.FinalResponse, "42\n")
+		must.Equal(t, result.FinalResponse, "42\n")
 		var seen []string
 		for _, event := range result.Events {
 			if call, ok := event.ToolCall(); ok {
@@ -58,21 +59,21 @@ func TestRealRuns(t *testing.T) {
 				seen = append(seen, done.CallID, done.Text)
 			}
 		}
-		equal(t, strings.Join(seen, " "), "bash call-bash call-bash 42\n")
+		must.Equal(t, strings.Join(seen, " "), "bash call-bash call-bash 42\n")
 	})
 	t.Run("nested subagents", func(t *testing.T) {
 		result := answer(t, r, "!fg !fg !say deep")
-		contains(t, result.FinalResponse, "deep")
-		equal(t, result.Usage.Total(), 5*15)
+		must.Contain(t, result.FinalResponse, "deep")
+		must.Equal(t, result.Usage.Total(), 5*15)
 	})
 	t.Run("background subagents", func(t *testing.T) {
 		result := answer(t, r, "!bg !bg !hold late", atRootIdle(model.Gate("late").Open))
-		contains(t, result.FinalResponse, "heard: ", "late")
+		must.Contain(t, result.FinalResponse, "heard: ", "late")
 	})
 	t.Run("first idle", func(t *testing.T) {
 		defer model.Gate("later").Open()
 		chat := r.Session("")
-		contains(t, answer(t, chat, "!bg !hold later", harness.UntilFirstIdle()).FinalResponse, "started subagent")
+		must.Contain(t, answer(t, chat, "!bg !hold later", harness.UntilFirstIdle()).FinalResponse, "started subagent")
 		expect(t, chat, "!say meanwhile", "meanwhile")
 	})
 	t.Run("several turns", func(t *testing.T) {
@@ -85,7 +86,7 @@ func TestRealRuns(t *testing.T) {
 		chat := r.Session("")
 		var outcomes []<-chan harness.Outcome
 		for i := range 5 {
-			outcomes = append(outcomes, begin(patience(t), chat, fmt.Sprint("!say ", i)))
+			outcomes = append(outcomes, begin(must.Context(t), chat, fmt.Sprint("!say ", i)))
 		}
 		for i, outcome := range outcomes {
 			expectOutcome(t, outcome, fmt.Sprint(i))
@@ -95,84 +96,84 @@ func TestRealRuns(t *testing.T) {
 		chat, gate := r.Session(""), model.Gate("A")
 		ctx, cancel := context.WithCancel(t.Context())
 		a := begin(ctx, chat, "!hold A")
-		receive(t, gate.Reached)
+		must.Receive(t, gate.Reached)
 		cancel()
-		is(t, receive(t, a).Err, context.Canceled)
-		b := r.enqueue(patience(t), chat, "!say B")
+		must.Is(t, must.Receive(t, a).Err, context.Canceled)
+		b := r.enqueue(must.Context(t), chat, "!say B")
 		gate.Open()
 		expectOutcome(t, b, "B")
 	})
 	t.Run("401", func(t *testing.T) {
-		turn := as[*harness.TurnError](t, failure(t, r, "!401"))
-		equal(t, *turn, harness.TurnError{Kind: "error", Code: "AUTH", Status: 401, Message: "bad key"})
+		turn := must.As[*harness.TurnError](t, failure(t, r, "!401"))
+		must.Equal(t, *turn, harness.TurnError{Kind: "error", Code: "AUTH", Status: 401, Message: "bad key"})
 	})
 	t.Run("token cap", func(t *testing.T) {
-		result, err := r.Run(patience(t), "!cap")
-		equal(t, as[*harness.TurnError](t, err).Kind, "max-tokens")
-		equal(t, result.FinalResponse, "cut short")
+		result, err := r.Run(must.Context(t), "!cap")
+		must.Equal(t, must.As[*harness.TurnError](t, err).Kind, "max-tokens")
+		must.Equal(t, result.FinalResponse, "cut short")
 	})
 	t.Run("what it lacks", func(t *testing.T) {
-		is(t, failure(t, r, "!say x", harness.WithTokenBudget(1)), errors.ErrUnsupported, harness.ErrNotSent)
-		is(t, failure(t, r, "!say x", harness.WithWorkingDir(t.TempDir())), errors.ErrUnsupported, harness.ErrNotSent)
-		as[*harness.TurnError](t, failure(t, r, "!say x", harness.WithBlocks(harness.Image("image/png", []byte("x")))))
+		must.Is(t, failure(t, r, "!say x", harness.WithTokenBudget(1)), errors.ErrUnsupported, harness.ErrNotSent)
+		must.Is(t, failure(t, r, "!say x", harness.WithWorkingDir(t.TempDir())), errors.ErrUnsupported, harness.ErrNotSent)
+		must.As[*harness.TurnError](t, failure(t, r, "!say x", harness.WithBlocks(harness.Image("image/png", []byte("x")))))
 	})
-	equal(t, len(r.seen(messages.LifecycleStart)), 1)
-	check(t, r.Close())
-	equal(t, r.next(messages.LifecycleExit).Rung, "shutdown")
+	must.Equal(t, len(r.seen(messages.LifecycleStart)), 1)
+	must.OK(t, r.Close())
+	must.Equal(t, r.next(messages.LifecycleExit).Rung, "shutdown")
 }
 
 func TestRealRefusedHandshake(t *testing.T) {
 	r, _ := realRig(t, harness.Config{Provider: "nobody"})
-	contains(t, as[*harness.RPCError](t, r.Start(patience(t))).Message, `"nobody"`)
-	equal(t, len(r.seen(messages.LifecycleFailure)), 3)
+	must.Contain(t, must.As[*harness.RPCError](t, r.Start(must.Context(t))).Message, `"nobody"`)
+	must.Equal(t, len(r.seen(messages.LifecycleFailure)), 3)
 }
 
 func TestRealCannotAsk(t *testing.T) {
 	r, _ := realRig(t, harness.Config{OnApproval: func(context.Context, harness.Approval) (bool, error) { return true, nil }})
-	is(t, failure(t, r, "!say x"), errors.ErrUnsupported, harness.ErrNotSent)
+	must.Is(t, failure(t, r, "!say x"), errors.ErrUnsupported, harness.ErrNotSent)
 }
 
 // The stock server may pass the handshake before a broken composition ends its process.
 func TestRealBrokenComposition(t *testing.T) {
 	launch := dshtest.Start(t).Stock(t.TempDir())
 	broken := filepath.Join(t.TempDir(), "broken.yml")
-	check(t, os.WriteFile(broken, []byte("- { id: x, name: no-such-plugin }\n"), 0o600))
+	must.OK(t, os.WriteFile(broken, []byte("- { id: x, name: no-such-plugin }\n"), 0o600))
 	launch.AddEnv = append(launch.AddEnv, "DSH_CORDIS_CONFIG="+broken)
 	r := newRig(t, harness.Config{Launch: launch})
-	contains(t, as[*harness.TransportClosedError](t, failure(t, r, "!say x")).Stderr, "no-such-plugin")
+	must.Contain(t, must.As[*harness.TransportClosedError](t, failure(t, r, "!say x")).Stderr, "no-such-plugin")
 }
 
 func TestRealSessionDiesWithItsProcess(t *testing.T) {
 	cfg := harness.Config{Launch: dshtest.Start(t).Stock(t.TempDir()), Workspace: t.TempDir()}
 	first := newRig(t, cfg)
 	expect(t, first.Session("chat"), "!say one", "one")
-	check(t, first.Close())
+	must.OK(t, first.Close())
 
 	second := newRig(t, cfg)
-	is(t, failure(t, second.Session("chat"), "!recall"), harness.ErrSessionLost)
+	must.Is(t, failure(t, second.Session("chat"), "!recall"), harness.ErrSessionLost)
 
 	expect(t, second.Session("other"), "!say one", "one")
-	check(t, must(os.FindProcess(second.Stats().Runtimes[0].PID)).Kill())
+	must.OK(t, must.Get(os.FindProcess(second.Stats().Runtimes[0].PID)).Kill())
 	second.next(messages.LifecycleFailure)
-	is(t, failure(t, second.Session("other"), "!recall"), harness.ErrSessionLost, harness.ErrNotSent)
+	must.Is(t, failure(t, second.Session("other"), "!recall"), harness.ErrSessionLost, harness.ErrNotSent)
 }
 
 func TestRealClient(t *testing.T) {
 	client := newClient(t, harness.Config{Launch: dshtest.Start(t).Stock(t.TempDir()), Workspace: t.TempDir()})
-	equal(t, must(client.Initialize(patience(t))).Name, "deepseek-harness-sdk-runtime")
-	_, err := client.Request(patience(t), "troupe/ping", nil)
-	equal(t, as[*harness.RPCError](t, err).Code, wire.CodeInternal)
+	must.Equal(t, must.Get(client.Initialize(must.Context(t))).Name, "deepseek-harness-sdk-runtime")
+	_, err := client.Request(must.Context(t), "troupe/ping", nil)
+	must.Equal(t, must.As[*harness.RPCError](t, err).Code, wire.CodeInternal)
 
 	tree := client.SubscribeSessionTree("s")
-	must(client.Prompt(patience(t), "s", harness.Text("!fg !say child")))
+	must.Get(client.Prompt(must.Context(t), "s", harness.Text("!fg !say child")))
 	sessions := map[string]bool{}
-	for n, err := range tree.All(patience(t)) {
-		check(t, err)
+	for n, err := range tree.All(must.Context(t)) {
+		must.OK(t, err)
 		if sessions[n.SessionID] = true; n.SessionID == "s" && n.Status() == "idle" {
 			break
 		}
 	}
-	equal(t, len(sessions), 2)
+	must.Equal(t, len(sessions), 2)
 }
 
 func newClient(t *testing.T, cfg harness.Config) *harness.Client {
@@ -180,7 +181,7 @@ func newClient(t *testing.T, cfg harness.Config) *harness.Client {
 	if cfg.Launch.Command == "" {
 		cfg.Launch = stock.Launch()
 	}
-	client := must(harness.NewClient(cfg))
-	t.Cleanup(func() { check(t, client.Close()) })
+	client := must.Get(harness.NewClient(cfg))
+	t.Cleanup(func() { must.OK(t, client.Close()) })
 	return client
 }

@@ -1,0 +1,253 @@
+package harness_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+func raw(text string) { _, _ = os.Stdout.WriteString(text) }
+
+// finish ends a turn by hand, for scripts that do not return.
+func finish(t *harnesstest.Turn) {
+	t.Event(wire.EventTurnEnd, map[string]any{"reason": map[string]string{"kind": "completed"}})
+	harnesstest.Notify(wire.SessionStatus, map[string]string{"sessionId": t.SessionID, "status": "idle"})
+}
+
+var (
+	_ = verb("last-breath", func(t *harnesstest.Turn, _ string) {
+		t.Say(slices.Repeat([]string{"x"}, 2000)...)
+		finish(t)
+		os.Exit(0)
+	})
+	_ = verb("mute", func(*harnesstest.Turn, string) {
+		_ = os.Stdout.Close()
+		select {}
+	})
+	_ = verb("flood-stderr", func(*harnesstest.Turn, string) {
+		mebibyte := bytes.Repeat([]byte("x"), 1<<20)
+		for range 100 {
+			_, _ = os.Stderr.Write(mebibyte)
+		}
+		fmt.Fprint(os.Stderr, "end")
+		os.Exit(1)
+	})
+	_ = verb("noise", func(t *harnesstest.Turn, _ string) {
+		raw("secret banner\n\n\r\nnull\n[1]\n" + `{"id":999,"result":{}}` + "\n")
+		line := `{"method":"session.event","params":{"sessionId":"` + t.SessionID + `","event":{"type":"assistant/message","data":{"message":{"content":[{"type":"text","text":"世界"}]}}}}}` + "\r\n"
+		for i := range len(line) {
+			raw(line[i : i+1])
+		}
+	})
+	_ = verb("large", func(t *harnesstest.Turn, _ string) { t.Say(strings.Repeat("x", 20<<20)) })
+	_ = verb("endless", func(*harnesstest.Turn, string) {
+		for piece := strings.Repeat("x", 1<<16); ; {
+			raw(piece)
+		}
+	})
+	_ = verb("lineage", func(t *harnesstest.Turn, statuses string) {
+		for _, pair := range [][2]string{{t.SessionID, "a"}, {"a", "b"}, {"b", "a"}, {"b", t.SessionID}, {"b", "b"}} {
+			harnesstest.Notify(wire.SubagentStarted, map[string]string{"parentSessionId": pair[0], "childSessionId": pair[1]})
+		}
+		for status := range strings.FieldsSeq(statuses) {
+			harnesstest.Notify(wire.SessionStatus, map[string]string{"sessionId": "b", "status": status})
+		}
+		t.Say("done")
+	})
+
+	// unhelpful treats prompts as they say.
+	unhelpful = harnesstest.Register("unhelpful", harnesstest.Runtime{Intercept: func(_ string, params json.RawMessage) (any, error) {
+		switch {
+		case bytes.Contains(params, []byte("no receipt")):
+			return map[string]string{"messageId": "m"}, nil
+		case bytes.Contains(params, []byte("refuse")):
+			return nil, errors.New("no")
+		case bytes.Contains(params, []byte("ignore")):
+			select {}
+		}
+		return nil, harnesstest.ErrServe
+	}})
+
+	// deaf answers the handshake, and reads only the start of what follows.
+	deaf = harnesstest.Register("deaf", harnesstest.Runtime{Boot: func() {
+		must.Get(os.Stdin.Read(make([]byte, 4096)))
+		raw(`{"id":1,"result":{"serverInfo":{"name":"deaf","version":"1"}}}` + "\n")
+		must.Get(os.Stdin.Read(make([]byte, 1)))
+		raw(`{"id":1,"method":"gate","params":"reading"}` + "\n")
+		time.Sleep(time.Hour)
+	}})
+)
+
+// hasty shortens the ladder, for processes that will not leave by themselves.
+func hasty(cfg harness.Config) harness.Config {
+	cfg.ShutdownTimeout, cfg.EOFGrace, cfg.TermGrace = time.Millisecond, time.Millisecond, time.Millisecond
+	return cfg
+}
+
+func TestWholeTurnBeforeExit(t *testing.T) {
+	r := newRig(t, harness.Config{Limits: harness.Limits{ReadAheadBytes: 1}})
+	var text strings.Builder
+	result := answer(t, r, "last-breath", harness.WithObserver(func(u harness.Update) {
+		if text.Len() == 0 && u.Text != "" {
+			r.next(messages.LifecycleFailure) // a consumer so slow that the process is gone
+		}
+		text.WriteString(u.Text)
+	}))
+	must.Equal(t, len(result.FinalResponse)+text.Len(), 4000)
+}
+
+func TestClosedStdoutIsDeath(t *testing.T) {
+	r := newRig(t, harness.Config{})
+	must.As[*harness.TransportClosedError](t, failure(t, r, "mute"))
+	must.Equal(t, r.next(messages.LifecycleRung).Rung, "shutdown")
+	expect(t, r, "hi", "hi")
+}
+
+func TestRuntimeStopsReading(t *testing.T) {
+	r := newRig(t, hasty(harness.Config{Launch: deaf.Launch()}))
+	ctx, cancel := context.WithCancel(t.Context())
+	stuck := begin(ctx, r, strings.Repeat("x", 4<<20))
+	must.Receive(t, r.gate("reading").reached)
+	behind := begin(ctx, r, "behind")
+	r.until(func(s harness.Stats) bool { return s.Runtimes[0].Runs == 2 })
+	cancel()
+
+	err := must.Receive(t, stuck).Err
+	must.Is(t, err, context.Canceled)
+	mayHaveRun(t, err)
+	must.Is(t, must.Receive(t, behind).Err, context.Canceled, harness.ErrNotSent)
+	must.OK(t, r.Close())
+	r.next(messages.LifecycleExit)
+}
+
+func TestQuietRuntimeIsLeftAlone(t *testing.T) {
+	r := newRig(t, harness.Config{Launch: probed.Launch(), ProbeAfter: time.Millisecond})
+	probes := r.Subscribe(func(n harness.Notification) bool { return n.Method == "probed" })
+	thinking := r.hold(must.Context(t), r, "g")
+	for range 3 {
+		must.Get(probes.Next(must.Context(t)))
+	}
+	r.open("g")
+	expectOutcome(t, thinking, "g")
+	must.Equal(t, r.Stats().Restarts, 0)
+}
+
+var probed = harnesstest.Register("probed", harnesstest.Runtime{Turn: obey, Intercept: func(method string, _ json.RawMessage) (any, error) {
+	if method == "troupe/ping" {
+		harnesstest.Notify("probed", nil)
+	}
+	return nil, harnesstest.ErrServe
+}})
+
+func TestStderrFlood(t *testing.T) {
+	tail := must.As[*harness.TransportClosedError](t, failure(t, newRig(t, harness.Config{}), "flood-stderr")).Stderr
+	must.Equal(t, len(tail), 64<<10)
+	must.Equal(t, strings.HasSuffix(tail, "xend"), true)
+}
+
+func TestNoiseOnStdout(t *testing.T) {
+	core, logs := observer.New(zap.DebugLevel)
+	r := newRig(t, harness.Config{Logger: zap.New(core)})
+	expect(t, r, "noise", "世界")
+	must.OK(t, r.Close())
+	must.Equal(t, logs.FilterMessageSnippet("skipped").FilterField(zap.Int("skipped", 5)).Len(), 1)
+	must.Equal(t, strings.Contains(fmt.Sprint(logs.All()), "secret"), false)
+}
+
+func TestFrameLimit(t *testing.T) {
+	r := newRig(t, hasty(harness.Config{Launch: noDeltas.Launch()}))
+	must.Equal(t, len(answer(t, r, "large").FinalResponse), 20<<20)
+
+	bystander := r.hold(must.Context(t), r, "never")
+	for _, err := range []error{failure(t, r, "endless"), must.Receive(t, bystander).Err} {
+		must.As[*harness.TransportClosedError](t, err)
+		must.Equal(t, *must.As[*harness.LimitError](t, err), harness.LimitError{Limit: "Limits.FrameBytes", Max: 64 << 20})
+	}
+	expect(t, r, "hi", "hi")
+}
+
+func TestHistoryLimit(t *testing.T) {
+	chat := newRig(t, harness.Config{Limits: harness.Limits{HistoryBytes: 20_000}}).Session("")
+	long := "words " + strings.Repeat("a ", 200)
+	must.Equal(t, must.As[*harness.LimitError](t, failure(t, chat, long)).Limit, "Limits.HistoryBytes")
+	must.Equal(t, len(answer(t, chat, long, harness.WithoutHistory()).FinalResponse), 400)
+}
+
+func TestRefusalsAndTimeoutsLeaveNothing(t *testing.T) {
+	r := newRig(t, harness.Config{Launch: unhelpful.Launch()})
+	must.OK(t, r.Start(must.Context(t)))
+	impatient := newRig(t, harness.Config{Launch: unhelpful.Launch(), RequestTimeout: 5 * time.Millisecond, RecycleAfter: -1})
+	must.OK(t, impatient.Start(must.Context(t)))
+	before := runtime.NumGoroutine()
+
+	for _, outcome := range r.RunAll(must.Context(t), slices.Repeat([]string{"refuse"}, 1000)) {
+		must.As[*harness.RPCError](t, outcome.Err)
+	}
+	for _, outcome := range impatient.RunAll(must.Context(t), slices.Repeat([]string{"ignore", "no receipt"}, 500)) {
+		must.As[*harness.RequestTimeoutError](t, outcome.Err)
+	}
+	must.Eventually(t, func() bool { // until the response makes it in time, and the receipt is what is missed
+		return strings.Contains(failure(t, impatient, "no receipt").Error(), "the receipt of")
+	})
+	must.Equal(t, impatient.Stats().Runtimes[0].Runs, 0)
+	must.Eventually(t, func() bool { return runtime.NumGoroutine() <= before })
+}
+
+func TestUsersCodeHarmsOnlyItself(t *testing.T) {
+	r := newRig(t, harness.Config{Limits: harness.Limits{BacklogBytes: 20_000}})
+	unread := r.Subscribe(nil)
+	panicking := r.Subscribe(func(harness.Notification) bool { panic("filter") })
+	chat := r.Session("")
+
+	once := func(act func()) harness.RunOption {
+		act = sync.OnceFunc(act)
+		return harness.WithObserver(func(harness.Update) { act() })
+	}
+	expect(t, chat, "outer", "outer", once(func() { expect(t, chat, "inner", "inner") }))
+	must.Equal(t, must.As[*harness.PanicError](t, failure(t, chat, "hi", once(func() { panic("observer") }))).Value, any("observer"))
+
+	blocked := failure(t, chat, "words "+strings.Repeat("a ", 200), once(func() { expect(t, chat, "next", "next") }))
+	must.Equal(t, must.As[*harness.LimitError](t, blocked).Limit, "Limits.BacklogBytes")
+
+	for range 2 {
+		_, err := panicking.Next(must.Context(t))
+		must.As[*harness.PanicError](t, err)
+	}
+	next := int64(0)
+	for n, err := range unread.All(must.Context(t)) {
+		if err != nil {
+			must.As[*harness.LimitError](t, err)
+		} else if seq, at := n.Event.Stamp(); !at.IsZero() {
+			must.Equal(t, seq, next)
+			next++
+		}
+	}
+	must.Equal(t, next > 0, true)
+	must.Is(t, failure(t, r, "gate never", once(func() { must.OK(t, r.Close()) })), harness.ErrClosed)
+}
+
+func TestLineageThatLoopsOrNeverEnds(t *testing.T) {
+	r := newRig(t, harness.Config{SubagentGrace: time.Millisecond})
+	expect(t, r, "lineage", "done")
+	result, err := r.Run(must.Context(t), "lineage running idle")
+	must.Contain(t, must.As[*harness.ProtocolError](t, err).Reason, "never reported finished")
+	must.Equal(t, result.FinalResponse, "done")
+}

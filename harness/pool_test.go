@@ -1,0 +1,189 @@
+package harness_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+func states(s harness.Stats) string {
+	var all []string
+	for _, runtime := range s.Runtimes {
+		all = append(all, fmt.Sprint(runtime.State, ":", runtime.Runs))
+	}
+	return fmt.Sprint(all)
+}
+
+func TestRuntimesStartWithLoad(t *testing.T) {
+	r := newRig(t, harness.Config{Runtimes: 3})
+	for range 5 {
+		answer(t, r, "one at a time")
+	}
+	must.Equal(t, states(r.Stats()), "[ready:0 idle:0 idle:0]")
+	r.hold(t.Context(), r, "g")
+	r.hold(t.Context(), r, "g")
+	r.until(func(s harness.Stats) bool { return states(s) == "[ready:2 ready:0 idle:0]" })
+
+	must.OK(t, r.Start(must.Context(t)))
+	for range 4 {
+		r.hold(t.Context(), r, "g")
+	}
+	must.Equal(t, states(r.Stats()), "[ready:2 ready:2 ready:2]")
+}
+
+func TestSessionsStayAndFailuresDoNotSpread(t *testing.T) {
+	r := newRig(t, harness.Config{Runtimes: 2, Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
+	must.OK(t, r.Start(must.Context(t)))
+	all := r.Subscribe(func(n harness.Notification) bool { return n.Status() == "idle" })
+	a, b := answer(t, r.Session("a"), "pid").FinalResponse, answer(t, r.Session("b"), "pid").FinalResponse
+	must.Equal(t, a+" "+b, fmt.Sprint(r.Stats().Runtimes[0].PID, r.Stats().Runtimes[1].PID))
+	must.Equal(t, must.Get(all.Next(must.Context(t))).SessionID+must.Get(all.Next(must.Context(t))).SessionID, "ab")
+
+	failure(t, r.Session("a"), "crash")
+	expect(t, r.Session("b"), "pid", b)
+	expect(t, r, "pid", b)
+	r.next(messages.LifecycleBackoff)
+	must.Equal(t, states(r.Stats()), "[backoff:0 ready:0]")
+}
+
+func TestQueueOrderAndLimit(t *testing.T) {
+	r := newRig(t, harness.Config{MaxRunsPerRuntime: 1, Limits: harness.Limits{QueuedRuns: 4}})
+	replies := r.Subscribe(func(n harness.Notification) bool { return n.Event.Type == wire.EventAssistantMessage })
+	r.hold(must.Context(t), r.Session("a"), "0")
+	for i, on := range []runner{r, r.Session("a"), r.Session("b"), r.Session("a")} {
+		r.enqueue(must.Context(t), on, fmt.Sprint(i+1))
+	}
+	must.Is(t, failure(t, r, "one too many"), harness.ErrOverloaded, harness.ErrNotSent)
+	r.open("0")
+	for i := range 5 {
+		message, _ := must.Get(replies.Next(must.Context(t))).Event.AssistantMessage()
+		must.Equal(t, message.Text, fmt.Sprint(i))
+	}
+}
+
+// mostProcesses replays a closed rig's lifecycle.
+func mostProcesses(t *testing.T, r *rig) (most int) {
+	t.Helper()
+	must.OK(t, r.Close())
+	now := 0
+	for event := range r.events.All(must.Context(t)) {
+		now += map[messages.LifecycleKind]int{messages.LifecycleStart: 1, messages.LifecycleExit: -1}[event.Kind]
+		most = max(most, now)
+	}
+	must.Equal(t, now, 0)
+	return most
+}
+
+func TestRecycling(t *testing.T) {
+	r := newRig(t, harness.Config{RecycleAfter: 10, MaxRunsPerRuntime: 4})
+	idles := r.Subscribe(func(n harness.Notification) bool { return n.Status() == "idle" })
+	slow := r.hold(must.Context(t), r, "slow")
+	served := map[string]int{}
+	var last *harness.Result
+	for range 49 {
+		last = answer(t, r, "pid")
+		served[last.FinalResponse]++
+		must.Equal(t, must.Get(idles.Next(must.Context(t))).SessionID, last.SessionID)
+	}
+	must.Equal(t, fmt.Sprint(slices.Sorted(maps.Values(served))), "[9 10 10 10 10]")
+	must.Equal(t, r.Stats().Runtimes[0].State, messages.StateDraining)
+	r.open("slow")
+	expectOutcome(t, slow, "slow")
+	must.Is(t, failure(t, r.Session(last.SessionID), "recall"), harness.ErrSessionLost)
+
+	for _, outcome := range r.RunAll(must.Context(t), slices.Repeat([]string{"hi"}, 100)) {
+		must.OK(t, outcome.Err)
+	}
+	must.Equal(t, r.Stats().Restarts, 0)
+	must.Equal(t, mostProcesses(t, r) <= 4, true)
+}
+
+func TestConversationsSurviveRecyclingInFewProcesses(t *testing.T) {
+	r := newRig(t, harness.Config{RecycleAfter: 3})
+	oneShots := map[string]int{}
+	for i := range 10 {
+		answer(t, r.Session(fmt.Sprint("chat-", i)), fmt.Sprint(i))
+		for range 3 {
+			oneShots[answer(t, r, "pid").FinalResponse]++
+		}
+	}
+	must.Equal(t, slices.Max(slices.Collect(maps.Values(oneShots))), 3) // recycling went on
+	for i := range 10 {
+		chat := r.Session(fmt.Sprint("chat-", i))
+		expect(t, chat, "recall", fmt.Sprint(i))
+		must.OK(t, chat.Close(must.Context(t)))
+	}
+	r.until(func(s harness.Stats) bool { return len(s.Runtimes) == 1 })
+	must.Is(t, failure(t, r.Session("chat-0"), "recall"), harness.ErrSessionLost)
+	must.Equal(t, mostProcesses(t, r) <= 4, true)
+}
+
+func TestFanOutIsLazy(t *testing.T) {
+	r := newRig(t, harness.Config{})
+	var pulled atomic.Int64
+	endless := func(yield func(string) bool) {
+		for i := 0; yield(map[bool]string{true: "gate never", false: fmt.Sprint(i)}[i == 0]); i++ {
+			pulled.Add(1)
+		}
+	}
+	received := int64(0)
+	for outcome := range r.FanOut(must.Context(t), endless, harness.WithParallel(4)) {
+		must.OK(t, outcome.Err)
+		must.Equal(t, outcome.Result.FinalResponse, fmt.Sprint(outcome.Index))
+		if received++; received == 50 {
+			break
+		}
+		must.Equal(t, pulled.Load() <= received+4, true)
+	}
+	must.Equal(t, r.Stats().Unanswered, 0)
+}
+
+func TestFanOutYieldsWhileItsInputBlocks(t *testing.T) {
+	r := newRig(t, harness.Config{})
+	more := make(chan string, 1)
+	defer close(more)
+	more <- "first"
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var seen []string
+	for outcome := range r.FanOut(ctx, func(yield func(string) bool) {
+		for prompt := range more {
+			if !yield(prompt) {
+				return
+			}
+		}
+	}) {
+		seen = append(seen, fmt.Sprint(outcome.Index, harness.ErrorKind(outcome.Err)))
+		cancel()
+	}
+	must.Equal(t, fmt.Sprint(seen), "[0ok 1canceled]")
+}
+
+func TestFanOutPassesItsInputsPanicOn(t *testing.T) {
+	r := newRig(t, harness.Config{})
+	defer func() { must.Equal(t, recover(), any("input")) }()
+	for range r.FanOut(must.Context(t), func(func(string) bool) { panic("input") }) {
+		t.Error("an outcome without a prompt")
+	}
+}
+
+func TestRunAllReportsEveryPrompt(t *testing.T) {
+	r := newRig(t, harness.Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() { <-r.gate("g").reached; cancel() }()
+	var seen []string
+	for _, outcome := range r.RunAll(ctx, []string{"a", "", "gate g", "b", "c"}, harness.WithParallel(1)) {
+		seen = append(seen, fmt.Sprint(outcome.Index, harness.ErrorKind(outcome.Err), errors.Is(outcome.Err, harness.ErrNotSent)))
+	}
+	must.Equal(t, fmt.Sprint(seen), "[0okfalse 1invalidtrue 2canceledfalse 3canceledtrue 4canceledtrue]")
+}

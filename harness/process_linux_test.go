@@ -1,0 +1,260 @@
+package harness_test
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+var (
+	// daemons starts three that hold stdout: in its group, in a session of their own, and with no environment too.
+	_ = verb("daemons", func(t *harnesstest.Turn, _ string) {
+		for i := range 3 {
+			cmd := exec.Command("sleep", "600")
+			cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Setsid: i > 0}
+			if i == 2 {
+				cmd.Env = []string{}
+			}
+			must.Get(0, cmd.Start())
+			t.Say(fmt.Sprint(cmd.Process.Pid, " "))
+		}
+	})
+
+	// stubborn[n] ignores the first n rungs of the ladder.
+	stubborn = func() (fakes []harnesstest.Fake) {
+		for ignores := range 4 {
+			fakes = append(fakes, harnesstest.Register(fmt.Sprint("stubborn-", ignores), harnesstest.Runtime{
+				IgnoreEOF: ignores > 1,
+				Boot: func() {
+					if ignores > 2 {
+						signal.Ignore(syscall.SIGTERM)
+					}
+				},
+				Intercept: func(method string, _ json.RawMessage) (any, error) {
+					if ignores > 0 && method == wire.MethodShutdown {
+						return struct{}{}, nil
+					}
+					return nil, harnesstest.ErrServe
+				},
+			}))
+		}
+		return fakes
+	}()
+
+	shortLived = harnesstest.Register("short-lived", harnesstest.Runtime{Boot: func() {
+		must.Get(os.Stdin.Read(make([]byte, 4096)))
+		must.Get(0, os.Stdin.Close())
+		raw(`{"id":1,"result":{"serverInfo":{"name":"short-lived","version":"1"}}}` + "\n")
+		os.Exit(1)
+	}})
+)
+
+func startDaemons(t *testing.T, r *rig) (pids []int) {
+	t.Helper()
+	answer(t, r, "daemons", harness.WithObserver(func(u harness.Update) {
+		if u.Text != "" {
+			pids = append(pids, must.Get(strconv.Atoi(strings.TrimSpace(u.Text))))
+		}
+	}))
+	must.Equal(t, len(pids), 3)
+	return pids
+}
+
+func TestDescendantsEndWithTheirRuntime(t *testing.T) {
+	neighbour := newRig(t, harness.Config{})
+	spared := startDaemons(t, neighbour)
+	for name, end := range map[string]func(*rig){
+		"exit":  func(r *rig) { failure(t, r, "crash") },
+		"close": func(r *rig) { must.OK(t, r.Close()) },
+		"SIGKILL": func(r *rig) {
+			inFlight := r.hold(must.Context(t), r, "never")
+			must.OK(t, syscall.Kill(r.Stats().Runtimes[0].PID, syscall.SIGKILL))
+			death := must.As[*harness.TransportClosedError](t, must.Receive(t, inFlight).Err)
+			must.Equal(t, fmt.Sprint(death.ExitCode, death.Signal), "-1killed")
+		},
+	} {
+		r := newRig(t, harness.Config{})
+		pids := startDaemons(t, r)
+		if end(r); slices.ContainsFunc(pids, must.Alive) {
+			t.Errorf("a descendant outlived %s", name)
+		}
+	}
+	for _, pid := range spared {
+		must.Equal(t, must.Alive(pid), true)
+	}
+}
+
+func TestDaemonsMayStay(t *testing.T) {
+	r := newRig(t, harness.Config{KeepDaemons: true})
+	pids := startDaemons(t, r)
+	must.Contain(t, must.As[*harness.TransportClosedError](t, failure(t, r, "crash")).Stderr, "last words") // though they hold its pipes
+	must.OK(t, r.Close())
+	for _, pid := range pids {
+		must.Equal(t, must.Alive(pid), true)
+		must.OK(t, syscall.Kill(pid, syscall.SIGKILL))
+	}
+}
+
+func TestRealToolEndsWithItsRuntime(t *testing.T) {
+	r, _ := realRig(t, harness.Config{})
+	name := t.TempDir()
+	tool := func() bool { return must.Running(name) }
+	inFlight := begin(must.Context(t), r, "!bash exec -a "+name+" sleep 600")
+	must.Eventually(t, tool)
+	must.OK(t, syscall.Kill(r.Stats().Runtimes[0].PID, syscall.SIGKILL))
+	must.As[*harness.TransportClosedError](t, must.Receive(t, inFlight).Err)
+	must.Equal(t, tool(), false)
+}
+
+func TestLadder(t *testing.T) {
+	rungs := []string{"shutdown", "eof", "sigterm", "sigkill"}
+	for ignores, fake := range stubborn {
+		t.Run(rungs[ignores], func(t *testing.T) {
+			graces := []time.Duration{time.Millisecond, time.Millisecond, time.Millisecond, 0}
+			graces[ignores] = time.Hour
+			core, logs := observer.New(zap.InfoLevel)
+			r := newRig(t, harness.Config{
+				Launch: fake.Launch(), Logger: zap.New(core), ShutdownTimeout: graces[0], EOFGrace: graces[1], TermGrace: graces[2],
+			})
+			must.OK(t, r.Start(must.Context(t)))
+			pid := r.Stats().Runtimes[0].PID
+
+			var closers sync.WaitGroup
+			for range 3 {
+				closers.Go(func() {
+					if r.Close() != nil || must.Alive(pid) {
+						t.Error("Close returned early")
+					}
+				})
+			}
+			closers.Wait()
+			must.BeReaped(t, pid)
+			var taken []string
+			for _, event := range r.seen(messages.LifecycleRung) {
+				taken = append(taken, event.Rung)
+			}
+			must.Equal(t, fmt.Sprint(taken), fmt.Sprint(rungs[:ignores+1]))
+			must.Equal(t, logs.FilterMessage("runtime exit").FilterField(zap.String("rung", rungs[ignores])).Len(), 1)
+		})
+	}
+}
+
+func TestFrozenRuntimeIsReplaced(t *testing.T) {
+	r := newRig(t, hasty(harness.Config{ProbeAfter: 50 * time.Millisecond, ProbeTimeout: time.Second}))
+	inFlight := r.hold(must.Context(t), r, "never")
+	pid := r.Stats().Runtimes[0].PID
+	must.OK(t, syscall.Kill(pid, syscall.SIGSTOP))
+
+	err := must.Receive(t, inFlight).Err
+	must.Is(t, err, harness.ErrUnresponsive)
+	must.As[*harness.TransportClosedError](t, err)
+	must.BeReaped(t, pid)
+	expect(t, r, "hi", "hi")
+}
+
+func TestCrashLoopBacksOff(t *testing.T) {
+	r := newRig(t, harness.Config{Launch: shortLived.Launch()})
+	// Its stdin is closed, so the prompt is never written: it waits for replacements, but not for ever.
+	must.Is(t, failure(t, r, "hi"), harness.ErrNotSent)
+	var last time.Duration
+	for range 7 {
+		delay := r.next(messages.LifecycleBackoff).Delay
+		must.Equal(t, delay > last, true)
+		last = delay
+	}
+}
+
+func openFiles() int { return len(must.Get(os.ReadDir("/proc/self/fd"))) }
+
+func TestCloseAtAnyMoment(t *testing.T) {
+	expect(t, newRig(t, harness.Config{}), "opens the poller", "opens the poller")
+	before := openFiles()
+	for name, moment := range map[string]struct {
+		launch harness.Launch
+		after  messages.LifecycleKind
+	}{
+		"spawn":     {stock.Launch(), ""},
+		"handshake": {shakyLaunch(t, "silence", 9), messages.LifecycleStart},
+		"backoff":   {shakyLaunch(t, "exit", 9), messages.LifecycleBackoff},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, harness.Config{Launch: moment.launch, Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
+			all := r.Lifecycle()
+			waiting := begin(must.Context(t), r, "gate never")
+			if moment.after == "" {
+				r.until(func(s harness.Stats) bool { return s.Unanswered == 1 })
+			} else {
+				r.next(moment.after)
+			}
+			must.OK(t, r.Close())
+			must.Is(t, must.Receive(t, waiting).Err, harness.ErrClosed)
+
+			starts := 0
+			for event, err := range all.All(must.Context(t)) {
+				if err == nil && event.Kind == messages.LifecycleStart {
+					starts++
+					must.BeReaped(t, event.PID)
+				}
+			}
+			must.Equal(t, starts, 1)
+		})
+	}
+	must.Equal(t, openFiles() <= before, true)
+}
+
+// A host prints its runtime's pid and, after Ctrl-C, the rung that ended it.
+var _ = func() bool {
+	roles["host"] = func() {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+		defer stop()
+		h := must.Get(harness.New(harness.Config{Launch: stock.Launch(), ShutdownTimeout: time.Hour}))
+		events := h.Lifecycle()
+		fmt.Println(must.Get(h.Run(ctx, "pid")).FinalResponse)
+		<-ctx.Done()
+		must.Get(h.Run(context.Background(), "still there"))
+		must.Get(0, h.Close())
+		for event := range events.All(context.Background()) {
+			if event.Kind == messages.LifecycleExit {
+				fmt.Println(event.Rung)
+			}
+		}
+	}
+	return true
+}()
+
+func TestHostIsSignalled(t *testing.T) {
+	for sig, want := range map[syscall.Signal]string{syscall.SIGINT: "shutdown\n", syscall.SIGKILL: ""} {
+		host := exec.CommandContext(t.Context(), os.Args[0])
+		host.Env, host.SysProcAttr = append(os.Environ(), "TEST_ROLE=host", "GORACE=atexit_sleep_ms=0"), &syscall.SysProcAttr{Setpgid: true}
+		out := bufio.NewReader(must.Get(host.StdoutPipe()))
+		must.OK(t, host.Start())
+		var runtime int
+		must.Get(fmt.Fscanln(out, &runtime))
+
+		must.OK(t, syscall.Kill(-host.Process.Pid, sig)) // the whole group, as a terminal does
+		must.Equal(t, string(must.Get(io.ReadAll(out))), want)
+		must.Equal(t, host.Wait() == nil, sig == syscall.SIGINT)
+		must.Eventually(t, func() bool { return !must.Alive(runtime) })
+	}
+}
