@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/must"
 )
 
 // A subject is a Runner with room for four runs.
@@ -25,8 +26,8 @@ func TestConformance(t *testing.T) {
 	subjects := map[string]func(*testing.T) subject{
 		"local": func(t *testing.T) subject {
 			stage := newStage(t)
-			h := must(harness.New(spec.config(stage.url)))
-			t.Cleanup(func() { check(t, h.Close()) })
+			h := must.Get(harness.New(spec.config(stage.url)))
+			t.Cleanup(func() { must.OK(t, h.Close()) })
 			return subject{h, stage, h.Close}
 		},
 		"cluster": func(t *testing.T) subject {
@@ -48,27 +49,27 @@ func TestConformance(t *testing.T) {
 var conformance = map[string]func(*testing.T, subject){
 	"result": func(t *testing.T, s subject) {
 		result := answer(t, s, "delegate")
-		equal(t, result.FinalResponse, "<child> & co")
-		equal(t, result.FinishReason, "completed")
-		equal(t, result.Usage, harness.Usage{InputTokens: 30, OutputTokens: 15})
-		equal(t, result.Events[len(result.Events)-1].Type, "turn/end")
+		must.Equal(t, result.FinalResponse, "<child> & co")
+		must.Equal(t, result.FinishReason, "completed")
+		must.Equal(t, result.Usage, harness.Usage{InputTokens: 30, OutputTokens: 15})
+		must.Equal(t, result.Events[len(result.Events)-1].Type, "turn/end")
 		for i, event := range result.Events {
 			seq, _ := event.Stamp()
-			equal(t, seq, int64(i))
+			must.Equal(t, seq, int64(i))
 		}
-		equal(t, slices.ContainsFunc(result.Notifications, func(n harness.Notification) bool { return n.SessionID != result.SessionID }), true)
+		must.Equal(t, slices.ContainsFunc(result.Notifications, func(n harness.Notification) bool { return n.SessionID != result.SessionID }), true)
 
 		bare := answer(t, s, "bare", harness.WithoutHistory(), harness.WithBlocks(harness.Text(" and more")))
-		equal(t, bare.FinalResponse, "bare and more")
-		equal(t, len(bare.Events)+len(bare.Notifications), 0)
+		must.Equal(t, bare.FinalResponse, "bare and more")
+		must.Equal(t, len(bare.Events)+len(bare.Notifications), 0)
 	},
 
 	"stream": func(t *testing.T, s subject) {
 		var pieces []string
 		var seen []harness.Notification
 		var result *harness.Result
-		for u, err := range s.Stream(patience(t), "words one two three") {
-			check(t, err)
+		for u, err := range s.Stream(must.Context(t), "words one two three") {
+			must.OK(t, err)
 			if result = u.Result; result == nil {
 				seen = append(seen, u.Notification)
 			}
@@ -76,14 +77,14 @@ var conformance = map[string]func(*testing.T, subject){
 				pieces = append(pieces, u.Text)
 			}
 		}
-		equal(t, strings.Join(pieces, "|"), "one |two |three")
-		equal(t, fmt.Sprint(seen), fmt.Sprint(result.Notifications))
+		must.Equal(t, strings.Join(pieces, "|"), "one |two |three")
+		must.Equal(t, fmt.Sprint(seen), fmt.Sprint(result.Notifications))
 	},
 
 	"stream is live, and leaving it cancels": func(t *testing.T, s subject) {
-		for u, err := range s.Stream(patience(t), "gate never") {
-			check(t, err)
-			equal(t, u.Result, nil)
+		for u, err := range s.Stream(must.Context(t), "gate never") {
+			must.OK(t, err)
+			must.Equal(t, u.Result, nil)
 			break
 		}
 		expect(t, s, "next", "next")
@@ -91,14 +92,14 @@ var conformance = map[string]func(*testing.T, subject){
 
 	"observer panics": func(t *testing.T, s subject) {
 		err := failure(t, s, "hi", harness.WithObserver(func(harness.Update) { panic("oops") }))
-		equal(t, as[*harness.PanicError](t, err).Value, any("oops"))
+		must.Equal(t, must.As[*harness.PanicError](t, err).Value, any("oops"))
 		mayHaveRun(t, err)
 	},
 
 	"sessions": func(t *testing.T, s subject) {
 		ids := []string{"a", "a.b", "a.*", "a.>", "a b", ".", "$SYS.x", "../x", strings.Repeat("x", 240)}
 		for _, id := range ids {
-			equal(t, answer(t, s.Session(id), fmt.Sprintf("to %.9s", id)).SessionID, id)
+			must.Equal(t, answer(t, s.Session(id), fmt.Sprintf("to %.9s", id)).SessionID, id)
 		}
 		for _, id := range ids {
 			expect(t, s.Session(id), fmt.Sprintf("recall %.9s", id), fmt.Sprintf("to %.9s", id))
@@ -116,20 +117,20 @@ var conformance = map[string]func(*testing.T, subject){
 	},
 
 	"a session never starts anew": func(t *testing.T, s subject) {
-		check(t, s.Session("never ran").Close(patience(t)))
-		is(t, failure(t, s.Session("unknown"), "hi", harness.MustResume()), harness.ErrSessionLost, harness.ErrNotSent)
+		must.OK(t, s.Session("never ran").Close(must.Context(t)))
+		must.Is(t, failure(t, s.Session("unknown"), "hi", harness.MustResume()), harness.ErrSessionLost, harness.ErrNotSent)
 		oneShot := answer(t, s, "one").SessionID
-		is(t, failure(t, s.Session(oneShot), "two"), harness.ErrSessionLost, harness.ErrNotSent)
+		must.Is(t, failure(t, s.Session(oneShot), "two"), harness.ErrSessionLost, harness.ErrNotSent)
 		answer(t, s.Session("chat"), "three")
-		check(t, s.Session("chat").Close(patience(t)))
-		is(t, failure(t, s.Session("chat"), "four"), harness.ErrSessionLost, harness.ErrNotSent)
+		must.OK(t, s.Session("chat").Close(must.Context(t)))
+		must.Is(t, failure(t, s.Session("chat"), "four"), harness.ErrSessionLost, harness.ErrNotSent)
 	},
 
 	"fan-out": func(t *testing.T, s subject) {
 		prompts := numbered("job", 100)
-		for i, outcome := range s.RunAll(patience(t), prompts) {
-			check(t, outcome.Err)
-			equal(t, outcome.Result.FinalResponse, prompts[i])
+		for i, outcome := range s.RunAll(must.Context(t), prompts) {
+			must.OK(t, outcome.Err)
+			must.Equal(t, outcome.Result.FinalResponse, prompts[i])
 		}
 	},
 
@@ -137,23 +138,23 @@ var conformance = map[string]func(*testing.T, subject){
 		for _, err := range []error{
 			failure(t, s, " "), failure(t, s, "\xff"), failure(t, s.Session("a\r\nb"), "hi"), failure(t, s, "hi", harness.WithTokenBudget(-1)),
 		} {
-			is(t, err, harness.ErrInvalid, harness.ErrNotSent)
+			must.Is(t, err, harness.ErrInvalid, harness.ErrNotSent)
 		}
-		is(t, failure(t, s, "hi", harness.WithTokenBudget(1)), errors.ErrUnsupported, harness.ErrNotSent)
+		must.Is(t, failure(t, s, "hi", harness.WithTokenBudget(1)), errors.ErrUnsupported, harness.ErrNotSent)
 	},
 
 	"failed turn": func(t *testing.T, s subject) {
-		result, err := s.Run(patience(t), "refuse")
-		equal(t, *as[*harness.TurnError](t, err), harness.TurnError{Kind: "error", Code: "AUTH", Status: 401, Message: "bad key"})
-		equal(t, result.FinishReason, "error")
+		result, err := s.Run(must.Context(t), "refuse")
+		must.Equal(t, *must.As[*harness.TurnError](t, err), harness.TurnError{Kind: "error", Code: "AUTH", Status: 401, Message: "bad key"})
+		must.Equal(t, result.FinishReason, "error")
 	},
 
 	"crash": func(t *testing.T, s subject) {
-		result, err := s.Run(patience(t), "crash")
-		closed := as[*harness.TransportClosedError](t, err)
-		equal(t, closed.ExitCode, 3)
-		equal(t, closed.Stderr, "last words")
-		equal(t, result.FinalResponse, "so far")
+		result, err := s.Run(must.Context(t), "crash")
+		closed := must.As[*harness.TransportClosedError](t, err)
+		must.Equal(t, closed.ExitCode, 3)
+		must.Equal(t, closed.Stderr, "last words")
+		must.Equal(t, result.FinalResponse, "so far")
 		mayHaveRun(t, err)
 		expect(t, s, "next", "next")
 	},
@@ -163,14 +164,14 @@ var conformance = map[string]func(*testing.T, subject){
 		running := begin(ctx, s, "gate never")
 		s.await("never", 1)
 		cancel()
-		outcome := receive(t, running)
-		is(t, outcome.Err, context.Canceled)
+		outcome := must.Receive(t, running)
+		must.Is(t, outcome.Err, context.Canceled)
 		mayHaveRun(t, outcome.Err)
-		equal(t, outcome.Result != nil, true)
+		must.Equal(t, outcome.Result != nil, true)
 
 		result, err := s.Run(ctx, "too late")
-		is(t, err, context.Canceled, harness.ErrNotSent)
-		equal(t, result, nil)
+		must.Is(t, err, context.Canceled, harness.ErrNotSent)
+		must.Equal(t, result, nil)
 	},
 
 	"deadline while full": func(t *testing.T, s subject) {
@@ -180,19 +181,19 @@ var conformance = map[string]func(*testing.T, subject){
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()
 		_, err := s.Run(ctx, "no room")
-		is(t, err, context.DeadlineExceeded, harness.ErrNotSent)
+		must.Is(t, err, context.DeadlineExceeded, harness.ErrNotSent)
 		s.open("a")
 		expect(t, s, "room", "room")
-		equal(t, s.ranOn("no room"), 0)
+		must.Equal(t, s.ranOn("no room"), 0)
 	},
 
 	"close": func(t *testing.T, s subject) {
 		running := s.hold(s, "never")
-		check(t, s.close())
-		err := receive(t, running).Err
-		is(t, err, harness.ErrClosed)
+		must.OK(t, s.close())
+		err := must.Receive(t, running).Err
+		must.Is(t, err, harness.ErrClosed)
 		mayHaveRun(t, err)
-		is(t, failure(t, s, "too late"), harness.ErrClosed, harness.ErrNotSent)
-		check(t, s.Session("chat").Close(patience(t)))
+		must.Is(t, failure(t, s, "too late"), harness.ErrClosed, harness.ErrNotSent)
+		must.OK(t, s.Session("chat").Close(must.Context(t)))
 	},
 }

@@ -134,7 +134,9 @@ func (n *Node) live(t *term, requests *nats.Subscription) {
 		if errors.Is(cause, ErrUnavailable) {
 			n.stop(fmt.Errorf("%w: %w", cause, nats.ErrConnectionClosed))
 		}
-		n.log.Info("node stops its work", zap.Error(cause))
+		if errors.Is(cause, errLeaseLost) {
+			n.log.Warn("node lost its lease, and stops its work")
+		}
 		n.leave(t, cause)
 		t = n.rejoin()
 	}
@@ -148,6 +150,7 @@ func (n *Node) live(t *term, requests *nats.Subscription) {
 	}
 	_ = requests.Unsubscribe()
 	n.forgetAll()
+	n.log.Info("node left")
 	close(n.done)
 }
 

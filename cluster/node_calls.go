@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -101,7 +102,7 @@ func (n *Node) hear(id string) *call {
 	return c
 }
 
-// receive handles the clients' messages, one at a time. It never blocks.
+// receive handles the clients' messages, one at a time. It waits for no run.
 func (n *Node) receive(msg *nats.Msg) {
 	if msg.Header.Get(headerVersion) != version {
 		refuse(msg, refusedVersion)
@@ -110,6 +111,10 @@ func (n *Node) receive(msg *nats.Msg) {
 	var c *call
 	op, leaseID := msg.Header.Get(headerOp), strings.TrimPrefix(msg.Subject, n.fabric.nodeSubject(""))
 	switch op {
+	case opStatus:
+		status, _ := json.Marshal(n.status()) // numbers and strings always marshal
+		respond(msg, status)
+		return
 	case opOpen:
 		c = n.open(leaseID, slotLater)
 	case opOpenIdle:

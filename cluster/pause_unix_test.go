@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/must"
 )
 
 func TestNodePausedPastItsLease(t *testing.T) {
@@ -23,29 +24,29 @@ func TestNodePausedPastItsLease(t *testing.T) {
 	finish := w.batch(numbered("gate batch", 50))
 	w.await("batch", 7)
 
-	check(t, sleeper.Signal(syscall.SIGSTOP))
+	must.OK(t, sleeper.Signal(syscall.SIGSTOP))
 	var status syscall.WaitStatus
-	must(syscall.Wait4(sleeper.Pid, &status, syscall.WUNTRACED, nil))
+	must.Get(syscall.Wait4(sleeper.Pid, &status, syscall.WUNTRACED, nil))
 	w.open("batch")
-	lost(t, receive(t, turn).Err)
-	equal(t, len(finish()), 3)
+	lost(t, must.Receive(t, turn).Err)
+	must.Equal(t, len(finish()), 3)
 	// The lease passes and the session changes owner, but the sleeper's runtime is still at work on its log.
-	is(t, failure(t, chat, "too early"), harness.ErrSessionLocked, harness.ErrNotSent)
+	must.Is(t, failure(t, chat, "too early"), harness.ErrSessionLocked, harness.ErrNotSent)
 
-	check(t, sleeper.Signal(syscall.SIGCONT))
+	must.OK(t, sleeper.Signal(syscall.SIGCONT))
 	w.open("turn")
 	resume(t, chat, "recall", "gate turn")
-	equal(t, w.ranOn("recall"), other.Pid)
-	equal(t, w.ranOn("too early"), 0)
+	must.Equal(t, w.ranOn("recall"), other.Pid)
+	must.Equal(t, w.ranOn("too early"), 0)
 
 	// It comes back under a new lease, for new work only.
-	eventually(t, func() bool {
-		return slices.ContainsFunc(must(w.Nodes(patience(t))), func(n cluster.NodeStatus) bool { return n.PID == sleeper.Pid })
+	must.Eventually(t, func() bool {
+		return slices.ContainsFunc(must.Get(w.Nodes(must.Context(t))), func(n cluster.NodeStatus) bool { return n.PID == sleeper.Pid })
 	})
 	finish = w.batch(numbered("gate again", 8))
 	w.await("again", 8)
 	w.open("again")
-	equal(t, len(finish()), 0)
+	must.Equal(t, len(finish()), 0)
 	answer(t, chat, "after")
-	equal(t, w.ranOn("after"), other.Pid)
+	must.Equal(t, w.ranOn("after"), other.Pid)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/internal/must"
 )
 
 // batch starts a fan-out. What it returns waits for the end, checks that every
@@ -26,12 +27,12 @@ func (w *world) batch(prompts []string) (finish func() (failed []string)) {
 	go func() { done <- slices.Collect(w.FanOut(w.t.Context(), slices.Values(prompts))) }()
 	return func() (failed []string) {
 		w.t.Helper()
-		outcomes := receive(w.t, done)
+		outcomes := must.Receive(w.t, done)
 		slices.SortFunc(outcomes, func(a, b harness.Outcome) int { return a.Index - b.Index })
-		equal(w.t, len(outcomes), len(prompts))
+		must.Equal(w.t, len(outcomes), len(prompts))
 		for i, outcome := range outcomes {
-			if equal(w.t, outcome.Index, i); outcome.Err == nil {
-				equal(w.t, outcome.Result.FinalResponse, prompts[i])
+			if must.Equal(w.t, outcome.Index, i); outcome.Err == nil {
+				must.Equal(w.t, outcome.Result.FinalResponse, prompts[i])
 			} else {
 				lost(w.t, outcome.Err)
 				failed = append(failed, prompts[i])
@@ -44,13 +45,13 @@ func (w *world) batch(prompts []string) (finish func() (failed []string)) {
 // resume waits out a runtime that still has the session's log open.
 func resume(t *testing.T, chat *harness.Session, prompt, want string) {
 	t.Helper()
-	eventually(t, func() bool {
-		result, err := chat.Run(patience(t), prompt)
+	must.Eventually(t, func() bool {
+		result, err := chat.Run(must.Context(t), prompt)
 		if errors.Is(err, harness.ErrSessionLocked) {
 			return false
 		}
-		check(t, err)
-		equal(t, result.FinalResponse, want)
+		must.OK(t, err)
+		must.Equal(t, result.FinalResponse, want)
 		return true
 	})
 }
@@ -66,15 +67,15 @@ func TestNodeKilledMidBatch(t *testing.T) {
 	w.await("batch", 8)
 	waiting := begin(t.Context(), w.Session("chat"), "not started") // for a slot on the victim
 
-	check(t, victim.Kill())
+	must.OK(t, victim.Kill())
 	w.open("batch")
 	failed := finish()
-	equal(t, len(failed), 4)
+	must.Equal(t, len(failed), 4)
 	for _, prompt := range failed {
-		equal(t, w.ranOn(prompt), victim.Pid)
+		must.Equal(t, w.ranOn(prompt), victim.Pid)
 	}
 	expectOutcome(t, waiting, "not started")
-	equal(t, w.ranOn("not started"), survivor.Pid)
+	must.Equal(t, w.ranOn("not started"), survivor.Pid)
 	expect(t, w.Session("chat"), "recall", "before|not started")
 }
 
@@ -90,14 +91,14 @@ func TestNodeJoinsUnderLoad(t *testing.T) {
 	w.await("batch", 4)
 	second := w.spawnNode(nodeSpec{Capacity: 4})
 	for range 4 {
-		equal(t, receive(t, w.gate("batch").reached), second.Pid)
+		must.Equal(t, must.Receive(t, w.gate("batch").reached), second.Pid)
 	}
 	w.open("batch")
 	for _, id := range chats {
 		expect(t, w.Session(id), "recall "+id, "to "+id)
-		equal(t, w.ranOn("recall "+id), first.Pid)
+		must.Equal(t, w.ranOn("recall "+id), first.Pid)
 	}
-	equal(t, len(finish()), 0)
+	must.Equal(t, len(finish()), 0)
 }
 
 func TestClientKilled(t *testing.T) {
@@ -106,8 +107,8 @@ func TestClientKilled(t *testing.T) {
 	node := w.node(nodeSpec{})
 	client := spawn(t, role{URL: w.url, Prompt: "gate never"})
 	w.await("never", 1)
-	equal(t, node.harness.Stats().Unanswered, 1)
-	check(t, client.Kill())
+	must.Equal(t, node.harness.Stats().Unanswered, 1)
+	must.OK(t, client.Kill())
 	node.awaitIdle(t)
 }
 
@@ -116,8 +117,8 @@ func TestServerKilled(t *testing.T) {
 	servers, urls := spawnServers(t, 3)
 	w := worldAt(t, cluster.Config{Timeout: 20 * time.Second, Lease: time.Minute}, strings.Join(urls, ","))
 	// Kill the one that leads the leases, and to which everyone is connected.
-	leases := must(must(jetstream.New(w.dial(w.url))).Stream(patience(t), "KV_troupe_default_leases")).CachedInfo()
-	equal(t, leases.Config.Replicas, 3)
+	leases := must.Get(must.Get(jetstream.New(w.dial(w.url))).Stream(must.Context(t), "KV_troupe_default_leases")).CachedInfo()
+	must.Equal(t, leases.Config.Replicas, 3)
 	leader := int(leases.Cluster.Leader[1] - '0')
 	w.url = urls[leader] + "," + w.url
 	w.Client = w.client(w.dial(w.url), cluster.Config{})
@@ -127,11 +128,11 @@ func TestServerKilled(t *testing.T) {
 	finish := w.batch(numbered("gate batch", 50))
 	w.await("batch", 8)
 
-	check(t, servers[leader].Kill())
+	must.OK(t, servers[leader].Kill())
 	w.open("batch")
 	expect(t, w.Session("chat"), "recall", "before")
 	expect(t, w.Session("new"), "after", "after")
-	equal(t, len(finish()), 0)
+	must.Equal(t, len(finish()), 0)
 }
 
 // spawnServers starts a NATS cluster of processes, named s0, s1 and so on.
@@ -140,7 +141,7 @@ func spawnServers(t testing.TB, n int) (servers []*os.Process, urls []string) {
 	var listeners []net.Listener // each held until its server starts, so that nothing else takes the port
 	var routes []string
 	for i := range 2 * n {
-		listeners = append(listeners, must(net.Listen("tcp", "127.0.0.1:0")))
+		listeners = append(listeners, must.Get(net.Listen("tcp", "127.0.0.1:0")))
 		if i >= n {
 			routes = append(routes, fmt.Sprintf(`"nats://%s"`, listeners[i].Addr()))
 		}
@@ -148,9 +149,9 @@ func spawnServers(t testing.TB, n int) (servers []*os.Process, urls []string) {
 	for i := range n {
 		dir, clients, peers := t.TempDir(), listeners[i], listeners[n+i]
 		file := filepath.Join(dir, "server.conf")
-		check(t, os.WriteFile(file, fmt.Appendf(nil, "server_name: s%d\nlisten: %q\njetstream { store_dir: %q }\ncluster { name: test, listen: %q, routes: [%s] }",
+		must.OK(t, os.WriteFile(file, fmt.Appendf(nil, "server_name: s%d\nlisten: %q\njetstream { store_dir: %q }\ncluster { name: test, listen: %q, routes: [%s] }",
 			i, clients.Addr(), dir, peers.Addr(), strings.Join(routes, ",")), 0o600))
-		check(t, errors.Join(clients.Close(), peers.Close()))
+		must.OK(t, errors.Join(clients.Close(), peers.Close()))
 		servers, urls = append(servers, spawn(t, role{ServerFile: file})), append(urls, "nats://"+clients.Addr().String())
 	}
 	return servers, urls
@@ -163,8 +164,8 @@ func TestLargeMessages(t *testing.T) {
 	const size = 20 << 20
 	var streamed string
 	result := answer(t, w, fmt.Sprint("long ", size), harness.WithObserver(func(u harness.Update) { streamed += u.Text }))
-	equal(t, digest(result.FinalResponse), digest(long(size)))
-	equal(t, digest(streamed), digest(long(size)))
+	must.Equal(t, digest(result.FinalResponse), digest(long(size)))
+	must.Equal(t, digest(streamed), digest(long(size)))
 
 	prompt := "digest " + long(2<<20)
 	expect(t, w, prompt, digest(prompt))
@@ -173,28 +174,28 @@ func TestLargeMessages(t *testing.T) {
 func TestRealRuntime(t *testing.T) {
 	model := dshtest.Start(t)
 	launch, err := bundled.Launch(t.Context(), bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: model.URL})
-	check(t, err)
+	must.OK(t, err)
 	launch.Dir = t.TempDir()
 	w := newWorld(t, brisk)
 	victim := w.spawnNode(nodeSpec{Launch: &launch})
-	equal(t, strings.TrimSpace(answer(t, w, "!bash echo hello").FinalResponse), "hello")
+	must.Equal(t, strings.TrimSpace(answer(t, w, "!bash echo hello").FinalResponse), "hello")
 	expect(t, w.Session("chat"), "!say one", "one")
 
-	for u, err := range w.Stream(patience(t), "!drip cancelled") {
-		if check(t, err); u.Text != "" {
+	for u, err := range w.Stream(must.Context(t), "!drip cancelled") {
+		if must.OK(t, err); u.Text != "" {
 			break
 		}
 	}
-	receive(t, model.Gate("cancelled").Left) // the model call itself was given up
+	must.Receive(t, model.Gate("cancelled").Left) // the model call itself was given up
 
 	w.spawnNode(nodeSpec{Launch: &launch})
 	running := begin(t.Context(), w.Session("chat"), "!hold killed")
-	receive(t, model.Gate("killed").Reached)
-	check(t, victim.Kill())
-	lost(t, receive(t, running).Err)
+	must.Receive(t, model.Gate("killed").Reached)
+	must.OK(t, victim.Kill())
+	lost(t, must.Receive(t, running).Err)
 	result := answer(t, w.Session("chat"), "!recall")
-	equal(t, strings.HasPrefix(result.FinalResponse, "!say one"), true)
+	must.Equal(t, strings.HasPrefix(result.FinalResponse, "!say one"), true)
 	for _, command := range []string{"!bash echo hello", "!say one", "!drip cancelled", "!hold killed", "!recall"} {
-		equal(t, model.Calls(command), 1)
+		must.Equal(t, model.Calls(command), 1)
 	}
 }

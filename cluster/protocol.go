@@ -38,6 +38,7 @@ const (
 	opPing     = "ping"      // the client lives, though it is not reading
 	opCancel   = "cancel"    // cancel the run; the client reads on, for the outcome
 	opEnd      = "end"       // cancel the run and forget the call
+	opStatus   = "status"    // send a NodeStatus
 )
 
 // Why a message was refused.

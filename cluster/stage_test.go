@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -43,7 +44,7 @@ func obey(t *harnesstest.Turn, history []string) {
 	case "words":
 		t.Say(strings.SplitAfter(argument, " ")...)
 	case "long":
-		t.Say(long(must(strconv.Atoi(argument))))
+		t.Say(long(must.Get(strconv.Atoi(argument))))
 	case "digest":
 		t.Say(digest(t.Prompt))
 	case "delegate":
@@ -127,7 +128,7 @@ func newStage(t testing.TB) *stage {
 }
 
 func (s *stage) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
-	session, prompt, node := r.FormValue("session"), r.FormValue("prompt"), must(strconv.Atoi(r.FormValue("node")))
+	session, prompt, node := r.FormValue("session"), r.FormValue("prompt"), must.Get(strconv.Atoi(r.FormValue("node")))
 	s.mu.Lock()
 	if s.ran[prompt] != 0 {
 		s.t.Errorf("%q ran twice", prompt)
@@ -167,14 +168,14 @@ func (s *stage) open(name string) { close(s.gate(name).opened) }
 func (s *stage) await(name string, n int) {
 	s.t.Helper()
 	for range n {
-		receive(s.t, s.gate(name).reached)
+		must.Receive(s.t, s.gate(name).reached)
 	}
 }
 
 // hold starts a run and returns once it waits at the gate.
-func (s *stage) hold(on runner, name string, opts ...harness.RunOption) <-chan harness.Outcome {
+func (s *stage) hold(on runner, name string) <-chan harness.Outcome {
 	s.t.Helper()
-	outcome := begin(s.t.Context(), on, "gate "+name, opts...)
+	outcome := begin(s.t.Context(), on, "gate "+name)
 	s.await(name, 1)
 	return outcome
 }

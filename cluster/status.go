@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -12,7 +13,7 @@ import (
 	"github.com/troupe/troupe/harness"
 )
 
-// A NodeStatus is what a node said of itself when it last renewed its lease.
+// A NodeStatus is what a node says of itself.
 type NodeStatus struct {
 	ID       string        `json:"id"`
 	Host     string        `json:"host"`
@@ -22,20 +23,47 @@ type NodeStatus struct {
 	Sessions int           `json:"sessions"` // conversations that it has run and not been asked to close
 	Draining bool          `json:"draining"`
 	Stats    harness.Stats `json:"stats"`
-	Seen     time.Time     `json:"seen,omitzero"` // by the NATS server's clock
+	Seen     time.Time     `json:"seen,omitzero"` // when it said so
 }
 
-// Nodes lists the nodes that hold a lease, by host and id. One that died stays until its lease expires.
-func (c *Client) Nodes(ctx context.Context) (nodes []NodeStatus, err error) {
-	err = c.fabric.persist(ctx, func(ctx context.Context) (err error) {
-		nodes, err = c.fabric.listNodes(ctx)
+// Nodes lists the nodes that hold a lease, by host and id. One that does not
+// answer within a second is shown as it was when it last renewed its lease.
+func (c *Client) Nodes(ctx context.Context) ([]NodeStatus, error) {
+	var leases map[string]*NodeStatus
+	err := c.fabric.persist(ctx, func(ctx context.Context) (err error) {
+		leases, err = c.fabric.listLeases(ctx)
 		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	var asking sync.WaitGroup
+	for id, status := range leases {
+		asking.Go(func() { c.fabric.refresh(ctx, id, status) })
+	}
+	asking.Wait()
+
+	nodes := make([]NodeStatus, 0, len(leases))
+	for _, status := range leases {
+		nodes = append(nodes, *status)
+	}
 	slices.SortFunc(nodes, func(a, b NodeStatus) int { return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID)) })
-	return nodes, err
+	return nodes, nil
 }
 
-func (f *fabric) listNodes(ctx context.Context) ([]NodeStatus, error) {
+// refresh replaces status with what the node says now, if it answers.
+func (f *fabric) refresh(ctx context.Context, leaseID string, status *NodeStatus) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	fresh := NodeStatus{Seen: time.Now()}
+	reply, err := f.conn.RequestMsgWithContext(ctx, newMsg(f.nodeSubject(leaseID), headerOp, opStatus))
+	if err == nil && json.Unmarshal(reply.Data, &fresh) == nil {
+		*status = fresh
+	}
+}
+
+// listLeases returns each live lease's id, with the status that was last written to it.
+func (f *fabric) listLeases(ctx context.Context) (map[string]*NodeStatus, error) {
 	watcher, err := f.leases.WatchAll(ctx, jetstream.IgnoreDeletes())
 	if err != nil {
 		return nil, err
@@ -54,13 +82,13 @@ func (f *fabric) listNodes(ctx context.Context) ([]NodeStatus, error) {
 	if !complete {
 		return nil, cmp.Or(ctx.Err(), ErrUnavailable)
 	}
-	var nodes []NodeStatus
-	for _, stored := range latest {
+	leases := map[string]*NodeStatus{}
+	for id, stored := range latest {
 		var entry leaseEntry
 		if json.Unmarshal(stored.Value(), &entry) == nil && entry.Node != nil {
 			entry.Node.Seen = stored.Created()
-			nodes = append(nodes, *entry.Node)
+			leases[id] = entry.Node
 		}
 	}
-	return nodes, nil
+	return leases, nil
 }

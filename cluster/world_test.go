@@ -19,6 +19,7 @@ import (
 
 	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/must"
 )
 
 var (
@@ -50,10 +51,10 @@ func worldAt(t testing.TB, cfg cluster.Config, url string) *world {
 func startServer(t testing.TB, opts *server.Options) *server.Server {
 	t.Helper()
 	opts.Host, opts.Port, opts.NoSigs, opts.JetStream, opts.StoreDir = "127.0.0.1", server.RANDOM_PORT, true, true, t.TempDir()
-	s := must(server.NewServer(opts))
+	s := must.Get(server.NewServer(opts))
 	s.Start()
 	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
-	eventually(t, func() bool { return s.ReadyForConnections(time.Second) })
+	must.Eventually(t, func() bool { return s.ReadyForConnections(time.Second) })
 	return s
 }
 
@@ -65,16 +66,16 @@ func dial(url string) (*nats.Conn, error) {
 func (w *world) dial(url string) *nats.Conn {
 	w.t.Helper()
 	conn, err := dial(url)
-	check(w.t, err)
+	must.OK(w.t, err)
 	w.t.Cleanup(conn.Close)
 	return conn
 }
 
 func (w *world) client(conn *nats.Conn, cfg cluster.Config) *cluster.Client {
 	w.t.Helper()
-	client, err := cluster.Connect(patience(w.t), conn, cfg)
-	check(w.t, err)
-	w.t.Cleanup(func() { check(w.t, client.Close()) })
+	client, err := cluster.Connect(must.Context(w.t), conn, cfg)
+	must.OK(w.t, err)
+	w.t.Cleanup(func() { must.OK(w.t, client.Close()) })
 	return client
 }
 
@@ -91,10 +92,10 @@ func (w *world) node(spec nodeSpec) localNode {
 
 func (w *world) serve(conn *nats.Conn, cfg harness.Config) localNode {
 	w.t.Helper()
-	h := must(harness.New(cfg))
-	w.t.Cleanup(func() { check(w.t, h.Close()) })
-	node, err := cluster.Serve(patience(w.t), conn, h, cluster.Config{})
-	check(w.t, err)
+	h := must.Get(harness.New(cfg))
+	w.t.Cleanup(func() { must.OK(w.t, h.Close()) })
+	node, err := cluster.Serve(must.Context(w.t), conn, h, cluster.Config{})
+	must.OK(w.t, err)
 	w.t.Cleanup(func() {
 		_ = h.Close() // first, or the node would wait to close sessions that a gate holds
 		_ = node.Close()
@@ -105,7 +106,7 @@ func (w *world) serve(conn *nats.Conn, cfg harness.Config) localNode {
 // awaitIdle returns once no caller waits for a run on the node.
 func (n localNode) awaitIdle(t testing.TB) {
 	t.Helper()
-	eventually(t, func() bool { return n.harness.Stats().Unanswered == 0 })
+	must.Eventually(t, func() bool { return n.harness.Stats().Unanswered == 0 })
 }
 
 const roleVariable = "TEST_ROLE"
@@ -127,13 +128,13 @@ func play(encoded string) {
 	ctx := context.Background()
 	switch {
 	case r.Node != nil:
-		h := must(harness.New(r.Node.config(r.Stage)))
-		node := must(cluster.Serve(ctx, must(dial(r.URL)), h, cluster.Config{}))
+		h := must.Get(harness.New(r.Node.config(r.Stage)))
+		node := must.Get(cluster.Serve(ctx, must.Get(dial(r.URL)), h, cluster.Config{}))
 		defer func() { _, _ = h.Close(), node.Close() }()
 	case r.Prompt != "":
-		begin(ctx, must(cluster.Connect(ctx, must(dial(r.URL)), cluster.Config{})), r.Prompt)
+		begin(ctx, must.Get(cluster.Connect(ctx, must.Get(dial(r.URL)), cluster.Config{})), r.Prompt)
 	default:
-		s := must(server.NewServer(must(server.ProcessConfigFile(r.ServerFile))))
+		s := must.Get(server.NewServer(must.Get(server.ProcessConfigFile(r.ServerFile))))
 		s.Start()
 		for !s.ReadyForConnections(time.Second) {
 			continue
@@ -146,11 +147,11 @@ func play(encoded string) {
 // spawn starts a process that plays r, and returns once it is under way.
 func spawn(t testing.TB, r role) *os.Process {
 	t.Helper()
-	cmd := exec.Command(must(os.Executable()))
-	cmd.Env = append(os.Environ(), roleVariable+"="+string(must(json.Marshal(r))), "GORACE=atexit_sleep_ms=0 halt_on_error=1")
+	cmd := exec.Command(must.Get(os.Executable()))
+	cmd.Env = append(os.Environ(), roleVariable+"="+string(must.Get(json.Marshal(r))), "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	cmd.Stderr = os.Stderr
-	stdin, stdout := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
-	check(t, cmd.Start())
+	stdin, stdout := must.Get(cmd.StdinPipe()), must.Get(cmd.StdoutPipe())
+	must.OK(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = stdin.Close()
 		stuck := time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() })
@@ -161,7 +162,7 @@ func spawn(t testing.TB, r role) *os.Process {
 		}
 	})
 	_, err := bufio.NewReader(stdout).ReadString('\n')
-	check(t, err)
+	must.OK(t, err)
 	return cmd.Process
 }
 
@@ -180,7 +181,7 @@ type link struct {
 }
 
 func (w *world) link() *link {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	l := &link{url: "nats://" + listener.Addr().String()}
 	var copying sync.WaitGroup
 	copying.Go(func() {
@@ -193,7 +194,7 @@ func (w *world) link() *link {
 			if l.down {
 				_ = near.Close()
 			} else {
-				far := must(net.Dial("tcp", strings.TrimPrefix(w.url, "nats://")))
+				far := must.Get(net.Dial("tcp", strings.TrimPrefix(w.url, "nats://")))
 				l.conns = append(l.conns, near, far)
 				copying.Go(func() { _, _ = io.Copy(near, far); _ = near.Close() })
 				copying.Go(func() { _, _ = io.Copy(far, near); _ = far.Close() })
