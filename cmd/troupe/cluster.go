@@ -1,26 +1,176 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"strings"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/harness"
 )
 
-// clusterFlags send the prompts of run and batch to a cluster.
-type clusterFlags struct{}
-
-func (*clusterFlags) register(*cobra.Command) {}
-
-// chosen reports whether the command line names a cluster.
-func (*clusterFlags) chosen() bool { return false }
-
-// dial returns the cluster's runner, and what closes it. The context bounds only the dialling.
-func (*clusterFlags) dial(context.Context, *app) (harness.Runner, func() error, error) {
-	return nil, nil, errors.ErrUnsupported
+// clusterCommands returns the commands that serve and inspect a cluster.
+func clusterCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{nodeCommand(a), statusCommand(a)}
 }
 
-// clusterCommands returns the commands that serve and inspect a cluster.
-func clusterCommands(*app) []*cobra.Command { return nil }
+// clusterFlags say where a cluster is, and how to get in.
+type clusterFlags struct {
+	cmd *cobra.Command
+
+	url, name, keyFile string
+	// For an external server:
+	creds, nkey, ca, cert, certKey string
+}
+
+func (f *clusterFlags) register(cmd *cobra.Command) {
+	f.cmd = cmd
+	set := cmd.Flags()
+	set.StringVar(&f.url, "nats", "", "use the cluster on the NATS server at `URL`, or at any of several with commas between")
+	set.StringVar(&f.name, "cluster", "", "the cluster's `name`, where several share a server (default \"default\")")
+	set.StringVar(&f.keyFile, "cluster-key", "", "the credential `file` of an embedded server (default your own)")
+	set.StringVar(&f.creds, "nats-creds", "", "a user credentials `file` for an external server")
+	set.StringVar(&f.nkey, "nats-nkey", "", "an NKey seed `file` for an external server")
+	set.StringVar(&f.ca, "nats-ca", "", "a `file` of the authorities that sign an external server's certificate")
+	set.StringVar(&f.cert, "nats-cert", "", "a client certificate `file` for an external server")
+	set.StringVar(&f.certKey, "nats-key", "", "the key `file` of --nats-cert")
+}
+
+// chosen reports whether the command line names a cluster. An empty --nats
+// counts, so that an unset shell variable does not run the work here.
+func (f *clusterFlags) chosen() bool {
+	return f.cmd.Flags().Changed("nats") || f.name != "" || f.keyFile != "" || f.external()
+}
+
+func (f *clusterFlags) external() bool {
+	return cmp.Or(f.creds, f.nkey, f.ca, f.cert, f.certKey) != "" || strings.Contains(f.url, "@")
+}
+
+// dial returns the cluster's runner, and what closes it. The context bounds only the dialling.
+func (f *clusterFlags) dial(ctx context.Context, a *app) (harness.Runner, func() error, error) {
+	client, closeClient, err := f.client(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if nodes, err := client.Nodes(ctx); err == nil && len(nodes) == 0 {
+		a.stderr.notef("the cluster has no node: work waits for one")
+	}
+	return client, closeClient, nil
+}
+
+func (f *clusterFlags) client(ctx context.Context) (*cluster.Client, func() error, error) {
+	conn, err := f.connect(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	client, err := cluster.Connect(ctx, conn, cluster.Config{Name: f.name})
+	if err != nil {
+		conn.Close()
+		return nil, nil, blame(ctx, err)
+	}
+	return client, func() error { defer conn.Close(); return client.Close() }, nil
+}
+
+// blame sorts an error from joining a cluster: a signal, a setting that is the user's to fix, or a failure.
+func blame(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, cluster.ErrUnavailable):
+		return err
+	}
+	return usageError{err}
+}
+
+// serverWait covers a server that was started a moment ago, on the line before in a script.
+const serverWait = 3 * time.Second
+
+func (f *clusterFlags) connect(ctx context.Context) (*nats.Conn, error) {
+	switch {
+	case strings.Trim(f.url, ", ") == "":
+		return nil, usagef("give --nats a URL, such as %s", nats.DefaultURL)
+	case f.keyFile != "" && f.external():
+		return nil, usagef("--cluster-key is for an embedded server, which takes no other credential")
+	case (f.cert == "") != (f.certKey == ""):
+		return nil, usagef("--nats-cert and --nats-key go together")
+	}
+	for began := time.Now(); ; {
+		conn, err := f.connectOnce()
+		_, malformed := errors.AsType[*url.Error](err)
+		_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+		switch {
+		case err == nil:
+			return conn, nil
+		case malformed:
+			return nil, usagef("--nats is not a URL") // the parser's error would quote a password
+		case untrusted:
+			return nil, fmt.Errorf("cannot connect to NATS: %w\nAn embedded server needs a copy of its key in --cluster-key; an external one may need --nats-ca", err)
+		case !errors.Is(err, nats.ErrNoServers):
+			return nil, fmt.Errorf("cannot connect to NATS: %w", err)
+		case time.Since(began) > serverWait:
+			return nil, errors.New("no NATS server answers at that address: 'troupe node --listen' starts one")
+		}
+		select {
+		case <-time.After(100 * time.Millisecond):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// connectOnce tries the user's key, unless the flags are for an external server.
+// Any other server fails that handshake before it learns a thing about the key.
+func (f *clusterFlags) connectOnce() (*nats.Conn, error) {
+	if f.external() {
+		options, err := f.externalOptions()
+		if err != nil {
+			return nil, usageError{err}
+		}
+		return connectNATS(f.url, options...)
+	}
+	key, err := loadKey(f.keyFile)
+	if errors.Is(err, fs.ErrNotExist) && f.keyFile == "" {
+		return connectNATS(f.url)
+	} else if err != nil {
+		return nil, usageError{err}
+	}
+	conn, err := connectNATS(f.url, nats.Secure(key))
+	if err != nil && f.keyFile == "" && !errors.Is(err, nats.ErrNoServers) {
+		return connectNATS(f.url)
+	}
+	return conn, err
+}
+
+func (f *clusterFlags) externalOptions() (options []nats.Option, err error) {
+	if f.creds != "" {
+		options = append(options, nats.UserCredentials(f.creds))
+	}
+	if f.ca != "" {
+		options = append(options, nats.RootCAs(f.ca))
+	}
+	if f.cert != "" {
+		options = append(options, nats.ClientCert(f.cert, f.certKey))
+	}
+	if f.nkey != "" {
+		option, err := nats.NkeyOptionFromSeed(f.nkey)
+		return append(options, option), err
+	}
+	return options, nil
+}
+
+func connectNATS(address string, options ...nats.Option) (*nats.Conn, error) {
+	return nats.Connect(address, append(options,
+		nats.Name("troupe"), nats.Timeout(handshakeTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond),
+		nats.PingInterval(2*time.Second),                                  // to leave a server that has gone silent while the lease still holds
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default one prints to stderr
+	)...)
+}

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+)
+
+// The embedded server's credential is one self-signed certificate with its key.
+// Each side of a TLS handshake proves that it has the key, and trusts nothing
+// else, so the secret never crosses the network.
+
+// keyName stands in for the server's host name, which the key cannot know.
+const keyName = "troupe.invalid"
+
+// clusterDir returns the user's folder for the key and the embedded servers' data.
+// It lies in the default state folder, which no workspace may contain.
+func clusterDir() (string, error) {
+	base, err := os.Getenv("XDG_STATE_HOME"), error(nil)
+	switch {
+	case filepath.IsAbs(base):
+	case runtime.GOOS == "windows" || runtime.GOOS == "darwin":
+		base, err = os.UserConfigDir()
+	default:
+		base, err = os.UserHomeDir()
+		base = filepath.Join(base, ".local", "state")
+	}
+	return filepath.Join(base, "troupe", "cluster"), err
+}
+
+func keyPath(chosen string) (string, error) {
+	if chosen != "" {
+		return chosen, nil
+	}
+	dir, err := clusterDir()
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", fs.ErrNotExist, err)
+	}
+	return filepath.Join(dir, "key.pem"), nil
+}
+
+// loadKey returns the TLS configuration of both server and client. An empty path means the user's own key.
+func loadKey(path string) (*tls.Config, error) {
+	path, err := keyPath(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if runtime.GOOS != "windows" && info.Mode().Perm()&0o077 != 0 {
+		return nil, fmt.Errorf("other users can get at the cluster key %s: chmod it to 600", path)
+	}
+	pair, err := tls.LoadX509KeyPair(path, path)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a cluster key: %w", path, err)
+	}
+	only := x509.NewCertPool()
+	only.AddCert(pair.Leaf)
+	return &tls.Config{
+		Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS13,
+		RootCAs: only, ServerName: keyName,
+		ClientCAs: only, ClientAuth: tls.RequireAndVerifyClientCert,
+	}, nil
+}
+
+// ensureKey is loadKey, and makes the key if there is none.
+func ensureKey(path string) (*tls.Config, error) {
+	path, err := keyPath(path)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := writeKey(path); err != nil {
+			return nil, fmt.Errorf("cannot make the cluster key: %w", err)
+		}
+	}
+	return loadKey(path)
+}
+
+// writeKey makes the file whole or not at all. Of two programs that race, both get the winner's.
+func writeKey(path string) error {
+	content, err := newKey()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".key-*") // private to the user
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(draft.Name()) }()
+	_, err = draft.Write(content)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := os.Link(draft.Name(), path); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+func newKey() ([]byte, error) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: "Troupe cluster"},
+		DNSNames:    []string{keyName, "localhost"},
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
+		NotBefore:   time.Now().AddDate(0, 0, -1),
+		NotAfter:    time.Now().AddDate(100, 0, 0),
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	if err != nil {
+		return nil, err
+	}
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	return append(
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...,
+	), err
+}

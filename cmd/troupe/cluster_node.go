@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/troupe/troupe/cluster"
+)
+
+type nodeFlags struct {
+	listen  string
+	cluster clusterFlags
+	runtime runtimeFlags
+}
+
+func nodeCommand(a *app) *cobra.Command {
+	var f nodeFlags
+	cmd := &cobra.Command{
+		Use:   "node (--listen HOST:PORT | --nats URL) [flags] [-- COMMAND ARG...]",
+		Short: "Serve this machine's runtimes to a cluster",
+		Long: `Serve this machine's runtimes to a cluster. The first signal drains the node, and
+a second cancels what it is still running.
+
+--listen also starts a NATS server, for other nodes and clients. It speaks only
+TLS, and lets in only those who have your cluster key, which it makes on first
+use. Whoever has that key can run commands on every node.`,
+		Example: `  troupe node --listen 127.0.0.1:4222
+  troupe node --nats nats://127.0.0.1:4222 --runtimes 4`,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			own, command := splitAtDash(cmd, args)
+			switch {
+			case len(own) > 0:
+				return usagef("a runtime's command goes after --")
+			case (f.listen == "") == (f.cluster.url == ""):
+				return usagef("give either --listen or --nats")
+			case f.listen != "" && f.cluster.external():
+				return usagef("the --nats-* options are for an external server, not for --listen")
+			}
+			return f.serve(cmd.Context(), a, command)
+		},
+	}
+	cmd.Flags().SortFlags = false
+	cmd.Flags().StringVar(&f.listen, "listen", "", "start a NATS server at `HOST:PORT`, and join it")
+	f.cluster.register(cmd)
+	f.runtime.register(cmd)
+	return cmd
+}
+
+func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err error) {
+	conn, disconnect, err := f.connect(a)
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+	h, err := f.runtime.start(a, command, 1)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, h.Close()) }()
+
+	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
+	logger := zap.New(zapcore.NewCore(encoder, zapcore.AddSync(a.stderr), zap.InfoLevel))
+	node, err := cluster.Serve(a.draining, conn, h, cluster.Config{Name: f.cluster.name, Logger: logger})
+	if err != nil {
+		return blame(a.draining, err)
+	}
+	select {
+	case <-a.draining.Done():
+	case <-node.Done():
+	}
+	if err = node.Shutdown(ctx); errors.Is(err, context.Canceled) {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// connect reaches the server that the flags name, which with --listen it starts.
+func (f *nodeFlags) connect(a *app) (conn *nats.Conn, disconnect func(), err error) {
+	if f.listen == "" {
+		conn, err = f.cluster.connect(a.draining)
+		return conn, func() { conn.Close() }, err
+	}
+	embedded, err := listen(f.listen, f.cluster.keyFile)
+	if err != nil {
+		return nil, nil, usageError{err}
+	}
+	if conn, err = connectNATS("", nats.InProcessServer(embedded)); err != nil {
+		embedded.stop()
+		return nil, nil, err
+	}
+	key, _ := keyPath(f.cluster.keyFile) // listen has read it
+	a.stderr.notef("listening at nats://%s for those who have the key %s", embedded.Addr(), key)
+	return conn, func() { conn.Close(); embedded.stop() }, nil
+}
