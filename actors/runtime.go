@@ -295,7 +295,7 @@ func (r *runtimeActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervis
 func (r *runtimeActor) leave(stopped bool) {
 	if r.state != left {
 		r.state, r.closing = left, r.closing || stopped
-		r.cause = cmp.Or(r.cause, errors.New("the Runtime actor was restarted"))
+		r.cause = cmp.Or[error](r.cause, &messages.TransportClosedError{ExitCode: -1, Signal: "killed", Cause: errors.New("the Runtime actor panicked")})
 		r.ladder.grace.stop()
 		r.probe.alarm.stop()
 		if r.kept != nil {
