@@ -24,16 +24,17 @@ if (process.stdin.listenerCount('data') > 0) {
 /** @type {Promise<never> | undefined} */
 let exiting;
 function exit() {
-  exiting ??= ctx.fiber.dispose().then(
-    () => process.exit(0),
-    (error) => {
-      console.error(error);
-      process.exit(1);
-    },
-  );
+  // The server goes first: it must take no more requests, and its sessions need the other plugins to close.
+  process.stdin.pause();
+  exiting ??= (async () => {
+    await server.dispose();
+    await ctx.fiber.dispose();
+    process.exit(0);
+  })();
 }
 
-await ctx.plugin(plugin, { root, exit });
+const server = ctx.plugin(plugin, { root, exit });
+await server;
 process.stdin.on('end', exit);
 process.stdout.on('error', exit); // the host was killed: the tools must still be stopped
 process.on('SIGTERM', exit);
