@@ -22,6 +22,8 @@ linters:
       require-specific: true
   exclusions:
     paths: [node_modules]
+    rules:
+      - { path: example_test\.go, source: 'defer \w+\.Close\(', linters: [errcheck] } # examples read as users write them
 formatters:
   enable: [gofmt, goimports]
   settings:
