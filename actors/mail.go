@@ -22,6 +22,7 @@ type address struct {
 	root        *actor.RootContext
 	pid         *actor.PID
 	incarnation actor.Actor
+	via         *address // if set, the actor that does the sending
 }
 
 type envelope struct {
@@ -31,11 +32,16 @@ type envelope struct {
 }
 
 func addressOf(ctx actor.Context) address {
-	return address{ctx.ActorSystem().Root, ctx.Self(), ctx.Actor()}
+	return address{root: ctx.ActorSystem().Root, pid: ctx.Self(), incarnation: ctx.Actor()}
 }
 
 func (a address) post(message any) {
-	a.root.Send(a.pid, &envelope{to: a.incarnation, message: message})
+	root, pid, e := a.root, a.pid, &envelope{to: a.incarnation, message: message}
+	if a.via == nil {
+		root.Send(pid, e)
+	} else {
+		a.via.post(continuation(func() { root.Send(pid, e) }))
+	}
 }
 
 // open returns the current message, or nil if it was meant for an earlier incarnation.

@@ -13,7 +13,9 @@ import (
 )
 
 type (
-	// notice is a notification of the run's session tree. Only its fields outlive the batch.
+	// notice is a notification of the run's session tree. It points into a batch
+	// that is used again. That is safe because a Run is inline, and gets all its
+	// mail from its Runtime, timers too: it has read each message when Send returns.
 	notice wire.Notification
 	// accepted carries the prompt's response.
 	accepted struct {
@@ -83,6 +85,7 @@ func (r *runActor) Receive(ctx actor.Context) {
 	switch m := open(ctx).(type) {
 	case *actor.Started:
 		r.self = addressOf(ctx)
+		r.self.via = &r.runtime
 	case *notice:
 		r.take((*wire.Notification)(m))
 	case accepted:

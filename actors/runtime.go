@@ -109,6 +109,7 @@ type runtimeActor struct {
 	tasks         map[*task]struct{}
 	sessions      map[string]*session
 	subscriptions []*messages.Subscribe
+	usualHistory  int // the last run's length, to size the next: growing histories is the largest source of garbage
 	errands       int // goroutines doing file work, whose continuations are due
 }
 

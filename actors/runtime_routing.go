@@ -102,9 +102,7 @@ func (r *runtimeActor) notify(n *wire.Notification) {
 
 	s := r.sessions[n.SessionID]
 	if s != nil && s.root.task != nil && s.root.task.actor != nil {
-		// A copy: the batch is used again, and a Run that is busy with a timer reads its mail later.
-		copied := notice(*n)
-		r.ctx.Send(s.root.task.actor, &copied)
+		r.ctx.Send(s.root.task.actor, (*notice)(n))
 	}
 
 	if len(r.subscriptions) > 0 {

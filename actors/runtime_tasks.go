@@ -128,6 +128,9 @@ func (r *runtimeActor) holds(t *task) bool {
 
 func (r *runtimeActor) sendPrompt(t *task) {
 	run := &runActor{cfg: r.cfg, runtime: r.self, task: t, prompt: &t.run.Prompt, live: t.run.Live, root: t.sessionID}
+	if !t.run.NoHistory {
+		run.history = make([]wire.Notification, 0, r.usualHistory)
+	}
 	t.actor = r.ctx.Spawn(actor.PropsFromProducer(func() actor.Actor { return run }, inline))
 
 	params := wire.SessionParams{SessionID: t.sessionID, Content: t.run.Content}
@@ -169,6 +172,9 @@ func (r *runtimeActor) finish(o outcome) {
 	}
 	if timeout, ok := errors.AsType[*messages.RequestTimeoutError](o.err); ok && timeout.Stderr == "" && r.state == ready {
 		timeout.Stderr = r.process.Stderr()
+	}
+	if o.ending == settled && o.result != nil && !t.run.NoHistory {
+		r.usualHistory = min(len(o.result.Notifications), 256)
 	}
 	if o.ending == settled && !t.oneShot() && r.can.Flush && !t.answered {
 		r.flush(t, o)

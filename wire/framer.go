@@ -55,8 +55,11 @@ func (f *Framer) End(frames []Frame) []Frame {
 func (f *Framer) Skipped() int { return f.skipped }
 
 func (f *Framer) appendLine(frames []Frame, line []byte) []Frame {
-	f.partial = nil
 	frame, ok := f.scanner.scan(bytes.TrimPrefix(line, []byte("\ufeff")))
+	if f.partial != nil {
+		f.partial = nil
+		f.scanner.reset(nil) // a large line must not stay reachable
+	}
 	if !ok {
 		f.skipped++
 		return frames

@@ -2,8 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"errors"
-	"io"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -40,8 +38,6 @@ type (
 
 func (s *scanner) scan(line []byte) (Frame, bool) {
 	s.reset(line)
-	defer s.reset(nil) // a large line must not stay reachable
-
 	var id, method, result, failure span
 	var params paramsSpans
 	s.object(func(key []byte) {
@@ -60,7 +56,7 @@ func (s *scanner) scan(line []byte) (Frame, bool) {
 			s.value()
 		}
 	})
-	if _, err := s.dec.ReadToken(); s.failed || !errors.Is(err, io.EOF) {
+	if s.failed || len(bytes.TrimLeft(line[s.dec.InputOffset():], " \t\r\n")) > 0 {
 		return Frame{}, false
 	}
 
