@@ -9,6 +9,8 @@ import (
 	"os"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/troupe/troupe/internal/flock"
 )
 
 // Results is a file of rows, which only grows. One batch at a time can have it open.
@@ -41,7 +43,7 @@ func OpenResults(path string, resume bool) (*Results, error) {
 
 // load reads the rows so far, and leaves the file ready for the next.
 func (r *Results) load(resume bool) error {
-	if heldElsewhere(r.file) {
+	if errors.Is(flock.Try(r.file, flock.Exclusive), flock.ErrLocked) {
 		return errors.New("another batch is writing to it")
 	}
 	lines := bufio.NewReader(r.file)
@@ -110,6 +112,6 @@ func (r *Results) Close() error {
 		return r.file.Close()
 	}
 	err := r.file.Sync()
-	release(r.file)
+	flock.Unlock(r.file)
 	return errors.Join(err, r.file.Close())
 }

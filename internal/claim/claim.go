@@ -14,8 +14,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
+
+	"github.com/troupe/troupe/internal/flock"
 )
 
 // ErrHeld means that a live holder has the session.
@@ -35,11 +38,12 @@ func NewHolder(stateDir string) (*Holder, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	h := &Holder{dir: dir, name: holderPrefix + rand.Text()}
-	var err error
-	if h.file, err = lock(filepath.Join(dir, h.name)); err != nil {
+	// A new name for each try: someone who found the last one unlocked may be about to remove it.
+	file, err := lock(func() string { return filepath.Join(dir, holderPrefix+rand.Text()) })
+	if err != nil {
 		return nil, err
 	}
+	h := &Holder{dir: dir, name: filepath.Base(file.Name()), file: file}
 	h.clearDead()
 	return h, nil
 }
@@ -81,9 +85,11 @@ func (h *Holder) Release(sessionID string) error {
 
 // open locks a session's claim and reads who has it.
 func (h *Holder) open(sessionID string) (file *os.File, owner string, err error) {
-	// Folded, because ids that differ in case share a log on some file systems.
-	name := fmt.Sprintf("session-%x", sha256.Sum256([]byte(foldID(sessionID))))
-	if file, err = lock(filepath.Join(h.dir, name)); err != nil {
+	if runtime.GOOS == "darwin" || runtime.GOOS == "windows" {
+		sessionID = strings.ToLower(sessionID) // ids that differ in case share a log there
+	}
+	path := filepath.Join(h.dir, fmt.Sprintf("session-%x", sha256.Sum256([]byte(sessionID))))
+	if file, err = lock(func() string { return path }); err != nil {
 		return nil, "", err
 	}
 	content, err := io.ReadAll(file)
@@ -103,7 +109,7 @@ func (h *Holder) alive(name string) bool {
 	if err != nil {
 		return !errors.Is(err, fs.ErrNotExist)
 	}
-	if tryLock(file) != nil {
+	if flock.Try(file, flock.Shared) != nil { // shared, or two who ask would take each other for the holder
 		_ = file.Close()
 		return true
 	}
@@ -119,20 +125,21 @@ func (h *Holder) clearDead() {
 	}
 }
 
-// lock creates and locks path. Others keep such a lock for microseconds, unless
+// lock creates and locks a file. Others keep such a lock for microseconds, unless
 // they are paused, so it tries for a second.
-func lock(path string) (*os.File, error) {
+func lock(nextPath func() string) (*os.File, error) {
 	for range 200 {
+		path := nextPath()
 		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
 			return nil, err
 		}
-		err = tryLock(file)
+		err = flock.Try(file, flock.Exclusive)
 		if err == nil && stillAt(file, path) {
 			return file, nil
 		}
 		unlock(file)
-		if err != nil && !errors.Is(err, errWouldBlock) {
+		if err != nil && !errors.Is(err, flock.ErrLocked) {
 			return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
 		}
 		time.Sleep(5 * time.Millisecond)
@@ -145,4 +152,18 @@ func stillAt(file *os.File, path string) bool {
 	opened, err1 := file.Stat()
 	named, err2 := os.Stat(path)
 	return err1 == nil && err2 == nil && os.SameFile(opened, named)
+}
+
+func unlock(file *os.File) {
+	flock.Unlock(file)
+	_ = file.Close()
+}
+
+// remove deletes a file that the caller has locked. Windows removes only a
+// file that nobody has open, which is as safe as the lock.
+func remove(file *os.File) {
+	err := os.Remove(file.Name())
+	if unlock(file); err != nil && runtime.GOOS == "windows" {
+		_ = os.Remove(file.Name())
+	}
 }

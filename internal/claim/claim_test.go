@@ -2,6 +2,7 @@ package claim_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -37,4 +38,26 @@ func TestOneHolderAtATime(t *testing.T) {
 	}
 	holders.Wait()
 	must.Equal(t, len(must.Get(os.ReadDir(filepath.Join(dir, "claims")))), 0)
+}
+
+func TestADeadHoldersClaimsAreVoidForAll(t *testing.T) {
+	dir := t.TempDir()
+	heir := must.Get(claim.NewHolder(dir))
+	defer heir.Close()
+	for round := range 100 {
+		dead := must.Get(claim.NewHolder(dir))
+		for i := range 4 {
+			must.OK(t, dead.Claim(fmt.Sprint(round, i)))
+		}
+		must.OK(t, dead.File().Close()) // as a kill does: its file stays
+		var claimers sync.WaitGroup
+		for i := range 4 {
+			claimers.Go(func() {
+				if err := heir.Claim(fmt.Sprint(round, i)); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		claimers.Wait()
+	}
 }
