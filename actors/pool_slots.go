@@ -35,6 +35,11 @@ type slot struct {
 // pinned reports whether a conversation would be lost with the process.
 func (s *slot) pinned() bool { return len(s.conversations) > 0 && !s.resumes }
 
+// promising reports whether s is ready, or on its way there with attempts left.
+func (s *slot) promising() bool {
+	return !s.retired && !s.strategy.Verdict().GiveUp && (s.state != messages.StateIdle || s.eager)
+}
+
 func (s *slot) hasProcess() bool {
 	return s.state != messages.StateIdle && s.state != messages.StateBackoff
 }
@@ -66,7 +71,10 @@ func (p *poolActor) tend() {
 			processes++
 		}
 		if !s.retired && (s.state == messages.StateStarting || s.state == messages.StateReady) {
-			shortfall += s.wanted - 1
+			shortfall += s.wanted
+			if s.wanted > 0 || len(s.jobs) < p.cfg.MaxRunsPerRuntime { // one that is full of abandoned runs serves nobody
+				shortfall--
+			}
 		}
 	}
 	for _, s := range p.slots {
@@ -152,7 +160,7 @@ func (p *poolActor) backOff(s *slot, verdict supervisor.Verdict) {
 		return
 	}
 	p.failStarts(func(w *start) bool { return slices.Contains(w.pending, s) }, verdict.Cause)
-	if !slices.ContainsFunc(p.slots, func(other *slot) bool { return !other.retired && !other.strategy.Verdict().GiveUp }) {
+	if !slices.ContainsFunc(p.slots, (*slot).promising) {
 		p.refuseWaiting(&p.waiting, verdict.Cause)
 	}
 }

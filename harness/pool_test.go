@@ -49,7 +49,7 @@ func TestSessionsStayAndFailuresDoNotSpread(t *testing.T) {
 	must.Equal(t, a+" "+b, fmt.Sprint(r.Stats().Runtimes[0].PID, r.Stats().Runtimes[1].PID))
 	must.Equal(t, must.Get(all.Next(must.Context(t))).SessionID+must.Get(all.Next(must.Context(t))).SessionID, "ab")
 
-	failure(t, r.Session("a"), "crash")
+	must.As[*harness.TransportClosedError](t, failure(t, r.Session("a"), "crash"))
 	expect(t, r.Session("b"), "pid", b)
 	expect(t, r, "pid", b)
 	r.next(messages.LifecycleBackoff)
@@ -186,4 +186,18 @@ func TestRunAllReportsEveryPrompt(t *testing.T) {
 		seen = append(seen, fmt.Sprint(outcome.Index, harness.ErrorKind(outcome.Err), errors.Is(outcome.Err, harness.ErrNotSent)))
 	}
 	must.Equal(t, fmt.Sprint(seen), "[0okfalse 1invalidtrue 2canceledfalse 3canceledtrue 4canceledtrue]")
+}
+
+func TestCallersGiveUpHoweverManyRuntimesFail(t *testing.T) {
+	r := newRig(t, harness.Config{Launch: shakyLaunch(t, "refuse", 1000), Runtimes: 4, Restart: harness.RestartPolicy{MaxBackoff: 1}})
+	must.As[*harness.RPCError](t, failure(t, r, "hi"))
+}
+
+func TestAbandonedRunsAreNoSpareCapacity(t *testing.T) {
+	r := newRig(t, harness.Config{Runtimes: 2, MaxRunsPerRuntime: 1})
+	ctx, cancel := context.WithCancel(t.Context())
+	abandoned := r.hold(ctx, r.Session("pins"), "never")
+	cancel()
+	must.Receive(t, abandoned)
+	expect(t, r, "hi", "hi")
 }
