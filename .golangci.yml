@@ -23,6 +23,7 @@ linters:
   exclusions:
     paths: [node_modules]
     rules:
+      - { path: _test\.go, source: '^\s*must\.As\[', linters: [errcheck] } # an assertion, whose result is optional
       - { path: example_test\.go, source: 'defer \w+\.Close\(', linters: [errcheck] } # examples read as users write them
 formatters:
   enable: [gofmt, goimports]

@@ -108,8 +108,8 @@ func (p *peer) read() {
 		}
 		must.Get(0, json.Unmarshal(lines.Bytes(), &request))
 		text := ""
-		for _, block := range request.Params.ContentBlocks {
-			text += block.Text
+		if blocks := request.Params.ContentBlocks; blocks != nil {
+			text = blocks[0].Text
 		}
 		p.serve(request.ID, request.Method, request.Params.SessionID, text)
 	}

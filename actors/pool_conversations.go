@@ -59,9 +59,9 @@ func (p *poolActor) proceed(c *conversation) {
 		p.offer(next)
 	case s == nil:
 		p.forget(c)
-	case c.kept:
-		c.closed()
-	case s.frees:
+	case c.kept && s.state == messages.StateReady:
+		c.closed(nil)
+	case s.frees && !c.kept:
 		c.idle.set(p.self, p.cfg.SessionIdle, func() {
 			c.unwanted = true
 			p.proceed(c)
@@ -89,6 +89,9 @@ func (p *poolActor) evicted(m evicted) {
 	case c.slot != m.slot || !c.evicting:
 	case m.kept:
 		c.evicting, c.kept = false, true
+		if m.err != nil && p.end == nil && c.slot.state == messages.StateReady { // a runtime that is ending lets go soon
+			c.closed(m.err)
+		}
 		p.proceed(c)
 	default:
 		c.saved = m.saved
@@ -101,7 +104,7 @@ func (p *poolActor) forget(c *conversation) {
 	if c.past != blank && !c.saved {
 		p.ledger[c.id] = c.past
 	}
-	c.closed()
+	c.closed(nil)
 }
 
 func (p *poolActor) closeSession(id string, from caller[messages.Done]) {
@@ -110,13 +113,13 @@ func (p *poolActor) closeSession(id string, from caller[messages.Done]) {
 		done(from, nil)
 		return
 	}
-	c.closers = append(c.closers, from)
+	c.closers, c.kept = append(c.closers, from), false
 	p.proceed(c)
 }
 
-func (c *conversation) closed() {
+func (c *conversation) closed(err error) {
 	for _, closer := range c.closers {
-		done(closer, nil)
+		done(closer, err)
 	}
 	c.closers = nil
 }

@@ -114,9 +114,6 @@ func (p *poolActor) assign(j *job, s *slot) {
 	a := assignment{job: j, run: j.run}
 	if c := j.conversation; c != nil {
 		a.sessionID, a.past = c.id, c.past
-		if j.run.MustResume {
-			a.past = answered
-		}
 	} else {
 		a.sessionID = messages.NewOneShotID()
 	}

@@ -17,10 +17,11 @@ type (
 	// that is used again. That is safe because a Run is inline, and gets all its
 	// mail from its Runtime, timers too: it has read each message when Send returns.
 	notice wire.Notification
-	// accepted carries the prompt's response.
+	// accepted carries the prompt's response, or why it is of no use.
 	accepted struct {
 		private
 		messageID string
+		err       error
 	}
 	// abandon ends the run for its caller. The actor follows the session on, until it is idle.
 	abandon struct {
@@ -89,7 +90,7 @@ func (r *runActor) Receive(ctx actor.Context) {
 	case *notice:
 		r.take((*wire.Notification)(m))
 	case accepted:
-		r.accept(m.messageID)
+		r.accept(m)
 	case ring:
 		m.answer()
 	case abandon:
@@ -101,9 +102,16 @@ func (r *runActor) Receive(ctx actor.Context) {
 	}
 }
 
-func (r *runActor) accept(messageID string) {
+func (r *runActor) accept(m accepted) {
+	if r.received {
+		return
+	}
+	if m.err != nil {
+		r.guessReceipt(m.err)
+		return
+	}
 	early := r.early
-	r.messageID, r.early, r.kept = messageID, nil, 0
+	r.messageID, r.early, r.kept = m.messageID, nil, 0
 	for i := range early {
 		r.take(&early[i])
 	}
@@ -114,6 +122,19 @@ func (r *runActor) accept(messageID string) {
 	}
 }
 
+// guessReceipt fails a run that will never learn its message's id. If the session
+// has taken a message, it is at work, and must serve no other run until it is idle.
+func (r *runActor) guessReceipt(err error) {
+	for _, n := range slices.Backward(r.early) {
+		if ids := n.Event.Receipts(); n.SessionID == r.root && len(ids) > 0 {
+			r.report(err, following)
+			r.accept(accepted{messageID: ids[0]})
+			return
+		}
+	}
+	r.report(err, unknown)
+}
+
 func (r *runActor) take(n *wire.Notification) {
 	switch {
 	case r.over:
@@ -121,7 +142,7 @@ func (r *runActor) take(n *wire.Notification) {
 		r.collect(n)
 	case r.messageID == "":
 		if r.early = append(r.early, *n); !r.fits(n) {
-			r.report(r.historyFull(), unknown)
+			r.guessReceipt(r.historyFull())
 		}
 	case n.SessionID == r.root && slices.Contains(n.Event.Receipts(), r.messageID):
 		r.received = true

@@ -31,8 +31,9 @@ type (
 	evicted struct {
 		slot         *slot
 		conversation *conversation
-		kept         bool // the process cannot close it, and no other may resume it meanwhile
-		saved        bool // its log is whole and closed
+		kept         bool  // the process cannot close it, and no other may resume it meanwhile
+		err          error // why it was kept, if not by its nature
+		saved        bool  // its log is whole and closed
 	}
 )
 
@@ -69,7 +70,7 @@ func (r *runtimeActor) resume(t *task) {
 		r.step(t, func() { r.setDir(t) })(err)
 	}
 	withoutResume := func() error {
-		if t.past == blank {
+		if t.past == blank && !t.run.MustResume {
 			return nil
 		}
 		return fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, s.id)
@@ -81,20 +82,26 @@ func (r *runtimeActor) resume(t *task) {
 	r.call(wire.MethodResume, wire.SessionParams{SessionID: s.id}, r.cfg.RequestTimeout, func(_ []byte, err error) {
 		refusal, refused := errors.AsType[*messages.RPCError](err)
 		switch {
-		case err == nil:
-			r.can.Resume, t.past = true, answered
+		case err == nil, refused && r.can.Close && strings.HasSuffix(refusal.Message, "is already open"): // by a request that timed out
+			r.can.Resume, t.past, err = true, answered, nil
 		case unknownMethod(err):
 			r.noResume, err = true, withoutResume()
-		case refused && strings.Contains(refusal.Message, `" not found`):
+		case noLog(err):
 			r.can.Resume, err = true, nil
-			if t.past == answered {
-				err = fmt.Errorf("%w: the log of %s is gone", messages.ErrSessionLost, s.id)
+			if t.past == answered || t.run.MustResume {
+				err = fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, s.id)
 			}
 		case refused:
 			err = fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, s.id, err)
 		}
 		opened(err)
 	})
+}
+
+// noLog reports whether err is how a runtime refuses a session that it cannot find.
+func noLog(err error) bool {
+	refusal, ok := errors.AsType[*messages.RPCError](err)
+	return ok && strings.Contains(refusal.Message, `session "`) && strings.Contains(refusal.Message, `" not found`)
 }
 
 func (r *runtimeActor) setDir(t *task) {
@@ -135,6 +142,9 @@ func (r *runtimeActor) flush(t *task, o outcome) {
 	}
 	t.tidying, t.unflushed = true, o.result
 	r.call(wire.MethodFlush, wire.SessionParams{SessionID: t.sessionID}, r.cfg.RequestTimeout, flushed)
+	if contextErr(t.run.Context) != nil { // its cancel may have gone to a Run that was already over
+		r.cancel(t)
+	}
 }
 
 // tidy answers the caller at once, and cancels or closes the session before it serves another.
@@ -169,7 +179,8 @@ func (r *runtimeActor) evict(m eviction) {
 	case s.claimed && r.can.Close:
 		r.call(wire.MethodClose, wire.SessionParams{SessionID: s.id}, r.cfg.RequestTimeout, func(_ []byte, err error) {
 			if r.warnOf(wire.MethodClose, err); err != nil {
-				reply.kept = true
+				s.open = false // it may yet close, so the next run must ask
+				reply.kept, reply.err = true, err
 				r.pool.post(reply)
 				return
 			}

@@ -113,8 +113,7 @@ func (r *runtimeActor) step(t *task, next func()) func(error) {
 		case r.state != ready && !t.answered:
 			r.giveBack(t)
 		case err != nil || t.answered:
-			r.answer(t, nil, err)
-			r.release(t)
+			r.drop(t, err)
 		default:
 			next()
 		}
@@ -139,10 +138,13 @@ func (r *runtimeActor) sendPrompt(t *task) {
 		if err == nil && !ok {
 			err = &messages.ProtocolError{Reason: "the result of " + wire.MethodPrompt + " has no message id", Payload: result}
 		}
-		if err != nil {
+		if noLog(err) { // of a session that was cancelled, and that the prompt was to resume
+			err = fmt.Errorf("%w: %w", messages.ErrSessionLost, err)
+		}
+		if _, refused := errors.AsType[*messages.RPCError](err); refused || err != nil && (r.closing || r.state >= reaped) {
 			r.ctx.Send(t.actor, abort{err: err})
 		} else {
-			r.ctx.Send(t.actor, accepted{messageID: messageID})
+			r.ctx.Send(t.actor, accepted{messageID: messageID, err: err})
 		}
 	})
 }
@@ -154,13 +156,22 @@ func (r *runtimeActor) cancel(t *task) {
 		r.answer(t, nil, err)
 		r.tell(t, report{})
 	case t.unsent():
-		r.answer(t, nil, err)
-		r.release(t)
+		r.drop(t, err)
 	case t.tidying: // only the flush was left
 		r.answer(t, t.unflushed, err)
 		r.tell(t, report{})
 	default:
 		r.ctx.Send(t.actor, abandon{err: err})
+	}
+}
+
+// drop ends a task whose prompt was not sent.
+func (r *runtimeActor) drop(t *task, err error) {
+	r.answer(t, nil, err)
+	if t.oneShot() && t.run.Dir != "" && r.can.Close && r.state == ready { // setting the directory made the session
+		r.tidy(t, wire.MethodClose)
+	} else {
+		r.release(t)
 	}
 }
 

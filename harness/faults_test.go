@@ -251,3 +251,12 @@ func TestLineageThatLoopsOrNeverEnds(t *testing.T) {
 	must.Contain(t, must.As[*harness.ProtocolError](t, err).Reason, "never reported finished")
 	must.Equal(t, result.FinalResponse, "done")
 }
+
+func TestTimedOutPromptKeepsItsSessionBusy(t *testing.T) {
+	r := newRig(t, harness.Config{Launch: late.Launch(), RequestTimeout: time.Second})
+	chat := r.Session("s")
+	must.As[*harness.RequestTimeoutError](t, must.Receive(t, r.hold(must.Context(t), chat, "A")).Err)
+	b := r.enqueue(must.Context(t), chat, "B")
+	r.open("A")
+	must.Equal(t, must.Receive(t, b).Result.Usage.Total(), 15)
+}

@@ -58,9 +58,9 @@ func obey(t *harnesstest.Turn) {
 }
 
 // verb adds to verbs, from a package-level variable.
-func verb(name string, act func(*harnesstest.Turn, string)) bool {
+func verb(name string, act func(*harnesstest.Turn, string)) string {
 	verbs[name] = act
-	return true
+	return name
 }
 
 func wait(t *harnesstest.Turn, gate string) { _, _ = t.Ask("gate", gate) }
@@ -126,9 +126,9 @@ func (r *rig) gate(name string) *gate {
 func (r *rig) open(name string) { close(r.gate(name).opened) }
 
 // hold starts a run and returns once it waits at the gate.
-func (r *rig) hold(ctx context.Context, on runner, name string, opts ...harness.RunOption) <-chan harness.Outcome {
+func (r *rig) hold(ctx context.Context, on runner, name string) <-chan harness.Outcome {
 	r.t.Helper()
-	outcome := begin(ctx, on, "gate "+name, opts...)
+	outcome := begin(ctx, on, "gate "+name)
 	must.Receive(r.t, r.gate(name).reached)
 	return outcome
 }

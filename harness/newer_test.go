@@ -88,10 +88,11 @@ func TestNewerRuntimeResumes(t *testing.T) {
 	r.until(func(s harness.Stats) bool { return len(s.Runtimes) == 1 })
 	expect(t, chat, "recall", "one|crash|recall|two")
 
-	failure(t, chat, "crash")
+	must.As[*harness.TransportClosedError](t, failure(t, chat, "crash"))
 	must.OK(t, os.Remove(filepath.Join(logs, "chat")))
 	must.Is(t, failure(t, r.Session("chat"), "recall"), harness.ErrSessionLost)
 	must.Is(t, failure(t, r.Session("new"), "recall", harness.MustResume()), harness.ErrSessionLost)
+	expect(t, r.Session("new"), "afresh", "afresh")
 }
 
 func TestWorkingDirPerSession(t *testing.T) {

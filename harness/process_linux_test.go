@@ -85,7 +85,9 @@ func TestDescendantsEndWithTheirRuntime(t *testing.T) {
 	neighbour := newRig(t, harness.Config{})
 	spared := startDaemons(t, neighbour)
 	for name, end := range map[string]func(*rig){
-		"exit":  func(r *rig) { failure(t, r, "crash") },
+		"exit": func(r *rig) {
+			must.As[*harness.TransportClosedError](t, failure(t, r, "crash"))
+		},
 		"close": func(r *rig) { must.OK(t, r.Close()) },
 		"SIGKILL": func(r *rig) {
 			inFlight := r.hold(must.Context(t), r, "never")

@@ -32,7 +32,7 @@ func TestLogs(t *testing.T) {
 	core, logs := observer.New(zap.DebugLevel)
 	r := newRig(t, harness.Config{Logger: zap.New(core), RecycleAfter: 3, ShutdownTimeout: time.Hour})
 	answer(t, r, "secret")
-	failure(t, r, "crash")
+	must.As[*harness.TransportClosedError](t, failure(t, r, "crash"))
 	for range 3 {
 		answer(t, r, "secret")
 	}
@@ -89,7 +89,7 @@ func TestSpans(t *testing.T) {
 func TestMetrics(t *testing.T) {
 	reader := sdkmetric.NewManualReader()
 	r := newRig(t, harness.Config{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))})
-	failure(t, r, "crash")
+	must.As[*harness.TransportClosedError](t, failure(t, r, "crash"))
 	answer(t, r.Session("private"), "hi")
 	r.hold(t.Context(), r.Session("private"), "never")
 	r.enqueue(t.Context(), r.Session("private"), "waits")

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
@@ -85,4 +86,16 @@ func TestTwoProgramsOnOneSession(t *testing.T) {
 	must.Eventually(t, func() bool { return !locked() })
 	must.Equal(t, say(t, chat, "!recall"), "!say first|!say second")
 	must.Eventually(t, func() bool { return !must.Alive(runtime) })
+}
+
+func TestCloseThatTimesOutLosesNothing(t *testing.T) {
+	h := newSite(t).harness(harness.Config{RequestTimeout: 3 * time.Second})
+	chat := h.Session("chat")
+	say(t, chat, "!say one")
+	runtime := h.Stats().Runtimes[0].PID
+	must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP))
+	err := chat.Close(must.Context(t))
+	must.OK(t, syscall.Kill(runtime, syscall.SIGCONT))
+	must.As[*harness.RequestTimeoutError](t, err)
+	must.Equal(t, say(t, chat, "!recall"), "!say one")
 }

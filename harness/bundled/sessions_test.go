@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -156,4 +157,24 @@ func TestStoredSessionsResume(t *testing.T) {
 		})
 	}
 	must.Get(os.Stat("../../testdata/state-v1"))
+}
+
+func TestSubagentsAreNoConversations(t *testing.T) {
+	s := newSite(t)
+	result := must.Get(s.harness(harness.Config{}).Session("chat").Run(must.Context(t), "!fg !say child"))
+	i := slices.IndexFunc(result.Notifications, func(n harness.Notification) bool { return n.SessionID != "chat" })
+	child := s.harness(harness.Config{}).Session(result.Notifications[i].SessionID)
+	must.Is(t, must.Receive(t, begin(must.Context(t), child, "!say mine")), harness.ErrSessionLost, harness.ErrNotSent)
+}
+
+func TestCancelledSessionNeverStartsAnew(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	begin(ctx, h.Session("chat"), "!hold g")
+	must.Receive(t, s.Gate("g").Reached)
+	cancel()
+	must.Eventually(t, func() bool { return h.Stats().Runtimes[0].Runs == 0 })
+	must.OK(t, os.RemoveAll(filepath.Dir(s.logs()[0])))
+	must.Is(t, must.Receive(t, begin(must.Context(t), h.Session("chat"), "!recall")), harness.ErrSessionLost)
 }

@@ -13,6 +13,7 @@ import { isOneShot, removeLogs } from './oneshots.js';
  * @typedef {object} Root
  * @property {AgentHandle | undefined} handle Absent between a cancel and the next prompt.
  * @property {string} cwd
+ * @property {boolean} logged Whether it had any event when it was last cancelled.
  * @property {SessionHeader[]} family Its own header, and those of its subagents.
  */
 
@@ -74,6 +75,9 @@ export class Sessions {
   /** @param {string} id */
   async resume(id) {
     if (this.#roots.get(id)?.handle) throw new Error(`session "${id}" is already open`);
+    // Only roots are claimed, so a subagent's log may have a writer elsewhere.
+    const { meta } = await this.#ctx.sessionPersistence.inspect(SessionId(id));
+    if (meta.parentSession) throw new Error(`session "${id}" belongs to a subagent`);
     await this.#load(id);
   }
 
@@ -110,6 +114,7 @@ export class Sessions {
       await this.#ctx.get('subagents')?.drainContinuableDescendants([agent]);
       await agent.whenIdle();
       agent.inbox.clear();
+      root.logged = agent.session.events.length > 0;
       await this.#ctx.sessions.flush(agent.session);
     } finally {
       await handle.dispose();
@@ -141,14 +146,7 @@ export class Sessions {
     if (this.#closing) throw new Error('the runtime is shutting down');
     const root = this.#roots.get(id);
     if (root?.handle) return root.handle;
-    if (root) {
-      try {
-        return await this.#load(id);
-      } catch (error) {
-        // One that was cancelled before its first event has no log.
-        if (!(error instanceof Error && error.message === `session "${id}" not found`)) throw error;
-      }
-    }
+    if (root?.logged) return this.#load(id);
     const meta = { cwd: root?.cwd ?? cwd };
     return this.#hold(id, await this.#ctx.agents.create({ sessionId: SessionId(id), meta, agentOptions: this.#agentOptions }));
   }
@@ -166,7 +164,7 @@ export class Sessions {
    */
   #hold(id, handle) {
     const { header } = handle.agent.session;
-    const root = this.#roots.get(id) ?? { handle, cwd: header.cwd ?? this.#cwd, family: [] };
+    const root = this.#roots.get(id) ?? { handle, cwd: header.cwd ?? this.#cwd, logged: false, family: [] };
     root.handle = handle;
     this.#roots.set(id, root);
     this.#adopt(root, header);
