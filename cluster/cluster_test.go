@@ -2,12 +2,14 @@ package cluster_test
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/harness"
@@ -117,10 +119,17 @@ func TestSessionWithoutItsLogIsLost(t *testing.T) {
 	first := w.node(nodeSpec{Logs: t.TempDir()})
 	answer(t, w.Session("chat"), "before")
 	must.OK(t, first.Shutdown(must.Context(t)))
-	w.node(nodeSpec{Logs: t.TempDir()})
+	second := w.node(nodeSpec{Logs: t.TempDir()})
 	for range 2 { // new handles, which know of no past
 		must.Is(t, failure(t, w.Session("chat"), "after"), harness.ErrSessionLost, harness.ErrNotSent)
 	}
+
+	// An operator can free the id.
+	deeds := must.Get(must.Get(jetstream.New(w.dial(w.url))).KeyValue(t.Context(), "troupe_default_sessions"))
+	must.OK(t, second.Shutdown(must.Context(t)))
+	must.OK(t, deeds.Delete(t.Context(), base64.RawURLEncoding.EncodeToString([]byte("chat"))))
+	w.node(nodeSpec{Logs: t.TempDir()})
+	expect(t, w.Session("chat"), "recall", "")
 }
 
 func TestCancelReachesTheNode(t *testing.T) {

@@ -26,7 +26,7 @@ type Config struct {
 	Replicas int
 	// QueuedRuns (100,000) bounds a client's runs that have yet to end.
 	QueuedRuns int
-	// Logger (silent) gets a line when a node joins, loses its lease or leaves.
+	// Logger (silent) gets a line when a Node joins, loses its lease or leaves.
 	Logger *zap.Logger
 }
 

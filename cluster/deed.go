@@ -66,7 +66,11 @@ func (l *lease) claim(ctx context.Context, sessionID string) (d deed, err error)
 		d = deed{Lease: l.id, Inherited: d.Lease != ""}
 		value, _ := json.Marshal(d) // strings and booleans always marshal
 		// Of two claimants one fails here, and its next try finds the other.
-		_, err = l.sessions.Update(ctx, deedKey(sessionID), value, revision)
+		if revision == 0 {
+			_, err = l.sessions.Create(ctx, deedKey(sessionID), value) // also over a deed that was deleted
+		} else {
+			_, err = l.sessions.Update(ctx, deedKey(sessionID), value, revision)
+		}
 		return err
 	})
 	return d, err
