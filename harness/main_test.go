@@ -57,7 +57,9 @@ func obey(t *harnesstest.Turn) {
 	}
 }
 
-// verb adds to verbs, from a package-level variable.
+// verb adds to verbs. It has a result so that a package-level variable can call it.
+//
+//nolint:unparam // see above
 func verb(name string, act func(*harnesstest.Turn, string)) string {
 	verbs[name] = act
 	return name
