@@ -57,8 +57,7 @@ func (f *Framer) Skipped() int { return f.skipped }
 func (f *Framer) appendLine(frames []Frame, line []byte) []Frame {
 	frame, ok := f.scanner.scan(bytes.TrimPrefix(line, []byte("\ufeff")))
 	if f.partial != nil {
-		f.partial = nil
-		f.scanner.reset(nil) // a large line must not stay reachable
+		f.partial, f.scanner.line = nil, nil // a large line must not stay reachable
 	}
 	if !ok {
 		f.skipped++

@@ -24,6 +24,8 @@ var seeds = []string{
 	`{"id":1,"result":null,"error":null}`, `{"id":"a","error":{"code":1}}`, `{"id":-1.5,"method":"m"}`, `{"id":null,"method":"m"}`,
 	`{"id":{},"result":1}`, `{"method":1}`, `{"method":"m"} x`, `{"method":"m"}{}`, `{"method":"m",}`, `{"method"}`, `{"method":"m"`,
 	"\ufeff" + `{"method":"m"}`, ``, `null`, `[1]`, `banner`, `{}`,
+	`{"method":"m","x":[0,-1.5e3,true,null,"\"\\",[],{}]}`, `{"method":"m","x":01}`, `{"method":"m","x":[1,]}`, `{"method":"m","x":"\q"}`,
+	`{"method":"m","x":}`, `{"method":"m",1:2}`, `{"method":"m"}` + "\x00", `{"method":"` + "\t" + `"}`,
 }
 
 // frames feeds stream to a Framer in pieces of the given size.
@@ -138,5 +140,13 @@ func BenchmarkChunk(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		n.Event.Chunk()
+	}
+}
+
+func TestNestingIsBounded(t *testing.T) {
+	for depth, want := range map[int]int{9_999: 1, 10_000: 0, 5_000_000: 0} {
+		line := []byte(`{"method":"m","params":` + strings.Repeat("[", depth) + strings.Repeat("]", depth) + "}")
+		got, _, _ := frames(line, len(line), len(line))
+		must.Equal(t, len(got), want)
 	}
 }

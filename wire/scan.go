@@ -13,16 +13,10 @@ const maxInterned = 1 << 14
 // allocation: the copy of the params. As in JSON.parse, the last of two equal
 // keys wins.
 type scanner struct {
-	line     []byte
-	buf      bytes.Buffer // the decoder reads a bytes.Buffer in place
-	dec      jsontext.Decoder
-	failed   bool
+	cursor
 	scratch  []byte
 	interned map[string]string
 }
-
-// A span locates a value in the line. The zero span is an absent value.
-type span struct{ from, to int }
 
 type (
 	paramsSpans struct {
@@ -37,11 +31,11 @@ type (
 )
 
 func (s *scanner) scan(line []byte) (Frame, bool) {
-	s.reset(line)
+	s.cursor = cursor{line: line}
 	var id, method, result, failure span
 	var params paramsSpans
-	s.object(func(key []byte) {
-		switch string(key) {
+	s.object(func(key span) {
+		switch string(s.unquote(key)) {
 		case "id":
 			id = s.value()
 		case "method":
@@ -56,7 +50,7 @@ func (s *scanner) scan(line []byte) (Frame, bool) {
 			s.value()
 		}
 	})
-	if s.failed || len(bytes.TrimLeft(line[s.dec.InputOffset():], " \t\r\n")) > 0 {
+	if !s.atEnd() {
 		return Frame{}, false
 	}
 
@@ -71,8 +65,8 @@ func (s *scanner) scan(line []byte) (Frame, bool) {
 }
 
 func (s *scanner) params() (p paramsSpans) {
-	p.span = s.object(func(key []byte) {
-		switch string(key) {
+	p.span = s.object(func(key span) {
+		switch string(s.unquote(key)) {
 		case "sessionId":
 			p.session = s.value()
 		case "parentSessionId":
@@ -87,8 +81,8 @@ func (s *scanner) params() (p paramsSpans) {
 }
 
 func (s *scanner) event() (e eventSpans) {
-	e.span = s.object(func(key []byte) {
-		switch string(key) {
+	e.span = s.object(func(key span) {
+		switch string(s.unquote(key)) {
 		case "type":
 			e.kind = s.value()
 		case "data":
@@ -118,41 +112,6 @@ func (s *scanner) notification(method string, p paramsSpans) Notification {
 	return n
 }
 
-func (s *scanner) reset(line []byte) {
-	s.line, s.buf, s.failed = line, *bytes.NewBuffer(line), false
-	s.dec.Reset(&s.buf, lenient)
-}
-
-// object reads the next value. If it is an object, member reads each key's value.
-func (s *scanner) object(member func(key []byte)) span {
-	if s.dec.PeekKind() != '{' {
-		return s.value()
-	}
-	s.delimiter()
-	from := int(s.dec.InputOffset()) - 1
-	for !s.failed && s.dec.PeekKind() != '}' {
-		member(s.unquote(s.value()))
-	}
-	s.delimiter()
-	return span{from, int(s.dec.InputOffset())}
-}
-
-func (s *scanner) delimiter() {
-	if _, err := s.dec.ReadToken(); err != nil {
-		s.failed = true
-	}
-}
-
-func (s *scanner) value() span {
-	v, err := s.dec.ReadValue()
-	if err != nil {
-		s.failed = true
-		return span{}
-	}
-	to := int(s.dec.InputOffset())
-	return span{to - len(v), to}
-}
-
 func (s *scanner) kind(v span) jsontext.Kind {
 	return jsontext.Value(s.line[v.from:v.to]).Kind()
 }
@@ -167,11 +126,11 @@ func (s *scanner) clone(v span) []byte {
 // unquote returns a string value's text, valid until the next call; nil for other values.
 func (s *scanner) unquote(v span) []byte {
 	quoted := s.line[v.from:v.to]
+	if v.plain {
+		return quoted[1 : len(quoted)-1]
+	}
 	if len(quoted) == 0 || quoted[0] != '"' {
 		return nil
-	}
-	if bytes.IndexByte(quoted, '\\') < 0 {
-		return quoted[1 : len(quoted)-1]
 	}
 	s.scratch, _ = jsontext.AppendUnquote(s.scratch[:0], quoted) // a lone surrogate becomes U+FFFD
 	return s.scratch
