@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"os/exec"
@@ -63,6 +64,7 @@ type job struct {
 // A measurement covers the client alone, from after the handshake to the last answer.
 type measurement struct {
 	CPU, Wall, PeakMB float64
+	RuntimeCPU        float64   // of all the runtime's processes, boots included
 	Marks             []float64 // seconds, at each thousandth answer
 	HeapMB, RuntimeMB []float64 // at each tenth of the runs, if sampled
 }
@@ -157,8 +159,10 @@ func onReal(c client, j job, launch func(model *dshtest.Model, home string) harn
 func throughput(name string, c client, j job) float64 {
 	s := repeat(func() measurement { return onReal(c, j, (*dshtest.Model).Stock) })
 	rate := s.median(func(m measurement) float64 { return float64(j.Runs) / m.Wall })
-	fmt.Printf("%s: %.1f runs/s; the last thousand took %.2f times as long as the first\n", name, rate,
-		s.median(func(m measurement) float64 { return (m.Marks[2] - m.Marks[1]) / m.Marks[0] }))
+	fmt.Printf("%s: %.1f runs/s; the last thousand took %.2f times as long as the first; CPU a run: client %.2f ms, runtime %.1f ms\n", name, rate,
+		s.median(func(m measurement) float64 { return (m.Marks[2] - m.Marks[1]) / m.Marks[0] }),
+		s.median(func(m measurement) float64 { return m.CPU * 1000 / float64(j.Runs) }),
+		s.median(func(m measurement) float64 { return m.RuntimeCPU * 1000 / float64(j.Runs) }))
 	return rate
 }
 
@@ -176,12 +180,18 @@ func recycle() {
 }
 
 func level() {
+	heaps := must.Get(os.CreateTemp("", "troupe-bench-"))
+	defer func() { must.Get(0, os.Remove(heaps.Name())) }()
 	m := onReal(troupe(), job{Runs: 10_000, Sample: true}, func(model *dshtest.Model, home string) harness.Launch {
-		return must.Get(bundled.Launch(context.Background(), bundled.Options{StateDir: home, APIKey: "test", BaseURL: model.URL}))
+		launch := must.Get(bundled.Launch(context.Background(), bundled.Options{StateDir: home, APIKey: "test", BaseURL: model.URL}))
+		launch.Args = append([]string{"--expose-gc", "--import", filepath.Join(dshtest.Dir(), "bench", "heap.js")}, launch.Args...)
+		launch.AddEnv = append(launch.AddEnv, "BENCH_HEAP="+heaps.Name())
+		return launch
 	})
 	var rates []float64
 	for i, mark := range m.Marks {
 		rates = append(rates, 1000/(mark-append([]float64{0}, m.Marks...)[i]))
 	}
 	fmt.Printf("runs/s in each thousand: %.0f\nthe runtime's resident MB after each: %.0f\n", rates, m.RuntimeMB)
+	fmt.Printf("its live heap in MB, every ten seconds: %s\n", must.Get(io.ReadAll(heaps)))
 }

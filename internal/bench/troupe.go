@@ -48,7 +48,7 @@ func runTroupe(encodedJob string) {
 	}
 
 	var m measurement
-	cpuBefore, began, finished := cpuSeconds(), time.Now(), 0
+	cpuBefore, began, finished := cpuSeconds(syscall.RUSAGE_SELF), time.Now(), 0
 	for o := range h.FanOut(context.Background(), prompts, opts...) {
 		if o.Err != nil || o.Result.FinalResponse != strconv.Itoa(o.Index) || j.Notifications > 0 && len(o.Result.Notifications) != j.Notifications {
 			log.Panicf("run %d: %v", o.Index, o)
@@ -64,14 +64,15 @@ func runTroupe(encodedJob string) {
 			m.RuntimeMB = append(m.RuntimeMB, statusMB(h.Stats().Runtimes[0].PID, "VmRSS"))
 		}
 	}
-	m.CPU, m.Wall, m.PeakMB = cpuSeconds()-cpuBefore, time.Since(began).Seconds(), statusMB(os.Getpid(), "VmHWM")
+	m.CPU, m.Wall, m.PeakMB = cpuSeconds(syscall.RUSAGE_SELF)-cpuBefore, time.Since(began).Seconds(), statusMB(os.Getpid(), "VmHWM")
 	must.Get(0, h.Close())
+	m.RuntimeCPU = cpuSeconds(syscall.RUSAGE_CHILDREN)
 	must.Get(0, json.NewEncoder(os.Stdout).Encode(m))
 }
 
-func cpuSeconds() float64 {
+func cpuSeconds(who int) float64 {
 	var usage syscall.Rusage
-	must.Get(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	must.Get(0, syscall.Getrusage(who, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
 }
 

@@ -31,10 +31,8 @@ await Promise.all(Array.from({ length: job.Parallel }, work));
 
 const { user, system } = process.cpuUsage(cpuBefore);
 const peak = /VmHWM:\s*(\d+)/.exec(readFileSync('/proc/self/status', 'utf8'));
-console.log(JSON.stringify({
-  CPU: (user + system) / 1e6,
-  Wall: (performance.now() - began) / 1000,
-  PeakMB: Number(peak?.[1]) / 1024,
-  Marks: marks,
-}));
+const measured = { CPU: (user + system) / 1e6, Wall: (performance.now() - began) / 1000, PeakMB: Number(peak?.[1]) / 1024, Marks: marks };
 await harness.close();
+
+const childTicks = readFileSync('/proc/self/stat', 'utf8').split(') ')[1].split(' ').slice(13, 15); // cutime and cstime
+console.log(JSON.stringify({ ...measured, RuntimeCPU: (Number(childTicks[0]) + Number(childTicks[1])) / 100 }));
