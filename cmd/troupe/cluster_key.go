@@ -16,6 +16,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"time"
+
+	"github.com/troupe/troupe/harness/bundled"
 )
 
 // The embedded server's credential is one self-signed certificate with its key.
@@ -28,16 +30,8 @@ const keyName = "troupe.invalid"
 // clusterDir returns the user's folder for the key and the embedded servers' data.
 // It lies in the default state folder, which no workspace may contain.
 func clusterDir() (string, error) {
-	base, err := os.Getenv("XDG_STATE_HOME"), error(nil)
-	switch {
-	case filepath.IsAbs(base):
-	case runtime.GOOS == "windows" || runtime.GOOS == "darwin":
-		base, err = os.UserConfigDir()
-	default:
-		base, err = os.UserHomeDir()
-		base = filepath.Join(base, ".local", "state")
-	}
-	return filepath.Join(base, "troupe", "cluster"), err
+	state, err := bundled.DefaultStateDir()
+	return filepath.Join(state, "cluster"), err
 }
 
 func keyPath(chosen string) (string, error) {

@@ -81,6 +81,11 @@ func stateDir(chosen string) (string, error) {
 	if chosen != "" {
 		return filepath.Abs(chosen)
 	}
+	return DefaultStateDir()
+}
+
+// DefaultStateDir returns the folder that an empty StateDir means.
+func DefaultStateDir() (string, error) {
 	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
 		return filepath.Join(base, "troupe"), nil
 	}
