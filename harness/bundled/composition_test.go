@@ -1,6 +1,8 @@
 package bundled_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -77,4 +79,18 @@ func TestOwnComposition(t *testing.T) {
 		must.Equal(t, calls[wire.EventCompaction], 1)
 		must.Equal(t, result.Usage.Total(), 30)
 	})
+}
+
+func TestWhatItRefuses(t *testing.T) {
+	s := newSite(t)
+	image := harness.WithBlocks(harness.Image("image/png", []byte("x")))
+	must.As[*harness.TurnError](t, must.Receive(t, begin(must.Context(t), s.harness(harness.Config{}), "!say x", image)))
+
+	asking := s.harness(harness.Config{OnApproval: func(context.Context, harness.Approval) (bool, error) { return true, nil }})
+	must.Is(t, asking.Start(must.Context(t)), errors.ErrUnsupported)
+
+	t.Setenv("DEEPSEEK_API_KEY", "")
+	s.opts.APIKey = ""
+	must.As[*harness.TurnError](t, must.Receive(t, begin(must.Context(t), s.harness(harness.Config{}), "!say x")))
+	must.Equal(t, s.Calls("!say x"), 0)
 }

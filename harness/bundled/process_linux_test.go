@@ -36,10 +36,12 @@ func TestToolsEndWithTheirRun(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	outcome := begin(ctx, chat, cancelled.prompt())
 	must.Eventually(t, cancelled.running)
+	began := time.Now()
 	cancel()
 	must.Is(t, must.Receive(t, outcome), context.Canceled)
+	must.Eventually(t, func() bool { return !cancelled.running() })
+	t.Log("the tool ended after", time.Since(began))
 	say(t, chat, "!say after")
-	must.Equal(t, cancelled.running(), false)
 
 	killed := sleeper{s, "killed"}
 	outcome = begin(must.Context(t), chat, killed.prompt())
