@@ -29,8 +29,6 @@ var newer = func() harnesstest.Fake {
 			var params struct{ SessionID, Path string }
 			_ = json.Unmarshal(raw, &params)
 			switch method {
-			case wire.MethodWait:
-				return nil, errors.New("unknown session")
 			case wire.MethodSetDir:
 				dirs.Store(params.SessionID, params.Path)
 				return map[string]string{"cwd": params.Path}, nil

@@ -31,7 +31,8 @@ import (
 // ErrServe is what an Intercept returns to have a request served as usual.
 var ErrServe = errors.New("serve as usual")
 
-// A Runtime scripts a fake. Like the stock runtime, it cannot cancel, close or resume.
+// A Runtime scripts a fake. Like the stock runtime, it cannot cancel, close or
+// resume. It can ask for approvals and put questions, with [Turn.Ask].
 type Runtime struct {
 	// Boot runs first in each process, before stdin is read.
 	Boot func()

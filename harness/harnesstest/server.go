@@ -80,6 +80,8 @@ func (s *server) handle(frame wire.Frame) {
 	case wire.MethodShutdown:
 		respond(frame, object{}, nil)
 		os.Exit(0)
+	case wire.MethodWait: // Troupe knows by this method that a runtime can ask, as Turn.Ask does
+		respond(frame, nil, errors.New("the fake waits for no session"))
 	case wire.MethodPrompt:
 		s.prompt(frame)
 	default:
