@@ -26,8 +26,10 @@ type Client struct {
 	runs    atomic.Int64
 	maxRuns int64
 
-	life context.Context
-	stop context.CancelFunc
+	life   context.Context
+	stop   context.CancelFunc
+	intake context.Context // ends first, when it places no more runs
+	drain  context.CancelFunc
 }
 
 var (
@@ -50,11 +52,17 @@ func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (*Client, error) 
 	}
 	c.Runner = harness.NewRunner(c, defaultParallel)
 	c.life, c.stop = context.WithCancel(context.Background())
+	c.intake, c.drain = context.WithCancel(c.life)
 	return c, nil
 }
 
+// Drain fails the runs that still wait for a node, and all later ones, with
+// [harness.ErrClosed] and [harness.ErrNotSent]. Those that have a node go on.
+func (c *Client) Drain() { c.drain() }
+
 // Close cancels the runs in flight, which fail with [harness.ErrClosed]. Sessions
-// stay with their nodes, and the connection stays open. It may be called again.
+// stay with their nodes, and the connection stays open: let the runs return before
+// you close it, or their nodes work on until they miss this client. It may be called again.
 func (c *Client) Close() error {
 	c.stop()
 	c.line.close()
@@ -96,11 +104,18 @@ func (c *Client) send(caller context.Context, sessionID string, req request, obs
 	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
+	placing, stopPlacing := context.WithCancel(ctx)
+	defer stopPlacing()
+	intake := c.intake
+	if req.Prompt == nil {
+		intake = c.life // sessions are still closed while it drains
+	}
+	defer context.AfterFunc(intake, stopPlacing)()
 	// cause names what ended ctx as a local harness would, and otherwise returns err.
 	cause := func(err error) error {
 		if caller.Err() != nil {
 			return caller.Err()
-		} else if c.life.Err() != nil {
+		} else if intake.Err() != nil {
 			return harness.ErrClosed
 		}
 		return err
@@ -109,7 +124,7 @@ func (c *Client) send(caller context.Context, sessionID string, req request, obs
 		return nil, notSent(err)
 	}
 	if sessionID != "" {
-		release, err := c.turns.take(ctx, sessionID)
+		release, err := c.turns.take(placing, sessionID)
 		if err != nil {
 			return nil, notSent(cause(err))
 		}
@@ -117,7 +132,7 @@ func (c *Client) send(caller context.Context, sessionID string, req request, obs
 	}
 
 	for again := false; ; again = true {
-		remote, err := c.place(ctx, sessionID, req, again)
+		remote, err := c.place(placing, sessionID, req, again)
 		switch {
 		case errors.Is(err, errElsewhere):
 		case err != nil:
@@ -132,7 +147,7 @@ func (c *Client) send(caller context.Context, sessionID string, req request, obs
 				return result, err
 			}
 		}
-		sleep(ctx, c.fabric.pause())
+		sleep(placing, c.fabric.pause())
 		if err := cause(nil); err != nil {
 			return nil, notSent(err)
 		}

@@ -101,7 +101,7 @@ func (c *remoteCall) perform(ctx context.Context, req request, body []byte, obse
 // conclude chooses a run's error as a local harness does: an observer that
 // missed something comes first, whatever became of the run.
 func conclude(ctx context.Context, err, observerErr error) error {
-	cancelled := ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, ErrNodeLost))
+	cancelled := ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, ErrNodeLost) || errors.Is(err, ErrUnavailable))
 	switch {
 	case observerErr != nil:
 		return observerErr

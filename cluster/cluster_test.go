@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -200,4 +201,44 @@ func lost(t testing.TB, err error) {
 	must.Is(t, err, cluster.ErrNodeLost)
 	must.Equal(t, harness.ErrorKind(err), "transport_closed")
 	mayHaveRun(t, err)
+}
+
+func TestBrokenNodeLeavesTheWorkToOthers(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, steady)
+	cfg := nodeSpec{}.config(w.stage.url)
+	cfg.Workspace, cfg.Restart = t.TempDir(), harness.RestartPolicy{MinBackoff: 10 * time.Millisecond}
+	broken := w.serve(w.dial(w.url), cfg)
+	failures := broken.harness.Lifecycle()
+	must.OK(t, os.Remove(cfg.Workspace))
+	must.OK(t, must.Get(os.FindProcess(broken.harness.Stats().Runtimes[0].PID)).Kill())
+	for must.Get(failures.Next(must.Context(t))).Err == nil {
+		continue
+	}
+
+	w.node(nodeSpec{Capacity: 1})
+	for _, outcome := range w.RunAll(must.Context(t), numbered("job", 20)) {
+		must.OK(t, outcome.Err)
+	}
+}
+
+func TestSessionThatNeverRanOutlivesItsOwner(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, steady)
+	first := w.node(nodeSpec{})
+	must.Is(t, failure(t, w.Session("chat"), "unsent", harness.WithTokenBudget(1)), harness.ErrNotSent)
+	must.OK(t, first.Shutdown(must.Context(t)))
+	w.node(nodeSpec{})
+	expect(t, w.Session("chat"), "first", "first")
+}
+
+func TestClientDrain(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, steady)
+	w.node(nodeSpec{Capacity: 1})
+	running, waiting := w.hold(w, "last"), begin(t.Context(), w, "never")
+	w.Drain()
+	must.Is(t, must.Receive(t, waiting).Err, harness.ErrClosed, harness.ErrNotSent)
+	w.open("last")
+	expectOutcome(t, running, "gate last")
 }

@@ -67,11 +67,25 @@ func (l *lease) claim(ctx context.Context, sessionID string) (d deed, err error)
 		value, _ := json.Marshal(d) // strings and booleans always marshal
 		// Of two claimants one fails here, and its next try finds the other.
 		if revision == 0 {
-			_, err = l.sessions.Create(ctx, deedKey(sessionID), value) // also over a deed that was deleted
+			l.blank.Store(sessionID, nil)                                               // before any run can see the deed
+			if _, err = l.sessions.Create(ctx, deedKey(sessionID), value); err != nil { // also over a deed that was deleted
+				l.blank.Delete(sessionID)
+			}
 		} else {
 			_, err = l.sessions.Update(ctx, deedKey(sessionID), value, revision)
 		}
 		return err
 	})
 	return d, err
+}
+
+// disown deletes the deeds of sessions that never ran, or their next owner would demand a log.
+// No work may be going on under l.
+func (l *lease) disown(ctx context.Context) {
+	for key := range l.blank.Range {
+		id := key.(string)
+		if d, revision, err := l.readDeed(ctx, id); err == nil && d.Lease == l.id {
+			_ = l.sessions.Delete(ctx, deedKey(id), jetstream.LastRevision(revision)) // if it stays, the id is lost, which is safe
+		}
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,8 @@ type lease struct {
 	id       string
 	revision uint64                    // of the last write; belongs to whoever renews
 	renewed  atomic.Pointer[time.Time] // when that write was sent
+	// blank holds the ids of the sessions that began under it, until a prompt of theirs may have run.
+	blank sync.Map
 }
 
 var errLeaseLost = errors.New("lost its lease")

@@ -207,6 +207,7 @@ func (n *Node) leave(t *term, cause error) {
 	if t.conn.IsConnected() {
 		ctx, cancel := context.WithTimeout(context.Background(), t.timeout)
 		defer cancel()
+		t.disown(ctx)
 		_, _ = t.leases.Put(ctx, t.id, fence) // failing that, it expires
 	}
 }

@@ -3,10 +3,15 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/harness"
 )
 
 // pull takes tickets one at a time, and only with a slot free, so work never queues on a node.
@@ -34,7 +39,10 @@ func (n *Node) awaitRoom(ctx context.Context) bool {
 		select {
 		case n.slots <- struct{}{}:
 			<-n.slots
-			if len(n.slots)+n.abandoned() < cap(n.slots) {
+			stats := n.harness.Stats()
+			if !serving(stats) {
+				n.revive(ctx)
+			} else if len(n.slots)+abandoned(stats) < cap(n.slots) {
 				return true
 			}
 			sleep(ctx, 5*time.Millisecond) // no event tells when an abandoned run ends
@@ -44,10 +52,25 @@ func (n *Node) awaitRoom(ctx context.Context) bool {
 	return false
 }
 
+// serving reports whether a runtime is ready for new sessions.
+func serving(stats harness.Stats) bool {
+	return slices.ContainsFunc(stats.Runtimes, func(r harness.RuntimeStats) bool { return r.State == "ready" })
+}
+
+// revive waits for the harness's next attempt to start. A node that took work
+// meanwhile would fail it faster than the others do it.
+func (n *Node) revive(ctx context.Context) {
+	switch err := n.harness.Start(ctx); {
+	case errors.Is(err, harness.ErrClosed):
+		n.stop(fmt.Errorf("its Harness is %w", harness.ErrClosed))
+	case err != nil && ctx.Err() == nil:
+		n.log.Warn("node takes no work until its runtime starts", zap.String("cause", harness.ErrorKind(err)))
+	}
+}
+
 // abandoned counts the runs that take up room in the harness though nobody waits
 // for them: a runtime that cannot cancel works on.
-func (n *Node) abandoned() int {
-	stats := n.harness.Stats()
+func abandoned(stats harness.Stats) int {
 	count := stats.Queued - stats.Unanswered
 	for _, runtime := range stats.Runtimes {
 		count += runtime.Runs

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/otel/propagation"
 
@@ -90,6 +91,11 @@ func (n *Node) run(ctx context.Context, t *term, stream *outbox, req request) (*
 		return nil, errElsewhere
 	}
 	result, err := n.harness.Do(ctx, prompt, observe)
+	if !errors.Is(err, harness.ErrNotSent) {
+		t.blank.Delete(prompt.SessionID)
+	} else if prompt.SessionID == "" && failedStart(err) && !serving(n.harness.Stats()) {
+		return nil, errElsewhere
+	}
 	if result != nil {
 		for _, note := range result.Notifications[min(sent, len(result.Notifications)):] {
 			stream.add(recordNotification, notificationParts(note)...)
@@ -97,6 +103,11 @@ func (n *Node) run(ctx context.Context, t *term, stream *outbox, req request) (*
 		result.SetHistory(nil)
 	}
 	return result, err
+}
+
+// failedStart reports whether err is of a kind that a runtime which cannot start gives.
+func failedStart(err error) bool {
+	return slices.Contains([]string{"launch", "transport_closed", "timeout", "rpc", "protocol"}, harness.ErrorKind(err))
 }
 
 // own claims a session, unless it has done so in this term: no deed changes while its lease lasts.
