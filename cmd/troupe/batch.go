@@ -108,7 +108,8 @@ func (f *batchFlags) runPlan(ctx context.Context, a *app, plan batch.Plan, comma
 	progress := showProgress(a.stderr, count, target.restarts)
 	defer progress.stop()
 
-	for row := range plan.Run(ctx, target, batch.Options{Parallel: f.parallel, Timeout: f.timeout, Drain: a.draining.Done()}) {
+	// No more than there is room for: one that waited in the pool would start after Ctrl-C.
+	for row := range plan.Run(ctx, target, batch.Options{Parallel: target.room, Timeout: f.timeout, Drain: a.draining.Done()}) {
 		if err := results.Append(row); err != nil {
 			return fmt.Errorf("stopping, because results cannot be saved: %w", err)
 		}

@@ -140,3 +140,21 @@ func TestTally(t *testing.T) {
 	count.elapsed, count.restarts = 10*time.Minute, -1
 	must.Equal(t, count.String(), "20/100, 2.0/min, 40m0s left, 1 failed, 300 tokens")
 }
+
+func TestJobsWithoutRoomDoNotStartAfterAnInterrupt(t *testing.T) {
+	hold, out := newHold(t), resultsPath(t)
+	jobs := tempFile(t, "jobs", hold.prompt, "second", "third")
+	c := invoke(t, onObedient("batch", jobs, "--out", out, "--parallel", "3", "--runtimes", "1", "--runs-per-runtime", "1")...)
+	must.Receive(t, hold.reached)
+	c.interrupt()
+	hold.release()
+	c.exits(exitFailed)
+	must.Equal(t, strings.Count(string(must.Get(os.ReadFile(out))), "\n"), 1)
+}
+
+func TestResumeOfAnEditedSessionNeedsItsHistory(t *testing.T) {
+	out := resultsPath(t)
+	invoke(t, onObedient("batch", tempFile(t, "jobs", inSession("s", "a"), inSession("s", "b")), "--out", out)...).exits(exitOK)
+	edited := tempFile(t, "jobs", inSession("s", "edited"), inSession("s", "b"), inSession("s", "recall"))
+	invoke(t, onObedient("batch", edited, "--out", out, "--resume")...).exits(exitFailed, "session lost")
+}

@@ -64,6 +64,7 @@ func (f *clusterFlags) dial(ctx context.Context, a *app) (harness.Runner, func()
 	if nodes, err := client.Nodes(ctx); err == nil && len(nodes) == 0 {
 		a.stderr.notef("the cluster has no node: work waits for one")
 	}
+	context.AfterFunc(a.draining, client.Drain)
 	return client, closeClient, nil
 }
 

@@ -1,24 +1,29 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/troupe/troupe/internal/flock"
 )
 
 const handshakeTimeout = 10 * time.Second
 
 // An embeddedServer is a NATS server that lets in only those who have the key.
-type embeddedServer struct{ *server.Server }
+type embeddedServer struct {
+	*server.Server
+	lock *os.File // in its data folder
+}
 
 // listen starts a server at address. Its data, which says who owns which session, outlasts it.
 func listen(address, keyFile string) (*embeddedServer, error) {
-	// Learn that the address is taken before touching the data of the server that has it.
+	// A taken address gets a clear error here, and port 0 its number.
 	probe, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
@@ -31,22 +36,18 @@ func listen(address, keyFile string) (*embeddedServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := clusterDir()
+	lock, err := lockStore()
 	if err != nil {
-		return nil, err
-	}
-	dir = filepath.Join(dir, strings.ReplaceAll(fmt.Sprintf("nats-%s-%d", at.IP, at.Port), ":", "_"))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 
-	s, failure := new(embeddedServer), make(fatalOnly, 1)
+	s, failure := &embeddedServer{lock: lock}, make(fatalOnly, 1)
 	s.Server, err = server.NewServer(&server.Options{
-		Host: at.IP.String(), Port: at.Port, NoSigs: true, JetStream: true, StoreDir: dir,
+		Host: at.IP.String(), Port: at.Port, NoSigs: true, JetStream: true, StoreDir: filepath.Dir(lock.Name()),
 		TLSConfig: key, TLSVerify: true, TLSTimeout: handshakeTimeout.Seconds(),
 	})
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, lock.Close())
 	}
 	s.SetLogger(failure, false, false)
 	s.Start()
@@ -63,6 +64,28 @@ func listen(address, keyFile string) (*embeddedServer, error) {
 func (s *embeddedServer) stop() {
 	s.Shutdown()
 	s.WaitForShutdown()
+	flock.Unlock(s.lock)
+	_ = s.lock.Close()
+}
+
+// lockStore takes the first data folder that no other server of this user has. It does not
+// depend on the address: with a new folder, old sessions would pass for new ones.
+func lockStore() (*os.File, error) {
+	base, err := clusterDir()
+	if err != nil {
+		return nil, err
+	}
+	for n := 1; ; n++ {
+		dir := filepath.Join(base, fmt.Sprint("nats-", n))
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+		lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil || !errors.Is(flock.Try(lock, flock.Exclusive), flock.ErrLocked) {
+			return lock, err
+		}
+		_ = lock.Close()
+	}
 }
 
 // fatalOnly is a server's logger that keeps the first fatal error, which the server reports in no other way.

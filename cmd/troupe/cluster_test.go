@@ -223,3 +223,14 @@ func TestWrongClusterUsage(t *testing.T) {
 		})
 	}
 }
+
+func TestSessionsAreKnownAtAnotherAddress(t *testing.T) {
+	becomeNewUser(t)
+	node, url := startEmbedded(t)
+	invoke(t, "run", "--nats", url, "--session", "chat", "one").exits(exitOK)
+	node.drain()
+
+	node, url = startEmbedded(t)
+	defer node.drain()
+	invoke(t, "run", "--nats", url, "--session", "chat", "recall").exits(exitFailed, "session lost")
+}

@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 )
 
@@ -35,6 +37,7 @@ type app struct {
 	// draining ends at the first signal: start nothing more. A command's own
 	// context ends at the second: cancel what is running.
 	draining context.Context
+	harness  atomic.Pointer[harness.Harness] // the local one, once there is one
 }
 
 // execute runs one command line, and returns its exit code.
@@ -44,8 +47,13 @@ func execute(args []string, stdin io.Reader, stdout, stderr io.Writer, signals <
 		a.stdout = newConsole(stdout)
 	}
 	ctx, stop := a.watch(signals)
-	defer stop()
+	return a.unlessStalled(ctx, func() int {
+		defer stop()
+		return a.dispatch(ctx, args)
+	})
+}
 
+func (a *app) dispatch(ctx context.Context, args []string) int {
 	root := &cobra.Command{
 		Use:           "troupe",
 		Short:         "Run prompts on supervised DeepSeek Harness runtimes",

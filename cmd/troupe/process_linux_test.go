@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -103,4 +104,18 @@ func TestRealCancellingLeavesNoTool(t *testing.T) {
 	c.signals <- os.Interrupt
 	c.exits(exitFailed, "troupe: interrupted")
 	must.Equal(t, must.Alive(pid), false)
+}
+
+func TestStalledOutputDoesNotOutlastTwoSignals(t *testing.T) {
+	defer func(grace time.Duration) { stallGrace = grace }(stallGrace)
+	stallGrace = time.Millisecond
+	unread, output := io.Pipe()
+	defer func() { _ = unread.Close() }()
+	hold, signals, code := newHold(t), make(chan os.Signal, 2), make(chan int)
+	go func() { code <- execute(onObedient("run", "--json", hold.prompt), nil, output, output, signals) }()
+	runtime := must.Get(strconv.Atoi(must.Receive(t, hold.reached)))
+	signals <- os.Interrupt
+	signals <- os.Interrupt
+	must.Equal(t, must.Receive(t, code), exitFailed)
+	must.BeReaped(t, runtime)
 }

@@ -82,6 +82,7 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.H
 	if err != nil {
 		return nil, usageError{err}
 	}
+	a.harness.Store(h)
 	if err := h.Start(a.draining); err != nil {
 		if _, ok := errors.AsType[*harness.LaunchError](err); ok {
 			err = usageError{err}

@@ -7,6 +7,7 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -41,7 +42,7 @@ func (a *app) watch(signals <-chan os.Signal) (ctx context.Context, stop func())
 			select {
 			case <-signals:
 				step.end(errInterrupted)
-				a.stderr.notef("%s", step.note)
+				watcher.Go(func() { a.stderr.notef("%s", step.note) }) // stderr may be stalled
 			case <-ctx.Done():
 				return
 			}
@@ -51,6 +52,32 @@ func (a *app) watch(signals <-chan os.Signal) (ctx context.Context, stop func())
 		cancel(nil)
 		watcher.Wait()
 	}
+}
+
+// stallGrace outlasts the shutdown ladder, and a node's leaving.
+var stallGrace = 15 * time.Second
+
+// unlessStalled returns command's exit code. If that is long in coming after ctx
+// has ended, its output is not being read: the runtimes are then ended without it.
+func (a *app) unlessStalled(ctx context.Context, command func() int) int {
+	code := make(chan int, 1)
+	go func() { code <- command() }()
+	select {
+	case c := <-code:
+		return c
+	case <-ctx.Done():
+	}
+	select {
+	case c := <-code:
+		return c
+	case <-time.After(stallGrace):
+	}
+	if h := a.harness.Load(); h != nil {
+		patience, cancel := context.WithTimeout(context.Background(), time.Minute) // its log may be stalled too
+		defer cancel()
+		_, _ = interruptibly(patience, func() (any, error) { return nil, h.Close() })
+	}
+	return exitFailed
 }
 
 // interruptibly waits for a read or write that nothing can interrupt, and leaves it behind if ctx ends.

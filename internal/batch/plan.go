@@ -18,7 +18,7 @@ type Plan []*chain
 type chain struct {
 	session string
 	jobs    []Job
-	resumes bool // an earlier batch ran the jobs before these, so their history must be there
+	resumes bool // an earlier batch ran some of its jobs, so their history must be there
 }
 
 // NewPlan leaves out the jobs that are done.
@@ -32,7 +32,7 @@ func NewPlan(jobs []Job, done func(Job) bool) Plan {
 			sessions[job.Session] = c
 		}
 		if done(job) {
-			c.resumes = c.resumes || len(c.jobs) == 0
+			c.resumes = true
 		} else if c.jobs = append(c.jobs, job); len(c.jobs) == 1 {
 			plan = append(plan, c)
 		}
@@ -48,7 +48,7 @@ func (p Plan) Len() (jobs int) {
 	return jobs
 }
 
-// Opens returns the sessions whose first job is yet to run.
+// Opens returns the sessions of which no job is done.
 func (p Plan) Opens() map[string]bool {
 	sessions := map[string]bool{}
 	for _, c := range p {
@@ -58,6 +58,10 @@ func (p Plan) Opens() map[string]bool {
 	}
 	return sessions
 }
+
+// closeGrace is how long the end of a batch waits for its sessions to close. On
+// a cluster that takes a few round trips; with an owner that is gone, far longer.
+const closeGrace = 2 * time.Second
 
 // Options say how to run a [Plan].
 type Options struct {
@@ -72,8 +76,11 @@ func (p Plan) Run(ctx context.Context, runner harness.Runner, opts Options) iter
 	return func(yield func(Row) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		e := &execution{Options: opts, runner: runner, rows: make(chan Row)}
-		defer e.closing.Wait()
-		defer cancel()
+		defer func() {
+			defer cancel()
+			defer time.AfterFunc(closeGrace, cancel).Stop()
+			e.closing.Wait()
+		}()
 
 		chains := make(chan *chain, len(p))
 		for _, c := range p {
@@ -145,6 +152,9 @@ func (e *execution) runChain(ctx context.Context, c *chain) {
 		} else {
 			began := time.Now()
 			result, err := Within(ctx, e.Timeout, func(ctx context.Context) (*harness.Result, error) { return run(ctx, job.Prompt, opts...) })
+			if errors.Is(err, harness.ErrNotSent) && e.stopping(ctx) {
+				return
+			}
 			if row.Outcome = NewOutcome(result, err, time.Since(began)); err != nil {
 				failed = &job
 			}
