@@ -228,7 +228,7 @@ func (r *runtimeActor) attach(m spawned) {
 func (r *runtimeActor) handshake() {
 	params := r.cfg.InitializeParams()
 	r.call(wire.MethodInitialize, params, r.cfg.InitializeTimeout, func(result []byte, err error) {
-		server, ok := wire.ParseInitializeResult(result)
+		server, malformed := messages.ParseInitializeResult(result)
 		r.can = server.Capabilities
 		switch {
 		case r.state != handshaking:
@@ -237,8 +237,8 @@ func (r *runtimeActor) handshake() {
 			}
 		case err != nil:
 			r.stop(err)
-		case !ok:
-			r.stop(&messages.ProtocolError{Reason: "the result of initialize names no server", Payload: result})
+		case malformed != nil:
+			r.stop(malformed)
 		case params.ApprovalRequests || params.Capabilities.UserQuestions:
 			r.checkAsks()
 		default:

@@ -134,10 +134,8 @@ func (r *runtimeActor) sendPrompt(t *task) {
 
 	params := wire.SessionParams{SessionID: t.sessionID, Content: t.run.Content}
 	t.prompt = r.call(wire.MethodPrompt, params, r.cfg.RequestTimeout, func(result []byte, err error) {
-		messageID, ok := wire.ParsePromptResult(result)
-		if err == nil && !ok {
-			err = &messages.ProtocolError{Reason: "the result of " + wire.MethodPrompt + " has no message id", Payload: result}
-		}
+		messageID, malformed := messages.ParsePromptResult(result)
+		err = cmp.Or(err, malformed)
 		if noLog(err) { // of a session that was cancelled, and that the prompt was to resume
 			err = fmt.Errorf("%w: %w", messages.ErrSessionLost, err)
 		}

@@ -49,11 +49,7 @@ func (c *Client) Initialize(ctx context.Context) (ServerInfo, error) {
 	if err != nil {
 		return ServerInfo{}, err
 	}
-	info, ok := wire.ParseInitializeResult(result)
-	if !ok {
-		return info, &ProtocolError{Reason: "the result of initialize names no server", Payload: result}
-	}
-	return info, nil
+	return messages.ParseInitializeResult(result)
 }
 
 // Prompt queues content on a session and returns the message's id, without waiting for the turn.
@@ -66,11 +62,7 @@ func (c *Client) Prompt(ctx context.Context, sessionID string, content ...Block)
 	if err != nil {
 		return "", err
 	}
-	messageID, ok := wire.ParsePromptResult(result)
-	if !ok {
-		return "", &ProtocolError{Reason: "the result of session/prompt has no message id", Payload: result}
-	}
-	return messageID, nil
+	return messages.ParsePromptResult(result)
 }
 
 // Request sends any request, with params as JSON unless nil, and returns its result.

@@ -53,35 +53,11 @@ type Capabilities struct {
 	Flush  bool `json:"flush"`
 }
 
-// ParseInitializeResult reports false unless result names the server.
-func ParseInitializeResult(result []byte) (InitializeResult, bool) {
-	var fields struct {
-		ServerInfo struct {
-			Name    *string `json:"name"`
-			Version *string `json:"version"`
-		} `json:"serverInfo"`
-		Capabilities Capabilities `json:"sessionCapabilities"`
-	}
-	if Decode(result, &fields) != nil || fields.ServerInfo.Name == nil || fields.ServerInfo.Version == nil {
-		return InitializeResult{}, false
-	}
-	return InitializeResult{*fields.ServerInfo.Name, *fields.ServerInfo.Version, fields.Capabilities}, true
-}
-
 // SessionParams serves every request about a session.
 type SessionParams struct {
 	SessionID string  `json:"sessionId"`
 	Content   []Block `json:"contentBlocks,omitempty"` // for [MethodPrompt]
 	Path      string  `json:"path,omitempty"`          // for [MethodSetDir]
-}
-
-// ParsePromptResult returns the id of the message that the runtime queued.
-func ParsePromptResult(result []byte) (messageID string, ok bool) {
-	var fields struct {
-		MessageID string `json:"messageId"`
-	}
-	ok = Decode(result, &fields) == nil && fields.MessageID != ""
-	return fields.MessageID, ok
 }
 
 // An Approval asks whether a tool may run.
