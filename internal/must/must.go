@@ -33,6 +33,14 @@ func OK(t testing.TB, err error) {
 	}
 }
 
+// True fails unless condition holds. what says what should be true, and is a format for args.
+func True(t testing.TB, condition bool, what string, args ...any) {
+	t.Helper()
+	if !condition {
+		t.Fatalf("not true: %s", fmt.Sprintf(what, args...))
+	}
+}
+
 // Equal fails unless got is want.
 func Equal[T comparable](t testing.TB, got, want T) {
 	t.Helper()
