@@ -21,6 +21,7 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 )
 
 var (
@@ -113,7 +114,8 @@ func chaos(t *testing.T, cfg harness.Config, runs, killEvery int, times func(pro
 		}
 	}
 	t.Logf("%d runs, %d signals, %d restarts: %v", runs, signals.Load(), restarts, outcomes)
-	must.Equal(t, outcomes["ok"] > 0 && signals.Load() > 0, true)
+	must.True(t, outcomes["ok"] > 0, "some runs succeeded (outcomes: %v)", outcomes)
+	must.True(t, signals.Load() > 0, "some runtimes were sent a signal")
 	for _, path := range must.Get(filepath.Glob("/proc/[0-9]*/environ")) {
 		if environ, _ := os.ReadFile(path); strings.Contains(string(environ), mark) {
 			t.Errorf("a process is left: %s", path)
@@ -130,7 +132,7 @@ func chaosRun(h *harness.Harness, i int, random *rand.Rand) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	on := runner(h)
+	on := runtest.Runner(h)
 	if random.IntN(4) == 0 {
 		chat := h.Session(fmt.Sprint("chat-", i/20))
 		if on = chat; i%20 > 16 {

@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -156,12 +157,12 @@ func TestRequestsFromTheRuntime(t *testing.T) {
 		return params, nil
 	}})
 	for request, want := range map[string]string{"echo [1]": "[1]", "fail": "-32603", "choose": "5", "panic": "-32603", "unwritable": "-32603"} {
-		expect(t, r, "ask "+request, want)
+		runtest.Expect(t, r, "ask "+request, want)
 	}
 
 	bare := must.Get(harness.New(harness.Config{Launch: stock.Launch()}))
 	defer func() { must.OK(t, bare.Close()) }()
-	expect(t, bare, "ask anything", "-32601")
-	expect(t, bare, "ask approval/request", `{"outcome":"rejected"}`)
-	expect(t, bare, "ask user-question/ask", `{"cancelled":true}`)
+	runtest.Expect(t, bare, "ask anything", "-32601")
+	runtest.Expect(t, bare, "ask approval/request", `{"outcome":"rejected"}`)
+	runtest.Expect(t, bare, "ask user-question/ask", `{"cancelled":true}`)
 }

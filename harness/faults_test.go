@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -105,7 +106,7 @@ func hasty(cfg harness.Config) harness.Config {
 func TestWholeTurnBeforeExit(t *testing.T) {
 	r := newRig(t, harness.Config{Limits: harness.Limits{ReadAheadBytes: 1}})
 	var text strings.Builder
-	result := answer(t, r, "last-breath", harness.WithObserver(func(u harness.Update) {
+	result := runtest.Answer(t, r, "last-breath", harness.WithObserver(func(u harness.Update) {
 		if text.Len() == 0 && u.Text != "" {
 			r.next(messages.LifecycleFailure) // a consumer so slow that the process is gone
 		}
@@ -116,23 +117,23 @@ func TestWholeTurnBeforeExit(t *testing.T) {
 
 func TestClosedStdoutIsDeath(t *testing.T) {
 	r := newRig(t, harness.Config{})
-	must.As[*harness.TransportClosedError](t, failure(t, r, "mute"))
+	must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "mute"))
 	must.Equal(t, r.next(messages.LifecycleRung).Rung, "shutdown")
-	expect(t, r, "hi", "hi")
+	runtest.Expect(t, r, "hi", "hi")
 }
 
 func TestRuntimeStopsReading(t *testing.T) {
 	r := newRig(t, hasty(harness.Config{Launch: deaf.Launch()}))
 	ctx, cancel := context.WithCancel(t.Context())
-	stuck := begin(ctx, r, strings.Repeat("x", 4<<20))
+	stuck := runtest.Begin(ctx, r, strings.Repeat("x", 4<<20))
 	must.Receive(t, r.gate("reading").reached)
-	behind := begin(ctx, r, "behind")
+	behind := runtest.Begin(ctx, r, "behind")
 	r.until(func(s harness.Stats) bool { return s.Runtimes[0].Runs == 2 })
 	cancel()
 
 	err := must.Receive(t, stuck).Err
 	must.Is(t, err, context.Canceled)
-	mayHaveRun(t, err)
+	runtest.MayHaveRun(t, err)
 	must.Is(t, must.Receive(t, behind).Err, context.Canceled, harness.ErrNotSent)
 	must.OK(t, r.Close())
 	r.next(messages.LifecycleExit)
@@ -146,7 +147,7 @@ func TestQuietRuntimeIsLeftAlone(t *testing.T) {
 		must.Get(probes.Next(must.Context(t)))
 	}
 	r.open("g")
-	expectOutcome(t, thinking, "g")
+	runtest.ExpectOutcome(t, thinking, "g")
 	must.Equal(t, r.Stats().Restarts, 0)
 }
 
@@ -158,37 +159,37 @@ var probed = harnesstest.Register("probed", harnesstest.Runtime{Turn: obey, Inte
 }})
 
 func TestStderrFlood(t *testing.T) {
-	tail := must.As[*harness.TransportClosedError](t, failure(t, newRig(t, harness.Config{}), "flood-stderr")).Stderr
+	tail := must.As[*harness.TransportClosedError](t, runtest.Failure(t, newRig(t, harness.Config{}), "flood-stderr")).Stderr
 	must.Equal(t, len(tail), 64<<10)
-	must.Equal(t, strings.HasSuffix(tail, "xend"), true)
+	must.True(t, strings.HasSuffix(tail, "xend"), "the error has the end of stderr (it ends in %q)", tail[len(tail)-10:])
 }
 
 func TestNoiseOnStdout(t *testing.T) {
 	core, logs := observer.New(zap.DebugLevel)
 	r := newRig(t, harness.Config{Logger: zap.New(core)})
-	expect(t, r, "noise", "世界")
+	runtest.Expect(t, r, "noise", "世界")
 	must.OK(t, r.Close())
 	must.Equal(t, logs.FilterMessageSnippet("skipped").FilterField(zap.Int("skipped", 5)).Len(), 1)
-	must.Equal(t, strings.Contains(fmt.Sprint(logs.All()), "secret"), false)
+	must.NotContain(t, fmt.Sprint(logs.All()), "secret")
 }
 
 func TestFrameLimit(t *testing.T) {
 	r := newRig(t, hasty(harness.Config{Launch: noDeltas.Launch()}))
-	must.Equal(t, len(answer(t, r, "large").FinalResponse), 20<<20)
+	must.Equal(t, len(runtest.Answer(t, r, "large").FinalResponse), 20<<20)
 
 	bystander := r.hold(must.Context(t), r, "never")
-	for _, err := range []error{failure(t, r, "endless"), must.Receive(t, bystander).Err} {
+	for _, err := range []error{runtest.Failure(t, r, "endless"), must.Receive(t, bystander).Err} {
 		must.As[*harness.TransportClosedError](t, err)
 		must.Equal(t, *must.As[*harness.LimitError](t, err), harness.LimitError{Limit: "Limits.FrameBytes", Max: 64 << 20})
 	}
-	expect(t, r, "hi", "hi")
+	runtest.Expect(t, r, "hi", "hi")
 }
 
 func TestHistoryLimit(t *testing.T) {
 	chat := newRig(t, harness.Config{Limits: harness.Limits{HistoryBytes: 20_000}}).Session("")
 	long := "words " + strings.Repeat("a ", 200)
-	must.Equal(t, must.As[*harness.LimitError](t, failure(t, chat, long)).Limit, "Limits.HistoryBytes")
-	must.Equal(t, len(answer(t, chat, long, harness.WithoutHistory()).FinalResponse), 400)
+	must.Equal(t, must.As[*harness.LimitError](t, runtest.Failure(t, chat, long)).Limit, "Limits.HistoryBytes")
+	must.Equal(t, len(runtest.Answer(t, chat, long, harness.WithoutHistory()).FinalResponse), 400)
 }
 
 func TestRefusalsAndTimeoutsLeaveNothing(t *testing.T) {
@@ -205,7 +206,7 @@ func TestRefusalsAndTimeoutsLeaveNothing(t *testing.T) {
 		must.As[*harness.RequestTimeoutError](t, outcome.Err)
 	}
 	must.Eventually(t, func() bool { // until the response makes it in time, and the receipt is what is missed
-		return strings.Contains(failure(t, impatient, "no receipt").Error(), "the receipt of")
+		return strings.Contains(runtest.Failure(t, impatient, "no receipt").Error(), "the receipt of")
 	})
 	must.Equal(t, impatient.Stats().Runtimes[0].Runs, 0)
 	must.Eventually(t, func() bool { return runtime.NumGoroutine() <= before })
@@ -221,10 +222,10 @@ func TestUsersCodeHarmsOnlyItself(t *testing.T) {
 		act = sync.OnceFunc(act)
 		return harness.WithObserver(func(harness.Update) { act() })
 	}
-	expect(t, chat, "outer", "outer", once(func() { expect(t, chat, "inner", "inner") }))
-	must.Equal(t, must.As[*harness.PanicError](t, failure(t, chat, "hi", once(func() { panic("observer") }))).Value, any("observer"))
+	runtest.Expect(t, chat, "outer", "outer", once(func() { runtest.Expect(t, chat, "inner", "inner") }))
+	must.Equal(t, must.As[*harness.PanicError](t, runtest.Failure(t, chat, "hi", once(func() { panic("observer") }))).Value, any("observer"))
 
-	blocked := failure(t, chat, "words "+strings.Repeat("a ", 200), once(func() { expect(t, chat, "next", "next") }))
+	blocked := runtest.Failure(t, chat, "words "+strings.Repeat("a ", 200), once(func() { runtest.Expect(t, chat, "next", "next") }))
 	must.Equal(t, must.As[*harness.LimitError](t, blocked).Limit, "Limits.BacklogBytes")
 
 	for range 2 {
@@ -240,13 +241,13 @@ func TestUsersCodeHarmsOnlyItself(t *testing.T) {
 			next++
 		}
 	}
-	must.Equal(t, next > 0, true)
-	must.Is(t, failure(t, r, "gate never", once(func() { must.OK(t, r.Close()) })), harness.ErrClosed)
+	must.True(t, next > 0, "a subscription that overflowed still delivers the events that it had queued")
+	must.Is(t, runtest.Failure(t, r, "gate never", once(func() { must.OK(t, r.Close()) })), harness.ErrClosed)
 }
 
 func TestLineageThatLoopsOrNeverEnds(t *testing.T) {
 	r := newRig(t, harness.Config{SubagentGrace: time.Millisecond})
-	expect(t, r, "lineage", "done")
+	runtest.Expect(t, r, "lineage", "done")
 	result, err := r.Run(must.Context(t), "lineage running idle")
 	must.Contain(t, must.As[*harness.ProtocolError](t, err).Reason, "never reported finished")
 	must.Equal(t, result.FinalResponse, "done")

@@ -3,7 +3,6 @@ package harness_test
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -128,18 +128,18 @@ func (r *rig) gate(name string) *gate {
 func (r *rig) open(name string) { close(r.gate(name).opened) }
 
 // hold starts a run and returns once it waits at the gate.
-func (r *rig) hold(ctx context.Context, on runner, name string) <-chan harness.Outcome {
+func (r *rig) hold(ctx context.Context, on runtest.Runner, name string) <-chan harness.Outcome {
 	r.t.Helper()
-	outcome := begin(ctx, on, "gate "+name)
+	outcome := runtest.Begin(ctx, on, "gate "+name)
 	must.Receive(r.t, r.gate(name).reached)
 	return outcome
 }
 
 // enqueue starts a run and returns once it waits in the queue.
-func (r *rig) enqueue(ctx context.Context, on runner, prompt string) <-chan harness.Outcome {
+func (r *rig) enqueue(ctx context.Context, on runtest.Runner, prompt string) <-chan harness.Outcome {
 	r.t.Helper()
 	before := r.Stats().Queued
-	outcome := begin(ctx, on, prompt)
+	outcome := runtest.Begin(ctx, on, prompt)
 	r.until(func(s harness.Stats) bool { return s.Queued > before })
 	return outcome
 }
@@ -172,53 +172,5 @@ func (r *rig) seen(kind messages.LifecycleKind) (events []harness.LifecycleEvent
 		if event.Kind == kind {
 			events = append(events, event)
 		}
-	}
-}
-
-type runner interface {
-	Run(context.Context, string, ...harness.RunOption) (*harness.Result, error)
-}
-
-func begin(ctx context.Context, on runner, prompt string, opts ...harness.RunOption) <-chan harness.Outcome {
-	outcome := make(chan harness.Outcome, 1)
-	go func() {
-		result, err := on.Run(ctx, prompt, opts...)
-		outcome <- harness.Outcome{Result: result, Err: err}
-	}()
-	return outcome
-}
-
-func answer(t *testing.T, on runner, prompt string, opts ...harness.RunOption) *harness.Result {
-	t.Helper()
-	result, err := on.Run(must.Context(t), prompt, opts...)
-	must.OK(t, err)
-	return result
-}
-
-func expect(t *testing.T, on runner, prompt, want string, opts ...harness.RunOption) {
-	t.Helper()
-	must.Equal(t, answer(t, on, prompt, opts...).FinalResponse, want)
-}
-
-func expectOutcome(t *testing.T, c <-chan harness.Outcome, want string) {
-	t.Helper()
-	outcome := must.Receive(t, c)
-	must.OK(t, outcome.Err)
-	must.Equal(t, outcome.Result.FinalResponse, want)
-}
-
-func failure(t *testing.T, on runner, prompt string, opts ...harness.RunOption) error {
-	t.Helper()
-	_, err := on.Run(must.Context(t), prompt, opts...)
-	if err == nil {
-		t.Fatalf("%.40q succeeded", prompt)
-	}
-	return err
-}
-
-func mayHaveRun(t *testing.T, err error) {
-	t.Helper()
-	if errors.Is(err, harness.ErrNotSent) {
-		t.Fatalf("%v claims that the prompt was not sent", err)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -72,34 +73,34 @@ func TestNewerRuntimeResumes(t *testing.T) {
 	cfg.Launch.StateDir = t.TempDir()
 	r := newRig(t, cfg)
 	chat := r.Session("chat")
-	expect(t, chat, "one", "one")
-	must.As[*harness.TransportClosedError](t, failure(t, chat, "crash"))
-	expect(t, chat, "recall", "one|crash")
+	runtest.Expect(t, chat, "one", "one")
+	must.As[*harness.TransportClosedError](t, runtest.Failure(t, chat, "crash"))
+	runtest.Expect(t, chat, "recall", "one|crash")
 
 	// It cannot close a session, so its claim lasts as long as its process.
 	must.OK(t, chat.Close(must.Context(t)))
 	other := newRig(t, cfg)
-	must.Is(t, failure(t, other.Session("chat"), "mine"), harness.ErrSessionLocked)
-	expect(t, chat, "two", "two")
+	must.Is(t, runtest.Failure(t, other.Session("chat"), "mine"), harness.ErrSessionLocked)
+	runtest.Expect(t, chat, "two", "two")
 
-	answer(t, r, "wears it out")
+	runtest.Answer(t, r, "wears it out")
 	r.until(func(s harness.Stats) bool { return len(s.Runtimes) == 1 })
-	expect(t, chat, "recall", "one|crash|recall|two")
+	runtest.Expect(t, chat, "recall", "one|crash|recall|two")
 
-	must.As[*harness.TransportClosedError](t, failure(t, chat, "crash"))
+	must.As[*harness.TransportClosedError](t, runtest.Failure(t, chat, "crash"))
 	must.OK(t, os.Remove(filepath.Join(logs, "chat")))
-	must.Is(t, failure(t, r.Session("chat"), "recall"), harness.ErrSessionLost)
-	must.Is(t, failure(t, r.Session("new"), "recall", harness.MustResume()), harness.ErrSessionLost)
-	expect(t, r.Session("new"), "afresh", "afresh")
+	must.Is(t, runtest.Failure(t, r.Session("chat"), "recall"), harness.ErrSessionLost)
+	must.Is(t, runtest.Failure(t, r.Session("new"), "recall", harness.MustResume()), harness.ErrSessionLost)
+	runtest.Expect(t, r.Session("new"), "afresh", "afresh")
 }
 
 func TestWorkingDirPerSession(t *testing.T) {
 	r, dir := newRig(t, harness.Config{Launch: newer.Launch("LOGS=" + t.TempDir())}), t.TempDir()
 	chat := r.Session("")
-	expect(t, chat, "pwd", dir, harness.WithWorkingDir(dir))
-	expect(t, chat, "pwd", dir)
-	expect(t, r, "pwd", "<nil>")
-	must.Is(t, failure(t, r, "pwd", harness.WithWorkingDir(dir+"-missing")), harness.ErrInvalid, os.ErrNotExist)
+	runtest.Expect(t, chat, "pwd", dir, harness.WithWorkingDir(dir))
+	runtest.Expect(t, chat, "pwd", dir)
+	runtest.Expect(t, r, "pwd", "<nil>")
+	must.Is(t, runtest.Failure(t, r, "pwd", harness.WithWorkingDir(dir+"-missing")), harness.ErrInvalid, os.ErrNotExist)
 }
 
 func TestApprovalsAndQuestions(t *testing.T) {
@@ -131,20 +132,20 @@ func TestApprovalsAndQuestions(t *testing.T) {
 		},
 	})
 	for tool, want := range map[string]string{"ls": "allowed-once", "rm": "rejected", "error": "rejected", "panic": "rejected"} {
-		expect(t, r, `ask approval/request {"toolName":"`+tool+`"}`, `{"outcome":"`+want+`"}`)
+		runtest.Expect(t, r, `ask approval/request {"toolName":"`+tool+`"}`, `{"outcome":"`+want+`"}`)
 	}
-	expect(t, r, `ask user-question/ask {"questions":[{"id":"a","options":[{"label":"x"}]}]}`, `{"answers":[{"id":"a","selected":[],"custom":"x"}]}`)
-	expect(t, r, `ask user-question/ask {"questions":[]}`, `{"cancelled":true}`)
+	runtest.Expect(t, r, `ask user-question/ask {"questions":[{"id":"a","options":[{"label":"x"}]}]}`, `{"answers":[{"id":"a","selected":[],"custom":"x"}]}`)
+	runtest.Expect(t, r, `ask user-question/ask {"questions":[]}`, `{"cancelled":true}`)
 
-	withdrawn := begin(must.Context(t), r, "withdraw")
+	withdrawn := runtest.Begin(must.Context(t), r, "withdraw")
 	must.Receive(t, waiting)
-	expect(t, r, "not held up", "not held up")
+	runtest.Expect(t, r, "not held up", "not held up")
 	r.open("asked")
-	expectOutcome(t, withdrawn, `{"cancelled":true}`)
+	runtest.ExpectOutcome(t, withdrawn, `{"cancelled":true}`)
 	must.Receive(t, released)
 
 	ctx, cancel := context.WithCancel(t.Context())
-	begin(ctx, r.Session("s"), `ask approval/request {"sessionId":"s","toolName":"slow"}`)
+	runtest.Begin(ctx, r.Session("s"), `ask approval/request {"sessionId":"s","toolName":"slow"}`)
 	must.Receive(t, waiting)
 	cancel()
 	must.Receive(t, released)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -27,7 +28,7 @@ func states(s harness.Stats) string {
 func TestRuntimesStartWithLoad(t *testing.T) {
 	r := newRig(t, harness.Config{Runtimes: 3})
 	for range 5 {
-		answer(t, r, "one at a time")
+		runtest.Answer(t, r, "one at a time")
 	}
 	must.Equal(t, states(r.Stats()), "[ready:0 idle:0 idle:0]")
 	r.hold(t.Context(), r, "g")
@@ -45,13 +46,13 @@ func TestSessionsStayAndFailuresDoNotSpread(t *testing.T) {
 	r := newRig(t, harness.Config{Runtimes: 2, Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
 	must.OK(t, r.Start(must.Context(t)))
 	all := r.Subscribe(func(n harness.Notification) bool { return n.Status() == "idle" })
-	a, b := answer(t, r.Session("a"), "pid").FinalResponse, answer(t, r.Session("b"), "pid").FinalResponse
+	a, b := runtest.Answer(t, r.Session("a"), "pid").FinalResponse, runtest.Answer(t, r.Session("b"), "pid").FinalResponse
 	must.Equal(t, a+" "+b, fmt.Sprint(r.Stats().Runtimes[0].PID, r.Stats().Runtimes[1].PID))
 	must.Equal(t, must.Get(all.Next(must.Context(t))).SessionID+must.Get(all.Next(must.Context(t))).SessionID, "ab")
 
-	must.As[*harness.TransportClosedError](t, failure(t, r.Session("a"), "crash"))
-	expect(t, r.Session("b"), "pid", b)
-	expect(t, r, "pid", b)
+	must.As[*harness.TransportClosedError](t, runtest.Failure(t, r.Session("a"), "crash"))
+	runtest.Expect(t, r.Session("b"), "pid", b)
+	runtest.Expect(t, r, "pid", b)
 	r.next(messages.LifecycleBackoff)
 	must.Equal(t, states(r.Stats()), "[backoff:0 ready:0]")
 }
@@ -60,10 +61,10 @@ func TestQueueOrderAndLimit(t *testing.T) {
 	r := newRig(t, harness.Config{MaxRunsPerRuntime: 1, Limits: harness.Limits{QueuedRuns: 4}})
 	replies := r.Subscribe(func(n harness.Notification) bool { return n.Event.Type == wire.EventAssistantMessage })
 	r.hold(must.Context(t), r.Session("a"), "0")
-	for i, on := range []runner{r, r.Session("a"), r.Session("b"), r.Session("a")} {
+	for i, on := range []runtest.Runner{r, r.Session("a"), r.Session("b"), r.Session("a")} {
 		r.enqueue(must.Context(t), on, fmt.Sprint(i+1))
 	}
-	must.Is(t, failure(t, r, "one too many"), harness.ErrOverloaded, harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, r, "one too many"), harness.ErrOverloaded, harness.ErrNotSent)
 	r.open("0")
 	for i := range 5 {
 		message, _ := must.Get(replies.Next(must.Context(t))).Event.AssistantMessage()
@@ -91,41 +92,43 @@ func TestRecycling(t *testing.T) {
 	served := map[string]int{}
 	var last *harness.Result
 	for range 49 {
-		last = answer(t, r, "pid")
+		last = runtest.Answer(t, r, "pid")
 		served[last.FinalResponse]++
 		must.Equal(t, must.Get(idles.Next(must.Context(t))).SessionID, last.SessionID)
 	}
 	must.Equal(t, fmt.Sprint(slices.Sorted(maps.Values(served))), "[9 10 10 10 10]")
 	must.Equal(t, r.Stats().Runtimes[0].State, messages.StateDraining)
 	r.open("slow")
-	expectOutcome(t, slow, "slow")
-	must.Is(t, failure(t, r.Session(last.SessionID), "recall"), harness.ErrSessionLost)
+	runtest.ExpectOutcome(t, slow, "slow")
+	must.Is(t, runtest.Failure(t, r.Session(last.SessionID), "recall"), harness.ErrSessionLost)
 
 	for _, outcome := range r.RunAll(must.Context(t), slices.Repeat([]string{"hi"}, 100)) {
 		must.OK(t, outcome.Err)
 	}
 	must.Equal(t, r.Stats().Restarts, 0)
-	must.Equal(t, mostProcesses(t, r) <= 4, true)
+	most := mostProcesses(t, r)
+	must.True(t, most <= 4, "at most 4 processes ran at once (got %d)", most)
 }
 
 func TestConversationsSurviveRecyclingInFewProcesses(t *testing.T) {
 	r := newRig(t, harness.Config{RecycleAfter: 3})
 	oneShots := map[string]int{}
 	for i := range 10 {
-		answer(t, r.Session(fmt.Sprint("chat-", i)), fmt.Sprint(i))
+		runtest.Answer(t, r.Session(fmt.Sprint("chat-", i)), fmt.Sprint(i))
 		for range 3 {
-			oneShots[answer(t, r, "pid").FinalResponse]++
+			oneShots[runtest.Answer(t, r, "pid").FinalResponse]++
 		}
 	}
 	must.Equal(t, slices.Max(slices.Collect(maps.Values(oneShots))), 3) // recycling went on
 	for i := range 10 {
 		chat := r.Session(fmt.Sprint("chat-", i))
-		expect(t, chat, "recall", fmt.Sprint(i))
+		runtest.Expect(t, chat, "recall", fmt.Sprint(i))
 		must.OK(t, chat.Close(must.Context(t)))
 	}
 	r.until(func(s harness.Stats) bool { return len(s.Runtimes) == 1 })
-	must.Is(t, failure(t, r.Session("chat-0"), "recall"), harness.ErrSessionLost)
-	must.Equal(t, mostProcesses(t, r) <= 4, true)
+	must.Is(t, runtest.Failure(t, r.Session("chat-0"), "recall"), harness.ErrSessionLost)
+	most := mostProcesses(t, r)
+	must.True(t, most <= 4, "at most 4 processes ran at once (got %d)", most)
 }
 
 func TestFanOutIsLazy(t *testing.T) {
@@ -143,7 +146,8 @@ func TestFanOutIsLazy(t *testing.T) {
 		if received++; received == 50 {
 			break
 		}
-		must.Equal(t, pulled.Load() <= received+4, true)
+		ahead := pulled.Load() - received
+		must.True(t, ahead <= 4, "FanOut reads at most 4 prompts ahead of its outcomes (got %d)", ahead)
 	}
 	must.Equal(t, r.Stats().Unanswered, 0)
 }
@@ -190,7 +194,7 @@ func TestRunAllReportsEveryPrompt(t *testing.T) {
 
 func TestCallersGiveUpHoweverManyRuntimesFail(t *testing.T) {
 	r := newRig(t, harness.Config{Launch: shakyLaunch(t, "refuse", 1000), Runtimes: 4, Restart: harness.RestartPolicy{MaxBackoff: 1}})
-	must.As[*harness.RPCError](t, failure(t, r, "hi"))
+	must.As[*harness.RPCError](t, runtest.Failure(t, r, "hi"))
 }
 
 func TestAbandonedRunsAreNoSpareCapacity(t *testing.T) {
@@ -199,5 +203,5 @@ func TestAbandonedRunsAreNoSpareCapacity(t *testing.T) {
 	abandoned := r.hold(ctx, r.Session("pins"), "never")
 	cancel()
 	must.Receive(t, abandoned)
-	expect(t, r, "hi", "hi")
+	runtest.Expect(t, r, "hi", "hi")
 }

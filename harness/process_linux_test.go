@@ -23,6 +23,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -72,7 +73,7 @@ var (
 
 func startDaemons(t *testing.T, r *rig) (pids []int) {
 	t.Helper()
-	answer(t, r, "daemons", harness.WithObserver(func(u harness.Update) {
+	runtest.Answer(t, r, "daemons", harness.WithObserver(func(u harness.Update) {
 		if u.Text != "" {
 			pids = append(pids, must.Get(strconv.Atoi(strings.TrimSpace(u.Text))))
 		}
@@ -86,7 +87,7 @@ func TestDescendantsEndWithTheirRuntime(t *testing.T) {
 	spared := startDaemons(t, neighbour)
 	for name, end := range map[string]func(*rig){
 		"exit": func(r *rig) {
-			must.As[*harness.TransportClosedError](t, failure(t, r, "crash"))
+			must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "crash"))
 		},
 		"close": func(r *rig) { must.OK(t, r.Close()) },
 		"SIGKILL": func(r *rig) {
@@ -103,17 +104,17 @@ func TestDescendantsEndWithTheirRuntime(t *testing.T) {
 		}
 	}
 	for _, pid := range spared {
-		must.Equal(t, must.Alive(pid), true)
+		must.True(t, must.Alive(pid), "process %d, started by another harness's runtime, is still running", pid)
 	}
 }
 
 func TestDaemonsMayStay(t *testing.T) {
 	r := newRig(t, harness.Config{KeepDaemons: true})
 	pids := startDaemons(t, r)
-	must.Contain(t, must.As[*harness.TransportClosedError](t, failure(t, r, "crash")).Stderr, "last words") // though they hold its pipes
+	must.Contain(t, must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "crash")).Stderr, "last words") // though they hold its pipes
 	must.OK(t, r.Close())
 	for _, pid := range pids {
-		must.Equal(t, must.Alive(pid), true)
+		must.True(t, must.Alive(pid), "daemon %d is still running, because KeepDaemons is set", pid)
 		must.OK(t, syscall.Kill(pid, syscall.SIGKILL))
 	}
 }
@@ -122,11 +123,11 @@ func TestRealToolEndsWithItsRuntime(t *testing.T) {
 	r, _ := realRig(t, harness.Config{})
 	name := t.TempDir()
 	tool := func() bool { return must.Running(name) }
-	inFlight := begin(must.Context(t), r, "!bash exec -a "+name+" sleep 600")
+	inFlight := runtest.Begin(must.Context(t), r, "!bash exec -a "+name+" sleep 600")
 	must.Eventually(t, tool)
 	must.OK(t, syscall.Kill(r.Stats().Runtimes[0].PID, syscall.SIGKILL))
 	must.As[*harness.TransportClosedError](t, must.Receive(t, inFlight).Err)
-	must.Equal(t, tool(), false)
+	must.True(t, !tool(), "the tool ended with its runtime")
 }
 
 func TestLadder(t *testing.T) {
@@ -172,17 +173,17 @@ func TestFrozenRuntimeIsReplaced(t *testing.T) {
 	must.Is(t, err, harness.ErrUnresponsive)
 	must.As[*harness.TransportClosedError](t, err)
 	must.BeReaped(t, pid)
-	expect(t, r, "hi", "hi")
+	runtest.Expect(t, r, "hi", "hi")
 }
 
 func TestCrashLoopBacksOff(t *testing.T) {
 	r := newRig(t, harness.Config{Launch: shortLived.Launch()})
 	// Its stdin is closed, so the prompt is never written: it waits for replacements, but not for ever.
-	must.Is(t, failure(t, r, "hi"), harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, r, "hi"), harness.ErrNotSent)
 	var last time.Duration
 	for range 7 {
 		delay := r.next(messages.LifecycleBackoff).Delay
-		must.Equal(t, delay > last, true)
+		must.True(t, delay > last, "each backoff is longer than the last (got %v after %v)", delay, last)
 		last = delay
 	}
 }
@@ -190,7 +191,7 @@ func TestCrashLoopBacksOff(t *testing.T) {
 func openFiles() int { return len(must.Get(os.ReadDir("/proc/self/fd"))) }
 
 func TestCloseAtAnyMoment(t *testing.T) {
-	expect(t, newRig(t, harness.Config{}), "opens the poller", "opens the poller")
+	runtest.Expect(t, newRig(t, harness.Config{}), "opens the poller", "opens the poller")
 	before := openFiles()
 	for name, moment := range map[string]struct {
 		launch harness.Launch
@@ -203,7 +204,7 @@ func TestCloseAtAnyMoment(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, harness.Config{Launch: moment.launch, Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
 			all := r.Lifecycle()
-			waiting := begin(must.Context(t), r, "gate never")
+			waiting := runtest.Begin(must.Context(t), r, "gate never")
 			if moment.after == "" {
 				r.until(func(s harness.Stats) bool { return s.Unanswered == 1 })
 			} else {
@@ -222,7 +223,8 @@ func TestCloseAtAnyMoment(t *testing.T) {
 			must.Equal(t, starts, 1)
 		})
 	}
-	must.Equal(t, openFiles() <= before, true)
+	after := openFiles()
+	must.True(t, after <= before, "no file is left open (%d before, %d after)", before, after)
 }
 
 // A host prints its runtime's pid and, after Ctrl-C, the rung that ended it.
@@ -256,7 +258,8 @@ func TestHostIsSignalled(t *testing.T) {
 
 		must.OK(t, syscall.Kill(-host.Process.Pid, sig)) // the whole group, as a terminal does
 		must.Equal(t, string(must.Get(io.ReadAll(out))), want)
-		must.Equal(t, host.Wait() == nil, sig == syscall.SIGINT)
+		err := host.Wait()
+		must.True(t, (err == nil) == (sig == syscall.SIGINT), "the host exits cleanly after SIGINT only (signal %q gave %v)", sig, err)
 		must.Eventually(t, func() bool { return !must.Alive(runtime) })
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -40,7 +41,7 @@ func TestRealRuns(t *testing.T) {
 	t.Run("text", func(t *testing.T) {
 		const text = "héllo 世界 \u2028 \"q\" <b>"
 		var streamed strings.Builder
-		result := answer(t, r, "!say "+text, harness.WithObserver(func(u harness.Update) { streamed.WriteString(u.Text) }))
+		result := runtest.Answer(t, r, "!say "+text, harness.WithObserver(func(u harness.Update) { streamed.WriteString(u.Text) }))
 		must.Equal(t, result.FinalResponse, text)
 		must.Equal(t, streamed.String(), text)
 		must.Equal(t, result.FinishReason, "completed")
@@ -49,7 +50,7 @@ func TestRealRuns(t *testing.T) {
 		must.Equal(t, result.Notifications[len(result.Notifications)-1].Status(), "idle")
 	})
 	t.Run("bash", func(t *testing.T) {
-		result := answer(t, r, "!bash echo $((6*7))")
+		result := runtest.Answer(t, r, "!bash echo $((6*7))")
 		must.Equal(t, result.FinalResponse, "42\n")
 		var seen []string
 		for _, event := range result.Events {
@@ -62,49 +63,49 @@ func TestRealRuns(t *testing.T) {
 		must.Equal(t, strings.Join(seen, " "), "bash call-bash call-bash 42\n")
 	})
 	t.Run("nested subagents", func(t *testing.T) {
-		result := answer(t, r, "!fg !fg !say deep")
+		result := runtest.Answer(t, r, "!fg !fg !say deep")
 		must.Contain(t, result.FinalResponse, "deep")
 		must.Equal(t, result.Usage.Total(), 5*15)
 	})
 	t.Run("background subagents", func(t *testing.T) {
-		result := answer(t, r, "!bg !bg !hold late", atRootIdle(model.Gate("late").Open))
+		result := runtest.Answer(t, r, "!bg !bg !hold late", atRootIdle(model.Gate("late").Open))
 		must.Contain(t, result.FinalResponse, "heard: ", "late")
 	})
 	t.Run("first idle", func(t *testing.T) {
 		defer model.Gate("later").Open()
 		chat := r.Session("")
-		must.Contain(t, answer(t, chat, "!bg !hold later", harness.UntilFirstIdle()).FinalResponse, "started subagent")
-		expect(t, chat, "!say meanwhile", "meanwhile")
+		must.Contain(t, runtest.Answer(t, chat, "!bg !hold later", harness.UntilFirstIdle()).FinalResponse, "started subagent")
+		runtest.Expect(t, chat, "!say meanwhile", "meanwhile")
 	})
 	t.Run("several turns", func(t *testing.T) {
 		chat := r.Session("ticket 42/../" + strings.Repeat("x", 215)) // its file name is at the limit
-		expect(t, chat, "!say one", "one")
-		expect(t, chat, "!say two", "two")
-		expect(t, chat, "!recall", "!say one|!say two")
+		runtest.Expect(t, chat, "!say one", "one")
+		runtest.Expect(t, chat, "!say two", "two")
+		runtest.Expect(t, chat, "!recall", "!say one|!say two")
 	})
 	t.Run("one session, many callers", func(t *testing.T) {
 		chat := r.Session("")
 		var outcomes []<-chan harness.Outcome
 		for i := range 5 {
-			outcomes = append(outcomes, begin(must.Context(t), chat, fmt.Sprint("!say ", i)))
+			outcomes = append(outcomes, runtest.Begin(must.Context(t), chat, fmt.Sprint("!say ", i)))
 		}
 		for i, outcome := range outcomes {
-			expectOutcome(t, outcome, fmt.Sprint(i))
+			runtest.ExpectOutcome(t, outcome, fmt.Sprint(i))
 		}
 	})
 	t.Run("abandoned", func(t *testing.T) {
 		chat, gate := r.Session(""), model.Gate("A")
 		ctx, cancel := context.WithCancel(t.Context())
-		a := begin(ctx, chat, "!hold A")
+		a := runtest.Begin(ctx, chat, "!hold A")
 		must.Receive(t, gate.Reached)
 		cancel()
 		must.Is(t, must.Receive(t, a).Err, context.Canceled)
 		b := r.enqueue(must.Context(t), chat, "!say B")
 		gate.Open()
-		expectOutcome(t, b, "B")
+		runtest.ExpectOutcome(t, b, "B")
 	})
 	t.Run("401", func(t *testing.T) {
-		turn := must.As[*harness.TurnError](t, failure(t, r, "!401"))
+		turn := must.As[*harness.TurnError](t, runtest.Failure(t, r, "!401"))
 		must.Equal(t, *turn, harness.TurnError{Kind: "error", Code: "AUTH", Status: 401, Message: "bad key"})
 	})
 	t.Run("token cap", func(t *testing.T) {
@@ -113,9 +114,9 @@ func TestRealRuns(t *testing.T) {
 		must.Equal(t, result.FinalResponse, "cut short")
 	})
 	t.Run("what it lacks", func(t *testing.T) {
-		must.Is(t, failure(t, r, "!say x", harness.WithTokenBudget(1)), errors.ErrUnsupported, harness.ErrNotSent)
-		must.Is(t, failure(t, r, "!say x", harness.WithWorkingDir(t.TempDir())), errors.ErrUnsupported, harness.ErrNotSent)
-		must.As[*harness.TurnError](t, failure(t, r, "!say x", harness.WithBlocks(harness.Image("image/png", []byte("x")))))
+		must.Is(t, runtest.Failure(t, r, "!say x", harness.WithTokenBudget(1)), errors.ErrUnsupported, harness.ErrNotSent)
+		must.Is(t, runtest.Failure(t, r, "!say x", harness.WithWorkingDir(t.TempDir())), errors.ErrUnsupported, harness.ErrNotSent)
+		must.As[*harness.TurnError](t, runtest.Failure(t, r, "!say x", harness.WithBlocks(harness.Image("image/png", []byte("x")))))
 	})
 	must.Equal(t, len(r.seen(messages.LifecycleStart)), 1)
 	must.OK(t, r.Close())
@@ -130,7 +131,7 @@ func TestRealRefusedHandshake(t *testing.T) {
 
 func TestRealCannotAsk(t *testing.T) {
 	r, _ := realRig(t, harness.Config{OnApproval: func(context.Context, harness.Approval) (bool, error) { return true, nil }})
-	must.Is(t, failure(t, r, "!say x"), errors.ErrUnsupported, harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, r, "!say x"), errors.ErrUnsupported, harness.ErrNotSent)
 }
 
 // The stock server may pass the handshake before a broken composition ends its process.
@@ -140,22 +141,22 @@ func TestRealBrokenComposition(t *testing.T) {
 	must.OK(t, os.WriteFile(broken, []byte("- { id: x, name: no-such-plugin }\n"), 0o600))
 	launch.AddEnv = append(launch.AddEnv, "DSH_CORDIS_CONFIG="+broken)
 	r := newRig(t, harness.Config{Launch: launch})
-	must.Contain(t, must.As[*harness.TransportClosedError](t, failure(t, r, "!say x")).Stderr, "no-such-plugin")
+	must.Contain(t, must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "!say x")).Stderr, "no-such-plugin")
 }
 
 func TestRealSessionDiesWithItsProcess(t *testing.T) {
 	cfg := harness.Config{Launch: dshtest.Start(t).Stock(t.TempDir()), Workspace: t.TempDir()}
 	first := newRig(t, cfg)
-	expect(t, first.Session("chat"), "!say one", "one")
+	runtest.Expect(t, first.Session("chat"), "!say one", "one")
 	must.OK(t, first.Close())
 
 	second := newRig(t, cfg)
-	must.Is(t, failure(t, second.Session("chat"), "!recall"), harness.ErrSessionLost)
+	must.Is(t, runtest.Failure(t, second.Session("chat"), "!recall"), harness.ErrSessionLost)
 
-	expect(t, second.Session("other"), "!say one", "one")
+	runtest.Expect(t, second.Session("other"), "!say one", "one")
 	must.OK(t, must.Get(os.FindProcess(second.Stats().Runtimes[0].PID)).Kill())
 	second.next(messages.LifecycleFailure)
-	must.Is(t, failure(t, second.Session("other"), "!recall"), harness.ErrSessionLost, harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, second.Session("other"), "!recall"), harness.ErrSessionLost, harness.ErrNotSent)
 }
 
 func TestRealClient(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -96,10 +97,10 @@ func TestOneHandshakeOnFirstUse(t *testing.T) {
 func TestBadInputStartsNothing(t *testing.T) {
 	r := newRig(t, harness.Config{Limits: harness.Limits{FrameBytes: 4096}})
 	for _, err := range []error{
-		failure(t, r, ""), failure(t, r, " \n"), failure(t, r, "\xff"), failure(t, r, strings.Repeat("x", 4096)),
-		failure(t, r.Session("会话"), "hi"), failure(t, r.Session(strings.Repeat("x", 300)), "hi"),
-		failure(t, r.Session("s"), "hi", harness.WithRetry(1)), failure(t, r, "hi", harness.MustResume()),
-		failure(t, r, "hi", harness.WithBlocks(harness.RawBlock([]byte("{")))),
+		runtest.Failure(t, r, ""), runtest.Failure(t, r, " \n"), runtest.Failure(t, r, "\xff"), runtest.Failure(t, r, strings.Repeat("x", 4096)),
+		runtest.Failure(t, r.Session("会话"), "hi"), runtest.Failure(t, r.Session(strings.Repeat("x", 300)), "hi"),
+		runtest.Failure(t, r.Session("s"), "hi", harness.WithRetry(1)), runtest.Failure(t, r, "hi", harness.MustResume()),
+		runtest.Failure(t, r, "hi", harness.WithBlocks(harness.RawBlock([]byte("{")))),
 	} {
 		must.Is(t, err, harness.ErrInvalid, harness.ErrNotSent)
 	}
@@ -107,7 +108,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 }
 
 func TestContentBlocks(t *testing.T) {
-	expect(t, newRig(t, harness.Config{}), "blocks",
+	runtest.Expect(t, newRig(t, harness.Config{}), "blocks",
 		`[{"type":"text","text":"blocks"},{"data":"eA==","mimeType":"image/png","type":"image"},{"type":"x"}]`,
 		harness.WithBlocks(harness.Image("image/png", []byte("x")), harness.RawBlock([]byte(`{"type": "x"}`))))
 }
@@ -116,7 +117,7 @@ func TestStreamAndHistory(t *testing.T) {
 	for name, fake := range map[string]harnesstest.Fake{"stock": stock, "response after idle": late, "no deltas": noDeltas} {
 		t.Run(name, func(t *testing.T) {
 			chat := newRig(t, harness.Config{Launch: fake.Launch()}).Session("")
-			expect(t, chat, "earlier", "earlier")
+			runtest.Expect(t, chat, "earlier", "earlier")
 
 			var text strings.Builder
 			var seen []harness.Notification
@@ -129,12 +130,13 @@ func TestStreamAndHistory(t *testing.T) {
 				result = u.Result
 			}
 			must.Equal(t, text.String()+"|"+result.FinalResponse, "a b c|a b c")
-			must.Equal(t, reflect.DeepEqual(seen, result.Notifications), true)
+			must.True(t, reflect.DeepEqual(seen, result.Notifications),
+				"the %d streamed notifications equal the result's %d", len(seen), len(result.Notifications))
 			must.Equal(t, len(result.Events), len(seen)-2) // all but running and idle
 			must.Contain(t, string(result.Events[0].Data), "words a b c")
 			must.Equal(t, result.SessionID, chat.ID())
 
-			result = answer(t, chat, "brief", harness.WithoutHistory())
+			result = runtest.Answer(t, chat, "brief", harness.WithoutHistory())
 			must.Equal(t, fmt.Sprint(result.FinalResponse, result.Usage.Total(), len(result.Events), len(result.Notifications)), "brief15 0 0")
 		})
 	}
@@ -151,7 +153,7 @@ func TestLeavingTheLoopCancels(t *testing.T) {
 func TestBackgroundSubagentIsInTheAnswer(t *testing.T) {
 	r := newRig(t, harness.Config{})
 	chat := r.Session("")
-	result := answer(t, chat, "background a", atRootIdle(func() { r.open("a") }))
+	result := runtest.Answer(t, chat, "background a", atRootIdle(func() { r.open("a") }))
 	must.Equal(t, result.FinalResponse, "heard deep")
 	must.Equal(t, result.Usage.Total(), 6*15)
 	sessions := map[string]bool{}
@@ -161,10 +163,10 @@ func TestBackgroundSubagentIsInTheAnswer(t *testing.T) {
 	must.Equal(t, len(sessions), 3)
 
 	// A subagent that an earlier run left behind is not waited for, but is still heard.
-	expect(t, chat, "background b", "started", harness.UntilFirstIdle())
+	runtest.Expect(t, chat, "background b", "started", harness.UntilFirstIdle())
 	must.Receive(t, r.gate("b").reached)
-	expect(t, chat, "meanwhile", "meanwhile")
-	answer(t, chat, "gate c", harness.WithObserver(func(u harness.Update) {
+	runtest.Expect(t, chat, "meanwhile", "meanwhile")
+	runtest.Answer(t, chat, "gate c", harness.WithObserver(func(u harness.Update) {
 		if u.Root && u.Notification.Event.Type == "user/message" && strings.Contains(string(u.Notification.Params), "gate c") {
 			r.open("b")
 		} else if u.Root && u.Notification.Method == wire.SubagentFinished {
@@ -176,14 +178,15 @@ func TestBackgroundSubagentIsInTheAnswer(t *testing.T) {
 func TestOddEvents(t *testing.T) {
 	chat := newRig(t, harness.Config{}).Session("")
 	const unknown = `{"type":"new/thing","extra":[1],"data":"x"}`
-	result := answer(t, chat, "event "+unknown)
-	must.Equal(t, slices.ContainsFunc(result.Events, func(e harness.Event) bool { return string(e.Raw) == unknown }), true)
+	result := runtest.Answer(t, chat, "event "+unknown)
+	must.True(t, slices.ContainsFunc(result.Events, func(e harness.Event) bool { return string(e.Raw) == unknown }),
+		"the result has the unknown event %s, unchanged", unknown)
 
 	for _, event := range []string{`7`, `{}`, `{"type":"assistant/message","data":{"message":{"content":"x"}}}`} {
-		must.As[*harness.ProtocolError](t, failure(t, chat, "event "+event))
-		expect(t, chat, "next", "next")
+		must.As[*harness.ProtocolError](t, runtest.Failure(t, chat, "event "+event))
+		runtest.Expect(t, chat, "next", "next")
 	}
-	must.Equal(t, must.As[*harness.TurnError](t, failure(t, chat, "cut")).Kind, "aborted")
+	must.Equal(t, must.As[*harness.TurnError](t, runtest.Failure(t, chat, "cut")).Kind, "aborted")
 }
 
 func TestSessionRunsTakeTurnsInOrder(t *testing.T) {
@@ -193,13 +196,13 @@ func TestSessionRunsTakeTurnsInOrder(t *testing.T) {
 	for i := range 4 {
 		rest = append(rest, r.enqueue(must.Context(t), r.Session("s"), fmt.Sprint(i)))
 	}
-	expect(t, r.Session("other"), "not held up", "not held up")
+	runtest.Expect(t, r.Session("other"), "not held up", "not held up")
 	r.open("g")
-	expectOutcome(t, first, "g")
+	runtest.ExpectOutcome(t, first, "g")
 	for i, outcome := range rest {
-		expectOutcome(t, outcome, fmt.Sprint(i))
+		runtest.ExpectOutcome(t, outcome, fmt.Sprint(i))
 	}
-	expect(t, r.Session("s"), "recall", "gate g|0|1|2|3")
+	runtest.Expect(t, r.Session("s"), "recall", "gate g|0|1|2|3")
 }
 
 func TestEveryCallObeysItsContext(t *testing.T) {
@@ -210,7 +213,7 @@ func TestEveryCallObeysItsContext(t *testing.T) {
 	defer cancel()
 	must.Is(t, chat.Close(ctx), context.DeadlineExceeded)
 	must.Is(t, r.Start(ctx), context.DeadlineExceeded)
-	must.Is(t, must.Receive(t, begin(ctx, r, "hi")).Err, context.DeadlineExceeded, harness.ErrNotSent)
+	must.Is(t, must.Receive(t, runtest.Begin(ctx, r, "hi")).Err, context.DeadlineExceeded, harness.ErrNotSent)
 	_, err := r.Subscribe(nil).Next(ctx)
 	must.Is(t, err, context.DeadlineExceeded)
 }

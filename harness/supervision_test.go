@@ -15,6 +15,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -64,7 +65,7 @@ func TestFailedHandshakesAreRestarted(t *testing.T) {
 	for _, how := range []string{"exit", "refuse", "malformed"} {
 		t.Run(how, func(t *testing.T) {
 			r := newRig(t, harness.Config{Launch: shakyLaunch(t, how, 2)})
-			expect(t, r, "hi", "hi")
+			runtest.Expect(t, r, "hi", "hi")
 			must.Equal(t, r.Stats().Restarts, 2)
 			must.Equal(t, len(r.seen(messages.LifecycleExit)), 2)
 		})
@@ -74,11 +75,11 @@ func TestFailedHandshakesAreRestarted(t *testing.T) {
 func TestCallersGetTheLastCause(t *testing.T) {
 	r := newRig(t, harness.Config{Launch: shakyLaunch(t, "exit", 4)})
 	for _, attempt := range []int{3, 4} { // the first caller is held through three; a later one shares the next
-		err := failure(t, r.Session("s"), "hi")
+		err := runtest.Failure(t, r.Session("s"), "hi")
 		must.Is(t, err, harness.ErrNotSent)
 		must.Equal(t, must.As[*harness.TransportClosedError](t, err).ExitCode, attempt)
 	}
-	expect(t, r.Session("s"), "hi", "hi")
+	runtest.Expect(t, r.Session("s"), "hi", "hi")
 
 	must.As[*harness.ProtocolError](t, newRig(t, harness.Config{Launch: shakyLaunch(t, "malformed", 9)}).Start(must.Context(t)))
 	silent := newRig(t, harness.Config{Launch: shakyLaunch(t, "silence", 9), InitializeTimeout: time.Millisecond})
@@ -91,7 +92,7 @@ func TestUnexecutableCommandFailsAtOnce(t *testing.T) {
 	must.OK(t, os.WriteFile(plain, nil, 0o600))
 	for command, cause := range map[string]error{"no-such-dsh": exec.ErrNotFound, plain + "-missing": os.ErrNotExist, plain: os.ErrPermission} {
 		r := newRig(t, harness.Config{Launch: harness.Launch{Command: command}})
-		err := failure(t, r, "hi")
+		err := runtest.Failure(t, r, "hi")
 		must.Is(t, err, cause, harness.ErrNotSent)
 		must.Contain(t, must.As[*harness.LaunchError](t, err).Error(), command)
 		must.Equal(t, len(r.seen(messages.LifecycleFailure)), 1)
@@ -100,34 +101,34 @@ func TestUnexecutableCommandFailsAtOnce(t *testing.T) {
 
 func TestCrashIsContained(t *testing.T) {
 	r := newRig(t, harness.Config{MaxRunsPerRuntime: 2})
-	expect(t, r.Session("idle"), "one", "one")
+	runtest.Expect(t, r.Session("idle"), "one", "one")
 	inFlight := r.hold(must.Context(t), r.Session("busy"), "never")
 	behind := r.enqueue(must.Context(t), r.Session("busy"), "behind")
 	trigger := r.hold(must.Context(t), r, "trigger")
 	crashing := r.enqueue(must.Context(t), r, "crash")
 	waiting := r.enqueue(must.Context(t), r, "waited")
 	r.open("trigger")
-	expectOutcome(t, trigger, "trigger")
+	runtest.ExpectOutcome(t, trigger, "trigger")
 
 	crashed := must.Receive(t, crashing)
 	must.Equal(t, crashed.Result.FinalResponse, "so far")
 	for _, err := range []error{crashed.Err, must.Receive(t, inFlight).Err} {
 		death := must.As[*harness.TransportClosedError](t, err)
 		must.Equal(t, fmt.Sprint(death.ExitCode, death.Stderr), "3first line\nlast words")
-		mayHaveRun(t, err)
+		runtest.MayHaveRun(t, err)
 	}
-	expectOutcome(t, waiting, "waited")
+	runtest.ExpectOutcome(t, waiting, "waited")
 	must.Is(t, must.Receive(t, behind).Err, harness.ErrSessionLost, harness.ErrNotSent)
 	for range 2 {
-		must.Is(t, failure(t, r.Session("idle"), "recall"), harness.ErrSessionLost, harness.ErrNotSent)
+		must.Is(t, runtest.Failure(t, r.Session("idle"), "recall"), harness.ErrSessionLost, harness.ErrNotSent)
 	}
 }
 
 func TestRetryIsExplicit(t *testing.T) {
 	r := newRig(t, harness.Config{})
-	must.As[*harness.TransportClosedError](t, failure(t, r, "crash-once "+t.TempDir()))
-	expect(t, r, "crash-once "+t.TempDir(), "second try", harness.WithRetry(1))
-	mayHaveRun(t, failure(t, r, "crash", harness.WithRetry(2)))
+	must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "crash-once "+t.TempDir()))
+	runtest.Expect(t, r, "crash-once "+t.TempDir(), "second try", harness.WithRetry(1))
+	runtest.MayHaveRun(t, runtest.Failure(t, r, "crash", harness.WithRetry(2)))
 	r.until(func(s harness.Stats) bool { return s.Restarts == 5 })
 }
 
@@ -150,23 +151,23 @@ func TestCancelledStartAndWaiters(t *testing.T) {
 	must.Is(t, must.Receive(t, waiting).Err, context.Canceled, harness.ErrNotSent)
 	must.Equal(t, r.Stats().Queued, 0)
 	r.open("g")
-	expectOutcome(t, held, "g")
-	expect(t, r.Session("s"), "recall", "")
+	runtest.ExpectOutcome(t, held, "g")
+	runtest.Expect(t, r.Session("s"), "recall", "")
 }
 
 func TestAbandonedRunKeepsItsSessionBusy(t *testing.T) {
 	r := newRig(t, harness.Config{AbandonGrace: time.Millisecond})
 	chat := r.Session("s")
 	ctx, cancel := context.WithCancel(t.Context())
-	a := begin(ctx, chat, "background g", atRootIdle(cancel))
+	a := runtest.Begin(ctx, chat, "background g", atRootIdle(cancel))
 	abandoned := must.Receive(t, a)
 	must.Is(t, abandoned.Err, context.Canceled)
-	mayHaveRun(t, abandoned.Err)
+	runtest.MayHaveRun(t, abandoned.Err)
 	must.Equal(t, abandoned.Result.FinalResponse, "started")
 
 	b := r.enqueue(must.Context(t), chat, "B")
 	r.open("g")
-	expectOutcome(t, b, "B")
+	runtest.ExpectOutcome(t, b, "B")
 	must.Equal(t, len(r.seen(messages.LifecycleRecycle)), 0) // the conversation spared its runtime
 }
 
@@ -178,11 +179,11 @@ func TestAbandonedWorkIsRetired(t *testing.T) {
 	cancel()
 	r.until(func(s harness.Stats) bool { return s.Unanswered == 1 })
 	r.open("g")
-	expectOutcome(t, wanted, "g")
+	runtest.ExpectOutcome(t, wanted, "g")
 
 	must.Equal(t, r.next(messages.LifecycleRecycle).Reason, "abandoned")
 	r.next(messages.LifecycleExit)
-	expect(t, r, "hi", "hi")
+	runtest.Expect(t, r, "hi", "hi")
 	must.Equal(t, r.Stats().Restarts, 0)
 }
 
@@ -194,11 +195,11 @@ func TestClose(t *testing.T) {
 
 	cut := must.Receive(t, inFlight)
 	must.Is(t, cut.Err, harness.ErrClosed)
-	mayHaveRun(t, cut.Err)
-	must.Equal(t, len(cut.Result.Events) > 0, true)
+	runtest.MayHaveRun(t, cut.Err)
+	must.True(t, len(cut.Result.Events) > 0, "the interrupted run's result has the events so far")
 	must.Is(t, must.Receive(t, waiting).Err, harness.ErrClosed, harness.ErrNotSent)
-	must.Is(t, failure(t, r, "hi"), harness.ErrClosed, harness.ErrNotSent)
-	must.Is(t, failure(t, r, "hi", harness.WithObserver(func(harness.Update) {})), harness.ErrClosed, harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, r, "hi"), harness.ErrClosed, harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, r, "hi", harness.WithObserver(func(harness.Update) {})), harness.ErrClosed, harness.ErrNotSent)
 	must.Is(t, r.Start(must.Context(t)), harness.ErrClosed)
 	for _, s := range []*harness.Subscription[harness.Notification]{subscription, r.Subscribe(nil)} {
 		_, _, err := s.TryNext()
@@ -211,10 +212,10 @@ func TestShutdown(t *testing.T) {
 	inFlight, waiting := r.hold(must.Context(t), r, "g"), r.enqueue(must.Context(t), r, "queued")
 	done := make(chan error)
 	go func() { done <- r.Shutdown(must.Context(t)) }()
-	must.Eventually(t, func() bool { return errors.Is(failure(t, r, ""), harness.ErrClosed) })
+	must.Eventually(t, func() bool { return errors.Is(runtest.Failure(t, r, ""), harness.ErrClosed) })
 	r.open("g")
-	expectOutcome(t, inFlight, "g")
-	expectOutcome(t, waiting, "queued")
+	runtest.ExpectOutcome(t, inFlight, "g")
+	runtest.ExpectOutcome(t, waiting, "queued")
 	must.OK(t, must.Receive(t, done))
 
 	r = newRig(t, harness.Config{})

@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 )
 
 var _ = verb("delegate", func(t *harnesstest.Turn, secret string) {
@@ -31,10 +32,10 @@ var _ = verb("delegate", func(t *harnesstest.Turn, secret string) {
 func TestLogs(t *testing.T) {
 	core, logs := observer.New(zap.DebugLevel)
 	r := newRig(t, harness.Config{Logger: zap.New(core), RecycleAfter: 3, ShutdownTimeout: time.Hour})
-	answer(t, r, "secret")
-	must.As[*harness.TransportClosedError](t, failure(t, r, "crash"))
+	runtest.Answer(t, r, "secret")
+	must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "crash"))
 	for range 3 {
-		answer(t, r, "secret")
+		runtest.Answer(t, r, "secret")
 	}
 	r.until(func(s harness.Stats) bool { return states(s) == "[ready:0]" })
 
@@ -56,7 +57,7 @@ info exit[event pid rung runtime]`)
 	must.Equal(t, logs.FilterMessage("run ended").FilterLevelExact(zap.DebugLevel).Len(), 5)
 	everything := fmt.Sprint(logs.All())
 	must.Contain(t, everything, "exited with code 3")
-	must.Equal(t, strings.Contains(everything, "secret") || strings.Contains(everything, "last words"), false)
+	must.NotContain(t, everything, "secret", "last words")
 }
 
 func TestSpans(t *testing.T) {
@@ -83,14 +84,14 @@ func TestSpans(t *testing.T) {
 	run := attribute.NewSet(spans[3].Attributes...)
 	must.Contain(t, run.Encoded(attribute.DefaultEncoder()),
 		"gen_ai.conversation.id=s,", "gen_ai.usage.input_tokens=30", "gen_ai.usage.output_tokens=15", "gen_ai.request.model=deepseek-v4-flash")
-	must.Equal(t, strings.Contains(fmt.Sprint(spans), "secret"), false)
+	must.NotContain(t, fmt.Sprint(spans), "secret")
 }
 
 func TestMetrics(t *testing.T) {
 	reader := sdkmetric.NewManualReader()
 	r := newRig(t, harness.Config{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))})
-	must.As[*harness.TransportClosedError](t, failure(t, r, "crash"))
-	answer(t, r.Session("private"), "hi")
+	must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "crash"))
+	runtest.Answer(t, r.Session("private"), "hi")
 	r.hold(t.Context(), r.Session("private"), "never")
 	r.enqueue(t.Context(), r.Session("private"), "waits")
 

@@ -80,7 +80,7 @@ func FuzzScan(f *testing.F) {
 		got, _, err := frames(line, len(line), len(line)+1)
 		must.OK(t, err)
 		want, ok := fullDecode(line)
-		must.Equal(t, len(got) == 1, ok)
+		must.True(t, (len(got) == 1) == ok, "the scan and the full decode agree on %q (scanned %d frames, decoded ok: %v)", line, len(got), ok)
 		if !ok {
 			return
 		}

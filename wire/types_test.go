@@ -17,7 +17,7 @@ func TestAssistantMessage(t *testing.T) {
 	}
 	message, ok := decode(`{"usage":{"inputTokens":1,"outputTokens":2,"cacheReadTokens":4,"cacheWriteTokens":8,"reasoningTokens":1},"message":{"content":[
 		{"type":"reasoning","text":"hm"},{"type":"text","text":"a\ud83d"},{"type":"new","text":{}},{"type":"text","text":"b"}]}}`)
-	must.Equal(t, ok, true)
+	must.True(t, ok, "the message decodes")
 	must.Equal(t, message.Text+"|"+message.Reasoning, "a\ufffdb|hm")
 	must.Equal(t, message.Usage.Plus(message.Usage).Total(), 30)
 
@@ -26,7 +26,7 @@ func TestAssistantMessage(t *testing.T) {
 		`{"message":{"content":[{}]}}`: false, `{"message":{"content":[null]}}`: false, `{}`: false, ``: false,
 	} {
 		if _, ok := decode(data); ok != want {
-			t.Errorf("%s: got %v", data, ok)
+			t.Errorf("AssistantMessage of %s: got ok %v, want %v", data, ok, want)
 		}
 	}
 }
@@ -35,15 +35,15 @@ func TestNotificationSurvivesJSON(t *testing.T) {
 	var first, second wire.Notification
 	must.OK(t, json.Unmarshal([]byte(delta), &first))
 	must.OK(t, json.Unmarshal(must.Get(json.Marshal(first)), &second))
-	must.Equal(t, reflect.DeepEqual(first, second), true)
+	must.True(t, reflect.DeepEqual(first, second), "the notification is unchanged by a JSON round trip (%s became %s)", first, second)
 
 	var event wire.Event
 	must.OK(t, json.Unmarshal(must.Get(json.Marshal(first.Event)), &event))
-	must.Equal(t, reflect.DeepEqual(event, first.Event), true)
+	must.True(t, reflect.DeepEqual(event, first.Event), "the event is unchanged by a JSON round trip (%s became %s)", first.Event, event)
 	seq, at := event.Stamp()
 	must.Equal(t, fmt.Sprint(seq, at.UnixMilli()), "19 1798749206539")
 	_, isCall := event.ToolCall()
-	must.Equal(t, isCall, false)
+	must.True(t, !isCall, "ToolCall refuses an event of type %s", event.Type)
 }
 
 func TestCheckContent(t *testing.T) {

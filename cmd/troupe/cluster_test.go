@@ -127,7 +127,7 @@ func TestEmbeddedServerDemandsItsKey(t *testing.T) {
 	must.Get(io.WriteString(plain, "CONNECT {}\r\nPING\r\n"))
 	said, _ := io.ReadAll(plain) // until the server hangs up
 	must.OK(t, plain.Close())
-	must.Equal(t, strings.Contains(string(said), "PONG"), false)
+	must.NotContain(t, string(said), "PONG")
 
 	must.Equal(t, invoke(t, "run", "--nats", url, "--cluster-key", key, "hi").exits(exitOK).stdout.String(), "hi\n")
 	must.Get(nats.Connect(url, nats.RootCAs(key), nats.ClientCert(key, key), nats.Timeout(time.Minute))).Close()
@@ -180,7 +180,7 @@ func TestExternalServer(t *testing.T) {
 			s := must.Get(server.NewServer(o))
 			s.Start()
 			defer s.Shutdown()
-			must.Equal(t, s.ReadyForConnections(time.Minute), true)
+			must.True(t, s.ReadyForConnections(time.Minute), "the NATS server is ready within a minute")
 
 			flags := append([]string{"--cluster", "ours", "--nats", "nats://" + c.user + s.Addr().String()}, c.flags...)
 			early := invoke(t, append([]string{"run", "hi"}, flags...)...)
@@ -219,7 +219,7 @@ func TestWrongClusterUsage(t *testing.T) {
 	}
 	for says, args := range cases {
 		t.Run(says, func(t *testing.T) {
-			must.Equal(t, strings.Contains(invoke(t, args...).exits(exitUsage, says).stderr.String(), "secret"), false)
+			must.NotContain(t, invoke(t, args...).exits(exitUsage, says).stderr.String(), "secret")
 		})
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -63,7 +62,7 @@ func TestCtrlCInATerminalLeavesNoProcess(t *testing.T) {
 
 	must.Get(term.keyboard.Write([]byte{3}))
 	term.screen.await(t, "Ctrl-C again")
-	must.Equal(t, must.Alive(pid), true)
+	must.True(t, must.Alive(pid), "the runtime keeps running after the first Ctrl-C")
 	must.Get(term.keyboard.Write([]byte{3}))
 	must.Equal(t, term.wait(), exitFailed)
 	must.BeReaped(t, pid)
@@ -76,7 +75,7 @@ func TestTheModelCannotDriveTheTerminal(t *testing.T) {
 		term := inTerminal(t, onObedient("run", flag, "hostile")...)
 		must.Equal(t, term.wait(), exitFailed)
 		must.Contain(t, term.screen.String(), "]0;title")
-		must.Equal(t, strings.ContainsAny(term.screen.String(), "\x1b\x07\u009b"), false)
+		must.NotContain(t, term.screen.String(), "\x1b", "\x07", "\u009b")
 	}
 }
 
@@ -100,10 +99,10 @@ func TestRealCancellingLeavesNoTool(t *testing.T) {
 		return err == nil
 	})
 	c.interrupt()
-	must.Equal(t, must.Alive(pid), true)
+	must.True(t, must.Alive(pid), "the tool keeps running after the first Ctrl-C")
 	c.signals <- os.Interrupt
 	c.exits(exitFailed, "troupe: interrupted")
-	must.Equal(t, must.Alive(pid), false)
+	must.True(t, !must.Alive(pid), "the tool has ended after the second Ctrl-C")
 }
 
 func TestStalledOutputDoesNotOutlastTwoSignals(t *testing.T) {

@@ -82,10 +82,10 @@ func TestStderrIsSafeAndAPipeIsExact(t *testing.T) {
 	c := invoke(t, onObedient("run", "hostile")...).exits(exitFailed, `→ a\x1b]0;title`, `(HTTP 500): a\x1b`)
 	must.Equal(t, c.stdout.String(), hostile+"\n")
 	crash := invoke(t, onObedient("run", "crash")...).exits(exitFailed, "code 3", "last words")
-	must.Equal(t, strings.ContainsAny(c.stderr.String()+crash.stderr.String(), "\x1b\x07\u009b\r"), false)
+	must.NotContain(t, c.stderr.String()+crash.stderr.String(), "\x1b", "\x07", "\u009b", "\r")
 }
 
 func TestVerboseLogsNoPrompt(t *testing.T) {
 	c := invoke(t, onObedient("run", "--verbose", "confidential")...).exits(exitOK, "ready")
-	must.Equal(t, strings.Contains(c.stderr.String(), "confidential"), false)
+	must.NotContain(t, c.stderr.String(), "confidential")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -23,26 +24,26 @@ func TestToolsAndSandbox(t *testing.T) {
 	h := s.harness(harness.Config{ReasoningEffort: "low"})
 
 	chat := h.Session("")
-	say(t, chat, `!tool write {"file_path":"a.txt","content":"old"}`)
-	say(t, chat, `!tool edit {"file_path":"a.txt","old_string":"old","new_string":"new"}`)
-	must.Contain(t, say(t, chat, `!tool read {"file_path":"a.txt"}`), "new")
-	must.Equal(t, say(t, chat, "!bash cat a.txt"), "new")
-	must.Equal(t, say(t, h, "!bash echo [$FROM_DOTENV$DEEPSEEK_API_KEY]"), "[]\n")
-	must.Equal(t, say(t, h, "!effort"), "low")
+	runtest.Answer(t, chat, `!tool write {"file_path":"a.txt","content":"old"}`)
+	runtest.Answer(t, chat, `!tool edit {"file_path":"a.txt","old_string":"old","new_string":"new"}`)
+	must.Contain(t, runtest.Answer(t, chat, `!tool read {"file_path":"a.txt"}`).FinalResponse, "new")
+	runtest.Expect(t, chat, "!bash cat a.txt", "new")
+	runtest.Expect(t, h, "!bash echo [$FROM_DOTENV$DEEPSEEK_API_KEY]", "[]\n")
+	runtest.Expect(t, h, "!effort", "low")
 
-	say(t, h, fmt.Sprintf("!bash echo x > %s/by-bash", outside))
-	say(t, h, fmt.Sprintf(`!tool write {"file_path":"%s/by-tool","content":"x"}`, outside))
+	runtest.Answer(t, h, fmt.Sprintf("!bash echo x > %s/by-bash", outside))
+	runtest.Answer(t, h, fmt.Sprintf(`!tool write {"file_path":"%s/by-tool","content":"x"}`, outside))
 	must.Equal(t, len(must.Get(os.ReadDir(outside))), 1)
 
 	// What the manual says that the sandbox does not stop.
-	must.Equal(t, say(t, h, "!bash cat "+outside+"/readable"), "plain")
-	must.Equal(t, say(t, h, "!bash exec 3<>/dev/tcp/"+strings.Replace(strings.TrimPrefix(s.URL, "http://"), ":", "/", 1)+" && echo connected"), "connected\n")
-	must.Equal(t, say(t, h, "!bash f=$(mktemp) && rm $f && echo wrote"), "wrote\n")
+	runtest.Expect(t, h, "!bash cat "+outside+"/readable", "plain")
+	runtest.Expect(t, h, "!bash exec 3<>/dev/tcp/"+strings.Replace(strings.TrimPrefix(s.URL, "http://"), ":", "/", 1)+" && echo connected", "connected\n")
+	runtest.Expect(t, h, "!bash f=$(mktemp) && rm $f && echo wrote", "wrote\n")
 
 	own := t.TempDir()
-	must.Equal(t, say(t, h, "!bash pwd", harness.WithWorkingDir(own)), own+"\n")
-	must.Contain(t, must.Receive(t, begin(must.Context(t), chat, "!bash pwd", harness.WithWorkingDir(own))).Error(), "cannot move")
-	must.Is(t, must.Receive(t, begin(must.Context(t), h, "!bash pwd", harness.WithWorkingDir(s.opts.StateDir))), harness.ErrInvalid)
+	runtest.Expect(t, h, "!bash pwd", own+"\n", harness.WithWorkingDir(own))
+	must.Contain(t, runtest.Failure(t, chat, "!bash pwd", harness.WithWorkingDir(own)).Error(), "cannot move")
+	must.Is(t, runtest.Failure(t, h, "!bash pwd", harness.WithWorkingDir(s.opts.StateDir)), harness.ErrInvalid)
 }
 
 func (s *site) compose(base string, edit func(string) string) {
@@ -55,7 +56,7 @@ func TestOwnComposition(t *testing.T) {
 	t.Run("stock, as Windows saves it", func(t *testing.T) {
 		s := newSite(t)
 		s.compose("stock.yml", func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") })
-		must.Equal(t, say(t, s.harness(harness.Config{}).Session("chat"), "!say once"), "once")
+		runtest.Expect(t, s.harness(harness.Config{}).Session("chat"), "!say once", "once")
 		must.Equal(t, s.Calls("!say once"), 1)
 		must.Equal(t, len(s.logs()), 1)
 	})
@@ -69,8 +70,8 @@ func TestOwnComposition(t *testing.T) {
 		s := newSite(t)
 		s.compose("cordis.yml", strings.NewReplacer("dsh-compaction-basic'", "dsh-compaction-basic', config: { thresholdRatio: 0.005, retainTokens: 10 }").Replace)
 		chat := s.harness(harness.Config{}).Session("")
-		say(t, chat, "!say short")
-		say(t, chat, strings.Repeat("filler ", 5000))
+		runtest.Answer(t, chat, "!say short")
+		runtest.Answer(t, chat, strings.Repeat("filler ", 5000))
 		result := must.Get(chat.Run(must.Context(t), "!say after"))
 		calls := map[string]int{}
 		for _, event := range result.Events {
@@ -84,13 +85,13 @@ func TestOwnComposition(t *testing.T) {
 func TestWhatItRefuses(t *testing.T) {
 	s := newSite(t)
 	image := harness.WithBlocks(harness.Image("image/png", []byte("x")))
-	must.As[*harness.TurnError](t, must.Receive(t, begin(must.Context(t), s.harness(harness.Config{}), "!say x", image)))
+	must.As[*harness.TurnError](t, runtest.Failure(t, s.harness(harness.Config{}), "!say x", image))
 
 	asking := s.harness(harness.Config{OnApproval: func(context.Context, harness.Approval) (bool, error) { return true, nil }})
 	must.Is(t, asking.Start(must.Context(t)), errors.ErrUnsupported)
 
 	t.Setenv("DEEPSEEK_API_KEY", "")
 	s.opts.APIKey = ""
-	must.As[*harness.TurnError](t, must.Receive(t, begin(must.Context(t), s.harness(harness.Config{}), "!say x")))
+	must.As[*harness.TurnError](t, runtest.Failure(t, s.harness(harness.Config{}), "!say x"))
 	must.Equal(t, s.Calls("!say x"), 0)
 }

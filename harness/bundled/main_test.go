@@ -60,26 +60,6 @@ func (s *site) harness(cfg harness.Config) *harness.Harness {
 	return h
 }
 
-type runner interface {
-	Run(context.Context, string, ...harness.RunOption) (*harness.Result, error)
-}
-
-func say(t *testing.T, on runner, prompt string, opts ...harness.RunOption) string {
-	t.Helper()
-	result, err := on.Run(must.Context(t), prompt, opts...)
-	must.OK(t, err)
-	return result.FinalResponse
-}
-
-func begin(ctx context.Context, on runner, prompt string, opts ...harness.RunOption) <-chan error {
-	outcome := make(chan error, 1)
-	go func() {
-		_, err := on.Run(ctx, prompt, opts...)
-		outcome <- err
-	}()
-	return outcome
-}
-
 // kill ends the harness's runtime with SIGKILL, and waits until it has noticed.
 func kill(t *testing.T, h *harness.Harness) {
 	t.Helper()

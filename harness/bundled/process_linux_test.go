@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 )
 
 // A sleeper is a bash call that adds a line to a file each time it runs, and then sleeps.
@@ -34,23 +35,23 @@ func TestToolsEndWithTheirRun(t *testing.T) {
 
 	cancelled := sleeper{s, "cancelled"}
 	ctx, cancel := context.WithCancel(t.Context())
-	outcome := begin(ctx, chat, cancelled.prompt())
+	outcome := runtest.Begin(ctx, chat, cancelled.prompt())
 	must.Eventually(t, cancelled.running)
 	began := time.Now()
 	cancel()
-	must.Is(t, must.Receive(t, outcome), context.Canceled)
+	must.Is(t, must.Receive(t, outcome).Err, context.Canceled)
 	must.Eventually(t, func() bool { return !cancelled.running() })
 	t.Log("the tool ended after", time.Since(began))
-	say(t, chat, "!say after")
+	runtest.Answer(t, chat, "!say after")
 
 	killed := sleeper{s, "killed"}
-	outcome = begin(must.Context(t), chat, killed.prompt())
+	outcome = runtest.Begin(must.Context(t), chat, killed.prompt())
 	must.Eventually(t, killed.running)
 	kill(t, h)
-	must.As[*harness.TransportClosedError](t, must.Receive(t, outcome))
-	must.Equal(t, killed.running(), false)
+	must.As[*harness.TransportClosedError](t, must.Receive(t, outcome).Err)
+	must.True(t, !killed.running(), "the tool ended with its runtime")
 
-	must.Equal(t, say(t, chat, "!recall"), cancelled.prompt()+"|!say after|"+killed.prompt())
+	runtest.Expect(t, chat, "!recall", cancelled.prompt()+"|!say after|"+killed.prompt())
 	for _, name := range []string{"cancelled", "killed"} {
 		must.Equal(t, string(must.Get(os.ReadFile(filepath.Join(s.workspace, name)))), "ran\n")
 	}
@@ -75,7 +76,7 @@ func TestTwoProgramsOnOneSession(t *testing.T) {
 	must.OK(t, other.Start())
 	var runtime int
 	must.Get(fmt.Fscan(stdout, &runtime))
-	must.Equal(t, locked(), true)
+	must.True(t, locked(), "the session is locked while the other program has it open")
 
 	// The program dies, but its runtime cannot yet: it could still write.
 	must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP))
@@ -83,21 +84,21 @@ func TestTwoProgramsOnOneSession(t *testing.T) {
 	_ = other.Wait()
 	stillLocked := locked()
 	must.OK(t, syscall.Kill(runtime, syscall.SIGCONT))
-	must.Equal(t, stillLocked, true)
+	must.True(t, stillLocked, "the session stays locked until the killed program's runtime has exited")
 
 	must.Eventually(t, func() bool { return !locked() })
-	must.Equal(t, say(t, chat, "!recall"), "!say first|!say second")
+	runtest.Expect(t, chat, "!recall", "!say first|!say second")
 	must.Eventually(t, func() bool { return !must.Alive(runtime) })
 }
 
 func TestCloseThatTimesOutLosesNothing(t *testing.T) {
 	h := newSite(t).harness(harness.Config{RequestTimeout: 3 * time.Second})
 	chat := h.Session("chat")
-	say(t, chat, "!say one")
+	runtest.Answer(t, chat, "!say one")
 	runtime := h.Stats().Runtimes[0].PID
 	must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP))
 	err := chat.Close(must.Context(t))
 	must.OK(t, syscall.Kill(runtime, syscall.SIGCONT))
 	must.As[*harness.RequestTimeoutError](t, err)
-	must.Equal(t, say(t, chat, "!recall"), "!say one")
+	runtest.Expect(t, chat, "!recall", "!say one")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 )
 
 func TestConversationOutlivesKills(t *testing.T) {
@@ -21,29 +22,29 @@ func TestConversationOutlivesKills(t *testing.T) {
 	h := s.harness(harness.Config{})
 	chat := h.Session("chat")
 
-	say(t, chat, "!say one")
+	runtest.Answer(t, chat, "!say one")
 	kill(t, h) // right after the answer
 	log := string(must.Get(os.ReadFile(s.logs()[0])))
 	must.Contain(t, log, `"assistant/message"`, `"completed"`)
 
-	streaming := begin(must.Context(t), chat, "!drip stream")
+	streaming := runtest.Begin(must.Context(t), chat, "!drip stream")
 	must.Receive(t, s.Gate("stream").Reached)
 	kill(t, h)
-	must.Equal(t, must.As[*harness.TransportClosedError](t, must.Receive(t, streaming)).Signal, "killed")
+	must.Equal(t, must.As[*harness.TransportClosedError](t, must.Receive(t, streaming).Err).Signal, "killed")
 
-	must.Equal(t, say(t, chat, "!recall"), "!say one|!drip stream")
+	runtest.Expect(t, chat, "!recall", "!say one|!drip stream")
 	must.Equal(t, s.Calls("!drip stream"), 1)
 
 	must.OK(t, h.Close())
-	must.Equal(t, say(t, s.harness(harness.Config{}).Session("chat"), "!recall", harness.MustResume()), "!say one|!drip stream|!recall")
+	runtest.Expect(t, s.harness(harness.Config{}).Session("chat"), "!recall", "!say one|!drip stream|!recall", harness.MustResume())
 }
 
 func TestConversationOutlivesRecycling(t *testing.T) {
 	h := newSite(t).harness(harness.Config{RecycleAfter: 2})
 	chat := h.Session("chat")
-	say(t, chat, "!say one")
-	say(t, h, "!say filler")
-	must.Equal(t, say(t, chat, "!recall"), "!say one")
+	runtest.Answer(t, chat, "!say one")
+	runtest.Answer(t, h, "!say filler")
+	runtest.Expect(t, chat, "!recall", "!say one")
 	must.Eventually(t, func() bool { return len(h.Stats().Runtimes) == 1 })
 	must.Equal(t, h.Stats().Runtimes[0].ID, 2)
 }
@@ -51,20 +52,20 @@ func TestConversationOutlivesRecycling(t *testing.T) {
 func TestIdleConversationIsFreed(t *testing.T) {
 	s := newSite(t)
 	first, second := s.harness(harness.Config{SessionIdle: time.Millisecond}), s.harness(harness.Config{})
-	say(t, first.Session("chat"), "!say one")
+	runtest.Answer(t, first.Session("chat"), "!say one")
 	must.Eventually(t, func() bool {
 		result, err := second.Session("chat").Run(must.Context(t), "!recall")
 		return !errors.Is(err, harness.ErrSessionLocked) && must.Get(result, err).FinalResponse == "!say one"
 	})
-	must.Is(t, must.Receive(t, begin(must.Context(t), first.Session("chat"), "!say no")), harness.ErrSessionLocked, harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, first.Session("chat"), "!say no"), harness.ErrSessionLocked, harness.ErrNotSent)
 	must.OK(t, second.Session("chat").Close(must.Context(t)))
-	must.Equal(t, say(t, first.Session("chat"), "!recall"), "!say one|!recall")
+	runtest.Expect(t, first.Session("chat"), "!recall", "!say one|!recall")
 }
 
 func TestCancel(t *testing.T) {
 	s := newSite(t)
 	h := s.harness(harness.Config{})
-	bystander := begin(must.Context(t), h, "!hold bystander")
+	bystander := runtest.Begin(must.Context(t), h, "!hold bystander")
 	must.Receive(t, s.Gate("bystander").Reached)
 
 	for gate, prompt := range map[string]string{
@@ -74,15 +75,15 @@ func TestCancel(t *testing.T) {
 		t.Run(gate, func(t *testing.T) {
 			chat := h.Session(gate)
 			ctx, cancel := context.WithCancel(t.Context())
-			outcome := begin(ctx, chat, prompt)
+			outcome := runtest.Begin(ctx, chat, prompt)
 			must.Receive(t, s.Gate(gate).Reached)
 			cancelled := time.Now()
 			cancel()
-			must.Is(t, must.Receive(t, outcome), context.Canceled)
+			must.Is(t, must.Receive(t, outcome).Err, context.Canceled)
 			must.Receive(t, s.Gate(gate).Left)
 			t.Log("the model call ended after", time.Since(cancelled))
-			must.Equal(t, say(t, chat, "!recall"), prompt)
-			must.Contain(t, say(t, chat, "!bg !say again"), "again")
+			runtest.Expect(t, chat, "!recall", prompt)
+			must.Contain(t, runtest.Answer(t, chat, "!bg !say again").FinalResponse, "again")
 		})
 	}
 	t.Run("token budget", func(t *testing.T) {
@@ -90,11 +91,11 @@ func TestCancel(t *testing.T) {
 		result, err := chat.Run(must.Context(t), "!loop", harness.WithTokenBudget(40))
 		must.Equal(t, must.As[*harness.LimitError](t, err).Limit, "TokenBudget")
 		must.Equal(t, result.Usage.Total(), 45)
-		must.Equal(t, say(t, chat, "!recall"), "!loop")
+		runtest.Expect(t, chat, "!recall", "!loop")
 	})
 
 	s.Gate("bystander").Open()
-	must.OK(t, must.Receive(t, bystander))
+	must.OK(t, must.Receive(t, bystander).Err)
 	must.Equal(t, h.Stats().Restarts, 0)
 }
 
@@ -106,12 +107,12 @@ func TestListAndRemove(t *testing.T) {
 	s := newSite(t)
 	h := s.harness(harness.Config{})
 	chat := h.Session("a b/../c")
-	say(t, chat, "!fg !say child")
+	runtest.Answer(t, chat, "!fg !say child")
 	oneShot := must.Get(h.Run(must.Context(t), "!bg !fg !say child"))
 	must.Eventually(t, func() bool { return h.Stats().Runtimes[0].Runs == 0 })
 	must.Equal(t, len(s.logs()), 2)
 	must.Equal(t, len(must.Get(os.ReadDir(s.workspace))), 0)
-	must.Is(t, must.Receive(t, begin(must.Context(t), h.Session(oneShot.SessionID), "!recall")), harness.ErrSessionLost)
+	must.Is(t, runtest.Failure(t, h.Session(oneShot.SessionID), "!recall"), harness.ErrSessionLost)
 
 	listed := must.Get(bundled.Sessions(s.opts.StateDir))
 	must.Equal(t, len(listed), 1)
@@ -123,17 +124,17 @@ func TestListAndRemove(t *testing.T) {
 	must.OK(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()))
 	must.Equal(t, len(s.logs()), 0)
 	must.Is(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()), fs.ErrNotExist)
-	must.Is(t, must.Receive(t, begin(must.Context(t), chat, "!recall")), harness.ErrSessionLost, harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, chat, "!recall"), harness.ErrSessionLost, harness.ErrNotSent)
 }
 
 func TestOneShotLogsOfACrashAreSwept(t *testing.T) {
 	s := newSite(t)
 	h := s.harness(harness.Config{Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
-	say(t, h.Session("kept"), "!say one")
-	outcome := begin(must.Context(t), h, "!fg !hold child")
+	runtest.Answer(t, h.Session("kept"), "!say one")
+	outcome := runtest.Begin(must.Context(t), h, "!fg !hold child")
 	must.Receive(t, s.Gate("child").Reached)
 	kill(t, h)
-	must.As[*harness.TransportClosedError](t, must.Receive(t, outcome))
+	must.As[*harness.TransportClosedError](t, must.Receive(t, outcome).Err)
 	must.Equal(t, len(s.logs()), 3)
 
 	old := time.Now().Add(-25 * time.Hour)
@@ -152,7 +153,7 @@ func TestStoredSessionsResume(t *testing.T) {
 			s := newSite(t)
 			must.OK(t, os.CopyFS(s.opts.StateDir, os.DirFS(stored)))
 			must.Equal(t, must.Get(bundled.Sessions(s.opts.StateDir))[0].ID, "stored")
-			history := say(t, s.harness(harness.Config{}).Session("stored"), "!recall", harness.MustResume())
+			history := runtest.Answer(t, s.harness(harness.Config{}).Session("stored"), "!recall", harness.MustResume()).FinalResponse
 			must.Equal(t, history, strings.Join([]string{"!say one", "!bash echo two", "!fg !say three"}, "|"))
 		})
 	}
@@ -164,17 +165,17 @@ func TestSubagentsAreNoConversations(t *testing.T) {
 	result := must.Get(s.harness(harness.Config{}).Session("chat").Run(must.Context(t), "!fg !say child"))
 	i := slices.IndexFunc(result.Notifications, func(n harness.Notification) bool { return n.SessionID != "chat" })
 	child := s.harness(harness.Config{}).Session(result.Notifications[i].SessionID)
-	must.Is(t, must.Receive(t, begin(must.Context(t), child, "!say mine")), harness.ErrSessionLost, harness.ErrNotSent)
+	must.Is(t, runtest.Failure(t, child, "!say mine"), harness.ErrSessionLost, harness.ErrNotSent)
 }
 
 func TestCancelledSessionNeverStartsAnew(t *testing.T) {
 	s := newSite(t)
 	h := s.harness(harness.Config{})
 	ctx, cancel := context.WithCancel(t.Context())
-	begin(ctx, h.Session("chat"), "!hold g")
+	runtest.Begin(ctx, h.Session("chat"), "!hold g")
 	must.Receive(t, s.Gate("g").Reached)
 	cancel()
 	must.Eventually(t, func() bool { return h.Stats().Runtimes[0].Runs == 0 })
 	must.OK(t, os.RemoveAll(filepath.Dir(s.logs()[0])))
-	must.Is(t, must.Receive(t, begin(must.Context(t), h.Session("chat"), "!recall")), harness.ErrSessionLost)
+	must.Is(t, runtest.Failure(t, h.Session("chat"), "!recall"), harness.ErrSessionLost)
 }

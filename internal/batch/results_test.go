@@ -39,10 +39,10 @@ func TestTheLastRowOfAnUnchangedJobCounts(t *testing.T) {
 	text := lineOf(one, failure) + lineOf(two, nil) + "\n" + lineOf(one, nil) + lineOf(two, failure)
 	r := must.Get(OpenResults(save(t, "\uFEFF"+strings.ReplaceAll(text, "\n", "\r\n")), true))
 	must.OK(t, r.Close())
-	must.Equal(t, r.Succeeded(one), true)
-	must.Equal(t, r.Succeeded(two), false)
-	must.Equal(t, r.Succeeded(Job{ID: one.ID, Prompt: "changed"}), false)
-	must.Equal(t, r.Succeeded(Job{ID: one.ID, Prompt: one.Prompt, Session: "moved"}), false)
+	must.True(t, r.Succeeded(one), "a job whose last row is a success has succeeded")
+	must.True(t, !r.Succeeded(two), "a job whose last row is a failure has not succeeded")
+	must.True(t, !r.Succeeded(Job{ID: one.ID, Prompt: "changed"}), "a job whose prompt changed has not succeeded")
+	must.True(t, !r.Succeeded(Job{ID: one.ID, Prompt: one.Prompt, Session: "moved"}), "a job whose session changed has not succeeded")
 }
 
 func TestARowTornAtAnyByte(t *testing.T) {
@@ -51,8 +51,9 @@ func TestARowTornAtAnyByte(t *testing.T) {
 		must.OK(t, os.WriteFile(path, []byte(first+second[:cut]), 0o600))
 		r, err := OpenResults(path, true)
 		must.OK(t, err)
-		must.Equal(t, r.Succeeded(one), true)
-		must.Equal(t, r.Succeeded(two), cut == len(second)-1) // only its newline is missing
+		must.True(t, r.Succeeded(one), "the first row counts when the second is cut at byte %d", cut)
+		must.True(t, r.Succeeded(two) == (cut == len(second)-1),
+			"the second row counts only if just its newline is missing (cut at byte %d of %d)", cut, len(second))
 		if !r.Succeeded(two) {
 			must.OK(t, r.Append(rowOf(two, nil)))
 		}

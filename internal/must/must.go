@@ -5,14 +5,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 )
 
-// Context turns a hang into a failure. No passing test comes near its deadline.
+// timeout limits every wait. No passing test comes near it.
+const timeout = 2 * time.Minute
+
+// Context returns a context with a deadline, which turns a hang into a failure.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -54,7 +60,17 @@ func Contain(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
-			t.Fatalf("%.600q lacks %q", text, part)
+			t.Fatalf("%.600q does not contain %q", text, part)
+		}
+	}
+}
+
+// NotContain fails if text has any of the parts.
+func NotContain(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			t.Fatalf("%.600q contains %q, and must not", text, part)
 		}
 	}
 }
@@ -79,23 +95,38 @@ func As[E error](t testing.TB, err error) E {
 	return typed
 }
 
-// Receive waits for a value.
+// Receive waits for a value on c.
 func Receive[T any](t testing.TB, c <-chan T) (value T) {
 	t.Helper()
+	ctx := Context(t)
 	select {
 	case value = <-c:
-	case <-Context(t).Done():
-		t.Fatal("waited in vain")
+	case <-ctx.Done():
+		t.Fatalf("no %v arrived on the channel: %s", reflect.TypeFor[T](), whyWaitEnded(ctx))
 	}
 	return value
 }
 
-// Eventually polls, for the few states that no event announces.
+// Eventually polls until holds returns true. Use it only for states that no event announces.
 func Eventually(t testing.TB, holds func() bool) {
 	t.Helper()
 	for ctx := Context(t); !holds(); time.Sleep(time.Millisecond) {
 		if ctx.Err() != nil {
-			t.Fatal("waited in vain")
+			t.Fatalf("the condition at %s is still false: %s", sourceOf(holds), whyWaitEnded(ctx))
 		}
 	}
+}
+
+func whyWaitEnded(ctx context.Context) string {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Sprint("timed out after ", timeout)
+	}
+	return "the test has ended"
+}
+
+// sourceOf returns the file and line where f is defined.
+func sourceOf(f func() bool) string {
+	fn := runtime.FuncForPC(reflect.ValueOf(f).Pointer())
+	file, line := fn.FileLine(fn.Entry())
+	return fmt.Sprint(filepath.Base(file), ":", line)
 }
