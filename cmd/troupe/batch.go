@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 )
 
 type batchFlags struct {

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/internal/must"
 )
 

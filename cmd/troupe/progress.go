@@ -10,7 +10,7 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
-	"github.com/troupe/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 )
 
 const (

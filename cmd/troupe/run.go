@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/internal/batch"
 	"github.com/troupe/troupe/wire"
 )
 

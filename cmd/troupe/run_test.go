@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/internal/must"
 )
 

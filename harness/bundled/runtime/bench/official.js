@@ -1,4 +1,4 @@
-// The official client's side of the benchmark. It takes the job that internal/bench
+// The official client's side of the benchmark. It takes the job that the Go program in bench/
 // gives the Go side, and prints the same measurement.
 import { readFileSync } from 'node:fs';
 import { DeepSeekHarness } from '@deepseek-ai/dsh-sdk-client';

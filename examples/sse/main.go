@@ -1,7 +1,7 @@
 // Sse is an HTTP service that streams runs as server-sent events. It cancels a
 // run when its client leaves, answers 503 when too many wait, and drains on SIGTERM.
 //
-//	go run ./docs/examples/sse -fake
+//	go run ./examples/sse -fake
 //	curl -N --json '{"prompt": "say hi"}' http://127.0.0.1:8080/run
 //
 // Whoever can send a prompt can run commands on this machine. The example has
