@@ -50,6 +50,9 @@ type poolActor struct {
 	subscriptions []*messages.Subscribe
 	listeners     []*messages.Feed[messages.LifecycleEvent]
 
+	room         messages.Room
+	roomWatchers []*messages.Feed[messages.Room]
+
 	draining bool
 	end      error // set once closing: ErrClosed, or the cause to escalate
 	left     bool
@@ -79,6 +82,14 @@ func (p *poolActor) Receive(ctx actor.Context) {
 		done(callerOf(ctx, m.Reply), p.end)
 	case *messages.WatchLifecycle:
 		p.listen(m.Feed)
+		done(callerOf(ctx, m.Reply), p.end)
+	case *messages.WatchRoom:
+		if p.end != nil {
+			m.Feed.End(p.end)
+		} else {
+			_ = m.Feed.Push(p.room)
+			p.roomWatchers = append(p.roomWatchers, m.Feed)
+		}
 		done(callerOf(ctx, m.Reply), p.end)
 	case *messages.GetStats:
 		callerOf(ctx, m.Reply).reply(p.stats())
@@ -125,6 +136,7 @@ func (p *poolActor) advance() {
 	case p.end == nil:
 		p.dispatch()
 		p.tend()
+		p.publishRoom()
 	case len(p.slots) > 0:
 	case p.end == messages.ErrClosed: //nolint:errorlint // ours, unwrapped
 		p.leave()
@@ -191,6 +203,21 @@ func (p *poolActor) leave() {
 	}
 	for _, feed := range p.listeners {
 		feed.End(p.end)
+	}
+	for _, feed := range p.roomWatchers {
+		feed.End(p.end)
+	}
+}
+
+func (p *poolActor) publishRoom() {
+	room := messages.Room{Runs: p.cfg.Runtimes * p.cfg.MaxRunsPerRuntime}
+	for _, s := range p.slots {
+		room.Ready = room.Ready || s.state == messages.StateReady && !s.retired
+		room.Runs -= len(s.jobs) - s.wanted
+	}
+	if room != p.room {
+		p.room = room
+		p.roomWatchers = slices.DeleteFunc(p.roomWatchers, func(feed *messages.Feed[messages.Room]) bool { return feed.Push(room) != nil })
 	}
 }
 

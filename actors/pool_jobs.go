@@ -36,7 +36,7 @@ func (p *poolActor) admit(run *messages.Run, from caller[messages.RunDone]) {
 	p.dispatch()
 	switch limit := p.cfg.Limits.QueuedRuns; {
 	case j.queue == nil:
-	case p.queued > limit:
+	case p.queued > limit && !run.WaitForRoom:
 		p.refuse(j, fmt.Errorf("%w: Limits.QueuedRuns is %d", messages.ErrOverloaded, limit))
 	default:
 		j.unwatch = p.self.whenDone(run.Context, withdrawal{j})

@@ -44,9 +44,14 @@ func (r *runtimeActor) serve(frame *wire.Frame) {
 		cancel() // nobody is left to want this work
 	}
 
+	var own messages.Handler
+	if a.root != nil && a.root.task != nil {
+		own = a.root.task.run.Handlers[method]
+	}
+
 	go func(cfg *Config, self address) {
 		defer cancel()
-		result, err := cfg.handle(ctx, method, params)
+		result, err := cfg.handle(ctx, own, method, params)
 		logPanic(cfg.Logger, err)
 		response := responseTo(id, method, result, err)
 		self.post(continuation(func() {
@@ -74,7 +79,7 @@ func (r *runtimeActor) withdrawQuestion(n *wire.Notification) {
 	}
 }
 
-func (c *Config) handle(ctx context.Context, method string, params []byte) (result any, err error) {
+func (c *Config) handle(ctx context.Context, own messages.Handler, method string, params []byte) (result any, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = &messages.PanicError{Value: value, Stack: string(debug.Stack())}
@@ -83,6 +88,8 @@ func (c *Config) handle(ctx context.Context, method string, params []byte) (resu
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
+	case own != nil:
+		return own(ctx, method, params)
 	case method == wire.MethodApproval && c.OnApproval != nil:
 		return c.approve(ctx, params)
 	case method == wire.MethodQuestion && c.OnQuestion != nil:

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
 )
 
 // defaultParallel is a fan-out's width without [harness.WithParallel]. A
@@ -32,10 +33,7 @@ type Client struct {
 	drain  context.CancelFunc
 }
 
-var (
-	_ harness.Runner  = (*Client)(nil)
-	_ harness.Backend = (*Client)(nil)
-)
+var _ harness.Runner = (*Client)(nil)
 
 // Connect returns a client of the cluster on conn. ctx bounds only the start.
 func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (*Client, error) {
@@ -50,7 +48,7 @@ func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (*Client, error) 
 	if c.line, err = newLine(c.fabric); err != nil {
 		return nil, err
 	}
-	c.Runner = harness.NewRunner(c, defaultParallel)
+	c.Runner = harness.NewRunner(backend{c}, defaultParallel)
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.intake, c.drain = context.WithCancel(c.life)
 	return c, nil
@@ -69,21 +67,26 @@ func (c *Client) Close() error {
 	return nil
 }
 
-// Do implements [harness.Backend]. Most callers want Run.
-func (c *Client) Do(ctx context.Context, prompt harness.Prompt, observe func(harness.Notification) error) (*harness.Result, error) {
+// backend is a Client as a [harness.Backend].
+type backend struct{ *Client }
+
+func (c backend) Call(ctx context.Context, call messages.Call) (*messages.Result, error) {
+	prompt := call.Request.Prompt
+	if call.Request.Close {
+		return nil, c.closeSession(ctx, prompt.SessionID)
+	}
 	if _, err := prompt.Check(); err != nil {
 		return nil, notSent(err)
 	}
 	defer c.runs.Add(-1)
-	if c.runs.Add(1) > c.maxRuns {
+	if c.runs.Add(1) > c.maxRuns && !prompt.WaitForRoom {
 		return nil, notSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
 	}
-	return c.send(ctx, prompt.SessionID, request{Prompt: &prompt, Observe: observe != nil}, observe)
+	return c.send(ctx, prompt.SessionID, request{Prompt: &prompt, Observe: call.Observe != nil}, call.Observe)
 }
 
-// CloseSession implements [harness.Backend]. Most callers want [harness.Session.Close].
-func (c *Client) CloseSession(ctx context.Context, id string) error {
-	if _, err := (&harness.Prompt{SessionID: id, Content: []harness.Block{harness.Text(".")}}).Check(); err != nil || id == "" {
+func (c *Client) closeSession(ctx context.Context, id string) error {
+	if _, err := (&messages.Prompt{SessionID: id, Content: []harness.Block{harness.Text(".")}}).Check(); err != nil || id == "" {
 		return nil // no session by that name can be open
 	}
 	_, err := c.send(ctx, id, request{Close: id}, nil)
@@ -94,7 +97,7 @@ func (c *Client) CloseSession(ctx context.Context, id string) error {
 }
 
 // send carries a request to one node after another, until one may have acted on it.
-func (c *Client) send(caller context.Context, sessionID string, req request, observe func(harness.Notification) error) (*harness.Result, error) {
+func (c *Client) send(caller context.Context, sessionID string, req request, observe func(harness.Notification) error) (*messages.Result, error) {
 	body, err := marshal(req)
 	if err != nil {
 		return nil, notSent(fmt.Errorf("%w: %w", harness.ErrInvalid, err))

@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
 )
 
 // errInterrupted means that a request that may have started ended because its context did.
@@ -47,7 +48,7 @@ func dial(ctx context.Context, f *fabric, leaseID, op string) (*remoteCall, erro
 }
 
 // perform writes the request, whose encoding is body, and reads until its outcome.
-func (c *remoteCall) perform(ctx context.Context, req request, body []byte, observe func(harness.Notification) error) (*harness.Result, error) {
+func (c *remoteCall) perform(ctx context.Context, req request, body []byte, observe func(harness.Notification) error) (*messages.Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer c.accompany(ctx)()
@@ -87,7 +88,7 @@ func (c *remoteCall) perform(ctx context.Context, req request, body []byte, obse
 			out.Result, err = c.partial(req, history), c.failure(err)
 		} else if kind != recordOutcome {
 			continue
-		} else if err = out.Err.decode(); out.Elsewhere {
+		} else if err = out.Err.Decode(); out.Elsewhere {
 			err = errElsewhere
 		}
 
@@ -128,14 +129,14 @@ func malformed(err error) error {
 }
 
 // partial is the Result of a run whose outcome never came.
-func (c *remoteCall) partial(req request, history []harness.Notification) *harness.Result {
+func (c *remoteCall) partial(req request, history []harness.Notification) *messages.Result {
 	switch {
 	case !c.committed || req.Prompt == nil:
 		return nil
 	case len(history) > 0:
-		return &harness.Result{SessionID: history[0].SessionID}
+		return &messages.Result{SessionID: history[0].SessionID}
 	}
-	return &harness.Result{SessionID: req.Prompt.SessionID}
+	return &messages.Result{SessionID: req.Prompt.SessionID}
 }
 
 // failure says what a broken call means for its request.

@@ -200,7 +200,7 @@ func (n *Node) leave(t *term, cause error) {
 	defer cancel()
 	var closing sync.WaitGroup
 	for id := range t.sessions {
-		closing.Go(func() { _ = n.harness.CloseSession(ctx, id) })
+		closing.Go(func() { _ = n.harness.Session(id).Close(ctx) })
 	}
 	closing.Wait()
 

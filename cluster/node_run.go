@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
 )
 
 // attend takes a call from its slot to its outcome.
@@ -24,19 +25,19 @@ func (n *Node) attend(t *term, c *call, need slotNeed) {
 	case errors.Is(err, errElsewhere), stopped && errors.Is(err, harness.ErrNotSent):
 		out.Elsewhere = true
 	case stopped:
-		out.Result, out.Err = result, encodeError(nodeLost(n.id, "stopped its work: "+context.Cause(t.ctx).Error()))
+		out.Result, out.Err = result, messages.EncodeError(nodeLost(n.id, "stopped its work: "+context.Cause(t.ctx).Error()))
 	default:
-		out.Result, out.Err = result, encodeError(err)
+		out.Result, out.Err = result, messages.EncodeError(err)
 	}
 	body, err := marshal(out)
 	if err != nil { // an error quotes what is not JSON
-		out.Err = encodeError(&harness.ProtocolError{Reason: out.Err.Text})
+		out.Err = messages.EncodeError(&harness.ProtocolError{Reason: out.Err.Text})
 		body, _ = marshal(out)
 	}
 	c.stream.add(recordOutcome, body)
 }
 
-func (n *Node) serve(t *term, c *call, need slotNeed) (*harness.Result, error) {
+func (n *Node) serve(t *term, c *call, need slotNeed) (*messages.Result, error) {
 	if need == slotLater {
 		select {
 		case n.slots <- struct{}{}:
@@ -68,7 +69,7 @@ func (n *Node) serve(t *term, c *call, need slotNeed) (*harness.Result, error) {
 }
 
 // run runs a prompt, and puts in the stream each notification that the client needs, once.
-func (n *Node) run(ctx context.Context, t *term, stream *outbox, req request) (*harness.Result, error) {
+func (n *Node) run(ctx context.Context, t *term, stream *outbox, req request) (*messages.Result, error) {
 	prompt := *req.Prompt
 	if prompt.SessionID != "" {
 		d, err := n.own(ctx, t, prompt.SessionID)
@@ -90,7 +91,7 @@ func (n *Node) run(ctx context.Context, t *term, stream *outbox, req request) (*
 	if t.left() <= 0 {
 		return nil, errElsewhere
 	}
-	result, err := n.harness.Do(ctx, prompt, observe)
+	result, err := harness.BackendOf(n.harness).Call(ctx, messages.Call{Request: messages.CallRequest{Prompt: prompt}, Observe: observe})
 	if !errors.Is(err, harness.ErrNotSent) {
 		t.blank.Delete(prompt.SessionID)
 	} else if prompt.SessionID == "" && failedStart(err) && !serving(n.harness.Stats()) {
@@ -133,7 +134,7 @@ func (n *Node) closeSession(ctx context.Context, t *term, sessionID string) erro
 	d, owned := t.sessions[sessionID]
 	delete(t.sessions, sessionID) // first, so that a run that comes meanwhile puts it back
 	n.mu.Unlock()
-	err := n.harness.CloseSession(ctx, sessionID)
+	err := n.harness.Session(sessionID).Close(ctx)
 	if err != nil && owned {
 		n.mu.Lock()
 		t.sessions[sessionID] = d

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
 )
 
 // version changes with anything that an older member would misread.
@@ -100,9 +101,9 @@ func checkVersion(theirs string) error {
 
 // A request is what a client writes to a call.
 type request struct {
-	Prompt  *harness.Prompt `json:"prompt,omitempty"`
-	Observe bool            `json:"observe,omitempty"` // send notifications as they come
-	Close   string          `json:"close,omitempty"`   // or else, the session to close
+	Prompt  *messages.Prompt `json:"prompt,omitempty"`
+	Observe bool             `json:"observe,omitempty"` // send notifications as they come
+	Close   string           `json:"close,omitempty"`   // or else, the session to close
 }
 
 // A call's stream is a series of records: a kind, a length and that many bytes.
@@ -114,8 +115,8 @@ const (
 
 // An outcome is how a call ended.
 type outcome struct {
-	Result *harness.Result `json:"result,omitempty"` // without its history, which came as records
-	Err    *wireError      `json:"error,omitempty"`
+	Result *messages.Result       `json:"result,omitempty"` // without its history, which came as records
+	Err    *messages.EncodedError `json:"error,omitempty"`
 	// Elsewhere means that the node did nothing, and another may.
 	Elsewhere bool `json:"elsewhere,omitempty"`
 }

@@ -32,7 +32,7 @@ func NewClient(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{cfg: resolved, tree: plant(props)}, nil
+	return &Client{cfg: resolved, tree: startTree(props)}, nil
 }
 
 // Start starts the process, without the handshake.

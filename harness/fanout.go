@@ -12,27 +12,31 @@ import (
 
 // An Outcome is how one run of a fan-out ended.
 type Outcome struct {
-	Index  int // of its prompt in the input
+	// Index is the position of the run's prompt in the input, from 0.
+	Index int
+	// Result and Err are what Run returned.
 	Result *Result
 	Err    error
 }
 
 // inputGrace is how long a fan-out that has ended waits for its input to
-// return. One that blocks, on a channel say, cannot be interrupted.
+// return. An input that is blocked, on a channel say, cannot be interrupted.
 const inputGrace = 100 * time.Millisecond
 
 // FanOut runs each prompt as a one-shot run, and yields the outcomes as they
-// finish. It pulls a prompt, on a goroutine of its own, only when there is room
-// to run it (see [WithParallel]).
+// finish. It takes a prompt from the input, on a goroutine of its own, only
+// while it has fewer runs going than [WithParallel] allows. Its runs wait for
+// room, and never get [ErrOverloaded].
 //
 // Leaving the loop cancels the rest. If ctx ends before the input does, the
 // last outcome has ctx's error and the index of the first prompt that was not run.
 func (r *runner) FanOut(ctx context.Context, prompts iter.Seq[string], opts ...RunOption) iter.Seq[Outcome] {
+	opts = append(slices.Clip(opts), func(o *runOptions) { o.WaitForRoom = true })
 	return func(yield func(Outcome) bool) {
 		o, _ := newRunOptions("", "", opts) // each run reports bad options itself
 		parallel := cmp.Or(max(0, o.parallel), r.parallel)
 		ctx, cancel := context.WithCancel(ctx)
-		in := pull(ctx, prompts)
+		in := startInput(ctx, prompts)
 		outcomes := make(chan Outcome)
 		started, running := 0, 0
 		defer func() {
@@ -44,17 +48,18 @@ func (r *runner) FanOut(ctx context.Context, prompts iter.Seq[string], opts ...R
 		}()
 
 		exhausted := false
-		for open := true; open || running > 0; {
-			next, cancelled := in.prompts, ctx.Done()
-			if !open {
-				next, cancelled = nil, nil
+		for reading := true; reading || running > 0; {
+			ask, next, cancelled := in.wanted, in.prompts, ctx.Done()
+			if !reading {
+				ask, next, cancelled = nil, nil, nil
 			} else if running == parallel {
-				next = nil
+				ask = nil
 			}
 			select {
+			case ask <- struct{}{}:
 			case prompt, ok := <-next:
 				if !ok {
-					open, exhausted = false, in.exhausted
+					reading, exhausted = false, in.exhausted
 					in.repanic()
 					continue
 				}
@@ -64,7 +69,7 @@ func (r *runner) FanOut(ctx context.Context, prompts iter.Seq[string], opts ...R
 				}(started)
 				started, running = started+1, running+1
 			case <-cancelled:
-				open, exhausted = false, in.wait() && in.exhausted
+				reading, exhausted = false, in.wait() && in.exhausted
 			case outcome := <-outcomes:
 				if running--; !yield(outcome) {
 					return
@@ -80,7 +85,7 @@ func (r *runner) FanOut(ctx context.Context, prompts iter.Seq[string], opts ...R
 // RunAll is FanOut for a slice. It returns an outcome for every prompt, in their order.
 func (r *runner) RunAll(ctx context.Context, prompts []string, opts ...RunOption) []Outcome {
 	outcomes := make([]Outcome, len(prompts))
-	next := 0 // runs start in order, so those from here on did not
+	next := 0 // runs start in order, so those from this index on never started
 	for outcome := range r.FanOut(ctx, slices.Values(prompts), opts...) {
 		if outcome.Index < len(outcomes) {
 			outcomes[outcome.Index], next = outcome, max(next, outcome.Index+1)
@@ -92,25 +97,41 @@ func (r *runner) RunAll(ctx context.Context, prompts []string, opts ...RunOption
 	return outcomes
 }
 
-// An input is an iterator on its own goroutine, so that outcomes flow while it blocks.
+// An input runs an iterator on its own goroutine, so that outcomes are yielded
+// while the iterator blocks. It advances the iterator once for each value sent on wanted.
 type input struct {
+	wanted   chan struct{}
 	prompts  chan string
 	returned chan struct{}
-	// Set before either channel closes:
+	// These are set before prompts and returned are closed.
 	exhausted bool
 	panicked  any
 }
 
-func pull(ctx context.Context, prompts iter.Seq[string]) *input {
-	in := &input{prompts: make(chan string), returned: make(chan struct{})}
+func startInput(ctx context.Context, prompts iter.Seq[string]) *input {
+	in := &input{wanted: make(chan struct{}), prompts: make(chan string), returned: make(chan struct{})}
+	awaitDemand := func() bool {
+		select {
+		case <-in.wanted:
+			return ctx.Err() == nil
+		case <-ctx.Done():
+			return false
+		}
+	}
 	go func() {
 		defer close(in.returned)
 		defer close(in.prompts)
 		defer func() { in.panicked = recover() }()
+		if !awaitDemand() {
+			return
+		}
 		for prompt := range prompts {
 			select {
 			case in.prompts <- prompt:
 			case <-ctx.Done():
+				return
+			}
+			if !awaitDemand() {
 				return
 			}
 		}
@@ -119,7 +140,7 @@ func pull(ctx context.Context, prompts iter.Seq[string]) *input {
 	return in
 }
 
-// wait reports whether the iterator has returned, within the grace.
+// wait reports whether the iterator returned within inputGrace.
 func (in *input) wait() bool {
 	select {
 	case <-in.returned:
@@ -129,7 +150,7 @@ func (in *input) wait() bool {
 	}
 }
 
-// repanic moves the iterator's panic to the goroutine that ranges over it.
+// repanic raises the iterator's panic on the goroutine that ranges over the fan-out.
 func (in *input) repanic() {
 	if in.panicked != nil {
 		panic(in.panicked)

@@ -3,8 +3,6 @@ package harness
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io"
 	"runtime/debug"
 
 	"github.com/troupe/troupe/actors"
@@ -19,10 +17,7 @@ type Harness struct {
 	telemetry *telemetry
 }
 
-var (
-	_ Runner  = (*Harness)(nil)
-	_ Backend = (*Harness)(nil)
-)
+var _ Runner = (*Harness)(nil)
 
 // New checks cfg, and names the field that is wrong. It starts no process.
 func New(cfg Config) (*Harness, error) {
@@ -34,8 +29,8 @@ func New(cfg Config) (*Harness, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Harness{tree: plant(props), backlog: resolved.Limits.BacklogBytes}
-	h.runner = runner{backend: h, parallel: resolved.Runtimes * resolved.MaxRunsPerRuntime}
+	h := &Harness{tree: startTree(props), backlog: resolved.Limits.BacklogBytes}
+	h.runner = runner{backend: BackendOf(h), parallel: resolved.Runtimes * resolved.MaxRunsPerRuntime}
 	if h.telemetry, err = newTelemetry(&cfg, &resolved, h.Stats); err != nil {
 		h.tree.close()
 		return nil, err
@@ -93,77 +88,6 @@ func (h *Harness) Lifecycle() *Subscription[LifecycleEvent] {
 	s := &Subscription[LifecycleEvent]{feed: messages.NewFeed[LifecycleEvent](h.backlog)}
 	s.attach(h.tree, func(reply chan<- *messages.Done) any { return &messages.WatchLifecycle{Feed: s.feed, Reply: reply} })
 	return s
-}
-
-// CloseSession implements [Backend]. Most callers want [Session.Close].
-func (h *Harness) CloseSession(ctx context.Context, id string) error {
-	err := h.tree.order(ctx, func(reply chan<- *messages.Done) any { return &messages.CloseSession{SessionID: id, Reply: reply} })
-	if errors.Is(err, ErrClosed) {
-		return nil
-	}
-	return err
-}
-
-// Do implements [Backend]. Most callers want [Harness.Run].
-func (h *Harness) Do(ctx context.Context, prompt Prompt, observe func(Notification) error) (*Result, error) {
-	var done *messages.RunDone
-	if h.telemetry == nil {
-		done = h.do(ctx, prompt, observe)
-	} else {
-		done = h.telemetry.record(ctx, prompt, observe, h.do)
-	}
-	return done.Result, done.Err
-}
-
-func (h *Harness) do(ctx context.Context, prompt Prompt, observe func(Notification) error) *messages.RunDone {
-	reply := make(chan *messages.RunDone, 1)
-	run := &messages.Run{Prompt: prompt, Context: ctx, Reply: reply}
-	// The actors watch ctx, and answer at once: only they know whether the prompt was sent.
-	outcome := func() *messages.RunDone {
-		done, err := await(context.Background(), h.tree, reply)
-		if err != nil {
-			return &messages.RunDone{Err: messages.NotSent(err)} // the Pool answers all that it has read
-		}
-		return done
-	}
-	if observe == nil {
-		h.tree.send(run)
-		return outcome()
-	}
-
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	run.Context, run.Live = ctx, messages.NewFeed[Notification](h.backlog)
-	h.tree.send(run)
-	err := h.relay(ctx, run.Live, observe)
-	if err != nil {
-		cancel()
-	}
-	done := outcome()
-	if err != nil && !errors.Is(done.Err, err) && !errors.Is(done.Err, ErrNotSent) {
-		done.Err = err // the observer missed some, whatever became of the run
-	}
-	return done
-}
-
-// relay hands a run's notifications to observe, and reports why if it could not hand over all.
-func (h *Harness) relay(ctx context.Context, live *messages.Feed[Notification], observe func(Notification) error) error {
-	for {
-		n, err := live.Next(h.tree.life)
-		if err != nil && h.tree.life.Err() != nil {
-			live.End(io.EOF) // in case the Pool never read the run
-			n, err = live.Next(context.Background())
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err = cmp.Or(err, ctx.Err()); err == nil {
-			err = observe(n)
-		}
-		if err != nil {
-			return err
-		}
-	}
 }
 
 // recovered is deferred around users' code that must fail only its own run or subscription.

@@ -12,7 +12,7 @@ import (
 type RunOption func(*runOptions)
 
 type runOptions struct {
-	Prompt
+	messages.CallRequest
 	observers []func(Update) error
 	retries   int
 	parallel  int
@@ -74,7 +74,8 @@ func MustResume() RunOption { return func(o *runOptions) { o.MustResume = true }
 func WithParallel(n int) RunOption { return func(o *runOptions) { o.parallel = n } }
 
 func newRunOptions(sessionID, text string, opts []RunOption) (*runOptions, error) {
-	o := &runOptions{Prompt: Prompt{SessionID: sessionID}}
+	o := new(runOptions)
+	o.SessionID = sessionID
 	if text != "" {
 		o.Content = []Block{Text(text)}
 	}

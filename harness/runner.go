@@ -6,6 +6,8 @@ import (
 	"errors"
 	"iter"
 	"sync/atomic"
+
+	"github.com/troupe/troupe/messages"
 )
 
 // A Runner runs prompts: a [*Harness] on this machine, or a cluster's client on many.
@@ -16,18 +18,6 @@ type Runner interface {
 	RunAll(ctx context.Context, prompts []string, opts ...RunOption) []Outcome
 	Session(id string) *Session
 }
-
-// A Backend is what a [Runner] is built on. It matters only to code that carries runs elsewhere.
-type Backend interface {
-	// Do runs prompt once. Unless observe is nil, it gets each notification on
-	// the caller's goroutine; an error from it cancels the run and is returned.
-	Do(ctx context.Context, prompt Prompt, observe func(Notification) error) (*Result, error)
-	// CloseSession lets go of a conversation, once its runs are over.
-	CloseSession(ctx context.Context, id string) error
-}
-
-// NewRunner builds a Runner on backend. Its fan-outs keep parallel runs going by default.
-func NewRunner(backend Backend, parallel int) Runner { return &runner{backend, max(1, parallel)} }
 
 type runner struct {
 	backend  Backend
@@ -63,14 +53,18 @@ func (r *runner) run(ctx context.Context, sessionID, prompt string, opts []RunOp
 	if err != nil {
 		return nil, err
 	}
-	result, err := r.backend.Do(ctx, o.Prompt, narrate(o.observers))
+	attempt := func() (*Result, error) {
+		result, err := r.backend.Call(ctx, messages.Call{Request: o.CallRequest, Observe: toUpdates(o.observers)})
+		return (*Result)(result), err
+	}
+	result, err := attempt()
 	for range o.retries {
-		if !isA[*TransportClosedError](err) || ctx.Err() != nil {
+		if _, died := errors.AsType[*TransportClosedError](err); !died || ctx.Err() != nil {
 			break
 		}
-		again, againErr := r.backend.Do(ctx, o.Prompt, narrate(o.observers))
+		again, againErr := attempt()
 		if errors.Is(againErr, ErrNotSent) && !errors.Is(err, ErrNotSent) {
-			continue // that error would hide that an earlier attempt may have run
+			continue // ErrNotSent would hide that an earlier attempt may have run
 		}
 		result, err = again, againErr
 	}
@@ -88,8 +82,8 @@ type Session struct {
 // ID returns the session's id.
 func (s *Session) ID() string { return s.id }
 
-// Run runs prompt as the conversation's next turn. If its history is out of
-// reach, the error is [ErrSessionLost]: it never starts anew unnoticed.
+// Run runs prompt as the conversation's next turn. If its history is gone,
+// the error is [ErrSessionLost]: it never silently starts again from nothing.
 func (s *Session) Run(ctx context.Context, prompt string, opts ...RunOption) (*Result, error) {
 	if s.answered.Load() {
 		opts = append([]RunOption{MustResume()}, opts...)
@@ -106,6 +100,10 @@ func (s *Session) Stream(ctx context.Context, prompt string, opts ...RunOption) 
 	return stream(ctx, s.Run, prompt, opts)
 }
 
-// Close waits for the conversation's runs, and frees its runtime of it. A later
-// run resumes it where the runtime can, and otherwise gets [ErrSessionLost].
-func (s *Session) Close(ctx context.Context) error { return s.runner.backend.CloseSession(ctx, s.id) }
+// Close waits for the conversation's runs, and then closes it on its runtime. A
+// later run resumes it if the runtime can, and otherwise gets [ErrSessionLost].
+func (s *Session) Close(ctx context.Context) error {
+	request := messages.CallRequest{Prompt: messages.Prompt{SessionID: s.id}, Close: true}
+	_, err := s.runner.backend.Call(ctx, messages.Call{Request: request})
+	return err
+}

@@ -22,8 +22,9 @@ type Update struct {
 	Result *Result
 }
 
-// narrate returns what turns one run's notifications into updates, or nil if nobody listens.
-func narrate(observers []func(Update) error) func(Notification) error {
+// toUpdates returns a function that turns one run's notifications into updates
+// for the observers. It returns nil if there are none.
+func toUpdates(observers []func(Update) error) func(Notification) error {
 	if len(observers) == 0 {
 		return nil
 	}

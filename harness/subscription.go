@@ -30,7 +30,7 @@ func subscribeNotifications(t *tree, backlog int, root string, filter func(Notif
 }
 
 func (s *Subscription[T]) attach(t *tree, build func(chan<- *messages.Done) any) {
-	if err := t.order(context.Background(), build); err != nil {
+	if err := t.do(context.Background(), build); err != nil {
 		s.feed.End(err)
 	}
 }

@@ -85,18 +85,19 @@ func (t *telemetry) close() error {
 	return t.meters.unregister()
 }
 
-type doFunc func(context.Context, Prompt, func(Notification) error) *messages.RunDone
-
-// record calls do, inside a span and a stopwatch.
-func (t *telemetry) record(ctx context.Context, prompt Prompt, observe func(Notification) error, do doFunc) (done *messages.RunDone) {
+// record calls run, and reports its span and its metrics.
+func (t *telemetry) record(ctx context.Context, call messages.Call, run func(context.Context, messages.Call) *messages.RunDone) (done *messages.RunDone) {
+	if t == nil {
+		return run(ctx, call)
+	}
 	began := time.Now()
 	if t.tracer != nil {
 		var spans *runSpans
 		ctx, spans = startRunSpans(ctx, t.tracer, t.model)
 		defer func() { spans.end(done) }()
-		observe = spans.observing(observe)
+		call.Observe = spans.observing(call.Observe)
 	}
-	done = do(ctx, prompt, observe)
+	done = run(ctx, call)
 	if t.meters == nil {
 		return done
 	}

@@ -29,7 +29,7 @@ type tree struct {
 	life context.Context
 }
 
-func plant(props *actor.Props) *tree {
+func startTree(props *actor.Props) *tree {
 	life, end := context.WithCancelCause(context.Background())
 	child := make(chan *actor.PID, 1)
 	system().Root.Spawn(actor.PropsFromProducer(func() actor.Actor {
@@ -72,8 +72,8 @@ func await[T any](ctx context.Context, t *tree, reply <-chan *T) (*T, error) {
 	}
 }
 
-// order is ask for a message whose reply is only an outcome.
-func (t *tree) order(ctx context.Context, build func(reply chan<- *messages.Done) any) error {
+// do is ask for a message whose reply is only an outcome.
+func (t *tree) do(ctx context.Context, build func(reply chan<- *messages.Done) any) error {
 	done, err := ask(ctx, t, build)
 	if err != nil {
 		return err
@@ -82,7 +82,7 @@ func (t *tree) order(ctx context.Context, build func(reply chan<- *messages.Done
 }
 
 func (t *tree) start(ctx context.Context) error {
-	return t.order(ctx, func(reply chan<- *messages.Done) any { return &messages.Start{Reply: reply} })
+	return t.do(ctx, func(reply chan<- *messages.Done) any { return &messages.Start{Reply: reply} })
 }
 
 // A rootActor records why its child ended. Without it proto.actor would lose the cause.

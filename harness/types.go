@@ -6,9 +6,6 @@ import (
 )
 
 type (
-	// Result is what a run collected: SessionID, FinalResponse, FinishReason,
-	// Usage, the root's Events and the whole tree's Notifications.
-	Result = messages.Result
 	// Usage counts tokens.
 	Usage = wire.Usage
 	// Notification is a message from the runtime.
@@ -17,8 +14,6 @@ type (
 	Event = wire.Event
 	// Block is one part of a prompt: see [Text], [Image] and [RawBlock].
 	Block = wire.Block
-	// Prompt is what a [Backend] is asked to run.
-	Prompt = messages.Prompt
 	// ServerInfo is a runtime's name, version and announced capabilities.
 	ServerInfo = wire.InitializeResult
 
@@ -65,6 +60,8 @@ var (
 	ErrSessionLost = messages.ErrSessionLost
 	// ErrSessionLocked means that another live runtime writes the session's log.
 	ErrSessionLocked = messages.ErrSessionLocked
+	// ErrTryAgain means that a session could not be opened just now. Its history is not lost.
+	ErrTryAgain = messages.ErrTryAgain
 	// ErrOverloaded means that the queue of waiting runs is full.
 	ErrOverloaded = messages.ErrOverloaded
 	// ErrInvalid means that no runtime could serve the input.
@@ -84,3 +81,6 @@ func Image(mimeType string, data []byte) Block { return wire.Image(mimeType, dat
 
 // RawBlock returns a block given as JSON: an object with a "type".
 func RawBlock(raw []byte) Block { return wire.RawBlock(raw) }
+
+// ErrorKind names err's kind with a stable word, for labels and reports.
+func ErrorKind(err error) string { return messages.ErrorKind(err) }

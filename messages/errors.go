@@ -13,10 +13,12 @@ import (
 var (
 	// ErrClosed means that Close or Shutdown was called.
 	ErrClosed = errors.New("closed")
-	// ErrSessionLost means that a session's history is out of reach.
+	// ErrSessionLost means that a session's history is gone, or cannot be resumed on this runtime.
 	ErrSessionLost = errors.New("session lost")
 	// ErrSessionLocked means that another live runtime writes the session's log.
 	ErrSessionLocked = errors.New("session is open in another runtime")
+	// ErrTryAgain means that a session could not be opened just now. Its history is not lost.
+	ErrTryAgain = errors.New("try again")
 	// ErrOverloaded means that the queue of waiting runs is full.
 	ErrOverloaded = errors.New("overloaded")
 	// ErrInvalid means that no runtime could serve the input.
@@ -26,6 +28,10 @@ var (
 	// ErrNotSent comes with a run's error when its prompt certainly reached no
 	// runtime. Without it, the prompt may have run.
 	ErrNotSent = errors.New("prompt not sent")
+	// ErrNodeLost is cluster.ErrNodeLost.
+	ErrNodeLost = errors.New("node lost")
+	// ErrClusterUnavailable is cluster.ErrUnavailable.
+	ErrClusterUnavailable = errors.New("cluster unavailable")
 )
 
 // NotSent marks err with [ErrNotSent].

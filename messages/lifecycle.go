@@ -50,6 +50,19 @@ const (
 	StateBackoff  RuntimeState = "backoff"
 )
 
+// Room says how much work a Pool can take.
+type Room struct {
+	// Ready reports whether a runtime is ready for new sessions.
+	Ready bool
+	// Runs is how many runs callers can have in the Pool at once without any of
+	// them waiting for a runtime: the capacity, less the runs that are still in
+	// flight although their callers have been answered.
+	Runs int
+}
+
+// Size estimates the bytes of memory that keeping a Room costs.
+func (Room) Size() int { return 16 }
+
 // Stats is a snapshot of a Pool.
 type Stats struct {
 	private

@@ -34,8 +34,11 @@ type Run struct {
 	// Context cancels the run. Nil never does.
 	Context context.Context
 	// Live, if set, gets the run's notifications as they come, and ends with io.EOF.
-	Live  *Feed[wire.Notification]
-	Reply chan<- *RunDone
+	Live *Feed[wire.Notification]
+	// Handlers, by method, answer the requests that the runtime makes about this
+	// run's session, in place of the handlers in the Config.
+	Handlers map[string]Handler
+	Reply    chan<- *RunDone
 }
 
 // RunDone ends a [Run]. Result is nil if the prompt was not sent, and partial
@@ -92,6 +95,14 @@ type Subscribe struct {
 type WatchLifecycle struct {
 	private
 	Feed  *Feed[LifecycleEvent]
+	Reply chan<- *Done
+}
+
+// WatchRoom asks a Pool to push its [Room] to Feed, now and after each change,
+// until either ends. The feed ends with the reason that the Pool ended. The reply is [Done].
+type WatchRoom struct {
+	private
+	Feed  *Feed[Room]
 	Reply chan<- *Done
 }
 

@@ -24,6 +24,9 @@ type Prompt struct {
 	NoHistory bool `json:"noHistory,omitempty"`
 	// MustResume gives [ErrSessionLost] rather than start the conversation anew.
 	MustResume bool `json:"mustResume,omitempty"`
+	// WaitForRoom has the run wait even if the queue is full. A fan-out sets it,
+	// because it already bounds how many runs it has waiting.
+	WaitForRoom bool `json:"waitForRoom,omitempty"`
 }
 
 // Check reports why no runtime could serve p, and otherwise its content's size on the wire.

@@ -82,7 +82,6 @@ func (s *Strategy) judge(cause error) Verdict {
 	if permanent(cause) {
 		// Waiting cannot mend it, so the next caller should hear as promptly.
 		verdict.Delay, verdict.GiveUp = s.policy.MinBackoff, true
-		verdict.Spent = !s.dismissed && s.policy.Budget > 0
 	}
 	return verdict
 }

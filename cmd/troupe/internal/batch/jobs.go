@@ -23,6 +23,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
 )
 
 const (
@@ -39,7 +40,7 @@ type Job struct {
 
 // Check reports why no runtime could serve j.
 func (j Job) Check() error {
-	prompt := harness.Prompt{SessionID: j.Session, Content: []harness.Block{harness.Text(j.Prompt)}}
+	prompt := messages.Prompt{SessionID: j.Session, Content: []harness.Block{harness.Text(j.Prompt)}}
 	_, err := prompt.Check()
 	return err
 }

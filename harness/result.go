@@ -1,0 +1,17 @@
+package harness
+
+// A Result is what a run collected, from its prompt's receipt until its session was idle.
+type Result struct {
+	// SessionID is the id of the run's root session.
+	SessionID string `json:"sessionId"`
+	// FinalResponse is the answer: the text of the root session's last assistant message.
+	FinalResponse string `json:"finalResponse"`
+	// FinishReason is how the root session's last turn ended: "completed" on success.
+	FinishReason string `json:"finishReason"`
+	// Usage counts the tokens of the root session and its subagents.
+	Usage Usage `json:"usage"`
+	// Events are the root session's, in the order that the runtime sent them.
+	Events []Event `json:"events,omitempty"`
+	// Notifications are those of the root session and its subagents, in the same order.
+	Notifications []Notification `json:"notifications,omitempty"`
+}
