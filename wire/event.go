@@ -142,22 +142,40 @@ type ToolResult struct {
 	IsError bool
 }
 
-// ToolResult decodes an [EventToolResult].
+// toolResultFields is a tool's result on the wire.
+type toolResultFields struct {
+	CallID  string  `json:"toolCallId"`
+	Content content `json:"content"`
+	IsError bool    `json:"isError"`
+}
+
+// ToolResult decodes an [EventToolResult]. Since version 0.1.7 the runtime puts the
+// result's fields on the message. Earlier versions put them on the message's first
+// content block. It reports false if neither has a call id and content.
 func (e Event) ToolResult() (ToolResult, bool) {
+	onMessage, ok := decodeAs[struct {
+		Message toolResultFields `json:"message"`
+	}](e, EventToolResult)
+	fields := onMessage.Message
+	if ok && fields.CallID == "" {
+		fields, ok = e.firstBlockToolResult()
+	}
+	if !ok || fields.CallID == "" || fields.Content == nil {
+		return ToolResult{}, false
+	}
+	return ToolResult{CallID: fields.CallID, Text: fields.Content.join("text"), IsError: fields.IsError}, true
+}
+
+func (e Event) firstBlockToolResult() (toolResultFields, bool) {
 	data, ok := decodeAs[struct {
 		Message struct {
-			Content []struct {
-				CallID  string  `json:"toolCallId"`
-				Content content `json:"content"`
-				IsError bool    `json:"isError"`
-			} `json:"content"`
+			Content []toolResultFields `json:"content"`
 		} `json:"message"`
 	}](e, EventToolResult)
 	if !ok || len(data.Message.Content) == 0 {
-		return ToolResult{}, false
+		return toolResultFields{}, false
 	}
-	result := data.Message.Content[0]
-	return ToolResult{CallID: result.CallID, Text: result.Content.join("text"), IsError: result.IsError}, true
+	return data.Message.Content[0], true
 }
 
 // A TurnEnd says why a turn ended.

@@ -31,6 +31,44 @@ func TestAssistantMessage(t *testing.T) {
 	}
 }
 
+func toolResultOf(message string) (wire.ToolResult, bool) {
+	return wire.Event{Type: wire.EventToolResult, Data: []byte(`{"turn":1,"step":1,"message":` + message + `}`)}.ToolResult()
+}
+
+func TestToolResultInBothShapes(t *testing.T) {
+	// A block of an unknown type may use the names "text" and "content" for anything.
+	const blocks = `[{"type":"text","text":"a"},{"type":"new","text":{},"content":7},{"type":"text","text":"b"}]`
+	shapes := map[string]string{
+		"before 0.1.7": `{"id":"m","role":"user","source":{"kind":"tool","callId":"c"},"content":[{"type":"tool-result",%s}]}`,
+		"since 0.1.7":  `{"id":"m","role":"tool","source":{"kind":"tool","callId":"c"},%s}`,
+	}
+	for name, shape := range shapes {
+		t.Run(name, func(t *testing.T) {
+			for fields, want := range map[string]wire.ToolResult{
+				`"toolCallId":"c","isError":false,"content":` + blocks: {CallID: "c", Text: "ab"},
+				`"toolCallId":"c","isError":true,"content":` + blocks:  {CallID: "c", Text: "ab", IsError: true},
+				`"toolCallId":"c","content":[]`:                        {CallID: "c"},
+			} {
+				got, ok := toolResultOf(fmt.Sprintf(shape, fields))
+				must.True(t, ok, "the result with %s decodes", fields)
+				must.Equal(t, got, want)
+			}
+		})
+	}
+}
+
+func TestToolResultInAnUnknownShapeIsRefused(t *testing.T) {
+	for _, message := range []string{
+		`null`, `{}`, `{"content":[]}`, `{"content":[{}]}`,
+		`{"role":"tool","callId":"c","content":[{"type":"text","text":"a"}]}`,
+		`{"toolCallId":"c","output":"a"}`, `{"toolCallId":"c","content":"a"}`, `{"toolCallId":7,"content":[]}`,
+		`{"content":[{"type":"tool-result","toolCallId":"c","output":"a"}]}`,
+	} {
+		got, ok := toolResultOf(message)
+		must.True(t, !ok && got == wire.ToolResult{}, "%s is refused (got %+v, %v)", message, got, ok)
+	}
+}
+
 func TestNotificationSurvivesJSON(t *testing.T) {
 	var first, second wire.Notification
 	must.OK(t, json.Unmarshal([]byte(delta), &first))
