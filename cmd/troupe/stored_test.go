@@ -1,0 +1,62 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/internal/must"
+)
+
+// Every release must read the files that earlier ones wrote. See testdata/README.md.
+
+// copyFixture copies a file from testdata to path. It sets mode 600, which a cluster key needs and Git does not keep.
+func copyFixture(t *testing.T, name, path string) (content string) {
+	t.Helper()
+	stored := must.Get(os.ReadFile(filepath.Join("..", "..", "testdata", name)))
+	must.OK(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must.OK(t, os.WriteFile(path, stored, 0o600))
+	return string(stored)
+}
+
+func TestStoredResultsV1Resume(t *testing.T) {
+	jobs, out := filepath.Join(t.TempDir(), "jobs.jsonl"), resultsPath(t)
+	copyFixture(t, "results-v1/jobs.jsonl", jobs)
+	stored := copyFixture(t, "results-v1/results.jsonl", out)
+
+	// A row that encodes to the same bytes again has lost no field.
+	for line := range strings.Lines(stored) {
+		var row batch.Row
+		must.OK(t, json.Unmarshal([]byte(line), &row))
+		must.Equal(t, string(batch.JSONLine(row)), line)
+	}
+
+	invoke(t, "batch", jobs, "--out", out, "--resume", "--fake").exits(exitOK, "2 succeeded, 0 failed, 5 done earlier")
+	added, kept := strings.CutPrefix(string(must.Get(os.ReadFile(out))), stored)
+	must.True(t, kept, "--resume leaves the stored rows unchanged")
+	must.Equal(t, outcomes(t, tempFile(t, "added", added)), "after-refused=[fake] two refused=[fake] fail")
+}
+
+func TestStoredClusterKeyV1Connects(t *testing.T) {
+	nodeKey := becomeNewUser(t)
+	stored := copyFixture(t, "cluster-key-v1/key.pem", nodeKey)
+	node, url := startEmbedded(t)
+	defer node.drain()
+	must.True(t, string(must.Get(os.ReadFile(nodeKey))) == stored, "the node uses the stored key, and does not replace it")
+
+	// The client is another user, who has only a copy of the key.
+	becomeNewUser(t)
+	key := filepath.Join(t.TempDir(), "key.pem")
+	copyFixture(t, "cluster-key-v1/key.pem", key)
+	must.Equal(t, invoke(t, "run", "--nats", url, "--cluster-key", key, "hi").exits(exitOK).stdout.String(), "hi\n")
+
+	// A Go program passes the same file to the NATS client.
+	conn, err := connectNATS(url, nats.RootCAs(key), nats.ClientCert(key, key))
+	must.OK(t, err)
+	conn.Close()
+}
