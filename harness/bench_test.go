@@ -11,9 +11,9 @@ import (
 
 const burstSize = 1000
 
-// burst writes its deltas in one go, so that the client is what is measured.
+// burst writes its deltas in one write, so that the benchmark measures the client and not the fake.
 var _ = verb("burst", func(t *harnesstest.Turn, _ string) {
-	raw(strings.Repeat(`{"jsonrpc":"2.0","method":"session.event","params":{"sessionId":"`+t.SessionID+`","event":{"type":"assistant/chunk",`+
+	writeStdout(strings.Repeat(`{"jsonrpc":"2.0","method":"session.event","params":{"sessionId":"`+t.SessionID+`","event":{"type":"assistant/chunk",`+
 		`"seq":19,"time":1798749206539,"data":{"turn":1,"step":1,"chunk":{"type":"text-delta","index":0,"text":"a few words "}}}}}`+"\n", burstSize))
 })
 

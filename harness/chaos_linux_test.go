@@ -30,7 +30,7 @@ var (
 	chaosSeed     = flag.Uint64("chaos.seed", 1, "seed of the chaos tests")
 )
 
-// journaled notes each prompt in $JOURNAL as it arrives, and answers as the scripted model would.
+// journaled records each prompt in $JOURNAL as it arrives, and answers as the scripted model would.
 var journaled = func() harnesstest.Fake {
 	var journal *os.File
 	return harnesstest.Register("journaled", harnesstest.Runtime{
@@ -75,7 +75,7 @@ func TestRealChaos(t *testing.T) {
 }
 
 // chaos cancels one run in ten, and signals a runtime once in every killEvery.
-// times tells how often a prompt was begun on.
+// times returns how often a runtime started a prompt.
 func chaos(t *testing.T, cfg harness.Config, runs, killEvery int, times func(prompt string) int) {
 	t.Helper()
 	mark := "CHAOS=" + t.TempDir()
@@ -93,7 +93,7 @@ func chaos(t *testing.T, cfg harness.Config, runs, killEvery int, times func(pro
 		callers.Go(func() {
 			for i := int(next.Add(1) - 1); i < runs; i = int(next.Add(1) - 1) {
 				random := rand.New(rand.NewPCG(*chaosSeed, uint64(i)))
-				if i%killEvery == killEvery-1 && disturb(h, random) {
+				if i%killEvery == killEvery-1 && signalBusyRuntime(h, random) {
 					signals.Add(1)
 				}
 				errs[i] = chaosRun(h, i, random)
@@ -106,11 +106,11 @@ func chaos(t *testing.T, cfg harness.Config, runs, killEvery int, times func(pro
 
 	outcomes := map[string]int{}
 	for i, err := range errs {
-		kind, begun := harness.ErrorKind(err), times(fmt.Sprint("!say ", i))
+		kind, starts := harness.ErrorKind(err), times(fmt.Sprint("!say ", i))
 		outcomes[kind]++
 		if !slices.Contains([]string{"ok", "deadline", "transport_closed", "session_lost", "rpc", "turn"}, kind) ||
-			begun > 1 || err == nil && begun == 0 || errors.Is(err, harness.ErrNotSent) && begun > 0 {
-			t.Errorf("run %d was begun %d times, and ended with: %v", i, begun, err)
+			starts > 1 || err == nil && starts == 0 || errors.Is(err, harness.ErrNotSent) && starts > 0 {
+			t.Errorf("run %d was started %d times, and ended with: %v", i, starts, err)
 		}
 	}
 	t.Logf("%d runs, %d signals, %d restarts: %v", runs, signals.Load(), restarts, outcomes)
@@ -118,16 +118,16 @@ func chaos(t *testing.T, cfg harness.Config, runs, killEvery int, times func(pro
 	must.True(t, signals.Load() > 0, "some runtimes were sent a signal")
 	for _, path := range must.Get(filepath.Glob("/proc/[0-9]*/environ")) {
 		if environ, _ := os.ReadFile(path); strings.Contains(string(environ), mark) {
-			t.Errorf("a process is left: %s", path)
+			t.Errorf("a process is still running after Close: %s", path)
 		}
 	}
-	must.Eventually(t, func() bool { return openFiles() <= files+2 }) // the poller's two may be new
+	must.Eventually(t, func() bool { return openFiles() <= files+2 }) // Go's network poller may have opened two
 }
 
 func chaosRun(h *harness.Harness, i int, random *rand.Rand) error {
 	limit := 2 * time.Minute
-	impatient := random.IntN(10) == 0
-	if impatient {
+	shortDeadline := random.IntN(10) == 0
+	if shortDeadline {
 		limit = time.Duration(random.Int64N(int64(time.Millisecond) << random.IntN(9)))
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
@@ -142,15 +142,15 @@ func chaosRun(h *harness.Harness, i int, random *rand.Rand) error {
 	result, err := on.Run(ctx, fmt.Sprint("!say ", i))
 	switch {
 	case err == nil && result.FinalResponse != fmt.Sprint(i):
-		return fmt.Errorf("the answer %q", result.FinalResponse)
-	case errors.Is(err, context.DeadlineExceeded) && !impatient:
-		return errors.New("a hang")
+		return fmt.Errorf("wrong answer %q", result.FinalResponse)
+	case errors.Is(err, context.DeadlineExceeded) && !shortDeadline:
+		return errors.New("the run hung")
 	}
 	return err
 }
 
-// disturb signals one of the runtimes that are at work.
-func disturb(h *harness.Harness, random *rand.Rand) bool {
+// signalBusyRuntime signals one of the runtimes that have runs in flight, and reports whether it did.
+func signalBusyRuntime(h *harness.Harness, random *rand.Rand) bool {
 	busy := slices.DeleteFunc(h.Stats().Runtimes, func(r harness.RuntimeStats) bool { return r.Runs == 0 || r.PID == 0 })
 	if len(busy) == 0 {
 		return false

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	peer = harnesstest.Register("peer", harnesstest.Runtime{Turn: obey, Intercept: func(method string, params json.RawMessage) (any, error) {
+	rpcServer = harnesstest.Register("rpcServer", harnesstest.Runtime{Turn: obey, Intercept: func(method string, params json.RawMessage) (any, error) {
 		switch method {
 		case "echo":
 			harnesstest.Notify("echoed", params)
@@ -28,10 +28,10 @@ var (
 			return nil, &harness.RPCError{Code: 7, Message: "no", Data: params}
 		case "ignore":
 			select {}
-		case "mutter":
-			fmt.Fprintln(os.Stderr, "muttering")
+		case "write-stderr":
+			fmt.Fprintln(os.Stderr, "a warning")
 			return true, nil
-		case "die":
+		case "exit":
 			for i := range 500 {
 				fmt.Fprintln(os.Stderr, "line", i)
 			}
@@ -57,7 +57,7 @@ var (
 )
 
 func TestClientRequests(t *testing.T) {
-	client, ctx := newClient(t, harness.Config{Launch: peer.Launch()}), must.Context(t)
+	client, ctx := newClient(t, harness.Config{Launch: rpcServer.Launch()}), must.Context(t)
 	must.OK(t, client.Start(ctx))
 	must.Equal(t, must.Get(client.Initialize(ctx)).Version, "0.0.1")
 	must.Equal(t, string(must.Get(client.Request(ctx, "echo", []int{1}))), "[1]")
@@ -89,37 +89,37 @@ func TestClientValidatesResults(t *testing.T) {
 }
 
 func TestClientTimeoutCarriesStderr(t *testing.T) {
-	client := newClient(t, harness.Config{Launch: peer.Launch(), RequestTimeout: 20 * time.Millisecond})
+	client := newClient(t, harness.Config{Launch: rpcServer.Launch(), RequestTimeout: 20 * time.Millisecond})
 	must.Get(client.Initialize(must.Context(t)))
 	must.Eventually(t, func() bool {
-		_, _ = client.Request(must.Context(t), "mutter", nil)
+		_, _ = client.Request(must.Context(t), "write-stderr", nil)
 		_, err := client.Request(must.Context(t), "ignore", nil)
-		return strings.Contains(must.As[*harness.RequestTimeoutError](t, err).Stderr, "muttering")
+		return strings.Contains(must.As[*harness.RequestTimeoutError](t, err).Stderr, "a warning")
 	})
 	must.Get(client.Initialize(must.Context(t)))
 }
 
 func TestClientIsNotRestarted(t *testing.T) {
-	client, ctx := newClient(t, harness.Config{Launch: peer.Launch()}), must.Context(t)
+	client, ctx := newClient(t, harness.Config{Launch: rpcServer.Launch()}), must.Context(t)
 	queued, closed := client.Subscribe(nil), client.Subscribe(nil)
 	must.Get(client.Request(ctx, "echo", 1))
 	closed.Close()
 
-	_, err := client.Request(ctx, "die", nil)
-	death := must.As[*harness.TransportClosedError](t, err)
-	lines := strings.Split(death.Stderr, "\n")
-	must.Equal(t, fmt.Sprint(death.ExitCode, len(lines), lines[0], lines[399]), "9 400line 100line 499")
+	_, err := client.Request(ctx, "exit", nil)
+	exit := must.As[*harness.TransportClosedError](t, err)
+	lines := strings.Split(exit.Stderr, "\n")
+	must.Equal(t, fmt.Sprint(exit.ExitCode, len(lines), lines[0], lines[399]), "9 400line 100line 499")
 
-	for subscription, want := range map[*harness.Subscription[harness.Notification]]error{queued: death, closed: harness.ErrClosed} {
+	for subscription, want := range map[*harness.Subscription[harness.Notification]]error{queued: exit, closed: harness.ErrClosed} {
 		n, ok, err := subscription.TryNext()
 		must.Equal(t, fmt.Sprint(n.Method, ok, err), "echoedtrue <nil>")
 		_, err = subscription.Next(ctx)
 		must.Is(t, err, want)
 	}
 	_, _, err = client.Subscribe(nil).TryNext()
-	must.Is(t, err, death)
+	must.Is(t, err, exit)
 	_, err = client.Request(ctx, "echo", 1)
-	must.Is(t, err, death)
+	must.Is(t, err, exit)
 }
 
 func TestSubscriptionsFilter(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 )
 
-// shout stands in for a real runtime, such as one from bundled.Launch.
+// shout is a fake, used in place of a real runtime, such as one from bundled.Launch.
 var shout = harnesstest.Register("shout", harnesstest.Runtime{Turn: func(t *harnesstest.Turn) {
 	if t.Prompt == "ramble" {
 		t.End("max-tokens")

@@ -25,21 +25,21 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-func raw(text string) { _, _ = os.Stdout.WriteString(text) }
+func writeStdout(text string) { _, _ = os.Stdout.WriteString(text) }
 
-// finish ends a turn by hand, for scripts that do not return.
-func finish(t *harnesstest.Turn) {
+// endTurn sends the end of a turn, for scripts that do not return.
+func endTurn(t *harnesstest.Turn) {
 	t.Event(wire.EventTurnEnd, map[string]any{"reason": map[string]string{"kind": "completed"}})
 	harnesstest.Notify(wire.SessionStatus, map[string]string{"sessionId": t.SessionID, "status": "idle"})
 }
 
 var (
-	_ = verb("last-breath", func(t *harnesstest.Turn, _ string) {
+	_ = verb("answer-then-exit", func(t *harnesstest.Turn, _ string) {
 		t.Say(slices.Repeat([]string{"x"}, 2000)...)
-		finish(t)
+		endTurn(t)
 		os.Exit(0)
 	})
-	_ = verb("mute", func(*harnesstest.Turn, string) {
+	_ = verb("close-stdout", func(*harnesstest.Turn, string) {
 		_ = os.Stdout.Close()
 		select {}
 	})
@@ -52,19 +52,19 @@ var (
 		os.Exit(1)
 	})
 	_ = verb("noise", func(t *harnesstest.Turn, _ string) {
-		raw("secret banner\n\n\r\nnull\n[1]\n" + `{"id":999,"result":{}}` + "\n")
+		writeStdout("secret banner\n\n\r\nnull\n[1]\n" + `{"id":999,"result":{}}` + "\n")
 		line := `{"method":"session.event","params":{"sessionId":"` + t.SessionID + `","event":{"type":"assistant/message","data":{"message":{"content":[{"type":"text","text":"世界"}]}}}}}` + "\r\n"
 		for i := range len(line) {
-			raw(line[i : i+1])
+			writeStdout(line[i : i+1])
 		}
 	})
 	_ = verb("large", func(t *harnesstest.Turn, _ string) { t.Say(strings.Repeat("x", 20<<20)) })
 	_ = verb("endless", func(*harnesstest.Turn, string) {
 		for piece := strings.Repeat("x", 1<<16); ; {
-			raw(piece)
+			writeStdout(piece)
 		}
 	})
-	_ = verb("lineage", func(t *harnesstest.Turn, statuses string) {
+	_ = verb("subagent-cycle", func(t *harnesstest.Turn, statuses string) {
 		for _, pair := range [][2]string{{t.SessionID, "a"}, {"a", "b"}, {"b", "a"}, {"b", t.SessionID}, {"b", "b"}} {
 			harnesstest.Notify(wire.SubagentStarted, map[string]string{"parentSessionId": pair[0], "childSessionId": pair[1]})
 		}
@@ -74,8 +74,8 @@ var (
 		t.Say("done")
 	})
 
-	// unhelpful treats prompts as they say.
-	unhelpful = harnesstest.Register("unhelpful", harnesstest.Runtime{Intercept: func(_ string, params json.RawMessage) (any, error) {
+	// mishandlesPrompts refuses a prompt, ignores it or sends no receipt for it, as the prompt's text asks.
+	mishandlesPrompts = harnesstest.Register("mishandlesPrompts", harnesstest.Runtime{Intercept: func(_ string, params json.RawMessage) (any, error) {
 		switch {
 		case bytes.Contains(params, []byte("no receipt")):
 			return map[string]string{"messageId": "m"}, nil
@@ -87,18 +87,18 @@ var (
 		return nil, harnesstest.ErrServe
 	}})
 
-	// deaf answers the handshake, and reads only the start of what follows.
-	deaf = harnesstest.Register("deaf", harnesstest.Runtime{Boot: func() {
+	// stopsReading answers the handshake, and reads only the start of what follows.
+	stopsReading = harnesstest.Register("stopsReading", harnesstest.Runtime{Boot: func() {
 		must.Get(os.Stdin.Read(make([]byte, 4096)))
-		raw(`{"id":1,"result":{"serverInfo":{"name":"deaf","version":"1"}}}` + "\n")
+		writeStdout(`{"id":1,"result":{"serverInfo":{"name":"stopsReading","version":"1"}}}` + "\n")
 		must.Get(os.Stdin.Read(make([]byte, 1)))
-		raw(`{"id":1,"method":"gate","params":"reading"}` + "\n")
+		writeStdout(`{"id":1,"method":"gate","params":"reading"}` + "\n")
 		time.Sleep(time.Hour)
 	}})
 )
 
-// hasty shortens the ladder, for processes that will not leave by themselves.
-func hasty(cfg harness.Config) harness.Config {
+// withShortGraces shortens the shutdown ladder, for processes that will not exit by themselves.
+func withShortGraces(cfg harness.Config) harness.Config {
 	cfg.ShutdownTimeout, cfg.EOFGrace, cfg.TermGrace = time.Millisecond, time.Millisecond, time.Millisecond
 	return cfg
 }
@@ -106,24 +106,24 @@ func hasty(cfg harness.Config) harness.Config {
 func TestWholeTurnBeforeExit(t *testing.T) {
 	r := newRig(t, harness.Config{Limits: harness.Limits{ReadAheadBytes: 1}})
 	var text strings.Builder
-	result := runtest.Answer(t, r, "last-breath", harness.WithObserver(func(u harness.Update) {
+	result := runtest.Answer(t, r, "answer-then-exit", harness.WithObserver(func(u harness.Update) {
 		if text.Len() == 0 && u.Text != "" {
-			r.next(messages.LifecycleFailure) // a consumer so slow that the process is gone
+			r.next(messages.LifecycleFailure) // block the observer until the process has exited
 		}
 		text.WriteString(u.Text)
 	}))
 	must.Equal(t, len(result.FinalResponse)+text.Len(), 4000)
 }
 
-func TestClosedStdoutIsDeath(t *testing.T) {
+func TestClosedStdoutFailsTheRuntime(t *testing.T) {
 	r := newRig(t, harness.Config{})
-	must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "mute"))
+	must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "close-stdout"))
 	must.Equal(t, r.next(messages.LifecycleRung).Rung, "shutdown")
 	runtest.Expect(t, r, "hi", "hi")
 }
 
 func TestRuntimeStopsReading(t *testing.T) {
-	r := newRig(t, hasty(harness.Config{Launch: deaf.Launch()}))
+	r := newRig(t, withShortGraces(harness.Config{Launch: stopsReading.Launch()}))
 	ctx, cancel := context.WithCancel(t.Context())
 	stuck := runtest.Begin(ctx, r, strings.Repeat("x", 4<<20))
 	must.Receive(t, r.gate("reading").reached)
@@ -139,7 +139,7 @@ func TestRuntimeStopsReading(t *testing.T) {
 	r.next(messages.LifecycleExit)
 }
 
-func TestQuietRuntimeIsLeftAlone(t *testing.T) {
+func TestQuietRuntimeIsNotRestarted(t *testing.T) {
 	r := newRig(t, harness.Config{Launch: probed.Launch(), ProbeAfter: time.Millisecond})
 	probes := r.Subscribe(func(n harness.Notification) bool { return n.Method == "probed" })
 	thinking := r.hold(must.Context(t), r, "g")
@@ -174,11 +174,11 @@ func TestNoiseOnStdout(t *testing.T) {
 }
 
 func TestFrameLimit(t *testing.T) {
-	r := newRig(t, hasty(harness.Config{Launch: noDeltas.Launch()}))
+	r := newRig(t, withShortGraces(harness.Config{Launch: noDeltas.Launch()}))
 	must.Equal(t, len(runtest.Answer(t, r, "large").FinalResponse), 20<<20)
 
-	bystander := r.hold(must.Context(t), r, "never")
-	for _, err := range []error{runtest.Failure(t, r, "endless"), must.Receive(t, bystander).Err} {
+	unrelated := r.hold(must.Context(t), r, "never")
+	for _, err := range []error{runtest.Failure(t, r, "endless"), must.Receive(t, unrelated).Err} {
 		must.As[*harness.TransportClosedError](t, err)
 		must.Equal(t, *must.As[*harness.LimitError](t, err), harness.LimitError{Limit: "Limits.FrameBytes", Max: 64 << 20})
 	}
@@ -192,27 +192,27 @@ func TestHistoryLimit(t *testing.T) {
 	must.Equal(t, len(runtest.Answer(t, chat, long, harness.WithoutHistory()).FinalResponse), 400)
 }
 
-func TestRefusalsAndTimeoutsLeaveNothing(t *testing.T) {
-	r := newRig(t, harness.Config{Launch: unhelpful.Launch()})
+func TestRefusalsAndTimeoutsLeakNothing(t *testing.T) {
+	r := newRig(t, harness.Config{Launch: mishandlesPrompts.Launch()})
 	must.OK(t, r.Start(must.Context(t)))
-	impatient := newRig(t, harness.Config{Launch: unhelpful.Launch(), RequestTimeout: 5 * time.Millisecond, RecycleAfter: -1})
-	must.OK(t, impatient.Start(must.Context(t)))
+	shortTimeout := newRig(t, harness.Config{Launch: mishandlesPrompts.Launch(), RequestTimeout: 5 * time.Millisecond, RecycleAfter: -1})
+	must.OK(t, shortTimeout.Start(must.Context(t)))
 	before := runtime.NumGoroutine()
 
 	for _, outcome := range r.RunAll(must.Context(t), slices.Repeat([]string{"refuse"}, 1000)) {
 		must.As[*harness.RPCError](t, outcome.Err)
 	}
-	for _, outcome := range impatient.RunAll(must.Context(t), slices.Repeat([]string{"ignore", "no receipt"}, 500)) {
+	for _, outcome := range shortTimeout.RunAll(must.Context(t), slices.Repeat([]string{"ignore", "no receipt"}, 500)) {
 		must.As[*harness.RequestTimeoutError](t, outcome.Err)
 	}
-	must.Eventually(t, func() bool { // until the response makes it in time, and the receipt is what is missed
-		return strings.Contains(runtest.Failure(t, impatient, "no receipt").Error(), "the receipt of")
+	must.Eventually(t, func() bool { // retry until the response arrives in time, so that it is the receipt that times out
+		return strings.Contains(runtest.Failure(t, shortTimeout, "no receipt").Error(), "the receipt of")
 	})
-	must.Equal(t, impatient.Stats().Runtimes[0].Runs, 0)
+	must.Equal(t, shortTimeout.Stats().Runtimes[0].Runs, 0)
 	must.Eventually(t, func() bool { return runtime.NumGoroutine() <= before })
 }
 
-func TestUsersCodeHarmsOnlyItself(t *testing.T) {
+func TestFaultyCallbacksAffectOnlyTheirOwnCaller(t *testing.T) {
 	r := newRig(t, harness.Config{Limits: harness.Limits{BacklogBytes: 20_000}})
 	unread := r.Subscribe(nil)
 	panicking := r.Subscribe(func(harness.Notification) bool { panic("filter") })
@@ -245,10 +245,10 @@ func TestUsersCodeHarmsOnlyItself(t *testing.T) {
 	must.Is(t, runtest.Failure(t, r, "gate never", once(func() { must.OK(t, r.Close()) })), harness.ErrClosed)
 }
 
-func TestLineageThatLoopsOrNeverEnds(t *testing.T) {
+func TestSubagentsThatFormACycleOrNeverFinish(t *testing.T) {
 	r := newRig(t, harness.Config{SubagentGrace: time.Millisecond})
-	runtest.Expect(t, r, "lineage", "done")
-	result, err := r.Run(must.Context(t), "lineage running idle")
+	runtest.Expect(t, r, "subagent-cycle", "done")
+	result, err := r.Run(must.Context(t), "subagent-cycle running idle")
 	must.Contain(t, must.As[*harness.ProtocolError](t, err).Reason, "never reported finished")
 	must.Equal(t, result.FinalResponse, "done")
 }

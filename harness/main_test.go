@@ -20,7 +20,7 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// roles are what this binary plays when a test starts it as a host program.
+// roles are the programs that this test binary can run as, in place of the tests. $TEST_ROLE chooses one.
 var roles = map[string]func(){}
 
 func TestMain(m *testing.M) {
@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 	}))
 }
 
-// verbs are the prompts that the fakes obey: "VERB ARGUMENT". Any other is said back.
+// verbs are the commands that the fakes understand, in prompts of the form "VERB ARGUMENT". Any other prompt is echoed.
 var verbs = map[string]func(t *harnesstest.Turn, argument string){
 	"gate":   func(t *harnesstest.Turn, name string) { wait(t, name); t.Say(name) },
 	"recall": func(t *harnesstest.Turn, _ string) { t.Say(strings.Join(t.History, "|")) },
@@ -57,7 +57,7 @@ func obey(t *harnesstest.Turn) {
 	}
 }
 
-// verb adds to verbs. It has a result so that a package-level variable can call it.
+// verb adds to verbs. It returns a value so that it can be called in a package-level declaration.
 //
 //nolint:unparam // see above
 func verb(name string, act func(*harnesstest.Turn, string)) string {
@@ -69,8 +69,8 @@ func wait(t *harnesstest.Turn, gate string) { _, _ = t.Ask("gate", gate) }
 
 var stock = harnesstest.Register("stock", harnesstest.Runtime{Turn: obey})
 
-// A rig is a Harness with gates that its fake waits at.
-type rig struct {
+// A testHarness is a Harness with gates. The prompt "gate NAME" blocks in the fake until the test opens that gate.
+type testHarness struct {
 	*harness.Harness
 	t      *testing.T
 	events *harness.Subscription[harness.LifecycleEvent]
@@ -80,13 +80,13 @@ type rig struct {
 }
 
 type gate struct {
-	reached chan struct{} // a token for each arrival
+	reached chan struct{} // gets one value for each run that arrives
 	opened  chan struct{}
 }
 
-func newRig(t *testing.T, cfg harness.Config) *rig {
+func newRig(t *testing.T, cfg harness.Config) *testHarness {
 	t.Helper()
-	r := &rig{t: t, gates: map[string]*gate{}}
+	r := &testHarness{t: t, gates: map[string]*gate{}}
 	if cfg.Launch.Command == "" {
 		cfg.Launch = stock.Launch()
 	}
@@ -102,7 +102,7 @@ func newRig(t *testing.T, cfg harness.Config) *rig {
 	return r
 }
 
-func (r *rig) serveGate(ctx context.Context, _ string, params json.RawMessage) (any, error) {
+func (r *testHarness) serveGate(ctx context.Context, _ string, params json.RawMessage) (any, error) {
 	var name string
 	if err := json.Unmarshal(params, &name); err != nil {
 		return nil, err
@@ -111,12 +111,12 @@ func (r *rig) serveGate(ctx context.Context, _ string, params json.RawMessage) (
 	g.reached <- struct{}{}
 	select {
 	case <-g.opened:
-	case <-r.t.Context().Done(): // and not ctx: a model call goes on when its run is cancelled
+	case <-r.t.Context().Done(): // not ctx, because a real model call continues after its run is cancelled
 	}
 	return nil, ctx.Err()
 }
 
-func (r *rig) gate(name string) *gate {
+func (r *testHarness) gate(name string) *gate {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.gates[name] == nil {
@@ -125,10 +125,10 @@ func (r *rig) gate(name string) *gate {
 	return r.gates[name]
 }
 
-func (r *rig) open(name string) { close(r.gate(name).opened) }
+func (r *testHarness) open(name string) { close(r.gate(name).opened) }
 
 // hold starts a run and returns once it waits at the gate.
-func (r *rig) hold(ctx context.Context, on runtest.Runner, name string) <-chan harness.Outcome {
+func (r *testHarness) hold(ctx context.Context, on runtest.Runner, name string) <-chan harness.Outcome {
 	r.t.Helper()
 	outcome := runtest.Begin(ctx, on, "gate "+name)
 	must.Receive(r.t, r.gate(name).reached)
@@ -136,7 +136,7 @@ func (r *rig) hold(ctx context.Context, on runtest.Runner, name string) <-chan h
 }
 
 // enqueue starts a run and returns once it waits in the queue.
-func (r *rig) enqueue(ctx context.Context, on runtest.Runner, prompt string) <-chan harness.Outcome {
+func (r *testHarness) enqueue(ctx context.Context, on runtest.Runner, prompt string) <-chan harness.Outcome {
 	r.t.Helper()
 	before := r.Stats().Queued
 	outcome := runtest.Begin(ctx, on, prompt)
@@ -144,14 +144,14 @@ func (r *rig) enqueue(ctx context.Context, on runtest.Runner, prompt string) <-c
 	return outcome
 }
 
-// until polls, for the few states that no event announces.
-func (r *rig) until(holds func(harness.Stats) bool) {
+// until polls Stats until holds returns true. Use it only for states that no event announces.
+func (r *testHarness) until(holds func(harness.Stats) bool) {
 	r.t.Helper()
 	must.Eventually(r.t, func() bool { return holds(r.Stats()) })
 }
 
 // next skips to the next lifecycle event of that kind.
-func (r *rig) next(kind messages.LifecycleKind) harness.LifecycleEvent {
+func (r *testHarness) next(kind messages.LifecycleKind) harness.LifecycleEvent {
 	r.t.Helper()
 	for {
 		event, err := r.events.Next(must.Context(r.t))
@@ -163,7 +163,7 @@ func (r *rig) next(kind messages.LifecycleKind) harness.LifecycleEvent {
 }
 
 // seen returns the lifecycle events of that kind that are queued now, and drops the others.
-func (r *rig) seen(kind messages.LifecycleKind) (events []harness.LifecycleEvent) {
+func (r *testHarness) seen(kind messages.LifecycleKind) (events []harness.LifecycleEvent) {
 	for {
 		event, ok, _ := r.events.TryNext()
 		if !ok {

@@ -19,7 +19,7 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// newer plays a 0.2 stock runtime: it resumes, but cannot cancel or close, and sends no deltas.
+// newer imitates a 0.2 stock runtime: it resumes, but cannot cancel or close, and sends no deltas.
 // A session's log is a file of its prompts, in $LOGS.
 var newer = func() harnesstest.Fake {
 	var open, dirs sync.Map
@@ -34,11 +34,11 @@ var newer = func() harnesstest.Fake {
 				dirs.Store(params.SessionID, params.Path)
 				return map[string]string{"cwd": params.Path}, nil
 			case wire.MethodResume:
-				past, err := os.ReadFile(log(params.SessionID))
+				history, err := os.ReadFile(log(params.SessionID))
 				if err != nil {
 					return nil, fmt.Errorf("session %q not found", params.SessionID)
 				}
-				if _, was := open.LoadOrStore(params.SessionID, string(past)); was {
+				if _, was := open.LoadOrStore(params.SessionID, string(history)); was {
 					return nil, errors.New("already open")
 				}
 				return struct{}{}, nil
@@ -46,8 +46,8 @@ var newer = func() harnesstest.Fake {
 			return nil, harnesstest.ErrServe
 		},
 		Turn: func(t *harnesstest.Turn) {
-			if past, _ := open.LoadOrStore(t.SessionID, ""); past != "" {
-				t.History = append([]string{past.(string)}, t.History...)
+			if history, _ := open.LoadOrStore(t.SessionID, ""); history != "" {
+				t.History = append([]string{history.(string)}, t.History...)
 			}
 			must.Get(0, os.WriteFile(log(t.SessionID), []byte(strings.Join(append(slices.Clip(t.History), t.Prompt), "|")), 0o600))
 			if dir, _ := dirs.Load(t.SessionID); t.Prompt == "pwd" {
@@ -77,13 +77,13 @@ func TestNewerRuntimeResumes(t *testing.T) {
 	must.As[*harness.TransportClosedError](t, runtest.Failure(t, chat, "crash"))
 	runtest.Expect(t, chat, "recall", "one|crash")
 
-	// It cannot close a session, so its claim lasts as long as its process.
+	// It cannot close a session, so the session stays locked until the process exits.
 	must.OK(t, chat.Close(must.Context(t)))
 	other := newRig(t, cfg)
 	must.Is(t, runtest.Failure(t, other.Session("chat"), "mine"), harness.ErrSessionLocked)
 	runtest.Expect(t, chat, "two", "two")
 
-	runtest.Answer(t, r, "wears it out")
+	runtest.Answer(t, r, "reaches RecycleAfter")
 	r.until(func(s harness.Stats) bool { return len(s.Runtimes) == 1 })
 	runtest.Expect(t, chat, "recall", "one|crash|recall|two")
 
@@ -105,7 +105,7 @@ func TestWorkingDirPerSession(t *testing.T) {
 
 func TestApprovalsAndQuestions(t *testing.T) {
 	waiting, released := make(chan struct{}), make(chan struct{}, 2)
-	linger := func(ctx context.Context) {
+	waitForCancel := func(ctx context.Context) {
 		waiting <- struct{}{}
 		<-ctx.Done()
 		released <- struct{}{}
@@ -119,13 +119,13 @@ func TestApprovalsAndQuestions(t *testing.T) {
 			case "panic":
 				panic("boom")
 			case "slow":
-				linger(ctx)
+				waitForCancel(ctx)
 			}
 			return a.ToolName != "rm", nil
 		},
 		OnQuestion: func(ctx context.Context, _ string, questions []harness.Question) ([]harness.Answer, error) {
 			if questions[0].ID == "slow" {
-				linger(ctx)
+				waitForCancel(ctx)
 				return nil, ctx.Err()
 			}
 			return []harness.Answer{{ID: questions[0].ID, Custom: questions[0].Options[0].Label}}, nil

@@ -42,7 +42,7 @@ func TestRuntimesStartWithLoad(t *testing.T) {
 	must.Equal(t, states(r.Stats()), "[ready:2 ready:2 ready:2]")
 }
 
-func TestSessionsStayAndFailuresDoNotSpread(t *testing.T) {
+func TestSessionsKeepTheirRuntimeAndFailuresDoNotSpread(t *testing.T) {
 	r := newRig(t, harness.Config{Runtimes: 2, Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
 	must.OK(t, r.Start(must.Context(t)))
 	all := r.Subscribe(func(n harness.Notification) bool { return n.Status() == "idle" })
@@ -72,8 +72,8 @@ func TestQueueOrderAndLimit(t *testing.T) {
 	}
 }
 
-// mostProcesses replays a closed rig's lifecycle.
-func mostProcesses(t *testing.T, r *rig) (most int) {
+// peakProcesses closes r, and returns the most runtime processes that it had at one time.
+func peakProcesses(t *testing.T, r *testHarness) (most int) {
 	t.Helper()
 	must.OK(t, r.Close())
 	now := 0
@@ -106,7 +106,7 @@ func TestRecycling(t *testing.T) {
 		must.OK(t, outcome.Err)
 	}
 	must.Equal(t, r.Stats().Restarts, 0)
-	most := mostProcesses(t, r)
+	most := peakProcesses(t, r)
 	must.True(t, most <= 4, "at most 4 processes ran at once (got %d)", most)
 }
 
@@ -119,7 +119,7 @@ func TestConversationsSurviveRecyclingInFewProcesses(t *testing.T) {
 			oneShots[runtest.Answer(t, r, "pid").FinalResponse]++
 		}
 	}
-	must.Equal(t, slices.Max(slices.Collect(maps.Values(oneShots))), 3) // recycling went on
+	must.Equal(t, slices.Max(slices.Collect(maps.Values(oneShots))), 3) // open sessions did not stop the recycling
 	for i := range 10 {
 		chat := r.Session(fmt.Sprint("chat-", i))
 		runtest.Expect(t, chat, "recall", fmt.Sprint(i))
@@ -127,7 +127,7 @@ func TestConversationsSurviveRecyclingInFewProcesses(t *testing.T) {
 	}
 	r.until(func(s harness.Stats) bool { return len(s.Runtimes) == 1 })
 	must.Is(t, runtest.Failure(t, r.Session("chat-0"), "recall"), harness.ErrSessionLost)
-	most := mostProcesses(t, r)
+	most := peakProcesses(t, r)
 	must.True(t, most <= 4, "at most 4 processes ran at once (got %d)", most)
 }
 
@@ -173,11 +173,11 @@ func TestFanOutYieldsWhileItsInputBlocks(t *testing.T) {
 	must.Equal(t, fmt.Sprint(seen), "[0ok 1canceled]")
 }
 
-func TestFanOutPassesItsInputsPanicOn(t *testing.T) {
+func TestFanOutPropagatesAPanicInItsInput(t *testing.T) {
 	r := newRig(t, harness.Config{})
 	defer func() { must.Equal(t, recover(), any("input")) }()
 	for range r.FanOut(must.Context(t), func(func(string) bool) { panic("input") }) {
-		t.Error("an outcome without a prompt")
+		t.Error("FanOut yielded an outcome, though its input gave no prompt")
 	}
 }
 
@@ -193,11 +193,11 @@ func TestRunAllReportsEveryPrompt(t *testing.T) {
 }
 
 func TestCallersGiveUpHoweverManyRuntimesFail(t *testing.T) {
-	r := newRig(t, harness.Config{Launch: shakyLaunch(t, "refuse", 1000), Runtimes: 4, Restart: harness.RestartPolicy{MaxBackoff: 1}})
+	r := newRig(t, harness.Config{Launch: flakyLaunch(t, "refuse", 1000), Runtimes: 4, Restart: harness.RestartPolicy{MaxBackoff: 1}})
 	must.As[*harness.RPCError](t, runtest.Failure(t, r, "hi"))
 }
 
-func TestAbandonedRunsAreNoSpareCapacity(t *testing.T) {
+func TestAbandonedRunsStillUseCapacity(t *testing.T) {
 	r := newRig(t, harness.Config{Runtimes: 2, MaxRunsPerRuntime: 1})
 	ctx, cancel := context.WithCancel(t.Context())
 	abandoned := r.hold(ctx, r.Session("pins"), "never")

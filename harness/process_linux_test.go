@@ -29,7 +29,8 @@ import (
 )
 
 var (
-	// daemons starts three that hold stdout: in its group, in a session of their own, and with no environment too.
+	// daemons starts three processes that hold stdout open: one in the runtime's process group,
+	// one in a new Unix session, and one in a new Unix session with an empty environment.
 	_ = verb("daemons", func(t *harnesstest.Turn, _ string) {
 		for i := range 3 {
 			cmd := exec.Command("sleep", "600")
@@ -42,10 +43,10 @@ var (
 		}
 	})
 
-	// stubborn[n] ignores the first n rungs of the ladder.
-	stubborn = func() (fakes []harnesstest.Fake) {
+	// ignoresShutdown[n] ignores the first n steps of the shutdown ladder.
+	ignoresShutdown = func() (fakes []harnesstest.Fake) {
 		for ignores := range 4 {
-			fakes = append(fakes, harnesstest.Register(fmt.Sprint("stubborn-", ignores), harnesstest.Runtime{
+			fakes = append(fakes, harnesstest.Register(fmt.Sprint("ignoresShutdown-", ignores), harnesstest.Runtime{
 				IgnoreEOF: ignores > 1,
 				Boot: func() {
 					if ignores > 2 {
@@ -66,12 +67,12 @@ var (
 	shortLived = harnesstest.Register("short-lived", harnesstest.Runtime{Boot: func() {
 		must.Get(os.Stdin.Read(make([]byte, 4096)))
 		must.Get(0, os.Stdin.Close())
-		raw(`{"id":1,"result":{"serverInfo":{"name":"short-lived","version":"1"}}}` + "\n")
+		writeStdout(`{"id":1,"result":{"serverInfo":{"name":"short-lived","version":"1"}}}` + "\n")
 		os.Exit(1)
 	}})
 )
 
-func startDaemons(t *testing.T, r *rig) (pids []int) {
+func startDaemons(t *testing.T, r *testHarness) (pids []int) {
 	t.Helper()
 	runtest.Answer(t, r, "daemons", harness.WithObserver(func(u harness.Update) {
 		if u.Text != "" {
@@ -84,34 +85,34 @@ func startDaemons(t *testing.T, r *rig) (pids []int) {
 
 func TestDescendantsEndWithTheirRuntime(t *testing.T) {
 	neighbour := newRig(t, harness.Config{})
-	spared := startDaemons(t, neighbour)
-	for name, end := range map[string]func(*rig){
-		"exit": func(r *rig) {
+	otherDaemons := startDaemons(t, neighbour)
+	for name, end := range map[string]func(*testHarness){
+		"exit": func(r *testHarness) {
 			must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "crash"))
 		},
-		"close": func(r *rig) { must.OK(t, r.Close()) },
-		"SIGKILL": func(r *rig) {
+		"close": func(r *testHarness) { must.OK(t, r.Close()) },
+		"SIGKILL": func(r *testHarness) {
 			inFlight := r.hold(must.Context(t), r, "never")
 			must.OK(t, syscall.Kill(r.Stats().Runtimes[0].PID, syscall.SIGKILL))
-			death := must.As[*harness.TransportClosedError](t, must.Receive(t, inFlight).Err)
-			must.Equal(t, fmt.Sprint(death.ExitCode, death.Signal), "-1killed")
+			exit := must.As[*harness.TransportClosedError](t, must.Receive(t, inFlight).Err)
+			must.Equal(t, fmt.Sprint(exit.ExitCode, exit.Signal), "-1killed")
 		},
 	} {
 		r := newRig(t, harness.Config{})
 		pids := startDaemons(t, r)
 		if end(r); slices.ContainsFunc(pids, must.Alive) {
-			t.Errorf("a descendant outlived %s", name)
+			t.Errorf("a descendant is still running after the runtime ended by %s", name)
 		}
 	}
-	for _, pid := range spared {
+	for _, pid := range otherDaemons {
 		must.True(t, must.Alive(pid), "process %d, started by another harness's runtime, is still running", pid)
 	}
 }
 
-func TestDaemonsMayStay(t *testing.T) {
+func TestKeepDaemons(t *testing.T) {
 	r := newRig(t, harness.Config{KeepDaemons: true})
 	pids := startDaemons(t, r)
-	must.Contain(t, must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "crash")).Stderr, "last words") // though they hold its pipes
+	must.Contain(t, must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "crash")).Stderr, "last words") // although the daemons hold its pipes open
 	must.OK(t, r.Close())
 	for _, pid := range pids {
 		must.True(t, must.Alive(pid), "daemon %d is still running, because KeepDaemons is set", pid)
@@ -132,7 +133,7 @@ func TestRealToolEndsWithItsRuntime(t *testing.T) {
 
 func TestLadder(t *testing.T) {
 	rungs := []string{"shutdown", "eof", "sigterm", "sigkill"}
-	for ignores, fake := range stubborn {
+	for ignores, fake := range ignoresShutdown {
 		t.Run(rungs[ignores], func(t *testing.T) {
 			graces := []time.Duration{time.Millisecond, time.Millisecond, time.Millisecond, 0}
 			graces[ignores] = time.Hour
@@ -147,7 +148,7 @@ func TestLadder(t *testing.T) {
 			for range 3 {
 				closers.Go(func() {
 					if r.Close() != nil || must.Alive(pid) {
-						t.Error("Close returned early")
+						t.Error("Close failed, or returned before the process had exited")
 					}
 				})
 			}
@@ -164,7 +165,7 @@ func TestLadder(t *testing.T) {
 }
 
 func TestFrozenRuntimeIsReplaced(t *testing.T) {
-	r := newRig(t, hasty(harness.Config{ProbeAfter: 50 * time.Millisecond, ProbeTimeout: time.Second}))
+	r := newRig(t, withShortGraces(harness.Config{ProbeAfter: 50 * time.Millisecond, ProbeTimeout: time.Second}))
 	inFlight := r.hold(must.Context(t), r, "never")
 	pid := r.Stats().Runtimes[0].PID
 	must.OK(t, syscall.Kill(pid, syscall.SIGSTOP))
@@ -178,7 +179,7 @@ func TestFrozenRuntimeIsReplaced(t *testing.T) {
 
 func TestCrashLoopBacksOff(t *testing.T) {
 	r := newRig(t, harness.Config{Launch: shortLived.Launch()})
-	// Its stdin is closed, so the prompt is never written: it waits for replacements, but not for ever.
+	// Its stdin is closed, so the prompt is never written. The run waits through a few restarts, and then fails.
 	must.Is(t, runtest.Failure(t, r, "hi"), harness.ErrNotSent)
 	var last time.Duration
 	for range 7 {
@@ -198,8 +199,8 @@ func TestCloseAtAnyMoment(t *testing.T) {
 		after  messages.LifecycleKind
 	}{
 		"spawn":     {stock.Launch(), ""},
-		"handshake": {shakyLaunch(t, "silence", 9), messages.LifecycleStart},
-		"backoff":   {shakyLaunch(t, "exit", 9), messages.LifecycleBackoff},
+		"handshake": {flakyLaunch(t, "silence", 9), messages.LifecycleStart},
+		"backoff":   {flakyLaunch(t, "exit", 9), messages.LifecycleBackoff},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, harness.Config{Launch: moment.launch, Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
@@ -227,7 +228,7 @@ func TestCloseAtAnyMoment(t *testing.T) {
 	must.True(t, after <= before, "no file is left open (%d before, %d after)", before, after)
 }
 
-// A host prints its runtime's pid and, after Ctrl-C, the rung that ended it.
+// The "host" program prints its runtime's pid and, after Ctrl-C, the shutdown step that ended the runtime.
 var _ = func() bool {
 	roles["host"] = func() {
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)

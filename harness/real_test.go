@@ -17,8 +17,8 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// realRig runs the pinned stock runtime.
-func realRig(t *testing.T, cfg harness.Config) (*rig, *dshtest.Model) {
+// realRig is newRig on the pinned stock runtime.
+func realRig(t *testing.T, cfg harness.Config) (*testHarness, *dshtest.Model) {
 	t.Helper()
 	model := dshtest.Start(t)
 	cfg.Launch, cfg.Workspace = model.Stock(t.TempDir()), t.TempDir()
@@ -113,7 +113,7 @@ func TestRealRuns(t *testing.T) {
 		must.Equal(t, must.As[*harness.TurnError](t, err).Kind, "max-tokens")
 		must.Equal(t, result.FinalResponse, "cut short")
 	})
-	t.Run("what it lacks", func(t *testing.T) {
+	t.Run("unsupported options", func(t *testing.T) {
 		must.Is(t, runtest.Failure(t, r, "!say x", harness.WithTokenBudget(1)), errors.ErrUnsupported, harness.ErrNotSent)
 		must.Is(t, runtest.Failure(t, r, "!say x", harness.WithWorkingDir(t.TempDir())), errors.ErrUnsupported, harness.ErrNotSent)
 		must.As[*harness.TurnError](t, runtest.Failure(t, r, "!say x", harness.WithBlocks(harness.Image("image/png", []byte("x")))))
@@ -144,7 +144,7 @@ func TestRealBrokenComposition(t *testing.T) {
 	must.Contain(t, must.As[*harness.TransportClosedError](t, runtest.Failure(t, r, "!say x")).Stderr, "no-such-plugin")
 }
 
-func TestRealSessionDiesWithItsProcess(t *testing.T) {
+func TestRealSessionIsLostWithItsProcess(t *testing.T) {
 	cfg := harness.Config{Launch: dshtest.Start(t).Stock(t.TempDir()), Workspace: t.TempDir()}
 	first := newRig(t, cfg)
 	runtest.Expect(t, first.Session("chat"), "!say one", "one")

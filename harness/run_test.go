@@ -49,7 +49,7 @@ var (
 			func(t *harnesstest.Turn) { t.Say("heard ", t.Prompt) })
 		t.Say("started")
 	})
-	_ = verb("cut", func(t *harnesstest.Turn, _ string) {
+	_ = verb("idle-early", func(t *harnesstest.Turn, _ string) {
 		harnesstest.Notify(wire.SessionStatus, map[string]any{"sessionId": t.SessionID, "status": "idle"})
 		select {}
 	})
@@ -142,7 +142,7 @@ func TestStreamAndHistory(t *testing.T) {
 	}
 }
 
-func TestLeavingTheLoopCancels(t *testing.T) {
+func TestBreakingOutOfStreamCancels(t *testing.T) {
 	r := newRig(t, harness.Config{})
 	for range r.Stream(must.Context(t), "gate g") {
 		break
@@ -162,7 +162,7 @@ func TestBackgroundSubagentIsInTheAnswer(t *testing.T) {
 	}
 	must.Equal(t, len(sessions), 3)
 
-	// A subagent that an earlier run left behind is not waited for, but is still heard.
+	// A run does not wait for a subagent that an earlier run started, but does get its notifications.
 	runtest.Expect(t, chat, "background b", "started", harness.UntilFirstIdle())
 	must.Receive(t, r.gate("b").reached)
 	runtest.Expect(t, chat, "meanwhile", "meanwhile")
@@ -175,7 +175,7 @@ func TestBackgroundSubagentIsInTheAnswer(t *testing.T) {
 	}))
 }
 
-func TestOddEvents(t *testing.T) {
+func TestUnknownAndMalformedEvents(t *testing.T) {
 	chat := newRig(t, harness.Config{}).Session("")
 	const unknown = `{"type":"new/thing","extra":[1],"data":"x"}`
 	result := runtest.Answer(t, chat, "event "+unknown)
@@ -186,7 +186,7 @@ func TestOddEvents(t *testing.T) {
 		must.As[*harness.ProtocolError](t, runtest.Failure(t, chat, "event "+event))
 		runtest.Expect(t, chat, "next", "next")
 	}
-	must.Equal(t, must.As[*harness.TurnError](t, runtest.Failure(t, chat, "cut")).Kind, "aborted")
+	must.Equal(t, must.As[*harness.TurnError](t, runtest.Failure(t, chat, "idle-early")).Kind, "aborted")
 }
 
 func TestSessionRunsTakeTurnsInOrder(t *testing.T) {

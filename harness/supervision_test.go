@@ -20,8 +20,8 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// boots counts this process among those that share the folder $BOOTS.
-func boots() int {
+// launchNumber returns 1 in the first process that uses the folder $BOOTS, 2 in the second, and so on.
+func launchNumber() int {
 	for n := 1; ; n++ {
 		if os.Mkdir(filepath.Join(os.Getenv("BOOTS"), strconv.Itoa(n)), 0o700) == nil {
 			return n
@@ -30,12 +30,12 @@ func boots() int {
 }
 
 var (
-	// shaky fails its first $FAILURES handshakes, in the way that $HOW names.
-	shaky = harnesstest.Register("shaky", harnesstest.Runtime{Turn: obey, Intercept: func(method string, _ json.RawMessage) (any, error) {
+	// flaky fails its first $FAILURES handshakes, in the way that $HOW names.
+	flaky = harnesstest.Register("flaky", harnesstest.Runtime{Turn: obey, Intercept: func(method string, _ json.RawMessage) (any, error) {
 		if method != wire.MethodInitialize {
 			return nil, harnesstest.ErrServe
 		}
-		n := boots()
+		n := launchNumber()
 		switch how := os.Getenv("HOW"); {
 		case n > must.Get(strconv.Atoi(os.Getenv("FAILURES"))):
 			return nil, harnesstest.ErrServe
@@ -57,14 +57,14 @@ var (
 	})
 )
 
-func shakyLaunch(t *testing.T, how string, failures int) harness.Launch {
-	return shaky.Launch("BOOTS="+t.TempDir(), "HOW="+how, fmt.Sprint("FAILURES=", failures))
+func flakyLaunch(t *testing.T, how string, failures int) harness.Launch {
+	return flaky.Launch("BOOTS="+t.TempDir(), "HOW="+how, fmt.Sprint("FAILURES=", failures))
 }
 
 func TestFailedHandshakesAreRestarted(t *testing.T) {
 	for _, how := range []string{"exit", "refuse", "malformed"} {
 		t.Run(how, func(t *testing.T) {
-			r := newRig(t, harness.Config{Launch: shakyLaunch(t, how, 2)})
+			r := newRig(t, harness.Config{Launch: flakyLaunch(t, how, 2)})
 			runtest.Expect(t, r, "hi", "hi")
 			must.Equal(t, r.Stats().Restarts, 2)
 			must.Equal(t, len(r.seen(messages.LifecycleExit)), 2)
@@ -73,16 +73,16 @@ func TestFailedHandshakesAreRestarted(t *testing.T) {
 }
 
 func TestCallersGetTheLastCause(t *testing.T) {
-	r := newRig(t, harness.Config{Launch: shakyLaunch(t, "exit", 4)})
-	for _, attempt := range []int{3, 4} { // the first caller is held through three; a later one shares the next
+	r := newRig(t, harness.Config{Launch: flakyLaunch(t, "exit", 4)})
+	for _, attempt := range []int{3, 4} { // the first caller waits through three failed starts, and the next through one more
 		err := runtest.Failure(t, r.Session("s"), "hi")
 		must.Is(t, err, harness.ErrNotSent)
 		must.Equal(t, must.As[*harness.TransportClosedError](t, err).ExitCode, attempt)
 	}
 	runtest.Expect(t, r.Session("s"), "hi", "hi")
 
-	must.As[*harness.ProtocolError](t, newRig(t, harness.Config{Launch: shakyLaunch(t, "malformed", 9)}).Start(must.Context(t)))
-	silent := newRig(t, harness.Config{Launch: shakyLaunch(t, "silence", 9), InitializeTimeout: time.Millisecond})
+	must.As[*harness.ProtocolError](t, newRig(t, harness.Config{Launch: flakyLaunch(t, "malformed", 9)}).Start(must.Context(t)))
+	silent := newRig(t, harness.Config{Launch: flakyLaunch(t, "silence", 9), InitializeTimeout: time.Millisecond})
 	must.Equal(t, must.As[*harness.RequestTimeoutError](t, silent.Start(must.Context(t))).Method, "initialize")
 	must.Equal(t, len(silent.seen(messages.LifecycleExit)), 3)
 }
@@ -113,8 +113,8 @@ func TestCrashIsContained(t *testing.T) {
 	crashed := must.Receive(t, crashing)
 	must.Equal(t, crashed.Result.FinalResponse, "so far")
 	for _, err := range []error{crashed.Err, must.Receive(t, inFlight).Err} {
-		death := must.As[*harness.TransportClosedError](t, err)
-		must.Equal(t, fmt.Sprint(death.ExitCode, death.Stderr), "3first line\nlast words")
+		exit := must.As[*harness.TransportClosedError](t, err)
+		must.Equal(t, fmt.Sprint(exit.ExitCode, exit.Stderr), "3first line\nlast words")
 		runtest.MayHaveRun(t, err)
 	}
 	runtest.ExpectOutcome(t, waiting, "waited")
@@ -133,7 +133,7 @@ func TestRetryIsExplicit(t *testing.T) {
 }
 
 func TestCancelledStartAndWaiters(t *testing.T) {
-	r := newRig(t, harness.Config{Launch: shakyLaunch(t, "refuse", 1), Restart: harness.RestartPolicy{MinBackoff: 200 * time.Millisecond}, MaxRunsPerRuntime: 1})
+	r := newRig(t, harness.Config{Launch: flakyLaunch(t, "refuse", 1), Restart: harness.RestartPolicy{MinBackoff: 200 * time.Millisecond}, MaxRunsPerRuntime: 1})
 	ctx, cancel := context.WithCancel(t.Context())
 	started := make(chan error)
 	go func() { started <- r.Start(ctx) }()
@@ -168,10 +168,10 @@ func TestAbandonedRunKeepsItsSessionBusy(t *testing.T) {
 	b := r.enqueue(must.Context(t), chat, "B")
 	r.open("g")
 	runtest.ExpectOutcome(t, b, "B")
-	must.Equal(t, len(r.seen(messages.LifecycleRecycle)), 0) // the conversation spared its runtime
+	must.Equal(t, len(r.seen(messages.LifecycleRecycle)), 0) // a runtime that holds an open session is not recycled
 }
 
-func TestAbandonedWorkIsRetired(t *testing.T) {
+func TestRuntimeWithAbandonedWorkIsRecycled(t *testing.T) {
 	r := newRig(t, harness.Config{AbandonGrace: time.Millisecond})
 	ctx, cancel := context.WithCancel(t.Context())
 	r.hold(ctx, r, "never")
@@ -193,10 +193,10 @@ func TestClose(t *testing.T) {
 	inFlight, waiting := r.hold(must.Context(t), r, "never"), r.enqueue(must.Context(t), r, "hi")
 	must.OK(t, r.Close())
 
-	cut := must.Receive(t, inFlight)
-	must.Is(t, cut.Err, harness.ErrClosed)
-	runtest.MayHaveRun(t, cut.Err)
-	must.True(t, len(cut.Result.Events) > 0, "the interrupted run's result has the events so far")
+	interrupted := must.Receive(t, inFlight)
+	must.Is(t, interrupted.Err, harness.ErrClosed)
+	runtest.MayHaveRun(t, interrupted.Err)
+	must.True(t, len(interrupted.Result.Events) > 0, "the interrupted run's result has the events so far")
 	must.Is(t, must.Receive(t, waiting).Err, harness.ErrClosed, harness.ErrNotSent)
 	must.Is(t, runtest.Failure(t, r, "hi"), harness.ErrClosed, harness.ErrNotSent)
 	must.Is(t, runtest.Failure(t, r, "hi", harness.WithObserver(func(harness.Update) {})), harness.ErrClosed, harness.ErrNotSent)

@@ -35,7 +35,7 @@ func TestToolsAndSandbox(t *testing.T) {
 	runtest.Answer(t, h, fmt.Sprintf(`!tool write {"file_path":"%s/by-tool","content":"x"}`, outside))
 	must.Equal(t, len(must.Get(os.ReadDir(outside))), 1)
 
-	// What the manual says that the sandbox does not stop.
+	// As the docs say, the sandbox allows reads, the network and writes to the temporary folder.
 	runtest.Expect(t, h, "!bash cat "+outside+"/readable", "plain")
 	runtest.Expect(t, h, "!bash exec 3<>/dev/tcp/"+strings.Replace(strings.TrimPrefix(s.URL, "http://"), ":", "/", 1)+" && echo connected", "connected\n")
 	runtest.Expect(t, h, "!bash f=$(mktemp) && rm $f && echo wrote", "wrote\n")
@@ -46,7 +46,7 @@ func TestToolsAndSandbox(t *testing.T) {
 	must.Is(t, runtest.Failure(t, h, "!bash pwd", harness.WithWorkingDir(s.opts.StateDir)), harness.ErrInvalid)
 }
 
-func (s *site) compose(base string, edit func(string) string) {
+func (s *testEnv) compose(base string, edit func(string) string) {
 	s.opts.Composition = filepath.Join(s.t.TempDir(), "own.yml")
 	content := edit(string(must.Get(os.ReadFile(filepath.Join("runtime", base)))))
 	must.OK(s.t, os.WriteFile(s.opts.Composition, []byte(content), 0o600))
@@ -66,7 +66,7 @@ func TestOwnComposition(t *testing.T) {
 		err := s.harness(harness.Config{Restart: harness.RestartPolicy{Attempts: 1}}).Start(must.Context(t))
 		must.Contain(t, must.As[*harness.TransportClosedError](t, err).Stderr, "no-such-plugin")
 	})
-	t.Run("compaction counts", func(t *testing.T) {
+	t.Run("compaction's tokens are counted", func(t *testing.T) {
 		s := newSite(t)
 		s.compose("cordis.yml", strings.NewReplacer("dsh-compaction-basic'", "dsh-compaction-basic', config: { thresholdRatio: 0.005, retainTokens: 10 }").Replace)
 		chat := s.harness(harness.Config{}).Session("")
@@ -82,7 +82,7 @@ func TestOwnComposition(t *testing.T) {
 	})
 }
 
-func TestWhatItRefuses(t *testing.T) {
+func TestImagesApprovalsAndAMissingKeyFail(t *testing.T) {
 	s := newSite(t)
 	image := harness.WithBlocks(harness.Image("image/png", []byte("x")))
 	must.As[*harness.TurnError](t, runtest.Failure(t, s.harness(harness.Config{}), "!say x", image))

@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/harness/bundled"
 )
 
-// This needs Node, and DEEPSEEK_API_KEY. A later program can go on with the same session.
+// This needs Node, and DEEPSEEK_API_KEY. A later program can continue the same session.
 func ExampleLaunch() {
 	ctx := context.Background()
 	launch, err := bundled.Launch(ctx, bundled.Options{Progress: os.Stderr})

@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	}))
 }
 
-// host is another program, which has one turn of "shared", prints its runtime's pid and waits to be killed.
+// host runs as a second program. It runs one prompt in the session "shared", prints its runtime's pid and waits to be killed.
 func host() {
 	launch := must.Get(bundled.Launch(context.Background(), bundled.Options{StateDir: os.Getenv("TEST_HOST_STATE")}))
 	h := must.Get(harness.New(harness.Config{Launch: launch}))
@@ -35,21 +35,21 @@ func host() {
 	os.Exit(0)
 }
 
-// A site is a model, a state folder and a workspace that several harnesses can share.
-type site struct {
+// A testEnv is a model, a state folder and a workspace that several harnesses can share.
+type testEnv struct {
 	*dshtest.Model
 	t         *testing.T
 	opts      bundled.Options
 	workspace string
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t *testing.T) *testEnv {
 	t.Helper()
 	model := dshtest.Start(t)
-	return &site{model, t, bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: model.URL}, t.TempDir()}
+	return &testEnv{model, t, bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: model.URL}, t.TempDir()}
 }
 
-func (s *site) harness(cfg harness.Config) *harness.Harness {
+func (s *testEnv) harness(cfg harness.Config) *harness.Harness {
 	s.t.Helper()
 	launch, err := bundled.Launch(must.Context(s.t), s.opts)
 	must.OK(s.t, err)
@@ -60,7 +60,7 @@ func (s *site) harness(cfg harness.Config) *harness.Harness {
 	return h
 }
 
-// kill ends the harness's runtime with SIGKILL, and waits until it has noticed.
+// kill ends the harness's runtime with SIGKILL, and waits until the harness has noticed.
 func kill(t *testing.T, h *harness.Harness) {
 	t.Helper()
 	events := h.Lifecycle()

@@ -18,7 +18,7 @@ import (
 
 // A sleeper is a bash call that adds a line to a file each time it runs, and then sleeps.
 type sleeper struct {
-	*site
+	*testEnv
 	name string
 }
 
@@ -78,7 +78,7 @@ func TestTwoProgramsOnOneSession(t *testing.T) {
 	must.Get(fmt.Fscan(stdout, &runtime))
 	must.True(t, locked(), "the session is locked while the other program has it open")
 
-	// The program dies, but its runtime cannot yet: it could still write.
+	// Kill the program while its runtime is paused. The runtime could still write the log, so the lock must hold.
 	must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP))
 	must.OK(t, other.Process.Kill())
 	_ = other.Wait()

@@ -17,7 +17,7 @@ import (
 	"github.com/troupe/troupe/internal/runtest"
 )
 
-func TestConversationOutlivesKills(t *testing.T) {
+func TestSessionResumesAfterKills(t *testing.T) {
 	s := newSite(t)
 	h := s.harness(harness.Config{})
 	chat := h.Session("chat")
@@ -39,7 +39,7 @@ func TestConversationOutlivesKills(t *testing.T) {
 	runtest.Expect(t, s.harness(harness.Config{}).Session("chat"), "!recall", "!say one|!drip stream|!recall", harness.MustResume())
 }
 
-func TestConversationOutlivesRecycling(t *testing.T) {
+func TestSessionResumesAfterRecycling(t *testing.T) {
 	h := newSite(t).harness(harness.Config{RecycleAfter: 2})
 	chat := h.Session("chat")
 	runtest.Answer(t, chat, "!say one")
@@ -49,7 +49,7 @@ func TestConversationOutlivesRecycling(t *testing.T) {
 	must.Equal(t, h.Stats().Runtimes[0].ID, 2)
 }
 
-func TestIdleConversationIsFreed(t *testing.T) {
+func TestIdleSessionIsClosed(t *testing.T) {
 	s := newSite(t)
 	first, second := s.harness(harness.Config{SessionIdle: time.Millisecond}), s.harness(harness.Config{})
 	runtest.Answer(t, first.Session("chat"), "!say one")
@@ -65,8 +65,8 @@ func TestIdleConversationIsFreed(t *testing.T) {
 func TestCancel(t *testing.T) {
 	s := newSite(t)
 	h := s.harness(harness.Config{})
-	bystander := runtest.Begin(must.Context(t), h, "!hold bystander")
-	must.Receive(t, s.Gate("bystander").Reached)
+	unrelated := runtest.Begin(must.Context(t), h, "!hold unrelated")
+	must.Receive(t, s.Gate("unrelated").Reached)
 
 	for gate, prompt := range map[string]string{
 		"first-byte": "!hold first-byte", "mid-stream": "!drip mid-stream",
@@ -94,12 +94,12 @@ func TestCancel(t *testing.T) {
 		runtest.Expect(t, chat, "!recall", "!loop")
 	})
 
-	s.Gate("bystander").Open()
-	must.OK(t, must.Receive(t, bystander).Err)
+	s.Gate("unrelated").Open()
+	must.OK(t, must.Receive(t, unrelated).Err)
 	must.Equal(t, h.Stats().Restarts, 0)
 }
 
-func (s *site) logs() []string {
+func (s *testEnv) logs() []string {
 	return must.Get(filepath.Glob(filepath.Join(s.opts.StateDir, "sessions", "*", "*", "session.jsonl")))
 }
 
@@ -160,7 +160,7 @@ func TestStoredSessionsResume(t *testing.T) {
 	must.Get(os.Stat("../../testdata/state-v1"))
 }
 
-func TestSubagentsAreNoConversations(t *testing.T) {
+func TestSubagentSessionsCannotBePrompted(t *testing.T) {
 	s := newSite(t)
 	result := must.Get(s.harness(harness.Config{}).Session("chat").Run(must.Context(t), "!fg !say child"))
 	i := slices.IndexFunc(result.Notifications, func(n harness.Notification) bool { return n.SessionID != "chat" })
@@ -168,7 +168,7 @@ func TestSubagentsAreNoConversations(t *testing.T) {
 	must.Is(t, runtest.Failure(t, child, "!say mine"), harness.ErrSessionLost, harness.ErrNotSent)
 }
 
-func TestCancelledSessionNeverStartsAnew(t *testing.T) {
+func TestCancelledSessionWithoutItsLogIsLost(t *testing.T) {
 	s := newSite(t)
 	h := s.harness(harness.Config{})
 	ctx, cancel := context.WithCancel(t.Context())
