@@ -1,7 +1,7 @@
 //go:build linux
 
-// Bench measures Troupe beside the official TypeScript client, on the same
-// peers, and checks every answer. docs/performance.md describes the method.
+// Bench measures Troupe and the official TypeScript client on the same
+// runtimes, and checks every answer. docs/performance.md describes the method.
 package main
 
 import (
@@ -33,12 +33,12 @@ var (
 func main() {
 	flag.Parse()
 	switch flag.Arg(0) {
-	case "peer":
-		servePeer(must.Get(strconv.Atoi(flag.Arg(1))), must.Get(strconv.Atoi(flag.Arg(2))))
+	case "fake":
+		serveFake(must.Get(strconv.Atoi(flag.Arg(1))), must.Get(strconv.Atoi(flag.Arg(2))))
 	case "troupe":
 		runTroupe(flag.Arg(1))
 	default:
-		parts := map[string]func(){"cost": cost, "wide": wide, "real": realRuntime, "heap": heap, "bundled": level, "recycle": recycle}
+		parts := map[string]func(){"cost": cost, "wide": wide, "real": realRuntime, "heap": heap, "bundled": bundledRuntime, "recycle": recycle}
 		for name := range strings.SplitSeq(*only, ",") {
 			if parts[name] == nil {
 				log.Fatalf("there is no part %q", name)
@@ -56,7 +56,7 @@ type job struct {
 	Runs, Parallel int
 	Notifications  int // in each run, on the fake
 
-	// For Troupe alone:
+	// Only Troupe reads these:
 	Config                     struct{ MaxRunsPerRuntime, RecycleAfter int }
 	NoHistory, Observe, Sample bool
 }
@@ -99,10 +99,10 @@ func (s series) median(of func(measurement) float64) float64 {
 	return values[len(values)/2]
 }
 
-// onFake keeps both clients to one process, with all of their runs in flight on it.
+// onFake returns a job that has all of its runs in flight on one fake process.
 func onFake(runs, parallel, notifications int) job {
 	j := job{Workspace: os.TempDir(), Runs: runs, Parallel: parallel, Notifications: notifications}
-	j.Launch = harness.Launch{Command: must.Get(os.Executable()), Args: []string{"peer", strconv.Itoa(notifications), strconv.Itoa(parallel)}}
+	j.Launch = harness.Launch{Command: must.Get(os.Executable()), Args: []string{"fake", strconv.Itoa(notifications), strconv.Itoa(parallel)}}
 	j.Config.MaxRunsPerRuntime, j.Config.RecycleAfter = parallel, -1
 	return j
 }
@@ -142,7 +142,8 @@ func wide() {
 
 func heap() {
 	j := onFake(1_000_000, 64, 5)
-	j.Launch.Args[2], j.Config.RecycleAfter, j.Sample = "1", 0, true // recycled as by default, so no process sees all 64
+	// With the default recycling a process may never get 64 prompts at once, so the fake waits for only 1.
+	j.Launch.Args[2], j.Config.RecycleAfter, j.Sample = "1", 0, true
 	m := troupe().run(j)
 	fmt.Printf("%.0f runs/s; live heap in MB at each tenth: %.2f\n", float64(j.Runs)/m.Wall, m.HeapMB)
 }
@@ -179,7 +180,7 @@ func recycle() {
 	}
 }
 
-func level() {
+func bundledRuntime() {
 	heaps := must.Get(os.CreateTemp("", "troupe-bench-"))
 	defer func() { must.Get(0, os.Remove(heaps.Name())) }()
 	m := onReal(troupe(), job{Runs: 10_000, Sample: true}, func(model *dshtest.Model, home string) harness.Launch {

@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 )
 
-// A Block is one part of a prompt. One made from bad input carries the reason,
-// and the prompt that holds it is refused.
+// A Block is one part of a prompt. A Block made from bad input records the error,
+// and a prompt that contains it is refused.
 type Block struct {
 	raw   json.RawMessage
 	blank bool
@@ -49,7 +49,7 @@ func RawBlock(raw []byte) Block {
 	return Block{raw: bytes.Clone(raw), blank: block.Type == "text" && strings.TrimSpace(text) == ""}
 }
 
-// MarshalJSON returns the block as it stands on the wire.
+// MarshalJSON returns the block in its wire format.
 func (b Block) MarshalJSON() ([]byte, error) { return b.raw, b.err }
 
 // UnmarshalJSON is [RawBlock].
@@ -58,8 +58,8 @@ func (b *Block) UnmarshalJSON(data []byte) error {
 	return b.err
 }
 
-// CheckContent reports why the runtime could not serve blocks as a prompt,
-// and otherwise their size on the wire.
+// CheckContent returns an error if the runtime could not accept blocks as a prompt.
+// Otherwise it returns their encoded size in bytes.
 func CheckContent(blocks []Block) (size int, err error) {
 	blank := true
 	for i, block := range blocks {

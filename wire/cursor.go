@@ -2,7 +2,7 @@ package wire
 
 import "github.com/go-json-experiment/json/jsontext"
 
-// maxDepth is that of Go's JSON decoders.
+// maxDepth is the nesting limit, the same as in Go's JSON decoders.
 const maxDepth = 10_000
 
 // A span locates a value in the line. The zero span is an absent value.
@@ -11,9 +11,9 @@ type span struct {
 	plain    bool // a string without escapes
 }
 
-// A cursor walks one line of JSON, and checks it. It exists because a
-// jsontext.Decoder's bookkeeping is much of the CPU that a notification costs.
-// It knows only structure and the plainest scalars, and leaves the rest to jsontext.
+// A cursor reads and validates one line of JSON. It replaces jsontext.Decoder, whose
+// bookkeeping would be much of the CPU cost of a notification. It checks the structure,
+// strings without escapes and integers itself, and has jsontext check other values.
 type cursor struct {
 	line   []byte
 	at     int
@@ -47,7 +47,8 @@ func (c *cursor) atEnd() bool { return !c.failed && c.peek() == 0 && c.at == len
 // value reads any value.
 func (c *cursor) value() span { return c.object(nil) }
 
-// object reads any value. If it is an object, member, unless nil, reads each key's value.
+// object reads any value. For each key of an object it calls member, which must read
+// the key's value. With a nil member, the values are skipped.
 func (c *cursor) object(member func(key span)) span {
 	first := c.peek()
 	from := c.at
@@ -69,12 +70,12 @@ func (c *cursor) object(member func(key span)) span {
 			c.value()
 		}
 	default:
-		c.bare()
+		c.literal()
 	}
 	return span{from: from, to: c.at}
 }
 
-// enter and next report whether an object or an array has an element to come.
+// enter and next report whether an object or an array has another element.
 func (c *cursor) enter(closer byte) bool {
 	c.at++
 	if c.require(c.depth < maxDepth); c.failed || c.skip(closer) {
@@ -93,7 +94,7 @@ func (c *cursor) next(closer byte) bool {
 	return false
 }
 
-// ordinary marks the bytes that stand for themselves in a string.
+// ordinary marks the bytes that need no escape in a string.
 var ordinary = func() (table [256]bool) {
 	for b := range table {
 		table[b] = b >= ' ' && b != '"' && b != '\\'
@@ -113,14 +114,14 @@ func (c *cursor) quoted() span {
 			return span{from, c.at, plain}
 		}
 		plain = false
-		i++ // what a backslash escapes; a control character is invalid whatever follows
+		i++ // skip the escaped byte; after a control character this is harmless, as the string is invalid anyway
 	}
 	c.failed = true
 	return span{}
 }
 
-// bare reads a number, true, false or null.
-func (c *cursor) bare() {
+// literal reads a number, true, false or null.
+func (c *cursor) literal() {
 	line, from, digits := c.line, c.at, true
 	to := from
 	for ; to < len(line) && line[to] > ' ' && line[to] != ',' && line[to] != '}' && line[to] != ']'; to++ {

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// The event types that Troupe reads. The vocabulary is open.
+// The event types that Troupe reads. A runtime may send others too.
 const (
 	EventInboxSpliced     = "agent/inbox/spliced"
 	EventTurnStart        = "turn/start"
@@ -32,7 +32,7 @@ type Event struct {
 // MarshalJSON returns the event as the runtime sent it.
 func (e Event) MarshalJSON() ([]byte, error) { return e.Raw.MarshalJSON() }
 
-// UnmarshalJSON reads an event as it stands on the wire.
+// UnmarshalJSON reads an event in its wire format.
 func (e *Event) UnmarshalJSON(data []byte) error {
 	var fields struct {
 		Type string          `json:"type"`
@@ -62,7 +62,7 @@ func decodeAs[T any](e Event, eventType string) (data T, ok bool) {
 	if e.Type != eventType {
 		return data, false
 	}
-	var decoded T // apart from data, so that only a match allocates
+	var decoded T // a separate variable, so that an event of another type causes no allocation
 	ok = Decode(e.Data, &decoded) == nil
 	return decoded, ok
 }
@@ -117,7 +117,7 @@ func (e Event) AssistantMessage() (AssistantMessage, bool) {
 	return AssistantMessage{Text: blocks.join("text"), Reasoning: blocks.join("reasoning"), Usage: data.Usage}, true
 }
 
-// CompactionUsage returns what the model call behind an [EventCompaction] cost.
+// CompactionUsage returns the token usage of the model call that wrote an [EventCompaction]'s summary.
 func (e Event) CompactionUsage() (Usage, bool) {
 	data, ok := decodeAs[struct {
 		Usage Usage `json:"usage"`
@@ -125,7 +125,7 @@ func (e Event) CompactionUsage() (Usage, bool) {
 	return data.Usage, ok
 }
 
-// A ToolCall is the start of a tool's work.
+// A ToolCall is the model's request to run a tool.
 type ToolCall struct {
 	ID        string `json:"callId"`
 	Name      string `json:"name"`
@@ -135,7 +135,7 @@ type ToolCall struct {
 // ToolCall decodes an [EventToolCall].
 func (e Event) ToolCall() (ToolCall, bool) { return decodeAs[ToolCall](e, EventToolCall) }
 
-// A ToolResult is the end of a tool's work.
+// A ToolResult is what a tool returned.
 type ToolResult struct {
 	CallID  string
 	Text    string // its text blocks, joined

@@ -8,10 +8,10 @@ import (
 // ErrFrameTooLarge reports a line longer than the Framer's limit.
 var ErrFrameTooLarge = errors.New("frame too large")
 
-// A Framer turns a byte stream, cut anywhere, into frames.
+// A Framer splits a byte stream into frames. The stream may arrive in chunks of any size.
 type Framer struct {
 	limit   int
-	partial []byte // the start of a line whose end has not come
+	partial []byte // the start of a line whose end has not arrived yet
 	skipped int
 	scanner scanner
 }
@@ -21,7 +21,7 @@ func NewFramer(limit int) *Framer {
 	return &Framer{limit: limit}
 }
 
-// Append appends to frames those that chunk completes. They share no memory
+// Append reads chunk, and appends the frames that it completes. They share no memory
 // with chunk. After [ErrFrameTooLarge] the stream has a gap, and the Framer
 // must not be used again.
 func (f *Framer) Append(frames []Frame, chunk []byte) ([]Frame, error) {
@@ -57,7 +57,7 @@ func (f *Framer) Skipped() int { return f.skipped }
 func (f *Framer) appendLine(frames []Frame, line []byte) []Frame {
 	frame, ok := f.scanner.scan(bytes.TrimPrefix(line, []byte("\ufeff")))
 	if f.partial != nil {
-		f.partial, f.scanner.line = nil, nil // a large line must not stay reachable
+		f.partial, f.scanner.line = nil, nil // let the garbage collector free a large line
 	}
 	if !ok {
 		f.skipped++

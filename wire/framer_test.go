@@ -93,7 +93,7 @@ func FuzzScan(f *testing.F) {
 	})
 }
 
-// However a stream is cut, it gives the frames of its lines, up to the first that is too long.
+// Whatever the chunk size, a stream gives the frames of its lines, up to the first line that is too long.
 func FuzzFramer(f *testing.F) {
 	stream := []byte(strings.Join(seeds, "\n"))
 	f.Add(stream, uint16(1), uint16(1000))

@@ -18,15 +18,15 @@ const (
 // raw fields are shared between readers and must not be changed.
 type Notification struct {
 	Method string `json:"method"`
-	// SessionID is the session that it concerns: for a subagent's start or
-	// finish, the parent.
+	// SessionID is the session that the notification is about. For a subagent's
+	// start or finish, that is the parent session.
 	SessionID string          `json:"-"`
 	Params    json.RawMessage `json:"params,omitempty"`
 	// Event is set when Method is [SessionEvent].
 	Event Event `json:"-"`
 }
 
-// UnmarshalJSON reads a notification as it stands on the wire.
+// UnmarshalJSON reads a notification in its wire format.
 func (n *Notification) UnmarshalJSON(data []byte) error {
 	frame, ok := new(scanner).scan(data)
 	if !ok || frame.Method == "" {
@@ -36,7 +36,7 @@ func (n *Notification) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Size estimates the bytes of memory that keeping n costs.
+// Size estimates how many bytes of memory n takes.
 func (n Notification) Size() int {
 	const header = 128
 	return header + len(n.Params)

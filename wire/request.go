@@ -23,7 +23,7 @@ const (
 	MethodQuestion = "user-question/ask"
 )
 
-// InitializeParams opens the handshake.
+// InitializeParams is the handshake's request.
 type InitializeParams struct {
 	Cwd              string             `json:"cwd"`
 	Provider         string             `json:"provider"`
@@ -39,7 +39,7 @@ type ClientCapabilities struct {
 	UserQuestions bool `json:"userQuestions"`
 }
 
-// InitializeResult closes the handshake.
+// InitializeResult is the handshake's response.
 type InitializeResult struct {
 	Name, Version string
 	Capabilities  Capabilities
@@ -53,7 +53,7 @@ type Capabilities struct {
 	Flush  bool `json:"flush"`
 }
 
-// SessionParams serves every request about a session.
+// SessionParams holds the parameters of any request about a session.
 type SessionParams struct {
 	SessionID string  `json:"sessionId"`
 	Content   []Block `json:"contentBlocks,omitempty"` // for [MethodPrompt]

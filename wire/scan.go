@@ -136,7 +136,7 @@ func (s *scanner) unquote(v span) []byte {
 	return s.scratch
 }
 
-// text is unquote as a string. The same few recur in every frame, so it shares them.
+// text is like unquote, but returns a string. The same few strings recur in every frame, so they are interned.
 func (s *scanner) text(v span) string {
 	b := s.unquote(v)
 	if known, ok := s.interned[string(b)]; ok {

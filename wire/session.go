@@ -9,8 +9,8 @@ import (
 // maxSessionID leaves the runtime room for its suffixes in a file name of 255 bytes.
 const maxSessionID = 240
 
-// CheckSessionID reports why the runtime could not serve id, which it puts in
-// an HTTP header and, escaped, in a file name.
+// CheckSessionID returns an error if the runtime could not use id. The runtime puts
+// the id in an HTTP header and, escaped, in a file name.
 func CheckSessionID(id string) error {
 	if id == "" {
 		return errors.New("session id is empty")

@@ -1,7 +1,7 @@
 package wire
 
-// Usage counts tokens. The three input counts are disjoint; reasoning is a
-// part of the output.
+// Usage counts tokens. InputTokens and the two cache counts do not overlap.
+// ReasoningTokens is included in OutputTokens.
 type Usage struct {
 	InputTokens      int `json:"inputTokens"`
 	OutputTokens     int `json:"outputTokens"`

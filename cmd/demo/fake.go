@@ -14,8 +14,9 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 )
 
-// troublemaker runs in a subprocess. Only the first one to start can make the marker.
-var troublemaker = harnesstest.Register("troublemaker", harnesstest.Runtime{
+// faulty is a fake runtime that ignores every request to shut down. Its first process,
+// the one that creates the folder $MARKER, also refuses the handshake.
+var faulty = harnesstest.Register("faulty", harnesstest.Runtime{
 	Turn: func(t *harnesstest.Turn) {
 		time.Sleep(300 * time.Millisecond)
 		t.Say("A fake answer to: ", t.Prompt)
@@ -36,6 +37,6 @@ var troublemaker = harnesstest.Register("troublemaker", harnesstest.Runtime{
 func fakeConfig() (cfg harness.Config, cleanUp func()) {
 	const grace = 200 * time.Millisecond
 	marker := filepath.Join(os.TempDir(), "troupe-demo-"+rand.Text())
-	cfg = harness.Config{Launch: troublemaker.Launch("MARKER=" + marker), ShutdownTimeout: grace, EOFGrace: grace, TermGrace: grace}
+	cfg = harness.Config{Launch: faulty.Launch("MARKER=" + marker), ShutdownTimeout: grace, EOFGrace: grace, TermGrace: grace}
 	return cfg, func() { _ = os.Remove(marker) }
 }

@@ -46,8 +46,8 @@ func run(command []string) error {
 		return err
 	}
 
-	narrated := make(chan struct{})
-	go narrate(h.Lifecycle(), narrated)
+	printed := make(chan struct{})
+	go printLifecycle(h.Lifecycle(), printed)
 
 	for outcome := range h.FanOut(ctx, slices.Values(prompts)) {
 		if outcome.Err != nil {
@@ -58,12 +58,12 @@ func run(command []string) error {
 	}
 
 	err = errors.Join(err, h.Close())
-	<-narrated
+	<-printed
 	return err
 }
 
-// narrate prints what the supervisor does, until the harness is closed.
-func narrate(events *harness.Subscription[harness.LifecycleEvent], done chan<- struct{}) {
+// printLifecycle prints what the supervisor does, until the harness is closed.
+func printLifecycle(events *harness.Subscription[harness.LifecycleEvent], done chan<- struct{}) {
 	defer close(done)
 	for event, err := range events.All(context.Background()) {
 		switch {

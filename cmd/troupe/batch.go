@@ -31,7 +31,7 @@ FILE is plain text, with a prompt on each line, or JSON Lines:
   {"prompt": "...", "id": "optional", "session": "optional"}
 
 Jobs that share a session run in file order. The first Ctrl-C lets the running
-jobs finish, and the second cancels them; --resume goes on from there.`,
+jobs finish, and the second cancels them; --resume continues from there.`,
 		Example: `  troupe batch jobs.jsonl --out results.jsonl --parallel 32
   troupe batch jobs.jsonl --out results.jsonl --resume`,
 		DisableFlagsInUseLine: true,
@@ -49,7 +49,7 @@ jobs finish, and the second cancels them; --resume goes on from there.`,
 		},
 	}
 	cmd.Flags().StringVarP(&f.out, "out", "o", "", "the `file` for the results; it is never overwritten")
-	cmd.Flags().IntVarP(&f.parallel, "parallel", "p", 8, "keep `N` jobs going")
+	cmd.Flags().IntVarP(&f.parallel, "parallel", "p", 8, "run `N` jobs at a time")
 	cmd.Flags().BoolVar(&f.resume, "resume", false, "skip the jobs that succeeded in the results, and append the rest")
 	cmd.Flags().StringVar(&f.format, "format", "", "read FILE as `jsonl` or text (default by its name and content)")
 	f.register(cmd)
@@ -59,10 +59,10 @@ jobs finish, and the second cancels them; --resume goes on from there.`,
 func (f *batchFlags) run(ctx context.Context, a *app, path string, command []string) (err error) {
 	file, err := interruptibly(a.draining, func() (*batch.File, error) { return f.read(a, path) })
 	if err != nil {
-		return a.refusal(err)
+		return a.inputError(err)
 	}
 	if len(file.Ignored) > 0 {
-		a.stderr.notef("ignoring fields other than prompt, id and session: %s", brief(strings.Join(file.Ignored, ", ")))
+		a.stderr.notef("ignoring fields other than prompt, id and session: %s", oneLine(strings.Join(file.Ignored, ", ")))
 	}
 	results, err := batch.OpenResults(f.out, f.resume)
 	if err != nil {
@@ -71,7 +71,7 @@ func (f *batchFlags) run(ctx context.Context, a *app, path string, command []str
 	defer func() { err = errors.Join(err, results.Close()) }()
 
 	plan := batch.NewPlan(file.Jobs, results.Succeeded)
-	count := &tally{total: plan.Len(), earlier: len(file.Jobs) - plan.Len()}
+	count := &batchCounts{total: plan.Len(), earlier: len(file.Jobs) - plan.Len()}
 	if plan.Len() > 0 {
 		if err := f.runPlan(ctx, a, plan, command, results, count); err != nil {
 			return err
@@ -96,20 +96,20 @@ func (f *batchFlags) read(a *app, path string) (*batch.File, error) {
 	return batch.Read(file, path, f.format)
 }
 
-func (f *batchFlags) runPlan(ctx context.Context, a *app, plan batch.Plan, command []string, results *batch.Results, count *tally) (err error) {
+func (f *batchFlags) runPlan(ctx context.Context, a *app, plan batch.Plan, command []string, results *batch.Results, count *batchCounts) (err error) {
 	target, err := f.open(a, command, min(f.parallel, len(plan)))
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, target.close()) }()
 	if !f.cluster.chosen() && f.runtime.usesBundled(command) {
-		noteHistory(a, plan.Opens(), f.runtime.stateDir)
+		noteContinuedSessions(a, plan.NewSessions(), f.runtime.stateDir)
 	}
 	progress := showProgress(a.stderr, count, target.restarts)
 	defer progress.stop()
 
-	// No more than there is room for: one that waited in the pool would start after Ctrl-C.
-	for row := range plan.Run(ctx, target, batch.Options{Parallel: target.room, Timeout: f.timeout, Drain: a.draining.Done()}) {
+	// Submit no more jobs than can run at once. A job that waited in the pool's queue would still start after Ctrl-C.
+	for row := range plan.Run(ctx, target, batch.Options{Parallel: target.capacity, Timeout: f.timeout, Drain: a.draining.Done()}) {
 		if err := results.Append(row); err != nil {
 			return fmt.Errorf("stopping, because results cannot be saved: %w", err)
 		}

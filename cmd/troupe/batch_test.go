@@ -81,7 +81,7 @@ func TestResumeRunsOnlyWhatChanged(t *testing.T) {
 	must.Equal(t, outcomes(t, out), "1=a 2=B 2=b 3=c")
 }
 
-func TestBatchOutlivesACrash(t *testing.T) {
+func TestBatchContinuesAfterACrash(t *testing.T) {
 	out := resultsPath(t)
 	invoke(t, onObedient("batch", tempFile(t, "jobs", "crash", "b"), "--out", out, "--parallel", "1")...).exits(exitFailed, "1 restart\n")
 	must.Equal(t, outcomes(t, out), "1!transport_closed 2=b")
@@ -127,21 +127,21 @@ func TestParallelSizesThePool(t *testing.T) {
 	must.Equal(t, len(pids), 3)
 }
 
-func TestASessionThatTimedOutHoldsNothingUp(t *testing.T) {
+func TestATimedOutSessionDoesNotBlockLaterJobs(t *testing.T) {
 	out := resultsPath(t)
 	jobs := tempFile(t, "jobs", inSession("a", newHold(t).prompt), inSession("b", newHold(t).prompt))
 	invoke(t, onObedient("batch", jobs, "--out", out, "--parallel", "1", "--timeout", "50ms")...).exits(exitFailed)
 	must.Equal(t, outcomes(t, out), "1!deadline 2!deadline")
 }
 
-func TestTally(t *testing.T) {
-	count := tally{total: 100, succeeded: 19, failed: 1, tokens: 300, restarts: 2, elapsed: 10 * time.Second}
+func TestProgressLine(t *testing.T) {
+	count := batchCounts{total: 100, succeeded: 19, failed: 1, tokens: 300, restarts: 2, elapsed: 10 * time.Second}
 	must.Equal(t, count.String(), "20/100, 2.0/s, 40s left, 1 failed, 300 tokens, 2 restarts")
 	count.elapsed, count.restarts = 10*time.Minute, -1
 	must.Equal(t, count.String(), "20/100, 2.0/min, 40m0s left, 1 failed, 300 tokens")
 }
 
-func TestJobsWithoutRoomDoNotStartAfterAnInterrupt(t *testing.T) {
+func TestWaitingJobsDoNotStartAfterAnInterrupt(t *testing.T) {
 	hold, out := newHold(t), resultsPath(t)
 	jobs := tempFile(t, "jobs", hold.prompt, "second", "third")
 	c := invoke(t, onObedient("batch", jobs, "--out", out, "--parallel", "3", "--runtimes", "1", "--runs-per-runtime", "1")...)

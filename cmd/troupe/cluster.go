@@ -23,7 +23,7 @@ func clusterCommands(a *app) []*cobra.Command {
 	return []*cobra.Command{nodeCommand(a), statusCommand(a)}
 }
 
-// clusterFlags say where a cluster is, and how to get in.
+// clusterFlags say where a cluster is, and how to authenticate to it.
 type clusterFlags struct {
 	cmd *cobra.Command
 
@@ -46,7 +46,7 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 }
 
 // chosen reports whether the command line names a cluster. An empty --nats
-// counts, so that an unset shell variable does not run the work here.
+// counts, so that an unset shell variable does not make the work run locally.
 func (f *clusterFlags) chosen() bool {
 	return f.cmd.Flags().Changed("nats") || f.name != "" || f.keyFile != "" || f.external()
 }
@@ -55,7 +55,7 @@ func (f *clusterFlags) external() bool {
 	return cmp.Or(f.creds, f.nkey, f.ca, f.cert, f.certKey) != "" || strings.Contains(f.url, "@")
 }
 
-// dial returns the cluster's runner, and what closes it. The context bounds only the dialling.
+// dial returns the cluster's runner, and a function that closes it. The context applies only to connecting.
 func (f *clusterFlags) dial(ctx context.Context, a *app) (harness.Runner, func() error, error) {
 	client, closeClient, err := f.client(ctx)
 	if err != nil {
@@ -76,13 +76,14 @@ func (f *clusterFlags) client(ctx context.Context) (*cluster.Client, func() erro
 	client, err := cluster.Connect(ctx, conn, cluster.Config{Name: f.name})
 	if err != nil {
 		conn.Close()
-		return nil, nil, blame(ctx, err)
+		return nil, nil, joinError(ctx, err)
 	}
 	return client, func() error { defer conn.Close(); return client.Close() }, nil
 }
 
-// blame sorts an error from joining a cluster: a signal, a setting that is the user's to fix, or a failure.
-func blame(ctx context.Context, err error) error {
+// joinError classifies an error from joining a cluster, which decides the exit code.
+// It is a usage error, unless a signal arrived or the cluster is unavailable.
+func joinError(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -92,7 +93,7 @@ func blame(ctx context.Context, err error) error {
 	return usageError{err}
 }
 
-// serverWait covers a server that was started a moment ago, on the line before in a script.
+// serverWait is how long to retry connecting, since a script may have started the server just before.
 const serverWait = 3 * time.Second
 
 func (f *clusterFlags) connect(ctx context.Context) (*nats.Conn, error) {
@@ -129,7 +130,7 @@ func (f *clusterFlags) connect(ctx context.Context) (*nats.Conn, error) {
 }
 
 // connectOnce tries the user's key, unless the flags are for an external server.
-// Any other server fails that handshake before it learns a thing about the key.
+// With any other server the TLS handshake fails before the client sends its certificate.
 func (f *clusterFlags) connectOnce() (*nats.Conn, error) {
 	if f.external() {
 		options, err := f.externalOptions()
@@ -171,7 +172,7 @@ func (f *clusterFlags) externalOptions() (options []nats.Option, err error) {
 func connectNATS(address string, options ...nats.Option) (*nats.Conn, error) {
 	return nats.Connect(address, append(options,
 		nats.Name("troupe"), nats.Timeout(handshakeTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond),
-		nats.PingInterval(2*time.Second),                                  // to leave a server that has gone silent while the lease still holds
+		nats.PingInterval(2*time.Second),                                  // notice an unresponsive server before the node's lease expires
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default one prints to stderr
 	)...)
 }

@@ -24,7 +24,7 @@ import (
 // Each side of a TLS handshake proves that it has the key, and trusts nothing
 // else, so the secret never crosses the network.
 
-// keyName stands in for the server's host name, which the key cannot know.
+// keyName is used in place of the server's host name, which is not known when the key is made.
 const keyName = "troupe.invalid"
 
 // clusterDir returns the user's folder for the key and the embedded servers' data.
@@ -71,7 +71,7 @@ func loadKey(path string) (*tls.Config, error) {
 	}, nil
 }
 
-// ensureKey is loadKey, and makes the key if there is none.
+// ensureKey is like loadKey, but first creates the key if there is none.
 func ensureKey(path string) (*tls.Config, error) {
 	path, err := keyPath(path)
 	if err != nil {
@@ -85,7 +85,7 @@ func ensureKey(path string) (*tls.Config, error) {
 	return loadKey(path)
 }
 
-// writeKey makes the file whole or not at all. Of two programs that race, both get the winner's.
+// writeKey creates the key file atomically. If two programs race, both use the key that was written first.
 func writeKey(path string) error {
 	content, err := newKey()
 	if err != nil {
@@ -94,16 +94,16 @@ func writeKey(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".key-*") // private to the user
+	temp, err := os.CreateTemp(filepath.Dir(path), ".key-*") // private to the user
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(draft.Name()) }()
-	_, err = draft.Write(content)
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+	defer func() { _ = os.Remove(temp.Name()) }()
+	_, err = temp.Write(content)
+	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
 		return err
 	}
-	if err := os.Link(draft.Name(), path); !errors.Is(err, fs.ErrExist) {
+	if err := os.Link(temp.Name(), path); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil

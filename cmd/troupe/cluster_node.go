@@ -27,8 +27,8 @@ func nodeCommand(a *app) *cobra.Command {
 a second cancels what it is still running.
 
 --listen also starts a NATS server, for other nodes and clients. It speaks only
-TLS, and lets in only those who have your cluster key, which it makes on first
-use. Whoever has that key can run commands on every node.`,
+TLS, and accepts only clients that have your cluster key, which it creates on
+first use. Whoever has that key can run commands on every node.`,
 		Example: `  troupe node --listen 127.0.0.1:4222
   troupe node --nats nats://127.0.0.1:4222 --runtimes 4`,
 		DisableFlagsInUseLine: true,
@@ -68,7 +68,7 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 	logger := zap.New(zapcore.NewCore(encoder, zapcore.AddSync(a.stderr), zap.InfoLevel))
 	node, err := cluster.Serve(a.draining, conn, h, cluster.Config{Name: f.cluster.name, Logger: logger})
 	if err != nil {
-		return blame(a.draining, err)
+		return joinError(a.draining, err)
 	}
 	select {
 	case <-a.draining.Done():
@@ -80,7 +80,7 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 	return err
 }
 
-// connect reaches the server that the flags name, which with --listen it starts.
+// connect connects to the server that the flags name. With --listen, it starts that server first.
 func (f *nodeFlags) connect(a *app) (conn *nats.Conn, disconnect func(), err error) {
 	if f.listen == "" {
 		conn, err = f.cluster.connect(a.draining)
@@ -94,7 +94,7 @@ func (f *nodeFlags) connect(a *app) (conn *nats.Conn, disconnect func(), err err
 		embedded.stop()
 		return nil, nil, err
 	}
-	key, _ := keyPath(f.cluster.keyFile) // listen has read it
+	key, _ := keyPath(f.cluster.keyFile) // cannot fail, because listen has already loaded the key
 	a.stderr.notef("listening at nats://%s for those who have the key %s", embedded.Addr(), key)
 	return conn, func() { conn.Close(); embedded.stop() }, nil
 }

@@ -15,15 +15,15 @@ import (
 
 const handshakeTimeout = 10 * time.Second
 
-// An embeddedServer is a NATS server that lets in only those who have the key.
+// An embeddedServer is a NATS server that accepts only clients that have the cluster key.
 type embeddedServer struct {
 	*server.Server
-	lock *os.File // in its data folder
+	lock *os.File // keeps other servers out of its data folder
 }
 
-// listen starts a server at address. Its data, which says who owns which session, outlasts it.
+// listen starts a server at address. Its data, which records each session's owner, is kept across restarts.
 func listen(address, keyFile string) (*embeddedServer, error) {
-	// A taken address gets a clear error here, and port 0 its number.
+	// Listening here first gives a clear error if the address is in use, and turns port 0 into a real port.
 	probe, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
@@ -41,7 +41,7 @@ func listen(address, keyFile string) (*embeddedServer, error) {
 		return nil, err
 	}
 
-	s, failure := &embeddedServer{lock: lock}, make(fatalOnly, 1)
+	s, failure := &embeddedServer{lock: lock}, make(fatalErrorLogger, 1)
 	s.Server, err = server.NewServer(&server.Options{
 		Host: at.IP.String(), Port: at.Port, NoSigs: true, JetStream: true, StoreDir: filepath.Dir(lock.Name()),
 		TLSConfig: key, TLSVerify: true, TLSTimeout: handshakeTimeout.Seconds(),
@@ -68,8 +68,8 @@ func (s *embeddedServer) stop() {
 	_ = s.lock.Close()
 }
 
-// lockStore takes the first data folder that no other server of this user has. It does not
-// depend on the address: with a new folder, old sessions would pass for new ones.
+// lockStore locks the first data folder that no other server of this user is using. The folder does
+// not depend on the address, because with a new folder existing sessions would be mistaken for new ones.
 func lockStore() (*os.File, error) {
 	base, err := clusterDir()
 	if err != nil {
@@ -88,18 +88,18 @@ func lockStore() (*os.File, error) {
 	}
 }
 
-// fatalOnly is a server's logger that keeps the first fatal error, which the server reports in no other way.
-type fatalOnly chan error
+// fatalErrorLogger is a server's logger that keeps the first fatal error, which the server reports in no other way.
+type fatalErrorLogger chan error
 
-func (l fatalOnly) Fatalf(format string, args ...any) {
+func (l fatalErrorLogger) Fatalf(format string, args ...any) {
 	select {
 	case l <- fmt.Errorf(format, args...):
 	default:
 	}
 }
 
-func (fatalOnly) Errorf(string, ...any)  {}
-func (fatalOnly) Warnf(string, ...any)   {}
-func (fatalOnly) Noticef(string, ...any) {}
-func (fatalOnly) Debugf(string, ...any)  {}
-func (fatalOnly) Tracef(string, ...any)  {}
+func (fatalErrorLogger) Errorf(string, ...any)  {}
+func (fatalErrorLogger) Warnf(string, ...any)   {}
+func (fatalErrorLogger) Noticef(string, ...any) {}
+func (fatalErrorLogger) Debugf(string, ...any)  {}
+func (fatalErrorLogger) Tracef(string, ...any)  {}

@@ -34,7 +34,7 @@ answer is shown as it last reported. Without --nats, the server is ` + nats.Defa
 			defer func() { err = errors.Join(err, closeClient()) }()
 			nodes, err := client.Nodes(a.draining)
 			if err != nil {
-				return blame(a.draining, err)
+				return joinError(a.draining, err)
 			}
 			if asJSON {
 				return json.NewEncoder(a.stdout).Encode(nodes)
@@ -52,7 +52,7 @@ answer is shown as it last reported. Without --nats, the server is ` + nats.Defa
 func statusTable(nodes []cluster.NodeStatus, now time.Time) []byte {
 	var out bytes.Buffer
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	row := func(format string, args ...any) { _, _ = fmt.Fprintf(table, format+"\n", args...) } // into memory
+	row := func(format string, args ...any) { _, _ = fmt.Fprintf(table, format+"\n", args...) } // writing to a buffer cannot fail
 	row("NODE\tHOST\tPID\tSTATE\tRUNS\tSESSIONS\tRESTARTS\tSEEN")
 	runs, capacity := 0, 0
 	for _, node := range nodes {
@@ -60,10 +60,10 @@ func statusTable(nodes []cluster.NodeStatus, now time.Time) []byte {
 		if node.Draining {
 			state = "draining"
 		}
-		row("%s\t%s\t%d\t%s\t%d/%d\t%d\t%d\t%v ago", brief(node.ID), brief(node.Host), node.PID, state,
+		row("%s\t%s\t%d\t%s\t%d/%d\t%d\t%d\t%v ago", oneLine(node.ID), oneLine(node.Host), node.PID, state,
 			node.Runs, node.Capacity, node.Sessions, node.Stats.Restarts, max(0, now.Sub(node.Seen)).Round(time.Second))
 		for _, r := range node.Stats.Runtimes {
-			row("  runtime %d\t\t%d\t%s\t%d\t\t%d\t", r.ID, r.PID, brief(string(r.State)), r.Runs, r.Restarts)
+			row("  runtime %d\t\t%d\t%s\t%d\t\t%d\t", r.ID, r.PID, oneLine(string(r.State)), r.Runs, r.Restarts)
 		}
 		runs, capacity = runs+node.Runs, capacity+node.Capacity
 	}

@@ -89,7 +89,7 @@ func TestClusterOnOneMachine(t *testing.T) {
 	first.drain()
 }
 
-func TestSecondSignalCutsANodesDrainShort(t *testing.T) {
+func TestSecondSignalCancelsANodesRuns(t *testing.T) {
 	becomeNewUser(t)
 	node, url := startEmbedded(t)
 	hold := newHold(t)
@@ -101,7 +101,7 @@ func TestSecondSignalCutsANodesDrainShort(t *testing.T) {
 	running.exits(exitFailed, "node lost")
 }
 
-func TestEmbeddedServerDemandsItsKey(t *testing.T) {
+func TestEmbeddedServerRequiresItsKey(t *testing.T) {
 	key := becomeNewUser(t)
 	node, url := startEmbedded(t)
 	defer node.drain()
@@ -110,17 +110,17 @@ func TestEmbeddedServerDemandsItsKey(t *testing.T) {
 	}
 	invoke(t, "node", "--fake", "--listen", strings.TrimPrefix(url, "nats://")).exits(exitUsage, "--listen")
 
-	strangers := becomeNewUser(t)
+	otherKey := becomeNewUser(t)
 	invoke(t, "run", "--nats", url, "hi").exits(exitFailed, "--cluster-key")
-	own := must.Get(ensureKey(strangers))
+	own := must.Get(ensureKey(otherKey))
 	invoke(t, "run", "--nats", url, "hi").exits(exitFailed, "--cluster-key")
 
-	// These trust the server, so the refusal is the server's.
+	// These clients trust the server's certificate, so it must be the server that refuses the connection.
 	for _, certificates := range [][]tls.Certificate{nil, own.Certificates} {
 		trusting := &tls.Config{RootCAs: must.Get(loadKey(key)).RootCAs, Certificates: certificates}
 		if conn, err := nats.Connect(url, nats.Secure(trusting), nats.Timeout(time.Minute)); err == nil {
 			conn.Close()
-			t.Fatal("got in without the key")
+			t.Fatal("connected without the key")
 		}
 	}
 	plain := must.Get(net.Dial("tcp", strings.TrimPrefix(url, "nats://")))

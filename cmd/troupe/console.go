@@ -11,7 +11,7 @@ import (
 	"golang.org/x/term"
 )
 
-// A console writes text that a terminal can only show, never obey. It is safe for concurrent use.
+// A console escapes control characters, so that text cannot control the terminal. It is safe for concurrent use.
 type console struct {
 	raw io.Writer
 
@@ -33,23 +33,23 @@ func (c *console) Write(p []byte) (int, error) {
 // printf writes a line. If that fails, there is nowhere left to say so.
 func (c *console) printf(format string, args ...any) { _, _ = fmt.Fprintf(c, format+"\n", args...) }
 
-// notef writes a line in the program's own voice.
+// notef writes a line that starts with "troupe: ".
 func (c *console) notef(format string, args ...any) { c.printf("troupe: "+format, args...) }
 
-// divert sends later writes to what next returns. No write happens while next runs.
-func (c *console) divert(next func() io.Writer) {
+// redirect sends later writes to what next returns. No write happens while next runs.
+func (c *console) redirect(next func() io.Writer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.to = next()
 }
 
-// sanitize spells out control characters, but for newlines and tabs. It keeps no
-// state, so a sequence that is split over two writes is no way around it.
+// sanitize escapes control characters other than newlines and tabs. It works on single
+// characters, so it also catches an escape sequence that is split over two writes.
 func sanitize(text string) string {
 	var safe strings.Builder
 	for _, r := range text { // bytes that are not UTF-8 come as U+FFFD
 		switch {
-		case r == '\r': // nearly always half of a line's end
+		case r == '\r': // dropped, since it is nearly always part of "\r\n"
 		case unicode.IsControl(r) && r != '\n' && r != '\t':
 			fmt.Fprintf(&safe, `\x%02x`, r)
 		default:
@@ -59,8 +59,8 @@ func sanitize(text string) string {
 	return safe.String()
 }
 
-// brief fits text on one line.
-func brief(text string) string {
+// oneLine fits text on one line.
+func oneLine(text string) string {
 	const most = 160
 	runes := []rune(strings.Join(strings.Fields(text), " "))
 	if len(runes) > most {

@@ -1,4 +1,4 @@
-// Troupe runs prompts on DeepSeek Harness runtimes, one at a time or by the file.
+// Troupe runs prompts on DeepSeek Harness runtimes, one at a time or from a file.
 // Run "troupe help", or see docs/cli.md.
 package main
 
@@ -28,16 +28,16 @@ func main() {
 	os.Exit(execute(os.Args[1:], os.Stdin, os.Stdout, os.Stderr, notifySignals()))
 }
 
-// An app is what every command works with.
+// An app holds the streams and state that all commands share.
 type app struct {
 	stdin  io.Reader
-	stdout io.Writer // made safe if it is a terminal, and otherwise exact
+	stdout io.Writer // escapes control characters only if it is a terminal
 	stderr *console
 
-	// draining ends at the first signal: start nothing more. A command's own
-	// context ends at the second: cancel what is running.
+	// draining is cancelled by the first signal, after which no new run starts. A command's
+	// own context is cancelled by the second signal, which cancels the runs in flight.
 	draining context.Context
-	harness  atomic.Pointer[harness.Harness] // the local one, once there is one
+	harness  atomic.Pointer[harness.Harness] // nil until a local Harness is created
 }
 
 // execute runs one command line, and returns its exit code.
@@ -46,8 +46,8 @@ func execute(args []string, stdin io.Reader, stdout, stderr io.Writer, signals <
 	if isTerminal(stdout) {
 		a.stdout = newConsole(stdout)
 	}
-	ctx, stop := a.watch(signals)
-	return a.unlessStalled(ctx, func() int {
+	ctx, stop := a.watchSignals(signals)
+	return a.runWithStallLimit(ctx, func() int {
 		defer stop()
 		return a.dispatch(ctx, args)
 	})
@@ -66,7 +66,7 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	began := false
-	onRun(root, func() { began = true })
+	notifyOnRun(root, func() { began = true })
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -83,8 +83,9 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 	return exitFailed
 }
 
-// onRun calls began once cobra has accepted the command line: its own errors have no type.
-func onRun(cmd *cobra.Command, began func()) {
+// notifyOnRun calls began once cobra has accepted the command line.
+// Cobra's usage errors have no type, so this is the only way to tell them from a command's errors.
+func notifyOnRun(cmd *cobra.Command, began func()) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			began()
@@ -92,19 +93,19 @@ func onRun(cmd *cobra.Command, began func()) {
 		}
 	}
 	for _, sub := range cmd.Commands() {
-		onRun(sub, began)
+		notifyOnRun(sub, began)
 	}
 }
 
-// A usageError is the user's to fix, and gives exit code 2. Any other error gives 1.
+// A usageError is a mistake in the command line or the input, and gives exit code 2. Any other error gives 1.
 type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// refusal blames err on the user's input, unless a signal cut the work short.
-func (a *app) refusal(err error) error {
+// inputError returns err as a usage error, or errInterrupted if a signal has arrived.
+func (a *app) inputError(err error) error {
 	if a.draining.Err() != nil {
 		return errInterrupted
 	}

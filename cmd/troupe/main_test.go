@@ -20,7 +20,7 @@ import (
 	"github.com/troupe/troupe/internal/must"
 )
 
-// asCommand, when set, has the test binary be the troupe command.
+// asCommand, when set, makes the test binary run as the troupe command.
 const asCommand = "TEST_AS_TROUPE"
 
 func TestMain(m *testing.M) {
@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		main()
 	}
-	// The race detector would hold the exit of each subprocess up for a second.
+	// The race detector would delay the exit of each subprocess by a second.
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	_ = os.Unsetenv(keyVariable) // no test may reach a real model
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 // hostile sets the title, writes the clipboard and clears the screen.
 const hostile = "a\x1b]0;title\x07\x1b]52;c;aGk=\x1b\\\u009b2J\rb"
 
-// obedient obeys prompts of the form "VERB ARGUMENT", and says any other back.
+// obedient obeys prompts of the form "VERB ARGUMENT", and echoes any other prompt.
 var obedient = harnesstest.Register("obedient", harnesstest.Runtime{Turn: func(t *harnesstest.Turn) {
 	switch verb, argument, _ := strings.Cut(t.Prompt, " "); verb {
 	case "hold":
@@ -69,13 +69,13 @@ var obedient = harnesstest.Register("obedient", harnesstest.Runtime{Turn: func(t
 	}
 }})
 
-// onObedient ends a command line with the obedient runtime.
+// onObedient appends the obedient runtime's command to a command line.
 func onObedient(args ...string) []string {
 	launch := obedient.Launch()
 	return slices.Concat(args, []string{"--", launch.Command}, launch.Args)
 }
 
-// A hold is where the prompt "hold URL" waits.
+// A hold blocks the runs of its prompt, "hold URL", until the test calls release.
 type hold struct {
 	prompt  string
 	reached chan string // the pid of the runtime, for each arrival
@@ -118,7 +118,7 @@ func (o *transcript) await(t *testing.T, part string) {
 	must.Eventually(t, func() bool { return strings.Contains(o.String(), part) })
 }
 
-// An invocation is a command line at work in this process.
+// An invocation is a troupe command that runs inside the test's process.
 type invocation struct {
 	t              *testing.T
 	stdout, stderr transcript
@@ -136,7 +136,7 @@ func invoke(t *testing.T, args ...string) *invocation {
 	return invokeOn(t, strings.NewReader(""), args...)
 }
 
-// exits waits for the end, and checks its code and what stderr says.
+// exits waits for the command to end, and checks its exit code and its stderr.
 func (c *invocation) exits(code int, says ...string) *invocation {
 	c.t.Helper()
 	if got := must.Receive(c.t, c.code); got != code {
@@ -146,7 +146,7 @@ func (c *invocation) exits(code int, says ...string) *invocation {
 	return c
 }
 
-// interrupt sends the first Ctrl-C, and waits until it has been heard.
+// interrupt sends the first Ctrl-C, and waits until the command has acknowledged it.
 func (c *invocation) interrupt() {
 	c.t.Helper()
 	c.signals <- os.Interrupt

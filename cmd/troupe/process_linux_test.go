@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/must"
 )
 
-// A terminal has the command in its foreground, as a process of its own.
+// A terminal is a pseudo-terminal that runs the command as its foreground process.
 type terminal struct {
 	keyboard io.Writer
 	screen   transcript
@@ -70,7 +70,7 @@ func TestCtrlCInATerminalLeavesNoProcess(t *testing.T) {
 	must.Contain(t, term.screen.String(), "job 2 failed", "1 not started")
 }
 
-func TestTheModelCannotDriveTheTerminal(t *testing.T) {
+func TestTheModelCannotControlTheTerminal(t *testing.T) {
 	for _, flag := range []string{"--json=false", "--json"} {
 		term := inTerminal(t, onObedient("run", flag, "hostile")...)
 		must.Equal(t, term.wait(), exitFailed)
@@ -79,7 +79,7 @@ func TestTheModelCannotDriveTheTerminal(t *testing.T) {
 	}
 }
 
-func TestRunDoesNotWaitForATerminalUnasked(t *testing.T) {
+func TestRunWithoutAPromptDoesNotReadTheTerminal(t *testing.T) {
 	term := inTerminal(t, "run", "--fake")
 	must.Equal(t, term.wait(), exitUsage)
 	must.Contain(t, term.screen.String(), "give a prompt")
@@ -105,7 +105,7 @@ func TestRealCancellingLeavesNoTool(t *testing.T) {
 	must.True(t, !must.Alive(pid), "the tool has ended after the second Ctrl-C")
 }
 
-func TestStalledOutputDoesNotOutlastTwoSignals(t *testing.T) {
+func TestTwoSignalsEndACommandWhoseOutputIsBlocked(t *testing.T) {
 	defer func(grace time.Duration) { stallGrace = grace }(stallGrace)
 	stallGrace = time.Millisecond
 	unread, output := io.Pipe()

@@ -18,8 +18,8 @@ const (
 	shownFailures = 10               // the rest are only in the results
 )
 
-// A tally is how far a batch has come.
-type tally struct {
+// A batchCounts value records a batch's progress.
+type batchCounts struct {
 	total   int // jobs to run
 	earlier int // jobs that had succeeded before
 
@@ -27,9 +27,9 @@ type tally struct {
 	elapsed                             time.Duration
 }
 
-func (t tally) done() int { return t.succeeded + t.failed }
+func (t batchCounts) done() int { return t.succeeded + t.failed }
 
-func (t tally) String() string {
+func (t batchCounts) String() string {
 	pace := "-/s, - left"
 	if t.done() > 0 && t.elapsed > 0 {
 		perJob := t.elapsed / time.Duration(t.done())
@@ -42,7 +42,7 @@ func (t tally) String() string {
 	return fmt.Sprintf("%d/%d, %s, %d failed, %s", t.done(), t.total, pace, t.failed, t.cost())
 }
 
-func (t tally) cost() string {
+func (t batchCounts) cost() string {
 	cost := plural(t.tokens, "token")
 	if t.restarts >= 0 {
 		cost += ", " + plural(t.restarts, "restart")
@@ -50,7 +50,7 @@ func (t tally) cost() string {
 	return cost
 }
 
-func (t tally) summary() string {
+func (t batchCounts) summary() string {
 	if t.total == 0 {
 		return fmt.Sprintf("nothing to run: %s succeeded earlier", plural(t.earlier, "job"))
 	}
@@ -71,7 +71,7 @@ func plural(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// A progress keeps a tally, and shows it: as a bar on a terminal, and otherwise in occasional lines.
+// A progress counts finished jobs, and shows the counts: as a bar on a terminal, and otherwise in occasional lines.
 type progress struct {
 	out      *console
 	restarts func() int // nil if they are not known
@@ -80,10 +80,10 @@ type progress struct {
 	hide     func()
 
 	mu    sync.Mutex
-	count *tally
+	count *batchCounts
 }
 
-func showProgress(out *console, count *tally, restarts func() int) *progress {
+func showProgress(out *console, count *batchCounts, restarts func() int) *progress {
 	p := &progress{out: out, count: count, restarts: restarts, began: time.Now()}
 	if isTerminal(out.raw) {
 		p.showBar()
@@ -95,13 +95,13 @@ func showProgress(out *console, count *tally, restarts func() int) *progress {
 
 func (p *progress) showBar() {
 	screen := mpb.New(mpb.WithOutput(p.out.raw))
-	text := decor.Any(func(decor.Statistics) string { return p.now().String() })
+	text := decor.Any(func(decor.Statistics) string { return p.snapshot().String() })
 	bar := screen.AddBar(0, mpb.AppendDecorators(text)) // no total yet, so that the bar stays until it is hidden
-	bar.SetTotal(int64(p.now().total), false)
-	p.out.divert(func() io.Writer { return aboveBar{screen} })
+	bar.SetTotal(int64(p.snapshot().total), false)
+	p.out.redirect(func() io.Writer { return aboveBar{screen} })
 	p.advance = bar.Increment
 	p.hide = func() {
-		p.out.divert(func() io.Writer {
+		p.out.redirect(func() io.Writer {
 			bar.Abort(true)
 			screen.Wait()
 			return p.out.raw
@@ -109,7 +109,7 @@ func (p *progress) showBar() {
 	}
 }
 
-// aboveBar starts each line afresh: the echo of Ctrl-C moves the cursor, unknown to the bar.
+// aboveBar clears the terminal's line before each write, because the echo of Ctrl-C moves the cursor without the bar knowing.
 type aboveBar struct{ screen io.Writer }
 
 func (w aboveBar) Write(line []byte) (int, error) {
@@ -124,7 +124,7 @@ func (p *progress) showLines() {
 		for {
 			select {
 			case <-time.After(lineInterval):
-				p.out.printf("%v", p.now())
+				p.out.printf("%v", p.snapshot())
 			case <-hidden:
 				return
 			}
@@ -152,14 +152,14 @@ func (p *progress) add(row batch.Row) {
 	switch {
 	case row.Error == "":
 	case failed <= shownFailures:
-		p.out.printf("job %s failed: %s", brief(row.ID.String()), brief(row.Error))
+		p.out.printf("job %s failed: %s", oneLine(row.ID.String()), oneLine(row.Error))
 	case failed == shownFailures+1:
 		p.out.printf("more jobs failed: see the results")
 	}
 }
 
-// now brings the tally up to date, and returns a copy.
-func (p *progress) now() tally {
+// snapshot brings the counts up to date, and returns a copy.
+func (p *progress) snapshot() batchCounts {
 	restarts := -1
 	if p.restarts != nil {
 		restarts = p.restarts()
@@ -170,8 +170,8 @@ func (p *progress) now() tally {
 	return *p.count
 }
 
-// stop ends the display, and leaves the tally final.
+// stop ends the display, and updates the counts one last time.
 func (p *progress) stop() {
 	p.hide()
-	p.now()
+	p.snapshot()
 }

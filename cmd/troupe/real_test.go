@@ -7,7 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/must"
 )
 
-// onBundled returns what invokes a command line on the bundled runtime and a scripted model.
+// onBundled returns a function that runs a command line on the bundled runtime and a scripted model.
 func onBundled(t *testing.T) func(args ...string) *invocation {
 	model, state := dshtest.Start(t), t.TempDir()
 	t.Setenv("DEEPSEEK_BASE_URL", model.URL)

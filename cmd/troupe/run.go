@@ -55,7 +55,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 		err = job.Check()
 	}
 	if err != nil {
-		return a.refusal(err)
+		return a.inputError(err)
 	}
 	target, err := f.open(a, command, 1)
 	if err != nil {
@@ -76,7 +76,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	})
 	out.endLine()
 	if f.json {
-		// Not under ctx: a cancelled run has a result too.
+		// This write ignores ctx, because a cancelled run's result must be printed too.
 		_, out.err = a.stdout.Write(batch.JSONLine(batch.NewOutcome(result, err, time.Since(began))))
 	}
 	if errors.Is(err, context.Canceled) {
@@ -101,10 +101,10 @@ type printer struct {
 	*app
 	ctx    context.Context
 	cancel func()
-	quiet  bool // no replies
+	quiet  bool // do not print replies
 
 	midLine bool
-	err     error // why stdout took no more
+	err     error // the first error from writing to stdout
 }
 
 func (p *printer) show(u harness.Update) {
@@ -130,20 +130,20 @@ func (p *printer) show(u harness.Update) {
 
 func activity(event harness.Event) string {
 	if call, ok := event.ToolCall(); ok {
-		return "→ " + brief(call.Name+" "+call.Arguments)
+		return "→ " + oneLine(call.Name+" "+call.Arguments)
 	}
 	switch result, ok := event.ToolResult(); {
 	case ok && result.IsError:
-		return "✗ " + brief(result.Text)
+		return "✗ " + oneLine(result.Text)
 	case ok:
-		return "← " + brief(result.Text)
+		return "← " + oneLine(result.Text)
 	case event.Type == wire.EventRetry:
 		return "↻ the model call failed, and its reply starts again"
 	}
 	return ""
 }
 
-// write cancels the run once nobody reads the answer.
+// write prints text. If that fails, it cancels the run, since nobody is reading the answer.
 func (p *printer) write(text string) {
 	if p.err != nil {
 		return

@@ -78,7 +78,7 @@ func TestRunStopsWhenNobodyReads(t *testing.T) {
 	must.Contain(t, stderr.String(), "printing the answer: broken pipe")
 }
 
-func TestStderrIsSafeAndAPipeIsExact(t *testing.T) {
+func TestStderrIsEscapedButPipedStdoutIsNot(t *testing.T) {
 	c := invoke(t, onObedient("run", "hostile")...).exits(exitFailed, `→ a\x1b]0;title`, `(HTTP 500): a\x1b`)
 	must.Equal(t, c.stdout.String(), hostile+"\n")
 	crash := invoke(t, onObedient("run", "crash")...).exits(exitFailed, "code 3", "last words")

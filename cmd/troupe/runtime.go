@@ -44,7 +44,7 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")
 	set.StringVar(&c.Workspace, "workspace", "", "the `folder` that the agent works in (default the current one)")
 	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtime processes (default 1, or as many as --parallel needs)")
-	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 64, "keep at most `N` runs going in one process")
+	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 64, "allow at most `N` runs at a time in one process")
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
 	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
@@ -55,7 +55,7 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	cmd.Flags().AddFlagSet(set)
 }
 
-// given names one of these flags that the command line has, or is empty.
+// given returns the name of a runtime flag that is set on the command line, or "" if none is.
 func (f *runtimeFlags) given() (name string) {
 	f.set.VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed {
@@ -65,8 +65,8 @@ func (f *runtimeFlags) given() (name string) {
 	return name
 }
 
-// start returns a Harness whose runtimes are ready, so that one that cannot start is
-// reported once. Unless --runtimes is given, it has room for parallel runs.
+// start returns a Harness whose runtimes are ready, so that a failure to start is reported once
+// and not for every job. Unless --runtimes is given, it has enough runtimes for parallel runs at a time.
 func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.Harness, error) {
 	cfg := f.config
 	if cfg.MaxRunsPerRuntime < 1 {
@@ -76,7 +76,7 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.H
 	cfg.Logger = f.logger(a)
 	var err error
 	if cfg.Launch, err = f.launch(a, command); err != nil {
-		return nil, a.refusal(err)
+		return nil, a.inputError(err)
 	}
 	h, err := harness.New(cfg)
 	if err != nil {

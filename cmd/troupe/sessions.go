@@ -51,26 +51,26 @@ func listSessions(a *app, stateDir string) error {
 		return nil
 	}
 	table := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "ID\tUPDATED\tBYTES\tWORKSPACE") // Flush reports what fails
+	_, _ = fmt.Fprintln(table, "ID\tUPDATED\tBYTES\tWORKSPACE") // Flush returns any write error
 	for _, s := range sessions {
 		_, _ = fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", s.ID, s.Updated.Format(time.DateTime), s.Bytes, s.Workspace)
 	}
 	return table.Flush()
 }
 
-// noteHistory names the sessions that a batch seems to start, but in fact continues.
-func noteHistory(a *app, opened map[string]bool, stateDir string) {
-	if len(opened) == 0 {
+// noteContinuedSessions tells the user which of a batch's new sessions already have a saved history.
+func noteContinuedSessions(a *app, newSessions map[string]bool, stateDir string) {
+	if len(newSessions) == 0 {
 		return
 	}
 	saved, _ := bundled.Sessions(stateDir) // if they cannot be read, the runs will say so
 	var ids []string
 	for _, s := range saved {
-		if opened[s.ID] {
+		if newSessions[s.ID] {
 			ids = append(ids, s.ID)
 		}
 	}
 	if len(ids) > 0 {
-		a.stderr.notef("going on from the saved history of %s ('troupe sessions rm' forgets it): %s", plural(len(ids), "session"), brief(strings.Join(ids, ", ")))
+		a.stderr.notef("going on from the saved history of %s ('troupe sessions rm' forgets it): %s", plural(len(ids), "session"), oneLine(strings.Join(ids, ", ")))
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 var errInterrupted = errors.New("interrupted")
 
-// notifySignals catches what would end the program before it has ended its runtimes.
+// notifySignals catches the signals that would otherwise end the program before it has stopped its runtimes.
 func notifySignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -23,9 +23,9 @@ func notifySignals() <-chan os.Signal {
 	return signals
 }
 
-// watch ends a.draining at the first signal, and ctx at the second. Later ones
+// watchSignals cancels a.draining at the first signal, and ctx at the second. Later ones
 // do nothing, because the shutdown ladder is bounded and must finish.
-func (a *app) watch(signals <-chan os.Signal) (ctx context.Context, stop func()) {
+func (a *app) watchSignals(signals <-chan os.Signal) (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	draining, drain := context.WithCancelCause(ctx)
 	a.draining = draining
@@ -54,12 +54,12 @@ func (a *app) watch(signals <-chan os.Signal) (ctx context.Context, stop func())
 	}
 }
 
-// stallGrace outlasts the shutdown ladder, and a node's leaving.
+// stallGrace is longer than it takes to shut the runtimes down and to leave a cluster.
 var stallGrace = 15 * time.Second
 
-// unlessStalled returns command's exit code. If that is long in coming after ctx
-// has ended, its output is not being read: the runtimes are then ended without it.
-func (a *app) unlessStalled(ctx context.Context, command func() int) int {
+// runWithStallLimit returns command's exit code. If command is still running stallGrace after ctx
+// ends, it must be blocked on output that nobody reads, so this closes the runtimes and returns without it.
+func (a *app) runWithStallLimit(ctx context.Context, command func() int) int {
 	code := make(chan int, 1)
 	go func() { code <- command() }()
 	select {
@@ -73,14 +73,15 @@ func (a *app) unlessStalled(ctx context.Context, command func() int) int {
 	case <-time.After(stallGrace):
 	}
 	if h := a.harness.Load(); h != nil {
-		patience, cancel := context.WithTimeout(context.Background(), time.Minute) // its log may be stalled too
+		closing, cancel := context.WithTimeout(context.Background(), time.Minute) // Close may block on logging to stderr
 		defer cancel()
-		_, _ = interruptibly(patience, func() (any, error) { return nil, h.Close() })
+		_, _ = interruptibly(closing, func() (any, error) { return nil, h.Close() })
 	}
 	return exitFailed
 }
 
-// interruptibly waits for a read or write that nothing can interrupt, and leaves it behind if ctx ends.
+// interruptibly calls blocking, a read or write that cannot be cancelled, on another goroutine.
+// If ctx ends first, it returns without waiting for that goroutine.
 func interruptibly[T any](ctx context.Context, blocking func() (T, error)) (T, error) {
 	var value, none T
 	done := make(chan error, 1)

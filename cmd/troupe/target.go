@@ -13,7 +13,7 @@ type target struct {
 	harness.Runner
 	close    func() error
 	restarts func() int // nil if they are not known
-	room     int        // how many of the parallel runs it can take at once
+	capacity int        // how many runs to submit at a time
 }
 
 // targetFlags are what run and batch share.
@@ -40,7 +40,7 @@ func (f *targetFlags) open(a *app, command []string, parallel int) (*target, err
 		if err != nil {
 			return nil, err
 		}
-		return &target{Runner: h, close: h.Close, restarts: func() int { return h.Stats().Restarts }, room: min(parallel, h.Capacity())}, nil
+		return &target{Runner: h, close: h.Close, restarts: func() int { return h.Stats().Restarts }, capacity: min(parallel, h.Capacity())}, nil
 	}
 
 	local := f.runtime.given()
@@ -54,5 +54,5 @@ func (f *targetFlags) open(a *app, command []string, parallel int) (*target, err
 	if err != nil {
 		return nil, err
 	}
-	return &target{Runner: runner, close: closeRunner, room: parallel}, nil
+	return &target{Runner: runner, close: closeRunner, capacity: parallel}, nil
 }

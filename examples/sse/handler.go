@@ -13,7 +13,7 @@ import (
 
 const (
 	maxRequest   = 8 << 20
-	writeTimeout = 30 * time.Second // a client that stops reading has left
+	writeTimeout = 30 * time.Second // a client that reads nothing for this long counts as disconnected
 )
 
 // A runHandler takes {"prompt": ..., "session": ...}, whose session is optional.
@@ -22,7 +22,8 @@ type runHandler struct{ runner harness.Runner }
 
 func (h runHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var request struct{ Prompt, Session string }
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest)) // to its end, or net/http won't notice the client leave
+	// Read the whole body, or net/http will not notice when the client disconnects.
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
 	if err == nil {
 		err = json.Unmarshal(body, &request)
 	}
@@ -35,8 +36,8 @@ func (h runHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		stream = h.runner.Session(request.Session).Stream
 	}
 
-	// The request's context ends when the client leaves, and that cancels the run.
-	// The status waits for the first step, when it is known that the run was accepted.
+	// The request's context ends when the client disconnects, and that cancels the run.
+	// The HTTP status is sent with the first update, since only then is it known that the run was accepted.
 	accepted := false
 	for update, err := range stream(r.Context(), request.Prompt, harness.WithoutHistory()) {
 		if !accepted && errors.Is(err, harness.ErrNotSent) {
@@ -47,15 +48,15 @@ func (h runHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			accepted = true
 			w.Header().Set("Content-Type", "text/event-stream")
 			w.Header().Set("Cache-Control", "no-store")
-			_ = http.NewResponseController(w).Flush() // if the client has left, the context says so
+			_ = http.NewResponseController(w).Flush() // a disconnect also cancels the context, so the error can be ignored
 		}
 		if name, data := event(update, err); name != "" && send(w, name, data) != nil {
-			return // leaving the loop cancels the run too
+			return // breaking out of the loop cancels the run too
 		}
 	}
 }
 
-// refuse answers for a prompt that certainly did not run, so that it is safe to send again.
+// refuse responds to a prompt that certainly did not run. The client can safely send it again.
 func refuse(w http.ResponseWriter, err error) {
 	switch {
 	case errors.Is(err, harness.ErrInvalid):
@@ -68,7 +69,7 @@ func refuse(w http.ResponseWriter, err error) {
 	}
 }
 
-// event returns what a client should hear of one step, or no name.
+// event converts an update to a server-sent event. An empty name means that there is nothing to send.
 func event(update harness.Update, err error) (name string, data any) {
 	switch call, isCall := update.Notification.Event.ToolCall(); {
 	case err != nil:

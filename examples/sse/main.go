@@ -1,5 +1,5 @@
 // Sse is an HTTP service that streams runs as server-sent events. It cancels a
-// run when its client leaves, answers 503 when too many wait, and drains on SIGTERM.
+// run when its client disconnects, answers 503 when too many runs wait, and drains on SIGTERM.
 //
 //	go run ./examples/sse -fake
 //	curl -N --json '{"prompt": "say hi"}' http://127.0.0.1:8080/run
@@ -53,7 +53,7 @@ func run(port int, fake bool) (err error) {
 	h, err := harness.New(harness.Config{
 		Launch:   launch,
 		Runtimes: 2,
-		Limits:   harness.Limits{QueuedRuns: 100}, // past this, 503 serves a client better than a wait
+		Limits:   harness.Limits{QueuedRuns: 100}, // beyond this, a quick 503 is better than a long wait
 	})
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func run(port int, fake bool) (err error) {
 	return serve(ctx, listener, h, 25*time.Second)
 }
 
-// serve answers requests until ctx ends, and then gives the runs in flight grace to finish.
+// serve answers requests until ctx ends, and then waits up to grace for the runs in flight.
 func serve(ctx context.Context, listener net.Listener, h *harness.Harness, grace time.Duration) error {
 	mux := http.NewServeMux()
 	mux.Handle("POST /run", runHandler{h})
@@ -84,17 +84,17 @@ func serve(ctx context.Context, listener net.Listener, h *harness.Harness, grace
 	case <-ctx.Done():
 	}
 
-	// The harness first: it refuses new runs, and after the grace fails the rest,
-	// so that each handler has a last event to send before the server stops.
+	// Shut the harness down first. It refuses new runs, and fails those still running after
+	// grace, so that each handler can send a last event before the server stops.
 	draining, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
-	cut := h.Shutdown(draining)
+	drainErr := h.Shutdown(draining)
 	flushing, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	defer cancel()
-	return errors.Join(cut, server.Shutdown(flushing))
+	return errors.Join(drainErr, server.Shutdown(flushing))
 }
 
-// localOnly keeps web pages out, which can reach loopback through their visitor's browser.
+// localOnly refuses requests from web pages, which could otherwise reach loopback through their visitor's browser.
 func localOnly(next http.Handler) http.Handler {
 	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if host, _, _ := net.SplitHostPort(r.Host); host != "127.0.0.1" && host != "localhost" {

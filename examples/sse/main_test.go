@@ -31,12 +31,12 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// A service has room for one run, and for one more to wait.
+// A service runs one prompt at a time, and queues at most one more.
 type service struct {
 	*harness.Harness
 	t         *testing.T
 	url       string
-	release   func() // lets the prompt "hold" go on
+	release   func() // lets the prompt "hold" continue
 	terminate func()
 	wait      func() error
 }
@@ -56,7 +56,7 @@ func newService(t *testing.T, grace time.Duration) *service {
 	return s
 }
 
-// A reply is a response whose headers have come.
+// A reply is a response whose headers have arrived.
 type reply struct {
 	status int
 	header http.Header
@@ -64,11 +64,11 @@ type reply struct {
 }
 
 func (r reply) rest() string {
-	defer r.leave()
+	defer r.disconnect()
 	return string(must.Get(io.ReadAll(r.body)))
 }
 
-func (r reply) leave() { _ = r.body.Close() }
+func (r reply) disconnect() { _ = r.body.Close() }
 
 func (s *service) post(prompt string, changes ...func(*http.Request)) reply {
 	request := must.Get(http.NewRequestWithContext(must.Context(s.t), http.MethodPost, s.url, strings.NewReader(fmt.Sprintf(`{"prompt":%q}`, prompt))))
@@ -96,16 +96,16 @@ func TestRefusals(t *testing.T) {
 		func(r *http.Request) { r.Host = "rebound.example:8080" },
 	} {
 		r := s.post("hi", fromAPage)
-		r.leave()
+		r.disconnect()
 		must.Equal(t, r.status, http.StatusForbidden)
 	}
 }
 
-func TestLeavingCancelsTheRun(t *testing.T) {
+func TestDisconnectCancelsTheRun(t *testing.T) {
 	s := newService(t, time.Minute)
 	r := s.post("hold")
 	must.Equal(t, s.Stats().Unanswered, 1)
-	r.leave()
+	r.disconnect()
 	must.Eventually(t, func() bool { return s.Stats().Unanswered == 0 })
 }
 
@@ -133,7 +133,7 @@ func TestDrainFinishesWhatWasAccepted(t *testing.T) {
 	must.OK(t, s.wait())
 }
 
-func TestARunPastTheGraceIsToldWhy(t *testing.T) {
+func TestARunThatExceedsTheGraceGetsAnErrorEvent(t *testing.T) {
 	s := newService(t, 0)
 	running := s.post("hold")
 	s.terminate()

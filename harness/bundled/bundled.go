@@ -1,5 +1,5 @@
 // Package bundled installs and launches a pinned DeepSeek Harness runtime, with
-// a plugin that lets conversations outlive their process and runs be cancelled.
+// a plugin that can resume a session in a new process, and cancel a run.
 //
 // It needs Node 22.19 or newer, with npm. Nothing is installed until [Launch] is called.
 package bundled
@@ -34,7 +34,7 @@ type Options struct {
 }
 
 // Launch returns how to start the bundled runtime, and installs it first if
-// this user has not yet. Any number of programs may call it at once.
+// it is not installed yet. Any number of programs may call it at once.
 func Launch(ctx context.Context, opts Options) (harness.Launch, error) {
 	var none harness.Launch
 	if u, err := url.Parse(opts.BaseURL); opts.BaseURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {

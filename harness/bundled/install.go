@@ -29,8 +29,8 @@ var embedded embed.FS
 
 const unfinished = "unfinished-"
 
-// install returns the folder of this release's runtime. It is named for its
-// content and appears by a rename, so one that exists is whole.
+// install returns the folder of this release's runtime. It installs the runtime if needed. The folder's
+// name is a hash of its content, and it is created by a rename, so if it exists it is complete.
 func install(ctx context.Context, cache string, progress io.Writer) (string, error) {
 	if cache == "" {
 		base, err := os.UserCacheDir()
@@ -53,14 +53,14 @@ func install(ctx context.Context, cache string, progress io.Writer) (string, err
 		return "", err
 	}
 	defer holder.Close()
-	if err := takeTurn(ctx, holder, progress); err != nil || exists(dir) {
+	if err := lockInstall(ctx, holder, progress); err != nil || exists(dir) {
 		return dir, err
 	}
 
 	entries, _ := os.ReadDir(cache)
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), unfinished) {
-			_ = os.RemoveAll(filepath.Join(cache, entry.Name())) // of a killed program; the next install tries again
+			_ = os.RemoveAll(filepath.Join(cache, entry.Name())) // left by a killed program; on failure, the next install tries again
 		}
 	}
 	stage, err := os.MkdirTemp(cache, unfinished)
@@ -76,8 +76,8 @@ func install(ctx context.Context, cache string, progress io.Writer) (string, err
 	return dir, os.Rename(stage, dir)
 }
 
-// takeTurn waits until no other program is installing.
-func takeTurn(ctx context.Context, holder *claim.Holder, progress io.Writer) error {
+// lockInstall waits until no other program is installing, and takes the lock.
+func lockInstall(ctx context.Context, holder *claim.Holder, progress io.Writer) error {
 	for first := true; ; first = false {
 		if err := holder.Claim("install"); !errors.Is(err, claim.ErrHeld) {
 			return err
@@ -115,7 +115,7 @@ func unpack(ctx context.Context, dir string, progress io.Writer) error {
 
 func fingerprint() string {
 	hash := sha256.New()
-	entries, _ := embedded.ReadDir("runtime") // embedded files always read
+	entries, _ := embedded.ReadDir("runtime") // reading embedded files cannot fail
 	for _, entry := range entries {
 		content, _ := embedded.ReadFile("runtime/" + entry.Name())
 		_, _ = fmt.Fprintf(hash, "%s %d %s", entry.Name(), len(content), content)

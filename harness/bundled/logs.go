@@ -35,7 +35,7 @@ func Sessions(stateDir string) ([]SessionLog, error) {
 			continue
 		}
 		session := SessionLog{ID: root.ID, Workspace: root.Cwd, Updated: root.info.ModTime()}
-		for _, member := range logs.family(root) {
+		for _, member := range logs.takeTree(root) {
 			session.Bytes += member.info.Size()
 		}
 		sessions = append(sessions, session)
@@ -67,7 +67,7 @@ func RemoveSession(stateDir, id string) error {
 	} else if err != nil {
 		return err
 	}
-	for _, member := range slices.Backward(logs.family(logs[""][i])) { // the root last, so that a retry finds the rest
+	for _, member := range slices.Backward(logs.takeTree(logs[""][i])) { // the root goes last, so that a retry can still find what remains
 		if err := os.RemoveAll(member.dir); err != nil {
 			return err
 		}
@@ -85,14 +85,15 @@ type log struct {
 	info fs.FileInfo
 }
 
-// logsByParent has the roots under "".
+// logsByParent groups logs by their parent session's id. Root sessions are under "".
 type logsByParent map[string][]*log
 
-func (logs logsByParent) family(root *log) []*log {
+// takeTree returns root and the logs of all its subagents, parents first. It removes the subagents from logs.
+func (logs logsByParent) takeTree(root *log) []*log {
 	members := []*log{root}
 	for i := 0; i < len(members); i++ {
 		members = append(members, logs[members[i].ID]...)
-		delete(logs, members[i].ID) // so that no lineage can loop
+		delete(logs, members[i].ID) // so that a cycle of parent ids cannot loop for ever
 	}
 	return members
 }
@@ -103,7 +104,7 @@ func readLogs(chosen string) (state string, logs logsByParent, err error) {
 	}
 	root := filepath.Join(state, logsDir)
 	if _, err := os.ReadDir(root); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", nil, err // which Glob would take for an empty folder
+		return "", nil, err // Glob would ignore this error, and report an empty folder
 	}
 	paths, _ := fs.Glob(os.DirFS(root), "*/*/session.jsonl")
 	logs = logsByParent{}
@@ -115,7 +116,7 @@ func readLogs(chosen string) (state string, logs logsByParent, err error) {
 	return state, logs, nil
 }
 
-// readLog returns nil for a file that has just been removed, or is no log.
+// readLog returns nil for a file that has just been removed, or is not a session log.
 func readLog(path string) *log {
 	file, err := os.Open(path)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 const getNode = "install Node.js 22.19 or newer, with npm, from https://nodejs.org"
 
 // findNode returns the path of a Node that can run the runtime. An older one
-// would pass the handshake, and die just after.
+// would pass the handshake, and crash just after it.
 func findNode(ctx context.Context) (string, error) {
 	node, err := exec.LookPath("node")
 	if err != nil {

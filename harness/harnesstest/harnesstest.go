@@ -14,8 +14,8 @@
 //	}
 //
 // Then use echo.Launch() as the Config's Launch. Scripts run in the subprocess,
-// so a fault is plain Go: os.Exit(3), os.Stdout.Close(), select {}. To meet the
-// test at a point, a script calls [Turn.Ask] and the test answers in Config.OnRequest.
+// so a fault is plain Go: os.Exit(3), os.Stdout.Close(), select {}. To synchronize
+// with the test, a script calls [Turn.Ask] and the test answers in Config.OnRequest.
 package harnesstest
 
 import (
@@ -32,22 +32,22 @@ import (
 var ErrServe = errors.New("serve as usual")
 
 // A Runtime scripts a fake. Like the stock runtime, it cannot cancel, close or
-// resume. It can ask for approvals and put questions, with [Turn.Ask].
+// resume. It can ask for approvals and ask questions, with [Turn.Ask].
 type Runtime struct {
 	// Boot runs first in each process, before stdin is read.
 	Boot func()
 	// Turn plays the model and its tools for one prompt. Sessions run
-	// concurrently. Nil says the prompt back.
+	// concurrently. If nil, the fake echoes the prompt.
 	Turn func(*Turn)
 	// Intercept sees each request and notification first, on a goroutine of its
 	// own. What it returns is the response, unless that is [ErrServe].
 	Intercept func(method string, params json.RawMessage) (result any, err error)
 
-	// NoDeltas sends each message only whole, as newer runtimes do.
+	// NoDeltas sends each message whole, without deltas, as newer runtimes do.
 	NoDeltas bool
 	// LateResponse answers a prompt only after its session has gone idle.
 	LateResponse bool
-	// IgnoreEOF lives on when stdin ends.
+	// IgnoreEOF keeps the process running when stdin ends.
 	IgnoreEOF bool
 }
 
@@ -79,9 +79,9 @@ func (f Fake) Launch(env ...string) harness.Launch {
 	if !mainCalled {
 		panic("harnesstest: call harnesstest.Main first in TestMain or main")
 	}
-	// The race detector would hold every exit up for a second.
-	noLinger := "GORACE=atexit_sleep_ms=0 " + os.Getenv("GORACE")
-	return harness.Launch{Command: self, Args: []string{flag + f.name}, AddEnv: append([]string{noLinger}, env...)}
+	// The race detector would delay every exit by a second.
+	noExitDelay := "GORACE=atexit_sleep_ms=0 " + os.Getenv("GORACE")
+	return harness.Launch{Command: self, Args: []string{flag + f.name}, AddEnv: append([]string{noExitDelay}, env...)}
 }
 
 // Main serves the protocol and exits, if this process was launched as a fake. Otherwise it returns.

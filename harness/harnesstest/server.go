@@ -20,7 +20,7 @@ type object = map[string]any
 type server struct {
 	script Runtime
 
-	// mu makes each change of a session one step with its notifications, as the real runtime's single thread does.
+	// mu makes a session's change and its notifications atomic, as they are on the real runtime's single thread.
 	mu       sync.Mutex
 	sessions map[string]*session
 	asked    map[string]chan *wire.RPC
@@ -37,7 +37,7 @@ func serve(script Runtime) {
 	framer, buf := wire.NewFramer(math.MaxInt), make([]byte, 64<<10)
 	for {
 		n, err := os.Stdin.Read(buf)
-		frames, _ := framer.Append(nil, buf[:n]) // it has no limit to pass
+		frames, _ := framer.Append(nil, buf[:n]) // the framer has no size limit, so this cannot fail
 		for _, frame := range frames {
 			s.receive(frame)
 		}
@@ -80,7 +80,7 @@ func (s *server) handle(frame wire.Frame) {
 	case wire.MethodShutdown:
 		respond(frame, object{}, nil)
 		os.Exit(0)
-	case wire.MethodWait: // Troupe knows by this method that a runtime can ask, as Turn.Ask does
+	case wire.MethodWait: // Troupe probes this method to learn whether a runtime can ask for approvals
 		respond(frame, nil, errors.New("the fake waits for no session"))
 	case wire.MethodPrompt:
 		s.prompt(frame)
@@ -151,5 +151,5 @@ func write(m wire.Message) {
 	if err != nil {
 		panic(err)
 	}
-	_, _ = os.Stdout.Write(line) // whole, under the file's lock; a script may have closed it
+	_, _ = os.Stdout.Write(line) // os.File serializes writes; the error is ignored because a script may have closed stdout
 }

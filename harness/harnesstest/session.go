@@ -41,8 +41,8 @@ type session struct {
 	lastSaid string
 	onIdle   []func()
 
-	children  int    // background subagents at work
-	onSettled func() // a subagent's end: when it is idle, and has no children
+	children  int    // background subagents that are running
+	onSettled func() // for a subagent: called when it is idle and has no running children
 }
 
 func (s *session) event(eventType string, data any) {
@@ -68,7 +68,7 @@ func (s *session) deliver(m *message) {
 	}
 }
 
-// work takes turns until the inbox is empty.
+// work runs one turn for each message until the inbox is empty.
 func (s *session) work() {
 	s.server.mu.Lock()
 	defer s.server.mu.Unlock()

@@ -129,20 +129,20 @@ func TestRecordingsMatchRealRuntime(t *testing.T) {
 	}
 }
 
-// outline lists each session's steps in order, less those that the fake leaves out.
+// outline lists each session's steps in order, without those that the fake does not send.
 func outline(notifications []harness.Notification) string {
 	var sessions []string
 	steps := map[string][]string{}
 	for _, n := range notifications {
 		chunk, _ := n.Event.Chunk()
 		end, _ := n.Event.TurnEnd()
-		family, _, _ := strings.Cut(n.Event.Type, "/")
+		prefix, _, _ := strings.Cut(n.Event.Type, "/")
 		switch {
-		case n.Event.Type != "" && !slices.Contains([]string{"agent", "turn", "step", "user", "assistant", "tool"}, family):
+		case n.Event.Type != "" && !slices.Contains([]string{"agent", "turn", "step", "user", "assistant", "tool"}, prefix):
 			continue
 		case chunk.Type == "finish": // a failed call has one too
 			continue
-		case n.Method == wire.SubagentFinished: // only its place between two idles is fixed
+		case n.Method == wire.SubagentFinished: // its exact position varies, so record only which turn it follows
 			steps["finished"] = append(steps["finished"], fmt.Sprint("after ", strings.Count(fmt.Sprint(steps[n.SessionID]), "running")))
 			continue
 		case !slices.Contains(sessions, n.SessionID):

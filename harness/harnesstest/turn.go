@@ -63,7 +63,7 @@ func (t *Turn) Subagent(script func(*Turn)) (answer string) {
 }
 
 // Background starts script in a child session and returns at once. When the
-// child has finished, this session gets one more turn, then, whose Prompt is
+// child has finished, this session runs then as one more turn, whose Prompt is
 // the last thing that the child said.
 func (t *Turn) Background(script, then func(*Turn)) {
 	t.Tool("subagent", `{}`, func() string {
@@ -101,15 +101,15 @@ func (t *Turn) spawn(script func(*Turn), report func(said string)) (childID stri
 	defer t.lock()()
 	parent := t.session
 	child := &session{server: parent.server, id: "subagent-" + rand.Text()}
-	lineage := object{"parentSessionId": parent.id, "childSessionId": child.id}
+	params := object{"parentSessionId": parent.id, "childSessionId": child.id}
 	child.onSettled = func() {
 		parent.children--
 		report(child.lastSaid)
-		maps.Copy(lineage, object{"provider": "spawn", "agentId": child.id, "status": "ok", "stopReason": "completed", "lastAssistantMessage": textBlocks(child.lastSaid)})
-		Notify(wire.SubagentFinished, lineage)
+		maps.Copy(params, object{"provider": "spawn", "agentId": child.id, "status": "ok", "stopReason": "completed", "lastAssistantMessage": textBlocks(child.lastSaid)})
+		Notify(wire.SubagentFinished, params)
 	}
 	parent.children++
-	Notify(wire.SubagentStarted, lineage)
+	Notify(wire.SubagentStarted, params)
 	child.deliver(&message{id: rand.Text(), content: textBlocks(t.Prompt), script: script})
 	return child.id
 }

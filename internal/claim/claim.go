@@ -1,8 +1,8 @@
-// Package claim keeps one writer to a session log, across programs.
+// Package claim makes sure that a session's log has only one writer, across programs.
 //
-// Each runtime has a holder file, locked for as long as it lives: the runtime's
-// process inherits the lock, so it outlasts a killed host. A session's claim is
-// a file that names a holder. It is void once that holder's lock is free.
+// Each runtime has a holder file, which is locked while the runtime runs. The runtime's
+// process inherits the lock, so it stays locked if the host is killed. A session's claim
+// is a file that names a holder. The claim is valid only while that holder's file is locked.
 package claim
 
 import (
@@ -21,7 +21,7 @@ import (
 	"github.com/troupe/troupe/internal/flock"
 )
 
-// ErrHeld means that a live holder has the session.
+// ErrHeld means that another holder, which is still running, has claimed the session.
 var ErrHeld = errors.New("claimed by a live holder")
 
 const holderPrefix = "holder-"
@@ -38,7 +38,7 @@ func NewHolder(stateDir string) (*Holder, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	// A new name for each try: someone who found the last one unlocked may be about to remove it.
+	// Each attempt uses a new name, because another program that saw the last file unlocked may be about to remove it.
 	file, err := lock(func() string { return filepath.Join(dir, holderPrefix+rand.Text()) })
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func NewHolder(stateDir string) (*Holder, error) {
 // File returns the lock, for the runtime to inherit.
 func (h *Holder) File() *os.File { return h.file }
 
-// Close voids all of the holder's claims.
+// Close ends all of the holder's claims.
 func (h *Holder) Close() { remove(h.file) }
 
 // Claim takes the session, or fails with [ErrHeld].
@@ -64,7 +64,7 @@ func (h *Holder) Claim(sessionID string) error {
 	if owner != h.name && h.alive(owner) {
 		return ErrHeld
 	}
-	_, err = file.WriteAt([]byte(h.name), 0) // all names are of one length
+	_, err = file.WriteAt([]byte(h.name), 0) // all names have the same length, so this overwrites the old one
 	return err
 }
 
@@ -75,7 +75,7 @@ func (h *Holder) Release(sessionID string) error {
 	case err != nil:
 		return err
 	case owner == h.name || owner == "":
-		_ = file.Truncate(0) // void, even where an open file cannot be removed
+		_ = file.Truncate(0) // this ends the claim even on systems that cannot remove an open file
 		remove(file)
 	default:
 		unlock(file)
@@ -83,7 +83,7 @@ func (h *Holder) Release(sessionID string) error {
 	return nil
 }
 
-// open locks a session's claim and reads who has it.
+// open locks a session's claim file and returns the name of its owner.
 func (h *Holder) open(sessionID string) (file *os.File, owner string, err error) {
 	if runtime.GOOS == "darwin" || runtime.GOOS == "windows" {
 		sessionID = strings.ToLower(sessionID) // ids that differ in case share a log there
@@ -100,7 +100,8 @@ func (h *Holder) open(sessionID string) (file *os.File, owner string, err error)
 	return file, string(content), nil
 }
 
-// alive reports whether a holder's lock is taken. In doubt, it is.
+// alive reports whether a holder's file is locked, and removes the file if it is not.
+// If that cannot be determined, it reports true.
 func (h *Holder) alive(name string) bool {
 	if !strings.HasPrefix(name, holderPrefix) || name != filepath.Base(name) {
 		return false
@@ -109,7 +110,8 @@ func (h *Holder) alive(name string) bool {
 	if err != nil {
 		return !errors.Is(err, fs.ErrNotExist)
 	}
-	if flock.Try(file, flock.Shared) != nil { // shared, or two who ask would take each other for the holder
+	// With an exclusive lock, two programs that check at once would mistake each other for the holder.
+	if flock.Try(file, flock.Shared) != nil {
 		_ = file.Close()
 		return true
 	}
@@ -117,7 +119,7 @@ func (h *Holder) alive(name string) bool {
 	return false
 }
 
-// clearDead removes the holder files that killed hosts left.
+// clearDead removes the holder files of hosts that were killed.
 func (h *Holder) clearDead() {
 	entries, _ := os.ReadDir(h.dir)
 	for _, entry := range entries {
@@ -125,8 +127,8 @@ func (h *Holder) clearDead() {
 	}
 }
 
-// lock creates and locks a file. Others keep such a lock for microseconds, unless
-// they are paused, so it tries for a second.
+// lock creates and locks a file. It retries for a second: other programs hold
+// such a lock for only microseconds, unless they are paused.
 func lock(nextPath func() string) (*os.File, error) {
 	for range 200 {
 		path := nextPath()
@@ -147,7 +149,7 @@ func lock(nextPath func() string) (*os.File, error) {
 	return nil, ErrHeld
 }
 
-// stillAt reports whether file was not removed before we locked it.
+// stillAt reports whether path still names file. Another program may have removed it before we locked it.
 func stillAt(file *os.File, path string) bool {
 	opened, err1 := file.Stat()
 	named, err2 := os.Stat(path)
@@ -159,8 +161,8 @@ func unlock(file *os.File) {
 	_ = file.Close()
 }
 
-// remove deletes a file that the caller has locked. Windows removes only a
-// file that nobody has open, which is as safe as the lock.
+// remove deletes a file that the caller has locked. Windows cannot remove an open
+// file, so there it is closed first. That is safe: the removal fails if another program has opened it.
 func remove(file *os.File) {
 	err := os.Remove(file.Name())
 	if unlock(file); err != nil && runtime.GOOS == "windows" {

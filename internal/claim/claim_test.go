@@ -23,13 +23,13 @@ func TestOneHolderAtATime(t *testing.T) {
 				h := must.Get(claim.NewHolder(dir))
 				if err := h.Claim("../a b"); err == nil {
 					if won++; inside.Add(1) != 1 || h.Claim("../a b") != nil {
-						t.Error("the claim is not this holder's alone")
+						t.Error("two holders have the claim at once")
 					}
 					inside.Add(-1)
 				} else if !errors.Is(err, claim.ErrHeld) {
 					t.Error(err)
 				}
-				if won%2 == 0 { // otherwise Close must void it
+				if won%2 == 0 { // otherwise Close must end the claim
 					must.Get(0, h.Release("../a b"))
 				}
 				h.Close()
@@ -40,20 +40,20 @@ func TestOneHolderAtATime(t *testing.T) {
 	must.Equal(t, len(must.Get(os.ReadDir(filepath.Join(dir, "claims")))), 0)
 }
 
-func TestADeadHoldersClaimsAreVoidForAll(t *testing.T) {
+func TestClaimsOfAKilledHolderCanBeTakenConcurrently(t *testing.T) {
 	dir := t.TempDir()
-	heir := must.Get(claim.NewHolder(dir))
-	defer heir.Close()
+	successor := must.Get(claim.NewHolder(dir))
+	defer successor.Close()
 	for round := range 100 {
 		dead := must.Get(claim.NewHolder(dir))
 		for i := range 4 {
 			must.OK(t, dead.Claim(fmt.Sprint(round, i)))
 		}
-		must.OK(t, dead.File().Close()) // as a kill does: its file stays
+		must.OK(t, dead.File().Close()) // like a kill, this unlocks the file but does not remove it
 		var claimers sync.WaitGroup
 		for i := range 4 {
 			claimers.Go(func() {
-				if err := heir.Claim(fmt.Sprint(round, i)); err != nil {
+				if err := successor.Claim(fmt.Sprint(round, i)); err != nil {
 					t.Error(err)
 				}
 			})

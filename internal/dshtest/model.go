@@ -40,7 +40,7 @@ type Model struct {
 // A Gate holds model calls until the test opens it.
 type Gate struct {
 	Reached chan struct{} // closes when a call waits at it
-	Left    chan struct{} // closes when the runtime gives such a call up
+	Left    chan struct{} // closes when the runtime cancels a call that waits at it
 	Open    func()
 
 	opened       chan struct{}
@@ -74,7 +74,7 @@ func (m *Model) Gate(name string) *Gate {
 	return m.gates[name]
 }
 
-// Calls counts the times that the model was asked to begin on command, "!" included.
+// Calls counts the model calls for command, such as "!say hi". Calls that only report a tool's result do not count.
 func (m *Model) Calls(command string) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -1,4 +1,4 @@
-// Package flock locks open files, across programs. A lock ends with the last process that has the file open.
+// Package flock locks open files, across programs. A lock is released when the last process that has the file open exits.
 package flock
 
 import "errors"
@@ -6,10 +6,10 @@ import "errors"
 // ErrLocked means that someone else has the lock.
 var ErrLocked = errors.New("locked")
 
-// A Mode says whom a lock keeps out.
+// A Mode is the kind of lock.
 type Mode bool
 
-// The modes. Shared locks keep out only exclusive ones.
+// The modes. Any number of shared locks can be held at once.
 const (
 	Shared    Mode = false
 	Exclusive Mode = true

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// Locks on Windows also bar reading, so they cover one byte far past any content.
-func beyond() *windows.Overlapped { return &windows.Overlapped{OffsetHigh: 1 << 30} }
+// lockedRange is one byte far past any content, because a lock on Windows also blocks reads of its range.
+func lockedRange() *windows.Overlapped { return &windows.Overlapped{OffsetHigh: 1 << 30} }
 
 // Try locks file, or fails at once.
 func Try(file *os.File, mode Mode) error {
@@ -16,12 +16,14 @@ func Try(file *os.File, mode Mode) error {
 	if mode == Exclusive {
 		flags |= windows.LOCKFILE_EXCLUSIVE_LOCK
 	}
-	err := windows.LockFileEx(windows.Handle(file.Fd()), flags, 0, 1, 0, beyond())
+	err := windows.LockFileEx(windows.Handle(file.Fd()), flags, 0, 1, 0, lockedRange())
 	if errors.Is(err, windows.ERROR_LOCK_VIOLATION) {
 		return ErrLocked
 	}
 	return err
 }
 
-// Unlock is needed before Close, which frees a lock only in its own time.
-func Unlock(file *os.File) { _ = windows.UnlockFileEx(windows.Handle(file.Fd()), 0, 1, 0, beyond()) }
+// Unlock is needed before Close, because Windows may delay releasing the lock of a closed file.
+func Unlock(file *os.File) {
+	_ = windows.UnlockFileEx(windows.Handle(file.Fd()), 0, 1, 0, lockedRange())
+}

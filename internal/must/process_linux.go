@@ -14,15 +14,16 @@ func Alive(pid int) bool {
 	return err == nil && !strings.Contains(string(stat), ") Z ")
 }
 
-// BeReaped fails unless pid is gone, zombie and all.
+// BeReaped fails if pid still exists, even as a zombie.
 func BeReaped(t testing.TB, pid int) {
 	t.Helper()
 	if _, err := os.Stat(fmt.Sprint("/proc/", pid)); err == nil {
-		t.Fatalf("process %d is still there", pid)
+		t.Fatalf("process %d has not been reaped", pid)
 	}
 }
 
-// Running reports whether a process goes by that name. A sandbox may hide a tool's real pid from it.
+// Running reports whether some process has name as its argv[0].
+// Tests find a tool this way because, in a sandbox, it may not know its real pid.
 func Running(name string) bool {
 	for _, path := range Get(filepath.Glob("/proc/[0-9]*/cmdline")) {
 		if cmdline, _ := os.ReadFile(path); strings.HasPrefix(string(cmdline), name+"\x00") {

@@ -19,8 +19,8 @@ type pipe struct {
 	drained int
 }
 
-// cut makes reads return what the pipe holds now, and then io.EOF.
-func (p *pipe) cut() { _ = p.file.SetReadDeadline(time.Unix(0, 1)) }
+// endAfterBuffered makes reads return what the pipe holds now and then io.EOF, even if a descendant has it open.
+func (p *pipe) endAfterBuffered() { _ = p.file.SetReadDeadline(time.Unix(0, 1)) }
 
 func (p *pipe) Read(b []byte) (int, error) {
 	n, err := p.file.Read(b)

@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// A Spec describes a process. Env is as in os/exec, and AddEnv goes on top of it.
+// A Spec describes a process. Env is as in os/exec, and AddEnv adds to it.
 type Spec struct {
 	Command     string
 	Args        []string
@@ -18,9 +18,9 @@ type Spec struct {
 	Env, AddEnv []string
 	// Inherit, if set, stays open in the process, where the system allows that.
 	Inherit *os.File
-	// KeepDescendants leaves them alone when the process ends.
+	// KeepDescendants lets the process's descendants keep running after it exits.
 	KeepDescendants bool
-	// StderrLines and StderrBytes bound the tail.
+	// StderrLines and StderrBytes limit how much of the end of stderr is kept.
 	StderrLines, StderrBytes int
 }
 
@@ -33,7 +33,7 @@ type Exit struct {
 // A Process is a running or ended child. It is safe for concurrent use.
 type Process struct {
 	cmd    *exec.Cmd
-	family *family
+	tree   *processTree
 	stdin  *os.File
 	stdout *pipe
 	tail   *tail
@@ -42,14 +42,14 @@ type Process struct {
 	exit Exit // set before done closes
 }
 
-// Start executes spec, apart from the host's terminal so that Ctrl-C reaches only the host.
+// Start starts the process. It is detached from the host's terminal, so that Ctrl-C reaches only the host.
 func Start(spec Spec) (*Process, error) {
 	cmd := exec.Command(spec.Command, spec.Args...)
 	cmd.Dir, cmd.Env = spec.Dir, spec.Env
 	cmd.Env = append(cmd.Environ(), spec.AddEnv...)
-	family := newFamily(cmd, spec)
+	tree := newProcessTree(cmd, spec)
 
-	// Our own pipes: those of os/exec tie reaping to their EOF, which a descendant can withhold.
+	// With the pipes of os/exec, Wait blocks until EOF, which never comes while a descendant holds them open.
 	inR, inW, err1 := os.Pipe()
 	outR, outW, err2 := os.Pipe()
 	errR, errW, err3 := os.Pipe()
@@ -63,10 +63,10 @@ func Start(spec Spec) (*Process, error) {
 		closeAll(inW, outR, errR)
 		return nil, err
 	}
-	family.adopt(cmd.Process.Pid)
+	tree.track(cmd.Process.Pid)
 
 	p := &Process{
-		cmd: cmd, family: family, stdin: inW, stdout: &pipe{file: outR},
+		cmd: cmd, tree: tree, stdin: inW, stdout: &pipe{file: outR},
 		tail: &tail{maxLines: spec.StderrLines, maxBytes: spec.StderrBytes},
 		done: make(chan struct{}),
 	}
@@ -78,7 +78,7 @@ func (p *Process) reap(stderr *pipe) {
 	var copying sync.WaitGroup
 	copying.Go(func() { _, _ = io.Copy(p.tail, stderr) })
 
-	p.family.wait(p.cmd)
+	p.tree.wait(p.cmd)
 	p.exit.Code = p.cmd.ProcessState.ExitCode()
 	if state := p.cmd.ProcessState; state != nil { // nil if the host reaps its children itself
 		if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
@@ -86,8 +86,8 @@ func (p *Process) reap(stderr *pipe) {
 		}
 	}
 
-	p.stdout.cut()
-	stderr.cut()
+	p.stdout.endAfterBuffered()
+	stderr.endAfterBuffered()
 	copying.Wait()
 	closeAll(p.stdin, stderr.file)
 	close(p.done)
@@ -100,7 +100,7 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 func (p *Process) Stdin() io.WriteCloser { return p.stdin }
 
 // Stdout returns the process's output, which the caller must close. It ends
-// after the last byte that the process wrote, whoever else holds it open.
+// after the last byte that the process wrote, even if a descendant holds it open.
 func (p *Process) Stdout() io.ReadCloser { return p.stdout }
 
 // Stderr returns the last lines of the process's stderr.

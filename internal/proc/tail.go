@@ -11,7 +11,7 @@ type tail struct {
 	maxLines, maxBytes int
 
 	mu  sync.Mutex
-	buf []byte // cut back to maxBytes when it has doubled
+	buf []byte // trimmed to maxBytes whenever it grows to twice that
 }
 
 func (t *tail) Write(p []byte) (int, error) {

@@ -10,7 +10,7 @@ const LOGS = '@deepseek-ai/dsh-session-persistence-jsonl';
 const [composition, root] = process.argv.slice(2);
 installFailLoud(NAME);
 
-// Troupe brings its own server and its own log store, whatever the composition names.
+// Troupe uses its own server and log store, so any that the composition names are disabled.
 const replaced = loadOverlayPatches(NAME, composition)
   .filter((row) => row.name === STOCK_SERVER || row.name === LOGS)
   .map((row) => ({ id: row.id, disabled: true }));
@@ -24,7 +24,7 @@ if (process.stdin.listenerCount('data') > 0) {
 /** @type {Promise<never> | undefined} */
 let exiting;
 function exit() {
-  // The server goes first: it must take no more requests, and its sessions need the other plugins to close.
+  // Stop the server first: it must accept no more requests, and closing its sessions needs the other plugins.
   process.stdin.pause();
   exiting ??= (async () => {
     await server.dispose();

@@ -1,4 +1,4 @@
-// A one-shot run's logs are removed when it ends, or a day after a crash left them.
+// A one-shot run's logs are removed when it ends. Logs that a crash left behind are removed once they are a day old.
 import { readdir, rm, rmdir, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 
@@ -9,7 +9,7 @@ import { dirname, join } from 'node:path';
 const DAY = 24 * 60 * 60 * 1000;
 
 /**
- * The shape is that of NewOneShotID in Go.
+ * Matches the ids that NewOneShotID makes in Go.
  * @param {string} id
  */
 export const isOneShot = (id) => /^oneshot-[A-Z2-7]{26}$/.test(id);
@@ -17,10 +17,10 @@ export const isOneShot = (id) => /^oneshot-[A-Z2-7]{26}$/.test(id);
 /**
  * Removes children before their parents, so that an interruption leaves no orphan.
  * @param {Context} ctx
- * @param {SessionHeader[]} family Parents before children.
+ * @param {SessionHeader[]} headers Parents before children.
  */
-export async function removeLogs(ctx, family) {
-  for (const header of family.toReversed()) {
+export async function removeLogs(ctx, headers) {
+  for (const header of headers.toReversed()) {
     const log = ctx.sessionPersistence.locate(header);
     if (log) await rm(dirname(log.path), { recursive: true, force: true });
   }
@@ -36,12 +36,12 @@ const namesIn = (path) => readdir(path).catch(() => /** @type {string[]} */ ([])
  * @param {Context} ctx
  * @param {string} root The folder of all logs: a folder per working directory, and in it one per session.
  */
-export async function sweepLeftovers(ctx, root) {
+export async function removeStaleLogs(ctx, root) {
   /** @type {Map<string, string>} */
   const stale = new Map();
   for (const project of (await namesIn(root)).map((name) => join(root, name))) {
     const ids = await namesIn(project);
-    if (ids.length === 0 && (await isStale(project))) await rmdir(project).catch(() => {}); // in use again
+    if (ids.length === 0 && (await isStale(project))) await rmdir(project).catch(() => {}); // it fails if the folder is in use again
     for (const id of ids.filter(isOneShot)) {
       const folder = join(project, id);
       const parts = [folder, ...(await namesIn(folder)).map((name) => join(folder, name))];

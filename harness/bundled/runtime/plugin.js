@@ -2,7 +2,7 @@
 // still does the handshake and the notifications; Sessions owns the agents.
 import { HarnessSdkJsonRpcServer } from '@deepseek-ai/dsh-sdk-jsonrpc-server';
 import { JsonRpcLineTransport } from '@deepseek-ai/dsh-sdk-protocol';
-import { sweepLeftovers } from './oneshots.js';
+import { removeStaleLogs } from './oneshots.js';
 import { Sessions } from './sessions.js';
 
 /** @import { Context } from '@deepseek-ai/cordis' */
@@ -30,7 +30,7 @@ export function apply(ctx, { root, exit }) {
     const { cwd, provider, model, maxTokens, reasoningEffort } = params;
     if (reasoningEffort) ctx.on('agent/request', async (_, next) => ({ ...(await next()), reasoningEffort }));
     sessions = new Sessions(ctx, cwd, { provider, model, ...(maxTokens && { maxTokens }) });
-    sweepLeftovers(ctx, root).catch((error) => console.error('sweeping one-shot logs:', error));
+    removeStaleLogs(ctx, root).catch((error) => console.error('removing stale one-shot logs:', error));
     return { ...result, sessionCapabilities: { resume: true, cancel: true, close: true, flush: true } };
   }
 
@@ -58,7 +58,7 @@ export function apply(ctx, { root, exit }) {
     const [open, id] = [sessions, params.sessionId];
     if (!open) throw new Error('initialize comes first');
     if (typeof id !== 'string' || id === '') throw new TypeError('sessionId is not a string');
-    return (await open.inTurn(id, () => methods[method](open, id, params))) ?? {};
+    return (await open.enqueue(id, () => methods[method](open, id, params))) ?? {};
   });
 
   ctx.effect(() => {

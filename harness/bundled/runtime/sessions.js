@@ -13,18 +13,18 @@ import { isOneShot, removeLogs } from './oneshots.js';
  * @typedef {object} Root
  * @property {AgentHandle | undefined} handle Absent between a cancel and the next prompt.
  * @property {string} cwd
- * @property {boolean} logged Whether it had any event when it was last cancelled.
- * @property {SessionHeader[]} family Its own header, and those of its subagents.
+ * @property {boolean} logged Whether it had any event when it was last cancelled, and so has a log to resume from.
+ * @property {SessionHeader[]} headers Its own header, and those of its subagents.
  */
 
-/** The root sessions that this process holds. Call their methods through inTurn. */
+/** The root sessions that are open in this process. Call the methods for a session through enqueue. */
 export class Sessions {
   /** @type {Map<string, Root>} */
   #roots = new Map();
   /** @type {Map<string, Root>} Each session's root, subagents included. */
   #rootOf = new Map();
   /** @type {Map<string, Promise<unknown>>} */
-  #lastInTurn = new Map();
+  #lastRequest = new Map(); // for each session, the last request in its queue
   #closing = false;
   #ctx;
   #cwd;
@@ -41,23 +41,23 @@ export class Sessions {
     this.#agentOptions = agentOptions;
     ctx.on('session/created', ({ header }) => {
       const root = header.parentSession && this.#rootOf.get(header.parentSession);
-      if (root) this.#adopt(root, header);
+      if (root) this.#addToRoot(root, header);
     });
   }
 
   /**
-   * Runs work after the session's earlier requests: the transport starts them all at once.
+   * Runs work after the session's earlier requests have finished. The transport would run them concurrently.
    * @template T
    * @param {string} id
    * @param {() => Promise<T>} work
    * @returns {Promise<T>}
    */
-  inTurn(id, work) {
-    const result = (this.#lastInTurn.get(id) ?? Promise.resolve()).then(work);
-    const forget = () => this.#lastInTurn.get(id) === settled && this.#lastInTurn.delete(id);
+  enqueue(id, work) {
+    const result = (this.#lastRequest.get(id) ?? Promise.resolve()).then(work);
+    const forget = () => this.#lastRequest.get(id) === settled && this.#lastRequest.delete(id);
     /** @type {Promise<unknown>} */
     const settled = result.then(forget, forget);
-    this.#lastInTurn.set(id, settled);
+    this.#lastRequest.set(id, settled);
     return result;
   }
 
@@ -75,7 +75,7 @@ export class Sessions {
   /** @param {string} id */
   async resume(id) {
     if (this.#roots.get(id)?.handle) throw new Error(`session "${id}" is already open`);
-    // Only roots are claimed, so a subagent's log may have a writer elsewhere.
+    // The host locks only root sessions, so another process may be writing a subagent's log.
     const { meta } = await this.#ctx.sessionPersistence.inspect(SessionId(id));
     if (meta.parentSession) throw new Error(`session "${id}" belongs to a subagent`);
     await this.#load(id);
@@ -99,8 +99,8 @@ export class Sessions {
   }
 
   /**
-   * Stops the model, the tools and the subagents. Draining the subagents bars the
-   * agent from starting more, so it is disposed of, and the next prompt resumes it.
+   * Stops the model, the tools and the subagents. An agent cannot start subagents again
+   * once they have been drained, so it is disposed of, and the next prompt resumes it.
    * @param {string} id
    */
   async cancel(id) {
@@ -127,18 +127,18 @@ export class Sessions {
     if (!root) return;
     await this.cancel(id);
     this.#roots.delete(id);
-    for (const header of root.family) this.#rootOf.delete(header.id);
-    if (isOneShot(id)) await removeLogs(this.#ctx, root.family);
+    for (const header of root.headers) this.#rootOf.delete(header.id);
+    if (isOneShot(id)) await removeLogs(this.#ctx, root.headers);
   }
 
   async closeAll() {
     this.#closing = true;
-    const ids = new Set([...this.#roots.keys(), ...this.#lastInTurn.keys()]);
-    await Promise.allSettled([...ids].map((id) => this.inTurn(id, () => this.close(id))));
+    const ids = new Set([...this.#roots.keys(), ...this.#lastRequest.keys()]);
+    await Promise.allSettled([...ids].map((id) => this.enqueue(id, () => this.close(id))));
   }
 
   /**
-   * Returns the session's agent: open, resumed after a cancel, or new in cwd.
+   * Returns the session's agent. If none is open, it resumes a cancelled session or creates a new one in cwd.
    * @param {string} id
    * @param {string} cwd
    */
@@ -148,26 +148,26 @@ export class Sessions {
     if (root?.handle) return root.handle;
     if (root?.logged) return this.#load(id);
     const meta = { cwd: root?.cwd ?? cwd };
-    return this.#hold(id, await this.#ctx.agents.create({ sessionId: SessionId(id), meta, agentOptions: this.#agentOptions }));
+    return this.#register(id, await this.#ctx.agents.create({ sessionId: SessionId(id), meta, agentOptions: this.#agentOptions }));
   }
 
   /** @param {string} id */
   async #load(id) {
     const handle = await this.#ctx.agents.resume({ resumeSessionId: SessionId(id), agentOptions: this.#agentOptions });
     handle.agent.inbox.clear(); // prompts that were queued at a crash must not run by themselves
-    return this.#hold(id, handle);
+    return this.#register(id, handle);
   }
 
   /**
    * @param {string} id
    * @param {AgentHandle} handle
    */
-  #hold(id, handle) {
+  #register(id, handle) {
     const { header } = handle.agent.session;
-    const root = this.#roots.get(id) ?? { handle, cwd: header.cwd ?? this.#cwd, logged: false, family: [] };
+    const root = this.#roots.get(id) ?? { handle, cwd: header.cwd ?? this.#cwd, logged: false, headers: [] };
     root.handle = handle;
     this.#roots.set(id, root);
-    this.#adopt(root, header);
+    this.#addToRoot(root, header);
     return handle;
   }
 
@@ -175,8 +175,8 @@ export class Sessions {
    * @param {Root} root
    * @param {SessionHeader} header
    */
-  #adopt(root, header) {
-    if (!this.#rootOf.has(header.id)) root.family.push(header);
+  #addToRoot(root, header) {
+    if (!this.#rootOf.has(header.id)) root.headers.push(header);
     this.#rootOf.set(header.id, root);
   }
 }

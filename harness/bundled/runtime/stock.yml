@@ -1,6 +1,6 @@
 # The stock runtime, which tests and the benchmark run. Stdout carries the protocol, so no row may log there.
 
-# Core: model seam, session log, agent loop.
+# Core: model interface, session log, agent loop.
 - { id: timer, name: '@deepseek-ai/cordis-plugin-timer' }
 - { id: llm, name: '@deepseek-ai/dsh-llm' }
 - { id: llm-retry, name: '@deepseek-ai/dsh-llm-retry' }

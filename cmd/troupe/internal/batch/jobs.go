@@ -38,14 +38,14 @@ type Job struct {
 	Session string // empty for a one-shot run
 }
 
-// Check reports why no runtime could serve j.
+// Check returns an error if j's prompt or session id is invalid.
 func (j Job) Check() error {
 	prompt := messages.Prompt{SessionID: j.Session, Content: []harness.Block{harness.Text(j.Prompt)}}
 	_, err := prompt.Check()
 	return err
 }
 
-// hash changes when the job asks for something else. A session's id holds no newline.
+// hash identifies the job's session and prompt. The newline is a safe separator, since a session id cannot contain one.
 func (j Job) hash() string {
 	sum := sha256.Sum256([]byte(j.Session + "\n" + j.Prompt))
 	return hex.EncodeToString(sum[:16])
@@ -59,7 +59,7 @@ type ID struct {
 
 func (id ID) String() string { return id.text }
 
-// MarshalJSON returns id in the type that it came in.
+// MarshalJSON returns id as a number or a string, whichever it was read as.
 func (id ID) MarshalJSON() ([]byte, error) {
 	if id.number {
 		return []byte(id.text), nil
@@ -85,7 +85,7 @@ func (id *ID) UnmarshalJSON(data []byte) error {
 // A File is a checked file of jobs.
 type File struct {
 	Jobs    []Job
-	Ignored []string // the names of fields that mean nothing here
+	Ignored []string // the names of unknown fields
 }
 
 // ReadText reads UTF-8, or UTF-16 that starts with a byte order mark.
@@ -102,8 +102,8 @@ func ReadText(r io.Reader) (string, error) {
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// Read reads and checks every job in r. An empty format is told from the
-// name and the content; otherwise it is "jsonl" or "text".
+// Read reads and checks every job in r. The format is "jsonl", "text",
+// or empty to detect it from the name and the content.
 func Read(r io.Reader, name, format string) (*File, error) {
 	text, err := ReadText(r)
 	if err != nil {
@@ -138,7 +138,8 @@ func Read(r io.Reader, name, format string) (*File, error) {
 	return &File{Jobs: p.jobs, Ignored: slices.Sorted(maps.Keys(p.ignored))}, nil
 }
 
-// objectStart matches on any line, so that broken JSON is refused rather than sent as prompts.
+// objectStart matches a line that starts like a JSON object. One such line makes the file JSON Lines,
+// so that broken JSON is refused rather than sent as prompts.
 var objectStart = regexp.MustCompile(`^[\s\[]*\{\s*(["']|\w+\s*:|$)`)
 
 func isJSON(name, format, text string) (bool, error) {
@@ -168,7 +169,7 @@ type parser struct {
 }
 
 func (p *parser) add(number int, line string) error {
-	line = strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF")) // joined files have a mark at each seam
+	line = strings.TrimSpace(strings.TrimPrefix(line, "\uFEFF")) // concatenated files may each start with a byte order mark
 	if line == "" {
 		return nil
 	}
@@ -209,7 +210,7 @@ func (p *parser) decode(line string, job *Job) error {
 		return errors.New(`"prompt" is missing, or is not a string`)
 	}
 	var session ID
-	err := cmp.Or(json.Unmarshal(fields["prompt"], &job.Prompt), label(fields, "id", &job.ID), label(fields, "session", &session))
+	err := cmp.Or(json.Unmarshal(fields["prompt"], &job.Prompt), decodeID(fields, "id", &job.ID), decodeID(fields, "session", &session))
 	if err == nil && job.ID.text == "" {
 		return errors.New(`"id" is empty`)
 	}
@@ -217,7 +218,7 @@ func (p *parser) decode(line string, job *Job) error {
 	return err
 }
 
-func label(fields map[string]jsontext.Value, name string, into *ID) error {
+func decodeID(fields map[string]jsontext.Value, name string, into *ID) error {
 	if value, ok := fields[name]; ok {
 		if err := into.UnmarshalJSON(value); err != nil {
 			return fmt.Errorf("%q %w", name, err)

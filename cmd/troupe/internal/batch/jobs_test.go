@@ -20,7 +20,7 @@ func readJobs(t *testing.T, name, format, text string) string {
 	return fmt.Sprint(file.Jobs)
 }
 
-func TestFilesAsPeopleSaveThem(t *testing.T) {
+func TestEncodingsAndLineEndings(t *testing.T) {
 	utf16 := func(order unicode.Endianness, text string) string {
 		return must.Get(unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(text))
 	}

@@ -48,8 +48,8 @@ func (p Plan) Len() (jobs int) {
 	return jobs
 }
 
-// Opens returns the sessions of which no job is done.
-func (p Plan) Opens() map[string]bool {
+// NewSessions returns the sessions that have no finished job from an earlier batch.
+func (p Plan) NewSessions() map[string]bool {
 	sessions := map[string]bool{}
 	for _, c := range p {
 		if c.session != "" && !c.resumes {
@@ -59,8 +59,8 @@ func (p Plan) Opens() map[string]bool {
 	return sessions
 }
 
-// closeGrace is how long the end of a batch waits for its sessions to close. On
-// a cluster that takes a few round trips; with an owner that is gone, far longer.
+// closeGrace is how long the end of a batch waits for its sessions to close. On a
+// cluster, closing takes a few round trips, but far longer if the session's owner is gone.
 const closeGrace = 2 * time.Second
 
 // Options say how to run a [Plan].
@@ -71,7 +71,7 @@ type Options struct {
 }
 
 // Run yields a row for each job as it ends. A job that is never started has none.
-// Leaving the loop cancels the jobs in flight.
+// Breaking out of the loop cancels the jobs in flight.
 func (p Plan) Run(ctx context.Context, runner harness.Runner, opts Options) iter.Seq[Row] {
 	return func(yield func(Row) bool) {
 		ctx, cancel := context.WithCancel(ctx)
@@ -135,8 +135,8 @@ func (e *execution) runChain(ctx context.Context, c *chain) {
 		if run = session.Run; c.resumes {
 			opts = append(opts, harness.MustResume())
 		}
-		// An open session pins its runtime. Closing waits for a run that timed out, which
-		// must not hold up the next job. If it fails, the answers are still good.
+		// An open session can keep its runtime from exiting, so close it. Close in the background, because it
+		// waits for any run that timed out. Its error is ignored, since the answers are still valid.
 		defer e.closing.Go(func() { _ = session.Close(ctx) })
 	}
 
@@ -147,7 +147,7 @@ func (e *execution) runChain(ctx context.Context, c *chain) {
 		}
 		row := Row{ID: job.ID, JobHash: job.hash()}
 		if failed != nil {
-			// It would be answered without the turn before it, and a resume would run them out of order.
+			// Skip the job: its answer would lack the failed turn, and --resume would run the two out of order.
 			row.Outcome = Outcome{SessionID: c.session, Error: fmt.Sprintf("not run, because job %s of its session failed", failed.ID), ErrorKind: "skipped", NotSent: true}
 		} else {
 			began := time.Now()

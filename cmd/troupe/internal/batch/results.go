@@ -16,7 +16,7 @@ import (
 // Results is a file of rows, which only grows. One batch at a time can have it open.
 type Results struct {
 	file      *os.File
-	regular   bool              // and not a pipe or a device
+	regular   bool              // false for a pipe or a device
 	succeeded map[string]string // the job's hash, for each id whose last row is a success
 }
 
@@ -41,7 +41,7 @@ func OpenResults(path string, resume bool) (*Results, error) {
 	return r, nil
 }
 
-// load reads the rows so far, and leaves the file ready for the next.
+// load reads the rows so far, and prepares the file for appending.
 func (r *Results) load(resume bool) error {
 	if errors.Is(flock.Try(r.file, flock.Exclusive), flock.ErrLocked) {
 		return errors.New("another batch is writing to it")
@@ -56,9 +56,9 @@ func (r *Results) load(resume bool) error {
 		if err != nil && !last {
 			return err
 		}
-		switch err := r.note(line); {
+		switch err := r.readRow(line); {
 		case last && errors.Is(err, io.ErrUnexpectedEOF) && startsLikeRow(line):
-			_, err := r.file.Seek(offset, io.SeekStart) // a kill tore this row
+			_, err := r.file.Seek(offset, io.SeekStart) // the batch was killed while writing this row
 			return errors.Join(err, r.file.Truncate(offset))
 		case err != nil:
 			return fmt.Errorf("line %d is not a result of a batch, so the file is left as it is", number)
@@ -77,7 +77,7 @@ func startsLikeRow(line []byte) bool {
 	return bytes.HasPrefix(line, start) || bytes.HasPrefix(start, line)
 }
 
-func (r *Results) note(line []byte) error {
+func (r *Results) readRow(line []byte) error {
 	if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) == 0 {
 		return nil
 	}
@@ -94,19 +94,19 @@ func (r *Results) note(line []byte) error {
 	return nil
 }
 
-// Succeeded reports whether job, as it is now, had succeeded when the file was opened.
+// Succeeded reports whether job, with the same prompt and session, had succeeded when the file was opened.
 func (r *Results) Succeeded(job Job) bool {
 	hash, ok := r.succeeded[job.ID.text]
 	return ok && hash == job.hash()
 }
 
-// Append adds row in one write, so that a kill can tear only the last.
+// Append adds row in one write, so that only the last row can be incomplete after a kill.
 func (r *Results) Append(row Row) error {
 	_, err := r.file.Write(JSONLine(row))
 	return err
 }
 
-// Close puts the rows on disk, and lets go of the file.
+// Close syncs the rows to disk, then unlocks and closes the file.
 func (r *Results) Close() error {
 	if !r.regular {
 		return r.file.Close()

@@ -45,7 +45,7 @@ func TestTheLastRowOfAnUnchangedJobCounts(t *testing.T) {
 	must.True(t, !r.Succeeded(Job{ID: one.ID, Prompt: one.Prompt, Session: "moved"}), "a job whose session changed has not succeeded")
 }
 
-func TestARowTornAtAnyByte(t *testing.T) {
+func TestLastRowTruncatedAtAnyByte(t *testing.T) {
 	first, second, path := lineOf(one, nil), lineOf(two, nil), save(t, "")
 	for cut := range len(second) {
 		must.OK(t, os.WriteFile(path, []byte(first+second[:cut]), 0o600))
@@ -62,7 +62,7 @@ func TestARowTornAtAnyByte(t *testing.T) {
 	}
 }
 
-func TestOtherFilesAreLeftAlone(t *testing.T) {
+func TestFilesThatAreNotResultsAreNotModified(t *testing.T) {
 	for _, text := range []string{"notes", `"notes`, `{"id":1,"prompt":"a"}`, `{"id":1,` + "\n" + lineOf(one, nil)} {
 		path := save(t, text)
 		_, err := OpenResults(path, true)

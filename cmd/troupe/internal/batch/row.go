@@ -19,7 +19,7 @@ type Row struct {
 	JobHash string `json:"job_hash"`
 }
 
-// An Outcome is how a run ended. With an error, the rest is as far as the run came.
+// An Outcome is how a run ended. With an error, the other fields hold the partial result.
 type Outcome struct {
 	Response     string `json:"response"`
 	FinishReason string `json:"finish_reason"`
@@ -31,7 +31,7 @@ type Outcome struct {
 	NotSent      bool   `json:"not_sent,omitzero"`
 }
 
-// Usage is [harness.Usage], spelled like the rest of a row.
+// Usage is [harness.Usage], with snake_case JSON names like the rest of a row.
 type Usage struct {
 	InputTokens      int `json:"input_tokens"`
 	OutputTokens     int `json:"output_tokens"`
@@ -55,8 +55,8 @@ func NewOutcome(result *harness.Result, err error, took time.Duration) Outcome {
 	return o
 }
 
-// JSONLine encodes v as one line for any reader. Beyond what JSON demands, it escapes
-// the characters that a terminal obeys and those that some languages split lines at.
+// JSONLine encodes v as one line. Beyond what JSON requires, it escapes all control characters,
+// which a terminal would act on, and U+2028 and U+2029, which some languages treat as line breaks.
 func JSONLine[T Row | Outcome](v T) []byte {
 	encoded, _ := json.Marshal(v, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForJS(true)) // these types always marshal
 	line := make([]byte, 0, len(encoded)+1)

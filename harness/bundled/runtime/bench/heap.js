@@ -1,4 +1,4 @@
-// Preloaded into the bundled runtime by the benchmark: notes its live heap, in MB, every ten seconds.
+// Preloaded into the bundled runtime by the benchmark: records its live heap, in MB, every ten seconds.
 import { appendFileSync } from 'node:fs';
 
 setInterval(() => {

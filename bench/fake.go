@@ -14,7 +14,7 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// A request is also the turn that a prompt begins.
+// A request comes from the client. For a prompt, it also tracks how many notifications have been sent.
 type request struct {
 	ID     json.RawMessage
 	Method string
@@ -26,9 +26,9 @@ type request struct {
 	delta string
 }
 
-// servePeer is a fake that is faster than either client. It holds back until
-// together prompts have come, and then sends one notification of each turn in rotation.
-func servePeer(notifications, together int) {
+// serveFake is a fake runtime that is faster than either client. It waits until it has
+// firstBatch prompts, and then sends one notification for each turn, round-robin.
+func serveFake(notifications, firstBatch int) {
 	requests := make(chan *request, 1<<14)
 	go func() {
 		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
@@ -42,11 +42,11 @@ func servePeer(notifications, together int) {
 	out := bufio.NewWriterSize(os.Stdout, 64<<10)
 	var turns []*request
 	for {
-		for len(requests) > 0 || len(turns) < together {
+		for len(requests) > 0 || len(turns) < firstBatch {
 			if len(requests) == 0 {
 				must.Get(0, out.Flush())
 			}
-			r, result := <-requests, `{"serverInfo":{"name":"peer","version":"0"}}`
+			r, result := <-requests, `{"serverInfo":{"name":"fake","version":"0"}}`
 			switch r.Method {
 			case wire.MethodShutdown:
 				os.Exit(0)
@@ -55,7 +55,7 @@ func servePeer(notifications, together int) {
 			}
 			must.Get(fmt.Fprintf(out, `{"jsonrpc":"2.0","id":%s,"result":%s}`+"\n", r.ID, result))
 		}
-		together = 1
+		firstBatch = 1
 		turns = slices.DeleteFunc(turns, func(r *request) bool {
 			must.Get(out.WriteString(r.next(notifications)))
 			return r.sent == notifications
