@@ -12,21 +12,26 @@ import (
 	"strings"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
+	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/supervisor"
 	"github.com/troupe/troupe/wire"
 )
 
 // A Launch says how to start a runtime.
 type Launch struct {
+	// Command and Args are the program and its arguments, as in os/exec.
 	Command string
 	Args    []string
 	// Dir is the process's directory. Empty means the host's.
 	Dir string
-	// Env is as in os/exec: nil inherits the host's variables, anything else replaces them.
+	// Env is as in os/exec: nil inherits the host's variables, and anything else replaces them.
 	Env []string
-	// AddEnv holds "NAME=value" pairs that go on top of Env.
+	// AddEnv holds "NAME=value" pairs that are added to Env, and win over it.
 	AddEnv []string
 	// StateDir, if set, is a folder that all runtimes with the same session logs
 	// share. Troupe records in it which one writes which log, and refuses a
@@ -34,24 +39,25 @@ type Launch struct {
 	StateDir string
 }
 
-// Limits bounds memory. Zero means the default.
+// Limits bounds memory. Zero means the default, given in parentheses.
 type Limits struct {
-	// FrameBytes (64 MiB) bounds one line from the runtime, and so a prompt, which it echoes.
+	// FrameBytes (64 MiB) bounds one line from the runtime. It also bounds a prompt, which the runtime echoes.
 	FrameBytes int
 	// HistoryBytes (256 MiB) bounds the notifications that one run keeps.
 	HistoryBytes int
 	// BacklogBytes (256 MiB) bounds what a subscription or an observer has yet to read.
 	BacklogBytes int
-	// ReadAheadBytes (1 MiB) bounds the frames in the mailboxes behind a Reader.
-	// Past it the runtime's writes wait; nothing is lost.
+	// ReadAheadBytes (1 MiB) bounds the frames that are read but not yet routed.
+	// Past it the runtime's writes wait, and nothing is lost.
 	ReadAheadBytes int
-	// StderrLines (400) and StderrBytes (64 KiB) bound the tail that errors carry.
+	// StderrLines (400) and StderrBytes (64 KiB) bound the end of stderr that errors carry.
 	StderrLines, StderrBytes int
-	// QueuedRuns (100,000) bounds the runs that wait.
+	// QueuedRuns (100,000) bounds the runs that wait. A fan-out's runs wait even past it.
 	QueuedRuns int
 }
 
-// Config configures a Pool or a Runtime. Its fields are described at harness.Config.
+// Config configures a Pool or a Runtime. It converts to and from harness.Config,
+// which describes the fields.
 type Config struct {
 	Launch                                      Launch
 	Workspace, Provider, Model, ReasoningEffort string
@@ -72,40 +78,57 @@ type Config struct {
 	OnQuestion func(ctx context.Context, sessionID string, questions []wire.Question) ([]wire.Answer, error)
 	OnRequest  func(ctx context.Context, method string, params json.RawMessage) (any, error)
 
-	Logger *zap.Logger
+	Logger         *zap.Logger
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+}
 
-	// NoHandshake makes a Runtime ready as soon as its process exists, and leaves
-	// "initialize" to the sender of messages.Request. A Pool ignores it.
-	NoHandshake bool
+// settings is a resolved Config, and what only this package chooses. Nobody changes it once actors have it.
+type settings struct {
+	Config
+	// noHandshake makes a Runtime ready as soon as its process exists.
+	noHandshake bool
+	start       func(proc.Spec) (process, error)
+	// dispatcher runs the actors below a Runtime. The synchronized one runs an idle
+	// actor on its sender's goroutine, which saves a wake-up for each message.
+	dispatcher actor.Dispatcher
+}
 
-	start starter // tests replace it
+func newSettings(cfg Config) (*settings, error) {
+	cfg, err := cfg.Resolve()
+	return &settings{Config: cfg, start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300)}, err
+}
+
+// childProps returns the Props of an actor below a Runtime.
+func (s *settings) childProps(producer actor.Producer) *actor.Props {
+	return actor.PropsFromProducer(producer, actor.WithDispatcher(s.dispatcher))
 }
 
 // Resolve checks c and fills in its defaults. An error names the field.
 func (c Config) Resolve() (Config, error) {
 	const mib = 1 << 20
 	errs := []error{
-		c.resolvePlaces(),
-		setting("MaxTokens", &c.MaxTokens, 0),
-		setting("Runtimes", &c.Runtimes, 1),
-		setting("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, 64),
-		setting("InitializeTimeout", &c.InitializeTimeout, 30*time.Second),
-		setting("RequestTimeout", &c.RequestTimeout, time.Minute),
-		setting("ShutdownTimeout", &c.ShutdownTimeout, time.Second),
-		setting("EOFGrace", &c.EOFGrace, 6*time.Second),
-		setting("TermGrace", &c.TermGrace, 3*time.Second),
-		setting("ProbeAfter", &c.ProbeAfter, 15*time.Second),
-		setting("ProbeTimeout", &c.ProbeTimeout, 15*time.Second),
-		setting("AbandonGrace", &c.AbandonGrace, 30*time.Second),
-		setting("SubagentGrace", &c.SubagentGrace, 10*time.Second),
-		setting("SessionIdle", &c.SessionIdle, 5*time.Minute),
-		setting("Limits.FrameBytes", &c.Limits.FrameBytes, 64*mib),
-		setting("Limits.HistoryBytes", &c.Limits.HistoryBytes, 256*mib),
-		setting("Limits.BacklogBytes", &c.Limits.BacklogBytes, 256*mib),
-		setting("Limits.ReadAheadBytes", &c.Limits.ReadAheadBytes, mib),
-		setting("Limits.StderrLines", &c.Limits.StderrLines, 400),
-		setting("Limits.StderrBytes", &c.Limits.StderrBytes, 64<<10),
-		setting("Limits.QueuedRuns", &c.Limits.QueuedRuns, 100_000),
+		c.resolvePaths(),
+		withDefault("MaxTokens", &c.MaxTokens, 0),
+		withDefault("Runtimes", &c.Runtimes, 1),
+		withDefault("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, 64),
+		withDefault("InitializeTimeout", &c.InitializeTimeout, 30*time.Second),
+		withDefault("RequestTimeout", &c.RequestTimeout, time.Minute),
+		withDefault("ShutdownTimeout", &c.ShutdownTimeout, time.Second),
+		withDefault("EOFGrace", &c.EOFGrace, 6*time.Second),
+		withDefault("TermGrace", &c.TermGrace, 3*time.Second),
+		withDefault("ProbeAfter", &c.ProbeAfter, 15*time.Second),
+		withDefault("ProbeTimeout", &c.ProbeTimeout, 15*time.Second),
+		withDefault("AbandonGrace", &c.AbandonGrace, 30*time.Second),
+		withDefault("SubagentGrace", &c.SubagentGrace, 10*time.Second),
+		withDefault("SessionIdle", &c.SessionIdle, 5*time.Minute),
+		withDefault("Limits.FrameBytes", &c.Limits.FrameBytes, 64*mib),
+		withDefault("Limits.HistoryBytes", &c.Limits.HistoryBytes, 256*mib),
+		withDefault("Limits.BacklogBytes", &c.Limits.BacklogBytes, 256*mib),
+		withDefault("Limits.ReadAheadBytes", &c.Limits.ReadAheadBytes, mib),
+		withDefault("Limits.StderrLines", &c.Limits.StderrLines, 400),
+		withDefault("Limits.StderrBytes", &c.Limits.StderrBytes, 64<<10),
+		withDefault("Limits.QueuedRuns", &c.Limits.QueuedRuns, 100_000),
 	}
 	if int64(c.MaxTokens) >= 1<<53 {
 		errs = append(errs, errors.New("MaxTokens is over 2^53-1"))
@@ -122,9 +145,6 @@ func (c Config) Resolve() (Config, error) {
 	c.Model = cmp.Or(c.Model, "deepseek-v4-flash")
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	c.Launch.Args, c.Launch.Env, c.Launch.AddEnv = slices.Clone(c.Launch.Args), slices.Clone(c.Launch.Env), slices.Clone(c.Launch.AddEnv)
-	if c.start == nil {
-		c.start = startProcess
-	}
 	return c, nil
 }
 
@@ -137,7 +157,7 @@ func (c Config) InitializeParams() wire.InitializeParams {
 	}
 }
 
-func setting[T int | time.Duration](name string, value *T, fallback T) error {
+func withDefault[T int | time.Duration](name string, value *T, fallback T) error {
 	if *value < 0 {
 		return fmt.Errorf("%s is negative", name)
 	}
@@ -145,7 +165,7 @@ func setting[T int | time.Duration](name string, value *T, fallback T) error {
 	return nil
 }
 
-func (c *Config) resolvePlaces() (err error) {
+func (c *Config) resolvePaths() (err error) {
 	launch := &c.Launch
 	if launch.Command == "" {
 		return errors.New("Launch.Command is empty")
@@ -154,7 +174,7 @@ func (c *Config) resolvePlaces() (err error) {
 		return fmt.Errorf("Launch.AddEnv[%d] is not NAME=value", i)
 	}
 	if launch.Dir != "" {
-		if launch.Dir, err = directory(launch.Dir); err != nil {
+		if launch.Dir, err = existingDir(launch.Dir); err != nil {
 			return fmt.Errorf("Launch.Dir: %w", err)
 		}
 	}
@@ -171,7 +191,7 @@ func (c *Config) resolvePlaces() (err error) {
 
 // workingDir checks a folder that tools will write to, and returns its absolute path.
 func (c *Config) workingDir(path string) (string, error) {
-	dir, err := directory(path)
+	dir, err := existingDir(path)
 	if err != nil || c.Launch.StateDir == "" {
 		return dir, err
 	}
@@ -181,7 +201,7 @@ func (c *Config) workingDir(path string) (string, error) {
 	return dir, nil
 }
 
-func directory(path string) (string, error) {
+func existingDir(path string) (string, error) {
 	dir, err := filepath.Abs(path)
 	if err != nil {
 		return "", err

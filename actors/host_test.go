@@ -3,7 +3,6 @@ package actors_test
 import (
 	"log/slog"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -23,8 +22,8 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// A hosted is a Pool or a Runtime under proto.actor's stock strategy, which restarts it.
-type hosted struct {
+// A hostedActor is a Pool or a Runtime under proto.actor's stock strategy, which restarts it.
+type hostedActor struct {
 	t        *testing.T
 	root     *actor.RootContext
 	pid      *actor.PID
@@ -32,8 +31,8 @@ type hosted struct {
 	started  chan struct{}
 }
 
-func hostUnder(t *testing.T, props *actor.Props, logs slog.Handler) *hosted {
-	h := &hosted{t: t, root: newSystem(logs).Root, failures: make(chan error, 9), started: make(chan struct{}, 9)}
+func hostUnder(t *testing.T, props *actor.Props, logs slog.Handler) *hostedActor {
+	h := &hostedActor{t: t, root: newSystem(logs).Root, failures: make(chan error, 9), started: make(chan struct{}, 9)}
 	props.Configure(actor.WithReceiverMiddleware(func(next actor.ReceiverFunc) actor.ReceiverFunc {
 		return func(ctx actor.ReceiverContext, e *actor.MessageEnvelope) {
 			next(ctx, e)
@@ -57,15 +56,15 @@ func hostUnder(t *testing.T, props *actor.Props, logs slog.Handler) *hosted {
 	return h
 }
 
-func (h *hosted) stop() { must.OK(h.t, h.root.StopFuture(h.pid).Wait()) }
+func (h *hostedActor) stop() { must.OK(h.t, h.root.StopFuture(h.pid).Wait()) }
 
-func (h *hosted) send(session, text string) <-chan *messages.RunDone {
+func (h *hostedActor) send(session, text string) <-chan *messages.RunDone {
 	reply := make(chan *messages.RunDone, 1)
 	h.root.Send(h.pid, &messages.Run{Prompt: messages.Prompt{SessionID: session, Content: []wire.Block{wire.Text(text)}}, Reply: reply})
 	return reply
 }
 
-func (h *hosted) run(session, text string) *messages.RunDone {
+func (h *hostedActor) run(session, text string) *messages.RunDone {
 	return must.Receive(h.t, h.send(session, text))
 }
 
@@ -110,5 +109,5 @@ func TestBareStopLeavesNothing(t *testing.T) {
 	must.Is(t, must.Receive(t, inFlight).Err, messages.ErrClosed)
 	must.Is(t, must.Get(os.FindProcess(runtime.PID)).Signal(syscall.Signal(0)), os.ErrProcessDone)
 	h.send("secret", "secret")
-	must.Equal(t, strings.Contains(string(must.Get(os.ReadFile(logs.Name()))), "secret"), false)
+	must.NotContain(t, string(must.Get(os.ReadFile(logs.Name()))), "secret")
 }

@@ -35,9 +35,9 @@ func causeField(err error) zap.Field {
 	return zap.String("cause", err.Error())
 }
 
-// logPanic logs the stack, if err is a panic. Its value may be users' text, so only its type.
+// logPanic logs the stack, if err is a panic. It logs only the type of the value, which may hold users' text.
 func logPanic(logger *zap.Logger, err error) {
-	if p, ok := errors.AsType[*messages.PanicError](err); ok {
+	if p, ok := err.(*messages.PanicError); ok { //nolint:errorlint // a wrapped panic was logged where it happened
 		logger.Error("recovered a panic", zap.String("type", fmt.Sprintf("%T", p.Value)), zap.String("stack", p.Stack))
 	}
 }

@@ -1,8 +1,10 @@
 package actors
 
 import (
+	"cmp"
+	"errors"
+	"maps"
 	"slices"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -12,257 +14,198 @@ import (
 
 // PoolProps returns the Props of a Pool, which supervises cfg.Runtimes Runtimes.
 // It takes messages.Start, Run, CloseSession, Subscribe, WatchLifecycle,
-// GetStats, Drain and Close.
+// WatchRoom, GetStats, Drain and Close.
 //
-// When cfg.Restart.Budget is spent, the Pool walks the ladder on every process,
-// fails its runs, and escalates the cause, as an error, to its own supervisor.
+// When cfg.Restart.Budget is spent, the Pool fails its runs, ends every process
+// by the ladder, and escalates the cause, as an error, to its own supervisor.
 func PoolProps(cfg Config) (*actor.Props, error) {
-	cfg, err := cfg.Resolve()
+	settings, err := newSettings(cfg)
 	if err != nil {
 		return nil, err
 	}
-	cfg.NoHandshake = false
+	return poolProps(settings), nil
+}
+
+func poolProps(cfg *settings) *actor.Props {
 	return actor.PropsFromProducer(
-		func() actor.Actor { return &poolActor{cfg: &cfg, conversations: map[string]*conversation{}} },
-		actor.WithOnInit(func(ctx actor.Context) { ctx.Set(ledger{}) }),
-	), nil
+		func() actor.Actor {
+			return &poolActor{cfg: cfg, runs: map[runID]*poolRun{}, scheduler: newScheduler(), fleet: fleet{cfg: &cfg.Config}}
+		},
+		actor.WithOnInit(func(ctx actor.Context) { ctx.Set(newDirectory()) }),
+	)
 }
 
-// A poolActor admits runs and places them on Runtimes. Its methods are grouped
-// by job, in the files pool_*.go.
+type poolState int
+
+const (
+	poolServing  poolState = iota
+	poolDraining           // it admits no runs, and closes when all are answered
+	poolClosing            // it waits for its Runtimes to stop
+	poolDone
+)
+
+// A poolActor admits runs and gives them to Runtimes. Its scheduler, directory
+// and fleet make the choices, and it carries them out: for runs in pool_runs.go,
+// for conversations in pool_conversations.go and for runtimes in pool_runtimes.go.
 type poolActor struct {
-	cfg  *Config
-	ctx  actor.Context
-	self address
+	mailbox
+	cfg *settings
 
-	slots    []*slot
-	lastSlot int
-	restarts int
-	starts   []*start
+	state poolState
+	err   error // from poolClosing on: ErrClosed, or the cause to escalate
 
-	waiting       queue // jobs whose session is free and on no runtime
-	queued        int   // jobs in any queue
-	unanswered    int
-	lastJob       uint64
-	conversations map[string]*conversation
-	ledger        ledger
+	runs       map[runID]*poolRun // waiting or in flight
+	lastRun    runID
+	unanswered int
+	starts     []*pendingStart
 
-	subscriptions []*messages.Subscribe
-	listeners     []*messages.Feed[messages.LifecycleEvent]
-
-	room         messages.Room
-	roomWatchers []*messages.Feed[messages.Room]
-
-	draining bool
-	end      error // set once closing: ErrClosed, or the cause to escalate
-	left     bool
+	scheduler *scheduler
+	directory *directory
+	fleet     fleet
+	watchers  watchers
+	// supervisor restarts and stops the Runtimes. HandleFailure is given it.
+	supervisor actor.Supervisor
 }
-
-// withdrawal says that a waiting job's context has ended.
-type withdrawal struct{ job *job }
 
 func (p *poolActor) Receive(ctx actor.Context) {
-	defer guard()
-	switch m := open(ctx).(type) {
+	defer p.guard()
+	switch m := p.open(ctx).(type) {
 	case *actor.Started:
-		p.ctx, p.self, p.ledger = ctx, addressOf(ctx), ctx.Get(ledgerID).(ledger)
+		p.directory = ctx.Get(directoryID).(*directory)
 		for range p.cfg.Runtimes {
-			p.addSlot()
+			p.addRuntime()
 		}
 
 	// From the host.
 	case *messages.Run:
 		p.admit(m, callerOf(ctx, m.Reply))
 	case *messages.Start:
-		p.warm(callerOf(ctx, m.Reply))
+		p.startAll(callerOf(ctx, m.Reply))
 	case *messages.CloseSession:
-		p.closeSession(m.SessionID, callerOf(ctx, m.Reply))
+		p.closeConversation(m.SessionID, callerOf(ctx, m.Reply))
 	case *messages.Subscribe:
-		p.subscribe(m)
-		done(callerOf(ctx, m.Reply), p.end)
-	case *messages.WatchLifecycle:
-		p.listen(m.Feed)
-		done(callerOf(ctx, m.Reply), p.end)
-	case *messages.WatchRoom:
-		if p.end != nil {
-			m.Feed.End(p.end)
-		} else {
-			_ = m.Feed.Push(p.room)
-			p.roomWatchers = append(p.roomWatchers, m.Feed)
+		forwarded := p.watchers.subscribe(m)
+		for _, runtime := range p.fleet.members {
+			ctx.Send(runtime.actor, forwarded)
 		}
-		done(callerOf(ctx, m.Reply), p.end)
+		replyDone(callerOf(ctx, m.Reply), p.err)
+	case *messages.WatchLifecycle:
+		p.watchers.lifecycle.add(m.Feed)
+		replyDone(callerOf(ctx, m.Reply), p.err)
+	case *messages.WatchRoom:
+		p.watchers.watchRoom(m.Feed)
+		replyDone(callerOf(ctx, m.Reply), p.err)
 	case *messages.GetStats:
-		callerOf(ctx, m.Reply).reply(p.stats())
+		callerOf(ctx, m.Reply).reply(&messages.Stats{
+			Runtimes: p.fleet.stats(), Queued: p.scheduler.total(), Unanswered: p.unanswered, Restarts: p.fleet.restarts,
+		})
 	case *messages.Drain:
-		p.draining = true
+		p.state = max(p.state, poolDraining)
 	case *messages.Close:
 		p.close(messages.ErrClosed)
-
-	// From the Runtimes.
-	case report:
-		p.record(m)
-	case evicted:
-		p.evicted(m)
-	case happened:
-		p.announce(m.slot, m.event)
-	case became:
-		p.became(m)
-	case gone:
-		p.gone(m)
-
-	// From timers and contexts.
-	case ring:
-		m.answer()
-	case continuation:
-		m()
-	case withdrawal:
-		if m.job.queue != nil {
-			p.refuse(m.job, m.job.run.Context.Err())
-		}
-
 	case *actor.Restarting, *actor.Stopping:
-		p.leave()
+		p.cleanUp()
+	default:
+		if p.state != poolDone {
+			p.receiveOwn(m)
+		}
 	}
 	p.advance()
 }
 
-// advance runs after every message: the one place that turns the state into action.
+// receiveOwn handles the messages from the Runtimes, the timers and the runs' contexts.
+func (p *poolActor) receiveOwn(message any) {
+	switch m := message.(type) {
+	case runReport:
+		p.runReported(m)
+	case runCancelled:
+		if p.scheduler.has(m.id) {
+			p.refuse(m.id, p.runs[m.id].request.Context.Err())
+		}
+	case sessionClosed:
+		p.conversationClosed(m)
+	case sessionIdleOver:
+		c := p.directory.active[m.session]
+		c.state = conversationUnwanted
+		p.advanceConversation(c)
+	case runtimeMessage:
+		if runtime := p.fleet.get(m.runtime()); runtime != nil {
+			p.runtimeChanged(runtime, m)
+		}
+	}
+}
+
+// advance runs after every message. It is the one place where runs and processes are started.
 func (p *poolActor) advance() {
-	if p.draining && p.unanswered == 0 {
+	if p.state == poolDraining && p.unanswered == 0 {
 		p.close(messages.ErrClosed)
 	}
 	switch {
-	case p.left:
-	case p.end == nil:
+	case p.state < poolClosing:
 		p.dispatch()
-		p.tend()
-		p.publishRoom()
-	case len(p.slots) > 0:
-	case p.end == messages.ErrClosed: //nolint:errorlint // ours, unwrapped
-		p.leave()
+		p.fitFleet()
+		p.watchers.updateRoom(p.fleet.room())
+	case p.state == poolDone:
+		p.watchers.end(p.err) // also those that were added since
+	case len(p.fleet.members) > 0:
+	case errors.Is(p.err, messages.ErrClosed):
+		p.cleanUp()
 		p.ctx.Stop(p.self.pid)
 	default:
-		p.leave()
-		panic(failure{p.end})
+		p.cleanUp()
+		panic(failure{p.err})
 	}
 }
 
-// HandleFailure leaves each Runtime to its own strategy. The Pool acts on the verdict at gone.
-func (p *poolActor) HandleFailure(system *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, stats *actor.RestartStatistics, reason, message any) {
-	logPanic(p.cfg.Logger, supervisor.Cause(reason))
-	for _, s := range p.slots {
-		if s.actor.Equal(child) && !p.left {
-			// A Failure overtakes ordinary messages, such as the one that says the child was ready.
-			p.self.post(continuation(func() { s.strategy.HandleFailure(system, parent, child, stats, reason, message) }))
-			return
-		}
-	}
-	parent.StopChildren(child)
-}
-
-func (p *poolActor) close(end error) {
-	if p.end != nil {
+// HandleFailure puts a Runtime's failure in the mailbox, because proto.actor lets
+// it overtake earlier messages, such as the one that says the Runtime was ready.
+func (p *poolActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
+	cause := supervisor.Cause(reason)
+	logPanic(p.cfg.Logger, cause)
+	i := slices.IndexFunc(p.fleet.members, func(m *member) bool { return m.actor.Equal(child) })
+	if i < 0 || p.state == poolDone {
+		parent.StopChildren(child)
 		return
 	}
-	p.end = end
-	for _, s := range p.slots {
-		p.dismiss(s)
-	}
-	p.refuseWaiting(&p.waiting, end)
-	for _, s := range p.slots {
-		p.refuseWaiting(&s.waiting, end)
-	}
-	for _, c := range p.conversations {
-		c.idle.stop()
-		p.refuseWaiting(&c.line, end)
-	}
-	p.failStarts(func(*start) bool { return true }, end)
+	p.supervisor = parent
+	p.self.post(runtimeFailed{p.fleet.members[i].id, cause})
 }
 
-// leave is the last step on every way out. After a bare Stop or a panic the
-// Runtimes' reports will not be read, so it answers their jobs itself.
-func (p *poolActor) leave() {
-	if p.left {
+// refusal returns why the Pool takes no new work, or nil.
+func (p *poolActor) refusal() error {
+	if p.state == poolServing {
+		return nil
+	}
+	return cmp.Or(p.err, messages.ErrClosed)
+}
+
+// close fails what waits, and has every Runtime fail its runs and stop.
+func (p *poolActor) close(err error) {
+	if p.state >= poolClosing {
 		return
 	}
-	p.left = true
+	p.state, p.err = poolClosing, err
+	p.watchers.updateRoom(messages.Room{})
+	for _, runtime := range p.fleet.members {
+		p.closeRuntime(runtime)
+	}
+	for _, id := range slices.Sorted(maps.Keys(p.scheduler.runs)) {
+		p.refuse(id, err)
+	}
+	p.failStarts(err, func(*pendingStart) bool { return true })
+}
+
+// cleanUp is the last step of every incarnation. After a panic, or a Stop without
+// Close, the Runtimes' reports will not be read, so it answers their runs itself.
+func (p *poolActor) cleanUp() {
 	p.close(messages.ErrClosed)
-	for _, s := range p.slots {
-		for j := range s.jobs {
-			p.answer(j, &messages.RunDone{Run: j.run, Err: p.end})
-			if c := j.conversation; c != nil {
-				c.past = max(c.past, prompted)
-			}
-		}
+	p.state = poolDone
+	for id := range p.runs {
+		p.abort(id, p.err)
 	}
-	for _, c := range p.conversations {
-		p.forget(c)
+	for _, c := range p.directory.active {
+		p.directory.deactivate(c)
+		c.answerClosers(nil)
 	}
-	for _, s := range p.subscriptions {
-		s.Feed.End(p.end)
-	}
-	for _, feed := range p.listeners {
-		feed.End(p.end)
-	}
-	for _, feed := range p.roomWatchers {
-		feed.End(p.end)
-	}
-}
-
-func (p *poolActor) publishRoom() {
-	room := messages.Room{Runs: p.cfg.Runtimes * p.cfg.MaxRunsPerRuntime}
-	for _, s := range p.slots {
-		room.Ready = room.Ready || s.state == messages.StateReady && !s.retired
-		room.Runs -= len(s.jobs) - s.wanted
-	}
-	if room != p.room {
-		p.room = room
-		p.roomWatchers = slices.DeleteFunc(p.roomWatchers, func(feed *messages.Feed[messages.Room]) bool { return feed.Push(room) != nil })
-	}
-}
-
-// subscribe has the Runtimes push to the feed directly: frames never pass through the Pool.
-func (p *poolActor) subscribe(m *messages.Subscribe) {
-	if p.end != nil {
-		m.Feed.End(p.end)
-		return
-	}
-	forwarded := &messages.Subscribe{Feed: m.Feed, Tree: m.Tree}
-	p.subscriptions = append(slices.DeleteFunc(p.subscriptions, func(s *messages.Subscribe) bool { return s.Feed.Ended() }), forwarded)
-	for _, s := range p.slots {
-		p.ctx.Send(s.actor, forwarded)
-	}
-}
-
-func (p *poolActor) listen(feed *messages.Feed[messages.LifecycleEvent]) {
-	if p.end != nil {
-		feed.End(p.end)
-		return
-	}
-	p.listeners = append(slices.DeleteFunc(p.listeners, (*messages.Feed[messages.LifecycleEvent]).Ended), feed)
-}
-
-func (p *poolActor) announce(s *slot, event messages.LifecycleEvent) {
-	if event.Kind == messages.LifecycleStart {
-		s.pid = event.PID
-	}
-	event.Time, event.Runtime, event.PID = time.Now(), s.id, s.pid
-	logLifecycle(p.cfg.Logger, event)
-	for _, feed := range p.listeners {
-		_ = feed.Push(event) // one that overflows has ended with the reason
-	}
-}
-
-func (p *poolActor) stats() *messages.Stats {
-	stats := &messages.Stats{Queued: p.queued, Unanswered: p.unanswered, Restarts: p.restarts}
-	for _, s := range p.slots {
-		state := s.state
-		if s.retired && state == messages.StateReady {
-			state = messages.StateDraining
-		}
-		stats.Runtimes = append(stats.Runtimes, messages.RuntimeStats{
-			ID: s.id, State: state, PID: s.pid, Restarts: s.restarts, Runs: len(s.jobs), Sessions: s.sessions,
-		})
-	}
-	return stats
+	p.watchers.end(p.err)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/supervisor"
 )
 
-// A process is a [proc.Process], or a test's stand-in.
+// A process is a [proc.Process], or a test's fake.
 type process interface {
 	PID() int
 	Stdin() io.WriteCloser
@@ -24,65 +24,65 @@ type process interface {
 	Exit() proc.Exit
 }
 
-type starter func(proc.Spec) (process, error)
+func startOSProcess(spec proc.Spec) (process, error) { return proc.Start(spec) }
 
-func startProcess(spec proc.Spec) (process, error) { return proc.Start(spec) }
-
+// What runProcess tells the Runtime.
 type (
-	spawned struct {
+	processStarted struct {
 		process process
 		holder  *claim.Holder // nil without a StateDir
 	}
-	spawnFailed struct{ err error }
-	exited      struct{ proc.Exit }
+	launchFailed  struct{ err error }
+	processExited struct{ exit proc.Exit }
 )
 
-// keep does a Runtime's blocking work on its process: the exec, and the wait.
-// When life ends it kills what is left, so no way out of the actor leaks one.
-func keep(life context.Context, cfg *Config, runtime address) {
-	s, err := spawn(cfg)
+// runProcess starts a Runtime's process and waits for it. When ctx ends it kills
+// the process, so that none is left behind however the actor stops.
+func runProcess(ctx context.Context, cfg *settings, runtime address) {
+	started, err := launch(cfg)
 	if err != nil {
-		runtime.post(spawnFailed{&messages.LaunchError{Command: cfg.Launch.Command, Err: err}})
+		runtime.post(launchFailed{&messages.LaunchError{Command: cfg.Launch.Command, Err: err}})
 		return
 	}
-	runtime.post(s)
+	runtime.post(started)
 
-	p := s.process
+	p := started.process
 	defer func() { _, _ = p.Stdin().Close(), p.Stdout().Close() }()
 	select {
 	case <-p.Done():
-	case <-life.Done():
+	case <-ctx.Done():
 		p.Kill()
 		select {
 		case <-p.Done():
 		case <-time.After(supervisor.KillGrace):
-			return // stuck in the kernel: its claims stand
+			return // it is stuck in the kernel, so it keeps its claims
 		}
 	}
-	if s.holder != nil {
-		s.holder.Close()
+	if started.holder != nil {
+		started.holder.Close()
 	}
-	runtime.post(exited{p.Exit()})
-	<-life.Done() // the Reader has yet to drain stdout
+	runtime.post(processExited{p.Exit()})
+	<-ctx.Done() // stdout stays open until the Reader has read all of it
 }
 
-func spawn(cfg *Config) (s spawned, err error) {
-	launch := cfg.Launch
-	if _, err := directory(cfg.Workspace); err != nil {
-		return s, fmt.Errorf("workspace: %w", err)
+func launch(cfg *settings) (started processStarted, err error) {
+	l := cfg.Launch
+	if _, err := existingDir(cfg.Workspace); err != nil {
+		return started, fmt.Errorf("workspace: %w", err)
 	}
 	spec := proc.Spec{
-		Command: launch.Command, Args: launch.Args, Dir: launch.Dir, Env: launch.Env, AddEnv: launch.AddEnv,
+		Command: l.Command, Args: l.Args, Dir: l.Dir, Env: l.Env,
+		AddEnv:          append([]string{"DSH_CWD=" + cfg.Workspace}, l.AddEnv...), // upstream's compositions read it
 		KeepDescendants: cfg.KeepDaemons, StderrLines: cfg.Limits.StderrLines, StderrBytes: cfg.Limits.StderrBytes,
 	}
-	if launch.StateDir != "" {
-		if s.holder, err = claim.NewHolder(launch.StateDir); err != nil {
-			return s, fmt.Errorf("state folder: %w", err)
+	if l.StateDir != "" {
+		if started.holder, err = claim.NewHolder(l.StateDir); err != nil {
+			return started, fmt.Errorf("state folder: %w", err)
 		}
-		spec.Inherit = s.holder.File()
+		spec.Inherit = started.holder.File()
 	}
-	if s.process, err = cfg.start(spec); err != nil && s.holder != nil {
-		s.holder.Close()
+	if started.process, err = cfg.start(spec); err != nil && started.holder != nil {
+		started.holder.Close()
 	}
-	return s, err
+	return started, err
 }

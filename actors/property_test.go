@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 	"pgregory.net/rapid"
 
 	"github.com/troupe/troupe/internal/must"
@@ -19,15 +21,17 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// A trial is a Pool on peers, and the runs that it has been sent.
+// A trial is a Pool on fake processes, and the runs that it has been sent.
 type trial struct {
 	*rapid.T
-	*world
-	system *actor.ActorSystem
-	cfg    Config
-	pool   *actor.PID
-	closed bool
-	runs   []*trialRun
+	*simulation
+	system   *actor.ActorSystem
+	cfg      *settings
+	pool     *actor.PID
+	closed   bool
+	errorLog *observer.ObservedLogs
+	poisoned int // how many panics the test has caused
+	runs     []*trialRun
 
 	mu     sync.Mutex
 	actors []actor.Context // all that were spawned
@@ -40,48 +44,62 @@ type trialRun struct {
 	late          bool // sent after Close, so perhaps never read
 }
 
+var dispatchers = map[string]actor.Dispatcher{
+	"synchronized": actor.NewSynchronizedDispatcher(300),
+	"goroutines":   actor.NewDefaultDispatcher(300),
+}
+
 // Whatever the interleaving: each run gets one answer, its own or a typed
 // error; no prompt is sent twice; no history is lost unnoticed; nothing leaks.
 func TestAnyInterleaving(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "300"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "200"} {
 		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
 			must.OK(t, f.Value.Set(value))
 		}
 	}
-	system := silentSystem()
-	rapid.Check(t, func(t *rapid.T) {
-		rapid.SyncTest(t, func(t *rapid.T) { // which fails if a goroutine remains
-			tr := newTrial(t, system)
-			defer tr.close()
-			for range rapid.IntRange(1, 120).Draw(t, "steps") {
-				tr.act()
-				if rapid.IntRange(0, 2).Draw(t, "settle") > 0 {
-					synctest.Wait()
-					tr.checkProcesses()
-				}
-			}
-			tr.finish()
-			tr.checkNothingPending()
-			tr.close()
-			tr.checkAnswers()
+	for name, dispatcher := range dispatchers {
+		t.Run(name, func(t *testing.T) {
+			system := silentSystem()
+			rapid.Check(t, func(t *rapid.T) {
+				rapid.SyncTest(t, func(t *rapid.T) { checkInterleaving(t, system, dispatcher) }) // it fails if a goroutine remains
+			})
 		})
+	}
+}
+
+func checkInterleaving(t *rapid.T, system *actor.ActorSystem, dispatcher actor.Dispatcher) {
+	tr := newTrial(system, dispatcher, rapid.Bool().Draw(t, "durable"), Config{
+		SessionIdle:       20 * time.Second,
+		Runtimes:          rapid.IntRange(1, 3).Draw(t, "runtimes"),
+		MaxRunsPerRuntime: rapid.IntRange(1, 4).Draw(t, "runs"),
+		RecycleAfter:      rapid.IntRange(1, 8).Draw(t, "recycle"),
+		Limits:            Limits{QueuedRuns: 12, ReadAheadBytes: 100},
 	})
+	tr.T = t
+	defer tr.close()
+	for range rapid.IntRange(1, 120).Draw(t, "steps") {
+		tr.act()
+		if rapid.IntRange(0, 2).Draw(t, "settle") > 0 {
+			synctest.Wait()
+			tr.checkProcesses()
+		}
+	}
+	tr.finish()
+	tr.checkNothingPending()
+	tr.close()
+	tr.checkAnswers()
 }
 
 func silentSystem() *actor.ActorSystem {
 	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
 }
 
-func newTrial(t *rapid.T, system *actor.ActorSystem) *trial {
-	w := newWorld(rapid.Bool().Draw(t, "durable"))
-	tr := &trial{T: t, world: w, system: system, cfg: Config{
-		Launch: Launch{Command: "peer"}, start: w.start, SessionIdle: 20 * time.Second,
-		Runtimes:          rapid.IntRange(1, 3).Draw(t, "runtimes"),
-		MaxRunsPerRuntime: rapid.IntRange(1, 4).Draw(t, "runs"),
-		RecycleAfter:      rapid.IntRange(1, 8).Draw(t, "recycle"),
-		Limits:            Limits{QueuedRuns: 12, ReadAheadBytes: 100},
-	}}
-	tr.pool = system.Root.Spawn(tr.watched(must.Get(PoolProps(tr.cfg))))
+func newTrial(system *actor.ActorSystem, dispatcher actor.Dispatcher, durable bool, cfg Config) *trial {
+	cfg.Launch = Launch{Command: "fake"}
+	core, errorLog := observer.New(zap.ErrorLevel)
+	tr := &trial{simulation: newSimulation(durable), errorLog: errorLog, system: system, cfg: must.Get(newSettings(cfg))}
+	tr.cfg.start, tr.cfg.dispatcher, tr.cfg.Logger = tr.start, dispatcher, zap.New(core)
+	tr.pool = system.Root.Spawn(tr.watched(poolProps(tr.cfg)))
 	return tr
 }
 
@@ -113,9 +131,9 @@ func (tr *trial) living() (alive []actor.Context) {
 
 func (tr *trial) act() {
 	pick := rapid.IntRange(0, 11).Draw(tr.T, "pick")
-	onPeer := func(act func(*peer)) {
-		alive := tr.each(func(int, *peer) {})
-		tr.each(func(i int, p *peer) {
+	onProcess := func(act func(*fakeProcess)) {
+		alive := tr.each(func(int, *fakeProcess) {})
+		tr.each(func(i int, p *fakeProcess) {
 			if i == pick%max(1, alive) {
 				act(p)
 			}
@@ -128,7 +146,7 @@ func (tr *trial) act() {
 		tr.prompt(session)
 	case "frames":
 		n := rapid.IntRange(1, 6).Draw(tr.T, "frames")
-		onPeer(func(p *peer) { p.step(pick/2, n) })
+		onProcess(func(p *fakeProcess) { p.step(pick/2, n) })
 	case "cancel":
 		if len(tr.runs) > 0 {
 			tr.runs[max(0, len(tr.runs)-1-pick/2)].cancel()
@@ -136,17 +154,18 @@ func (tr *trial) act() {
 	case "time":
 		time.Sleep(30 * time.Millisecond << pick)
 	case "crash":
-		onPeer(func(p *peer) { p.Die() })
+		onProcess(func(p *fakeProcess) { p.exit() })
 	case "close session":
 		tr.system.Root.Send(tr.pool, &messages.CloseSession{SessionID: session})
 	case "refuse":
-		onPeer(func(p *peer) { p.refuse = pick / 3 })
+		onProcess(func(p *fakeProcess) { p.refuse = pick / 3 })
 	case "freeze":
-		onPeer(func(p *peer) { p.frozen = true })
+		onProcess(func(p *fakeProcess) { p.frozen = true })
 	case "panic":
 		if alive := tr.living(); len(alive) > 1 {
 			target := alive[1+(len(alive)-2)*pick/11] // any but the Pool
 			tr.system.Root.Send(target.Self(), poison)
+			tr.poisoned++
 		}
 	case "close":
 		if tr.closed = tr.closed || pick > 8; pick > 8 {
@@ -167,11 +186,11 @@ func (tr *trial) prompt(session string) {
 // poison makes any of the actors panic.
 var poison *envelope
 
-// finish lets every peer say the rest, for longer than any timeout.
+// finish lets every process send its remaining frames, for longer than any timeout.
 func (tr *trial) finish() {
 	for range 3*len(tr.runs) + 10 {
 		synctest.Wait()
-		tr.each(func(_ int, p *peer) { p.step(0, 100) })
+		tr.each(func(_ int, p *fakeProcess) { p.step(0, 100) })
 		time.Sleep(20 * time.Second)
 	}
 	for _, run := range tr.runs {
@@ -184,13 +203,13 @@ func (tr *trial) finish() {
 func (tr *trial) close() {
 	tr.system.Root.Send(tr.pool, &messages.Close{})
 	time.Sleep(time.Minute)
-	if actors, peers := len(tr.living()), tr.each(func(_ int, p *peer) { p.Die() }); actors+peers > 0 {
-		tr.Fatalf("%d actors and %d processes outlived Close", actors, peers)
+	if actors, processes := len(tr.living()), tr.each(func(_ int, p *fakeProcess) { p.exit() }); actors+processes > 0 {
+		tr.Fatalf("%d actors and %d processes outlived Close", actors, processes)
 	}
 }
 
 func (tr *trial) checkProcesses() {
-	if alive := tr.each(func(int, *peer) {}); alive > 3*tr.cfg.Runtimes+1 {
+	if alive := tr.each(func(int, *fakeProcess) {}); alive > 3*tr.cfg.Runtimes+1 {
 		tr.Fatalf("%d processes", alive)
 	}
 }
@@ -200,17 +219,21 @@ func (tr *trial) checkNothingPending() {
 		switch a := ctx.Actor().(type) {
 		case *runActor:
 			tr.Fatalf("a Run remains")
+		case *sessionActor:
+			if a.run != nil || messages.IsOneShot(a.id) {
+				tr.Fatalf("the Session of %s remains, in state %d", a.id, a.state)
+			}
 		case *runtimeActor:
-			if len(a.calls)+len(a.tasks)+a.errands > 0 || len(a.sessions) > 3 {
-				tr.Fatalf("a Runtime has %d calls, %d tasks and %d sessions", len(a.calls), len(a.tasks), len(a.sessions))
+			if a.link != nil && len(a.link.rpc.pending) > 0 || a.router.runs != 0 || len(a.router.routes) > 3 {
+				tr.Fatalf("a Runtime has %d requests, %d runs and %d sessions", len(a.link.rpc.pending), a.router.runs, len(a.router.routes))
 			}
 		case *poolActor:
-			if a.queued != 0 || a.unanswered != 0 {
-				tr.Fatalf("the Pool counts %d queued and %d unanswered", a.queued, a.unanswered)
+			if len(a.runs) != 0 || a.scheduler.total() != 0 || a.unanswered != 0 {
+				tr.Fatalf("the Pool has %d runs, %d queued and %d unanswered", len(a.runs), a.scheduler.total(), a.unanswered)
 			}
-			for _, s := range a.slots {
-				if len(s.jobs) > 0 || s.wanted != 0 {
-					tr.Fatalf("a slot has %d jobs and counts %d", len(s.jobs), s.wanted)
+			for _, m := range a.fleet.members {
+				if held := len(a.directory.heldBy(m.id)); m.runs != 0 || m.unanswered != 0 || m.conversations != held {
+					tr.Fatalf("the Pool counts %+v for a runtime that holds %d conversations", m.processInfo, held)
 				}
 			}
 		}
@@ -218,8 +241,11 @@ func (tr *trial) checkNothingPending() {
 }
 
 func (tr *trial) checkAnswers() {
-	for _, fault := range tr.faults {
-		tr.Fatal(fault)
+	for _, violation := range tr.violations {
+		tr.Fatal(violation)
+	}
+	if tr.errorLog.Len() > tr.poisoned {
+		tr.Fatalf("the test caused %d panics, but these were logged: %v", tr.poisoned, tr.errorLog.All())
 	}
 	lastTurn := map[string]int{}
 	for _, run := range tr.runs {
@@ -258,21 +284,29 @@ func typed(err error) bool {
 		errors.As(err, new(*messages.RPCError)) || errors.As(err, new(*messages.PanicError))
 }
 
-func TestPanicInARunFailsThatRunAlone(t *testing.T) {
-	system := silentSystem()
-	synctest.Test(t, func(t *testing.T) {
-		tr := &trial{world: newWorld(false), system: system}
-		tr.pool = system.Root.Spawn(tr.watched(must.Get(PoolProps(Config{Launch: Launch{Command: "peer"}, start: tr.start}))))
-		tr.prompt("")
-		tr.prompt("")
-		alive := tr.living()
-		system.Root.Send(alive[len(alive)-1].Self(), poison)
-		must.Contain(t, must.As[*messages.PanicError](t, (<-tr.runs[1].reply).Err).Stack, "runActor")
+func TestPanicFailsOneRunAlone(t *testing.T) {
+	// The last two actors to be spawned are the second run's Session and Run.
+	for fromLast, name := range []string{"runActor", "sessionActor"} {
+		t.Run(name, func(t *testing.T) {
+			system := silentSystem()
+			synctest.Test(t, func(t *testing.T) {
+				tr := newTrial(system, dispatchers["synchronized"], true, Config{})
+				tr.prompt("")
+				synctest.Wait()
+				tr.prompt("chat")
+				alive := tr.living()
+				system.Root.Send(alive[len(alive)-1-fromLast].Self(), poison)
+				must.Contain(t, must.As[*messages.PanicError](t, (<-tr.runs[1].reply).Err).Stack, name)
 
-		tr.each(func(_ int, p *peer) { p.step(0, 100); p.step(0, 100) })
-		must.Equal(t, (<-tr.runs[0].reply).Result.FinalResponse, "p0 1")
-		must.Equal(t, len(tr.peers), 1)
-		system.Root.Send(tr.pool, &messages.Close{})
-		time.Sleep(time.Minute)
-	})
+				tr.prompt("chat")
+				synctest.Wait()
+				tr.each(func(_ int, p *fakeProcess) { p.step(0, 100); p.step(0, 100) })
+				must.Equal(t, (<-tr.runs[0].reply).Result.FinalResponse, "p0 1")
+				must.Equal(t, (<-tr.runs[2].reply).Result.FinalResponse, "p2 2")
+				must.Equal(t, len(tr.processes), 1)
+				system.Root.Send(tr.pool, &messages.Close{})
+				time.Sleep(time.Minute)
+			})
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"bytes"
 	"io"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -13,83 +14,85 @@ import (
 const readSize = 64 << 10
 
 type (
-	// chunk is what one read returned. Its bytes are the Reader's until it asks for more.
+	// chunk is what one read returned. Its bytes are not reused until the Reader asks for more.
 	chunk struct {
 		data []byte
 		last bool
 	}
-	// batch is the frames of one read. A lone frame never waits for company.
-	batch struct {
-		frames  []wire.Frame
-		size    int
-		skipped int // lines so far
-	}
-	// credit hands back a batch that has been routed.
+	// credit tells the Reader that the Runtime has routed a batch of that size.
 	credit struct {
 		private
-		*batch
+		size int
 	}
-	// eof follows the last batch.
-	eof struct{ err error }
+
+	// To the Runtime:
+
+	// batch holds the frames of one read. Nobody changes them once it is sent.
+	batch struct {
+		frames  []wire.Frame
+		size    int // in bytes
+		skipped int // how many lines so far were not frames
+	}
+	// stdoutEnded follows the last batch. Its err is set if the Reader ended early.
+	stdoutEnded struct{ err error }
 )
 
-// A readerActor turns a process's stdout into batches of frames. It reads only
-// so far ahead of the Runtime's credits, which bounds the mailboxes behind it.
+type readerState int
+
+const (
+	readerReading readerState = iota
+	readerPaused              // until the Runtime sends credit
+	readerEnded
+)
+
+// A readerActor turns a process's stdout into batches of frames. It stops
+// reading while the Runtime is Limits.ReadAheadBytes behind, which bounds the mailboxes.
 type readerActor struct {
+	mailbox
 	runtime address
 	stdout  io.ReadCloser
 	limits  Limits
 	framer  *wire.Framer
 
-	more    chan struct{} // a token lets the pump read again; closed to end it
-	paused  bool
-	ended   bool
-	unpaid  int          // bytes in batches that are not credited yet
-	spare   []wire.Frame // a credited batch's slice, for the next
-	skipped int
-}
-
-func readerProps(runtime address, stdout io.ReadCloser, limits Limits) *actor.Props {
-	return actor.PropsFromProducer(func() actor.Actor {
-		return &readerActor{
-			runtime: runtime, stdout: stdout, limits: limits,
-			framer: wire.NewFramer(limits.FrameBytes), more: make(chan struct{}, 1),
-		}
-	}, inline)
+	state    readerState
+	more     chan struct{} // a value lets readChunks read again; closing it ends readChunks
+	unrouted int           // bytes in batches for which no credit has come
+	skipped  int
 }
 
 func (r *readerActor) Receive(ctx actor.Context) {
-	defer guard()
-	switch m := open(ctx).(type) {
+	defer r.guard()
+	switch m := r.open(ctx).(type) {
 	case *actor.Started:
-		go pump(r.stdout, r.more, addressOf(ctx))
+		r.framer, r.more = wire.NewFramer(r.limits.FrameBytes), make(chan struct{}, 1)
+		go readChunks(r.stdout, r.more, r.self)
 	case chunk:
-		r.frame(m)
+		if r.state == readerReading {
+			r.frame(m)
+		}
 	case credit:
-		r.unpaid -= m.size
-		clear(m.frames)
-		r.spare = m.frames[:0]
-		r.resume()
+		r.unrouted -= m.size
 	case *actor.Stopping:
 		r.end(nil)
+	}
+	if r.state == readerPaused && r.unrouted < r.limits.ReadAheadBytes {
+		r.state = readerReading
+		r.more <- struct{}{} // there is room: readChunks took the last value before it read
 	}
 }
 
 func (r *readerActor) frame(c chunk) {
-	if r.ended {
-		return
-	}
-	frames, err := r.framer.Append(r.spare, c.data)
+	frames, err := r.framer.Append(make([]wire.Frame, 0, bytes.Count(c.data, []byte{'\n'})), c.data)
 	if c.last && err == nil {
 		frames = r.framer.End(frames)
 	}
 	if len(frames) > 0 || r.skipped != r.framer.Skipped() {
-		b := &batch{frames: frames, size: len(c.data), skipped: r.framer.Skipped()}
-		for i := range frames {
-			b.size = max(b.size, len(frames[i].Params)) // one that earlier reads began
+		b := batch{frames: frames, size: len(c.data), skipped: r.framer.Skipped()}
+		if len(frames) > 0 {
+			b.size = max(b.size, len(frames[0].Params)) // the first frame may have begun in earlier reads
 		}
-		r.spare, r.skipped = nil, b.skipped
-		r.unpaid += b.size
+		r.skipped = b.skipped
+		r.unrouted += b.size
 		r.runtime.post(b)
 	}
 	switch {
@@ -98,28 +101,20 @@ func (r *readerActor) frame(c chunk) {
 	case c.last:
 		r.end(nil)
 	default:
-		r.paused = true
-		r.resume()
-	}
-}
-
-func (r *readerActor) resume() {
-	if r.paused && !r.ended && r.unpaid < r.limits.ReadAheadBytes {
-		r.paused = false
-		r.more <- struct{}{} // has room: the pump took the last token before it read
+		r.state = readerPaused
 	}
 }
 
 func (r *readerActor) end(err error) {
-	if !r.ended {
-		r.ended = true
-		r.runtime.post(eof{err})
+	if r.state != readerEnded {
+		r.state = readerEnded
+		r.runtime.post(stdoutEnded{err})
 		close(r.more)
 	}
 }
 
-// pump does the Reader's blocking reads.
-func pump(stdout io.ReadCloser, more <-chan struct{}, reader address) {
+// readChunks does the Reader's blocking reads.
+func readChunks(stdout io.ReadCloser, more <-chan struct{}, reader address) {
 	defer func() { _ = stdout.Close() }()
 	buf := make([]byte, readSize)
 	for ok := true; ok; _, ok = <-more {

@@ -4,335 +4,379 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"runtime"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"go.uber.org/zap"
 
-	"github.com/troupe/troupe/internal/claim"
+	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
-	"github.com/troupe/troupe/wire"
 )
 
-// RuntimeProps returns the Props of a Runtime: one process, started by the
-// first message that needs it. It takes messages.Start, Run, Request, Subscribe
-// and Close.
-//
-// It has no restart budget of its own. When its process fails, it reaps it,
-// fails the work in flight and escalates the cause, as an error, to its
-// supervisor. After a restart the next message starts a new process.
-func RuntimeProps(cfg Config) (*actor.Props, error) {
-	cfg, err := cfg.Resolve()
-	if err != nil {
-		return nil, err
-	}
-	return runtimeProps(&cfg, nil), nil
-}
-
-func runtimeProps(cfg *Config, pool *poolLink) *actor.Props {
-	return actor.PropsFromProducer(func() actor.Actor {
-		return &runtimeActor{
-			cfg: cfg, pool: pool,
-			calls: map[int64]*call{}, tasks: map[*task]struct{}{}, sessions: map[string]*session{}, asks: map[*ask]struct{}{},
-		}
-	})
-}
-
-// A poolLink is a pooled Runtime's line to its Pool.
-type poolLink struct {
-	address
-	slot *slot // only to name in messages
-}
-
-// What a Runtime tells its Pool about its process.
 type (
-	became struct {
-		slot  *slot
-		state messages.RuntimeState // ready or stopping
-		frees bool                  // whether it can close a session
-	}
-	happened struct {
-		slot  *slot
-		event messages.LifecycleEvent
-	}
-	// gone is an incarnation's last word, and follows the strategy's decision.
-	// Unlike Failure and Terminated, it does not overtake the others.
-	gone struct {
-		slot    *slot
-		stopped bool // rather than restarted
-	}
+	// graceOver is the ladder's timer.
+	graceOver       struct{}
+	shutdownRefused struct{}
+	// childFailed says that the Reader or the Writer panicked.
+	childFailed struct{ cause error }
 )
 
 type runtimeState int
 
 const (
-	idle runtimeState = iota
-	spawning
-	handshaking
-	ready
-	stopping // on the ladder
-	reaped   // waiting for its Runs to report
-	leaving  // it has asked to be stopped, or has failed
-	left
+	stateIdle runtimeState = iota
+	stateLaunching
+	stateHandshaking
+	stateReady
+	stateStopping // on the ladder
+	stateReaped   // there is no process, and Sessions are reporting their last runs
+	stateDone     // it has failed, or asked to be stopped
 )
 
-// A runtimeActor owns one process, from exec to reaping. Its methods are
-// grouped by job, in the files runtime_*.go.
+// runtimeParts is a set of the things that must end before a Runtime does.
+type runtimeParts uint8
+
+const (
+	partProcess runtimeParts = 1 << iota
+	partReader
+	partWriter
+	partHandshake
+)
+
+// A runtimeActor owns one process, from its launch until it is reaped. It fails
+// only then, so its supervisor never has two processes where it wants one.
 type runtimeActor struct {
-	cfg  *Config
-	pool *poolLink // nil on its own
-	ctx  actor.Context
-	self address
+	mailbox
+	cfg   *settings
+	id    runtimeID
+	owner address // a Pool, or a standaloneActor
 
 	state   runtimeState
-	waiters []func(error) // for the handshake's outcome
-	cause   error         // why it is failing, unless the process just exited
-	closing bool
-	ladder  ladder
-	probe   probe
+	running runtimeParts
+	ladder  *supervisor.Ladder
+	exit    proc.Exit
+	// cause is why Troupe is ending the process, or nil if it is ending by itself.
+	cause error
+	// err is what the work fails with. It is ErrClosed from closeRuntime on.
+	err error
 
-	life     context.Context // the keeper's and the request handlers'
-	endLife  context.CancelFunc
-	kept     chan struct{} // closes when the keeper returns
-	process  process
-	holder   *claim.Holder
-	reader   *actor.PID
-	writer   *actor.PID
-	can      wire.Capabilities
-	noResume bool // learned by trying: stock runtimes announce nothing
+	life        context.Context // of runProcess and the handshake
+	endLife     context.CancelFunc
+	processDone chan struct{} // closes when runProcess returns
+	process     process
+	reader      *actor.PID
+	writer      *actor.PID
+	link        *link
+	router      router
+	probe       probe
+}
 
-	skipped, skipsLogged int
-
-	lastID        int64
-	calls         map[int64]*call
-	asks          map[*ask]struct{}
-	tasks         map[*task]struct{}
-	sessions      map[string]*session
-	subscriptions []*messages.Subscribe
-	usualHistory  int // the last run's length, to size the next: growing histories is the largest source of garbage
-	errands       int // goroutines doing file work, whose continuations are due
+func runtimeProps(cfg *settings, id runtimeID, owner address) *actor.Props {
+	return actor.PropsFromProducer(func() actor.Actor {
+		return &runtimeActor{
+			cfg: cfg, id: id, owner: owner,
+			ladder: supervisor.NewLadder(runtime.GOOS, cfg.ShutdownTimeout, cfg.EOFGrace, cfg.TermGrace),
+		}
+	})
 }
 
 func (r *runtimeActor) Receive(ctx actor.Context) {
-	defer guard()
-	switch m := open(ctx).(type) {
+	defer r.guard()
+	message := r.open(ctx)
+	if r.state == stateDone && !isEnd(message) {
+		return // the owner expects nothing more
+	}
+	switch m := message.(type) {
 	case *actor.Started:
-		r.ctx, r.self = ctx, addressOf(ctx)
+		r.router = router{cfg: r.cfg, ctx: ctx, runtime: r.self, owner: r.owner, routes: routes{}}
 
-	// From the Pool, or a host.
-	case *messages.Start:
-		c := callerOf(ctx, m.Reply)
-		r.whenReady(func(err error) { done(c, err) })
-	case *messages.Run:
-		r.admitAlone(m, callerOf(ctx, m.Reply))
-	case assignment:
-		r.admitAssigned(m)
-	case eviction:
-		r.evict(m)
-	case *messages.Request:
-		r.request(m, callerOf(ctx, m.Reply))
+	// From the owner.
+	case startProcess:
+		r.launch()
+	case startRun:
+		r.startRun(m)
+	case closeSession:
+		if r.state == stateReady { // otherwise the end of the process closes every session
+			r.router.closeSession(m)
+		}
 	case *messages.Subscribe:
-		done(callerOf(ctx, m.Reply), r.subscribe(m))
-	case *messages.Close:
+		r.router.subscribe(m)
+	case closeRuntime:
 		r.close()
 
-	// From the process, and the children.
-	case spawned:
-		r.attach(m)
-	case spawnFailed:
-		r.cause = m.err
-		r.conclude(m.err)
-	case *batch:
-		r.route(m)
-	case outcome:
-		r.finish(m)
-	case eof:
-		r.ladder.drained = true
-		r.stop(m.err)
-	case writeFailed:
-		r.stop(nil)
-	case exited:
-		r.exited(m)
-	case quiet:
-		r.ladder.quiet = true
+	// From the Sessions.
+	case runReport:
+		r.router.runReported(m)
+	case sessionClosed:
+		r.router.sessionClosed(m)
 
-	// From timers and goroutines.
-	case ring:
-		m.answer()
-	case continuation:
-		m()
+	// From the process, the Reader and the Writer.
+	case processStarted:
+		r.attach(m)
+	case launchFailed:
+		r.state, r.err = stateReaped, cmp.Or(r.err, m.err)
+	case handshakeDone:
+		r.handshakeDone(m)
+	case batch:
+		r.probe.hear(len(m.frames))
+		r.router.route(m)
+		ctx.Send(r.reader, credit{size: m.size})
+	case lineWritten:
+		r.link.rpc.finish(m.id, nil, nil)
+	case stdinClosed:
+		r.stop(nil)
+	case stdoutEnded:
+		r.running &^= partReader
+		r.stop(m.err)
+	case writerStopped:
+		r.running &^= partWriter
+	case childFailed:
+		r.stop(m.cause)
+	case processExited:
+		r.exited(m.exit)
+
+	// From the probe and the ladder.
+	case probeDue:
+		r.checkLiveness()
+	case probeAnswered:
+		if r.probe.frozen(m) && r.state == stateReady {
+			r.stop(messages.ErrUnresponsive)
+		}
+		r.checkLiveness()
+	case graceOver:
+		r.climb(supervisor.GraceOver)
+	case shutdownRefused:
+		r.climb(supervisor.ShutdownRefused)
 
 	case *actor.Restarting:
-		r.leave(false)
+		r.cleanUp(false)
 	case *actor.Stopping:
-		r.leave(true)
+		r.cleanUp(true)
 	}
 	r.advance()
 }
 
-// errand does blocking work on a goroutine, and continues inside the actor.
-func (r *runtimeActor) errand(work func() error, then func(error)) {
-	r.errands++
-	go func(self address) {
-		err := work()
-		self.post(continuation(func() {
-			r.errands--
-			then(err)
-		}))
-	}(r.self)
+func (r *runtimeActor) launch() {
+	if r.state != stateIdle {
+		return
+	}
+	r.state, r.processDone = stateLaunching, make(chan struct{})
+	r.life, r.endLife = context.WithCancel(context.Background())
+	go func(ctx context.Context, self address, done chan struct{}) {
+		defer close(done)
+		runProcess(ctx, r.cfg, self)
+	}(r.life, r.self, r.processDone)
 }
 
-// whenReady starts the process if need be, and calls then with the handshake's outcome.
-func (r *runtimeActor) whenReady(then func(error)) {
-	switch {
-	case r.state == ready:
-		then(nil)
-	case r.closing || r.state >= reaped:
-		then(r.endError())
-	default:
-		r.waiters = append(r.waiters, then)
-	}
-	if r.state == idle {
-		r.state, r.kept = spawning, make(chan struct{})
-		r.life, r.endLife = context.WithCancel(context.Background())
-		go func(life context.Context, self address, kept chan struct{}) {
-			defer close(kept)
-			keep(life, r.cfg, self)
-		}(r.life, r.self, r.kept)
-	}
-}
-
-func (r *runtimeActor) wake(err error) {
-	waiters := r.waiters
-	r.waiters = nil
-	for _, then := range waiters {
-		then(err)
-	}
-}
-
-func (r *runtimeActor) attach(m spawned) {
-	r.state, r.process, r.holder = handshaking, m.process, m.holder
-	r.reader = r.ctx.Spawn(readerProps(r.self, m.process.Stdout(), r.cfg.Limits))
-	r.writer = r.ctx.Spawn(writerProps(r.self, m.process.Stdin()))
+// attach connects the actors to a process that has started.
+func (r *runtimeActor) attach(m processStarted) {
+	cfg, self, p := r.cfg, r.self, m.process
+	r.state, r.process, r.running = stateHandshaking, p, partProcess|partReader|partWriter
+	writer := r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &writerActor{runtime: self, stdin: p.Stdin()} }))
+	write := func(line *outgoing) { self.root.Send(writer, line) }
+	r.link = &link{cfg: cfg, pid: p.PID(), rpc: newRPC(write, p.Stderr), handlers: newHandlers(&cfg.Config, write), holder: m.holder}
+	r.writer, r.router.link = writer, r.link
+	r.reader = r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &readerActor{runtime: self, stdout: p.Stdout(), limits: cfg.Limits} }))
 	r.announce(messages.LifecycleEvent{Kind: messages.LifecycleStart})
+
 	switch {
-	case r.closing:
+	case r.isClosing():
 		r.stop(nil)
-	case r.cfg.NoHandshake:
-		r.becomeReady()
+	case cfg.noHandshake:
+		r.handshakeDone(handshakeDone{})
 	default:
-		r.handshake()
+		r.running |= partHandshake
+		go func(ctx context.Context, conn *rpc) {
+			announced, err := handshake(ctx, &cfg.Config, conn)
+			self.post(handshakeDone{announced, err})
+		}(r.life, r.link.rpc)
 	}
 }
 
-func (r *runtimeActor) handshake() {
-	params := r.cfg.InitializeParams()
-	r.call(wire.MethodInitialize, params, r.cfg.InitializeTimeout, func(result []byte, err error) {
-		server, malformed := messages.ParseInitializeResult(result)
-		r.can = server.Capabilities
-		switch {
-		case r.state != handshaking:
-			if _, refused := errors.AsType[*messages.RPCError](err); refused && r.state == stopping {
-				r.stop(err) // it stopped reading before we heard why
+// handshakeDone may come after the process has begun to exit. The owner is told
+// the same either way, so that the outcome does not depend on that race.
+func (r *runtimeActor) handshakeDone(m handshakeDone) {
+	r.running &^= partHandshake
+	switch {
+	case r.isClosing():
+	case m.err != nil:
+		r.err = cmp.Or(unsentCause(m.err), m.err) // it says more than the exit that follows
+	default:
+		r.link.dialect = newDialect(m.announced)
+		r.announce(messages.LifecycleEvent{Kind: messages.LifecycleReady})
+		r.owner.post(runtimeReady{r.id, r.link.dialect.canClose, r.link.rpc})
+	}
+	switch {
+	case r.state != stateHandshaking:
+		r.owner.post(runtimeStopping{r.id})
+	case m.err != nil:
+		r.stop(m.err)
+	default:
+		r.state = stateReady
+	}
+}
+
+func (r *runtimeActor) startRun(m startRun) {
+	switch r.state {
+	case stateReady:
+		r.router.startRun(m)
+		if r.probe.isOff() {
+			r.probe.start()
+			r.checkLiveness()
+		}
+	case stateIdle: // it was meant for the last incarnation, and the owner took it back at runtimeGone
+	default:
+		r.owner.post(returnRun(m, cmp.Or[error](r.err, &messages.TransportClosedError{ExitCode: -1, Stderr: r.process.Stderr(), Cause: r.cause})))
+	}
+}
+
+// checkLiveness carries out the probe's next step.
+func (r *runtimeActor) checkLiveness() {
+	if r.state != stateReady {
+		return
+	}
+	// A request that timed out took its run with it, but the process may still be frozen.
+	busy := r.router.runs > 0 || r.link.rpc.timedOutSince(r.probe.heard)
+	switch wait, ask := r.probe.next(busy, r.cfg.ProbeAfter); {
+	case ask:
+		self := r.self
+		r.link.rpc.start(r.life, probeMethod, struct{}{}, r.cfg.ProbeTimeout, func(_ []byte, err error) { self.post(probeAnswered{err}) })
+	case wait > 0:
+		r.startTimer(probeDue{}, wait)
+	}
+}
+
+func (r *runtimeActor) isClosing() bool { return errors.Is(r.err, messages.ErrClosed) }
+
+// close fails the work at once, and ends the process by the ladder.
+func (r *runtimeActor) close() {
+	if r.isClosing() {
+		return
+	}
+	r.err = messages.ErrClosed
+	switch r.state {
+	case stateIdle:
+		r.state = stateReaped
+	case stateHandshaking, stateReady, stateStopping:
+		r.router.failWork(r.err)
+		r.stop(nil)
+	default: // while it is launching, attach starts the ladder
+	}
+}
+
+// stop starts the ladder. A nil cause means that the Runtime is closing, or the process seems to be exiting.
+func (r *runtimeActor) stop(cause error) {
+	if r.state >= stateReaped {
+		return
+	}
+	r.cause = cmp.Or(r.cause, cause)
+	if r.state == stateStopping {
+		return
+	}
+	r.state = stateStopping
+	r.link.rpc.hold()
+	if r.running&partHandshake == 0 {
+		r.owner.post(runtimeStopping{r.id})
+	}
+	if cause == nil && !r.isClosing() {
+		r.climb(supervisor.PipeClosed)
+	} else {
+		r.climb(supervisor.StopWanted)
+	}
+}
+
+// climb gives the ladder an event, and carries out its step.
+func (r *runtimeActor) climb(event supervisor.Event) {
+	step := r.ladder.Next(event)
+	if step.Stuck {
+		r.cfg.Logger.Error("runtime outlived SIGKILL", zap.Int("pid", r.link.pid))
+		r.running, r.exit = r.running&partHandshake, proc.Exit{Code: -1}
+	}
+	if step.Grace > 0 {
+		r.startTimer(graceOver{}, step.Grace)
+	}
+	if step.Rung != "" {
+		r.announce(messages.LifecycleEvent{Kind: messages.LifecycleRung, Rung: string(step.Rung)})
+	}
+	switch self, p := r.self, r.process; step.Rung {
+	case supervisor.Shutdown:
+		r.link.rpc.shutdown(r.life, step.Grace, func(_ []byte, err error) {
+			if isRefusal(err) {
+				self.post(shutdownRefused{})
 			}
-		case err != nil:
-			r.stop(err)
-		case malformed != nil:
-			r.stop(malformed)
-		case params.ApprovalRequests || params.Capabilities.UserQuestions:
-			r.checkAsks()
-		default:
-			r.becomeReady()
-		}
-	})
+		})
+	case supervisor.EOF:
+		go func() { _ = p.Stdin().Close() }() // on Windows this waits for a blocked write
+	case supervisor.Term:
+		p.Terminate()
+	case supervisor.Kill:
+		p.Kill()
+	}
 }
 
-// checkAsks makes sure that the runtime will ask. An older one ignores the
-// opt-in and runs its tools unapproved; it is known by lacking session/wait.
-func (r *runtimeActor) checkAsks() {
-	r.call(wire.MethodWait, wire.SessionParams{SessionID: messages.NewOneShotID()}, r.cfg.InitializeTimeout, func(_ []byte, err error) {
-		_, answered := errors.AsType[*messages.RPCError](err)
-		switch {
-		case r.state != handshaking:
-		case unknownMethod(err):
-			r.stop(unsupported("OnApproval and OnQuestion"))
-		case err != nil && !answered:
-			r.stop(err)
-		default:
-			r.becomeReady()
-		}
-	})
+func (r *runtimeActor) exited(exit proc.Exit) {
+	r.running, r.exit = r.running&^partProcess, exit
+	r.climb(supervisor.Exited)
+	r.stop(nil)
+	r.ctx.Send(r.writer, stopWriting{})
 }
 
-func (r *runtimeActor) becomeReady() {
-	r.state = ready
-	r.announce(messages.LifecycleEvent{Kind: messages.LifecycleReady})
-	r.tellPool(messages.StateReady)
-	r.wake(nil)
+// advance runs after every message. It is the one place where a Runtime decides that it has ended.
+func (r *runtimeActor) advance() {
+	if r.state == stateStopping && r.running&^partHandshake == 0 {
+		r.state = stateReaped
+		r.err = cmp.Or[error](r.err, &messages.TransportClosedError{ExitCode: r.exit.Code, Signal: r.exit.Signal, Stderr: r.process.Stderr(), Cause: r.cause})
+		r.announce(messages.LifecycleEvent{Kind: messages.LifecycleExit, Rung: string(r.ladder.Rung())})
+		r.router.logSkipped()
+		r.router.failWork(r.err)
+	}
+	if r.state != stateReaped || r.running != 0 || r.router.runs > 0 {
+		return
+	}
+	if r.state = stateDone; r.isClosing() {
+		r.ctx.Stop(r.self.pid)
+		return
+	}
+	r.announce(messages.LifecycleEvent{Kind: messages.LifecycleFailure, Err: r.err})
+	panic(failure{r.err})
 }
 
-// HandleFailure supervises the children. None is restarted: a Run's failure is
-// that run's alone, and a Reader's or a Writer's is the process's.
+// HandleFailure supervises the children. A Session that panics fails its own run
+// and is restarted. A Reader or a Writer that panics fails the process.
 func (r *runtimeActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
 	cause := supervisor.Cause(reason)
 	logPanic(r.cfg.Logger, cause)
+	if r.state != stateDone && r.router.routes.hasActor(child) {
+		parent.RestartChildren(child)
+		return
+	}
 	parent.StopChildren(child)
-	for t := range r.tasks {
-		if t.actor != nil && t.actor.Equal(child) {
-			r.self.post(outcome{task: t, result: &messages.Result{SessionID: t.session.id}, err: cause, ending: unknown})
-			return
-		}
+	if child.Equal(r.reader) || child.Equal(r.writer) {
+		r.self.post(childFailed{cause})
 	}
 	if child.Equal(r.writer) {
-		r.self.post(quiet{})
-	}
-	if child.Equal(r.reader) || child.Equal(r.writer) {
-		r.self.post(continuation(func() { r.stop(cause) }))
+		r.self.post(writerStopped{})
 	}
 }
 
-// leave is the last step on every way out. After the ladder it finds nothing
-// to do; after a panic or a bare Stop it kills the process and fails the work.
-func (r *runtimeActor) leave(stopped bool) {
-	if r.state != left {
-		r.state, r.closing = left, r.closing || stopped
-		r.cause = cmp.Or[error](r.cause, &messages.TransportClosedError{ExitCode: -1, Signal: "killed", Cause: errors.New("the Runtime actor panicked")})
-		r.ladder.grace.stop()
-		r.probe.alarm.stop()
-		if r.kept != nil {
-			// The one wait inside an actor: whoever sees it stop may rely on the process being gone.
-			r.endLife()
-			<-r.kept
-		}
-		r.dropWork(r.endError())
+// cleanUp is the last step of every incarnation. After the ladder there is little
+// left to do. After a panic, or a Stop without closeRuntime, it kills the process.
+func (r *runtimeActor) cleanUp(stopped bool) {
+	orderly := r.state == stateDone && r.router.runs == 0 || r.state == stateIdle
+	r.state = stateDone
+	if r.processDone != nil {
+		// This blocks, so that whoever sees the actor stop can rely on the process being gone.
+		r.endLife()
+		<-r.processDone
 	}
-	if r.pool != nil {
-		r.pool.post(gone{r.pool.slot, stopped})
-	}
-}
-
-func (r *runtimeActor) tellPool(state messages.RuntimeState) {
-	if r.pool != nil {
-		r.pool.post(became{r.pool.slot, state, r.can.Close})
-	}
+	r.router.failWork(cmp.Or(r.panicked, r.err, messages.ErrClosed))
+	r.owner.post(runtimeGone{id: r.id, stopped: stopped, orderly: orderly})
 }
 
 func (r *runtimeActor) announce(event messages.LifecycleEvent) {
-	event.PID = r.pid()
-	if r.pool != nil {
-		r.pool.post(happened{r.pool.slot, event})
-	} else {
-		logLifecycle(r.cfg.Logger, event)
+	if r.link != nil {
+		event.PID = r.link.pid
 	}
-}
-
-func (r *runtimeActor) pid() int {
-	if r.process == nil {
-		return 0
-	}
-	return r.process.PID()
-}
-
-func unsupported(what string) error {
-	return fmt.Errorf("%w: this runtime cannot serve %s", errors.ErrUnsupported, what)
+	r.owner.post(runtimeEvent{r.id, event})
 }

@@ -2,97 +2,130 @@ package actors
 
 import (
 	"io"
-	"sync/atomic"
+	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
 )
 
-// An outgoing is a line on its way to the process. The Writer and the Runtime
-// race to take it: whoever does knows for certain whether it was sent.
+// An outgoing is a line on its way to the process. The Writer races to take it,
+// and its sender to withdraw it. Whoever wins knows for certain whether it was sent.
 type outgoing struct {
 	private
-	line atomic.Pointer[[]byte]
-	// confirm, if set, is posted to the Runtime once the line is written.
-	confirm any
+	// confirm, if set, is a request's id. The Writer posts it in lineWritten.
+	confirm int64
+
+	mu        sync.Mutex
+	line      []byte // nil once it is taken or withdrawn
+	withdrawn bool
 }
 
-func newOutgoing(line []byte) *outgoing {
-	o := new(outgoing)
-	o.line.Store(&line)
-	return o
+// withdraw reports whether no byte of the line has been written. If so, none will be.
+func (o *outgoing) withdraw() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.line != nil {
+		o.line, o.withdrawn = nil, true
+	}
+	return o.withdrawn
 }
 
-// withdraw reports true, once, if no byte of the line has been or will be written.
-func (o *outgoing) withdraw() bool { return o.line.Swap(nil) != nil }
+// take returns the line to write, or nil if it was withdrawn.
+func (o *outgoing) take() (line []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	line, o.line = o.line, nil
+	return line
+}
+
+// markUnsent records that none of the line could be written.
+func (o *outgoing) markUnsent() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.withdrawn = true
+}
 
 type (
-	// flushed ends one round of writes.
-	flushed struct{ err error }
-	// writeFailed tells the Runtime that stdin takes no more.
-	writeFailed struct{}
-	// quiesce asks the Writer to stop writing. It answers quiet, after which withdraw is final.
-	quiesce struct{ private }
-	quiet   struct{}
+	// stopWriting asks the Writer to write no more. It answers writerStopped.
+	stopWriting struct{ private }
+	// writesDone ends one round of writes.
+	writesDone struct{ err error }
+
+	// To the Runtime:
+
+	lineWritten struct{ id int64 }
+	stdinClosed struct{}
+	// writerStopped means that no write is under way, so withdraw's result is final.
+	writerStopped struct{}
+)
+
+type writerState int
+
+const (
+	writerIdle writerState = iota
+	writerWriting
+	writerBroken   // stdin takes no more
+	writerStopping // it was asked to stop during a write
+	writerDone
 )
 
 // A writerActor writes lines to a process's stdin, in order.
 type writerActor struct {
-	runtime   address
-	stdin     io.Writer
-	queue     []*outgoing
-	writing   bool
-	broken    bool
-	quiescing bool
-}
-
-func writerProps(runtime address, stdin io.Writer) *actor.Props {
-	return actor.PropsFromProducer(func() actor.Actor { return &writerActor{runtime: runtime, stdin: stdin} }, inline)
+	mailbox
+	runtime address
+	stdin   io.Writer
+	state   writerState
+	queue   []*outgoing
 }
 
 func (w *writerActor) Receive(ctx actor.Context) {
-	defer guard()
-	switch m := open(ctx).(type) {
+	defer w.guard()
+	switch m := w.open(ctx).(type) {
 	case *outgoing:
 		w.queue = append(w.queue, m)
-	case flushed:
-		w.writing = false
-		if m.err != nil {
-			w.broken = true
-			w.runtime.post(writeFailed{})
+	case writesDone:
+		switch {
+		case w.state == writerStopping:
+			w.stop()
+		case m.err != nil:
+			w.state = writerBroken
+			w.runtime.post(stdinClosed{})
+		default:
+			w.state = writerIdle
 		}
-	case quiesce:
-		w.quiescing = true
-	default:
-		return
+	case stopWriting:
+		if w.state == writerWriting {
+			w.state = writerStopping
+		} else {
+			w.stop()
+		}
 	}
-
-	switch {
-	case w.writing:
-	case w.quiescing:
-		w.runtime.post(quiet{})
-	case !w.broken && len(w.queue) > 0:
-		go write(w.stdin, w.queue, addressOf(ctx), w.runtime)
-		w.queue, w.writing = nil, true
+	if w.state == writerIdle && len(w.queue) > 0 {
+		go func(queue []*outgoing, self address) { self.post(writesDone{writeLines(w.stdin, queue, w.runtime)}) }(w.queue, w.self)
+		w.state, w.queue = writerWriting, nil
 	}
 }
 
-// write does the Writer's blocking writes.
-func write(stdin io.Writer, queue []*outgoing, writer, runtime address) {
+func (w *writerActor) stop() {
+	w.state = writerDone
+	w.runtime.post(writerStopped{})
+}
+
+// writeLines does the Writer's blocking writes.
+func writeLines(stdin io.Writer, queue []*outgoing, runtime address) error {
 	for _, o := range queue {
-		line := o.line.Swap(nil)
+		line := o.take()
 		if line == nil {
 			continue
 		}
-		if n, err := stdin.Write(*line); err != nil {
+		if n, err := stdin.Write(line); err != nil {
 			if n == 0 {
-				o.line.Store(line)
+				o.markUnsent()
 			}
-			writer.post(flushed{err})
-			return
+			return err
 		}
-		if o.confirm != nil {
-			runtime.post(o.confirm)
+		if o.confirm != 0 {
+			runtime.post(lineWritten{o.confirm})
 		}
 	}
-	writer.post(flushed{})
+	return nil
 }

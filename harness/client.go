@@ -23,12 +23,11 @@ type Client struct {
 
 // NewClient checks cfg. The process starts with Start, or the first request.
 func NewClient(cfg Config) (*Client, error) {
-	resolved, err := cfg.resolve()
+	resolved, err := actors.Config(cfg).Resolve()
 	if err != nil {
 		return nil, err
 	}
-	resolved.NoHandshake = true
-	props, err := actors.RuntimeProps(resolved)
+	props, err := actors.ClientProps(resolved)
 	if err != nil {
 		return nil, err
 	}

@@ -86,17 +86,3 @@ type Config struct {
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
 }
-
-func (c *Config) resolve() (actors.Config, error) {
-	return actors.Config{
-		Launch: c.Launch, Workspace: c.Workspace, Provider: c.Provider, Model: c.Model,
-		ReasoningEffort: c.ReasoningEffort, MaxTokens: c.MaxTokens,
-		Runtimes: c.Runtimes, MaxRunsPerRuntime: c.MaxRunsPerRuntime, RecycleAfter: c.RecycleAfter,
-		InitializeTimeout: c.InitializeTimeout, RequestTimeout: c.RequestTimeout,
-		ShutdownTimeout: c.ShutdownTimeout, EOFGrace: c.EOFGrace, TermGrace: c.TermGrace,
-		ProbeAfter: c.ProbeAfter, ProbeTimeout: c.ProbeTimeout,
-		AbandonGrace: c.AbandonGrace, SubagentGrace: c.SubagentGrace, SessionIdle: c.SessionIdle,
-		Restart: c.Restart, Limits: c.Limits, KeepDaemons: c.KeepDaemons,
-		OnApproval: c.OnApproval, OnQuestion: c.OnQuestion, OnRequest: c.OnRequest, Logger: c.Logger,
-	}.Resolve()
-}

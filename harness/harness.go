@@ -21,7 +21,7 @@ var _ Runner = (*Harness)(nil)
 
 // New checks cfg, and names the field that is wrong. It starts no process.
 func New(cfg Config) (*Harness, error) {
-	resolved, err := cfg.resolve()
+	resolved, err := actors.Config(cfg).Resolve()
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +31,7 @@ func New(cfg Config) (*Harness, error) {
 	}
 	h := &Harness{tree: startTree(props), backlog: resolved.Limits.BacklogBytes}
 	h.runner = runner{backend: BackendOf(h), parallel: resolved.Runtimes * resolved.MaxRunsPerRuntime}
-	if h.telemetry, err = newTelemetry(&cfg, &resolved, h.Stats); err != nil {
+	if h.telemetry, err = newTelemetry(&resolved, h.Stats); err != nil {
 		h.tree.close()
 		return nil, err
 	}

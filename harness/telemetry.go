@@ -31,13 +31,13 @@ type meters struct {
 	unregister     func() error
 }
 
-func newTelemetry(cfg *Config, resolved *actors.Config, stats func() Stats) (t *telemetry, err error) {
+func newTelemetry(cfg *actors.Config, stats func() Stats) (t *telemetry, err error) {
 	if cfg.TracerProvider == nil && cfg.MeterProvider == nil {
 		return nil, nil
 	}
 	t = &telemetry{model: []attribute.KeyValue{
-		attribute.String("gen_ai.provider.name", resolved.Provider),
-		attribute.String("gen_ai.request.model", resolved.Model),
+		attribute.String("gen_ai.provider.name", cfg.Provider),
+		attribute.String("gen_ai.request.model", cfg.Model),
 	}}
 	if cfg.TracerProvider != nil {
 		t.tracer = cfg.TracerProvider.Tracer(instrumentation)

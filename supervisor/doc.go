@@ -1,4 +1,4 @@
-// Package supervisor holds Troupe's policy: when a failed runtime is restarted,
-// after how long, when to give up, and the rungs that end a process. It starts
-// and signals nothing itself.
+// Package supervisor makes Troupe's decisions about runtimes. A [Strategy]
+// decides what follows a failure, and a [Ladder] decides how a process is
+// ended. Neither starts, signals or waits for anything: the actors do that.
 package supervisor

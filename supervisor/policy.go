@@ -16,10 +16,11 @@ type Policy struct {
 	// HealthyAfter (30 s) is how long a runtime must stay ready for its earlier
 	// failures to be forgotten.
 	HealthyAfter time.Duration
-	// Attempts (3) is how many failed starts in a row waiting callers are held through.
+	// Attempts (3) is how many starts in a row may fail before waiting callers get the error.
 	Attempts int
-	// Budget is how many restarts in a row are allowed before the Pool closes and
-	// escalates the cause to its own supervisor. By default there is no end to them.
+	// Budget is how often one runtime may be restarted without becoming healthy in
+	// between. Each failure spends one restart. At the next failure the Pool closes,
+	// and escalates the cause to its own supervisor. By default there is no limit.
 	Budget int
 }
 
@@ -43,7 +44,7 @@ func (p Policy) Backoff(failures int) time.Duration {
 	pause := p.MinBackoff
 	for range failures - 1 {
 		if pause >= p.MaxBackoff/2 {
-			// At the cap jitter can only subtract, or a pool would restart in step.
+			// At the cap, jitter subtracts. Without it all runtimes would restart at the same moment.
 			return p.MaxBackoff - rand.N(min(p.MaxBackoff/4, p.MaxBackoff-pause)+1)
 		}
 		pause *= 2

@@ -8,62 +8,55 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
-
 	"github.com/troupe/troupe/messages"
 )
 
-// A Strategy supervises one Runtime actor. It restarts the actor at once, and
-// leaves the pause before the next process to the parent, whose timer can be
-// cancelled: proto.actor's own backoff would revive an actor that was stopped.
-// Only the parent's Receive and HandleFailure may use it.
+// An Action is what a Pool does about a Runtime that has failed.
+type Action int
+
+// The actions.
+const (
+	// Restart starts a new process after the Delay. Callers go on waiting.
+	Restart Action = iota
+	// GiveUp fails the waiting callers with the Cause. After the Delay, a new
+	// process is started only for a new caller.
+	GiveUp
+	// Stop stops the Runtime, which was retired and is not replaced.
+	Stop
+	// Escalate stops the Runtime, and fails the Pool with the Cause.
+	Escalate
+)
+
+// A Decision is a Strategy's response to one failure.
+type Decision struct {
+	Action Action
+	Cause  error
+	Delay  time.Duration // for Restart and GiveUp
+}
+
+// RestartsActor reports whether the Runtime actor is to be restarted, rather than stopped.
+func (d Decision) RestartsActor() bool { return d.Action == Restart || d.Action == GiveUp }
+
+// A Strategy decides what follows each failure of one Runtime. It is not safe for concurrent use.
 type Strategy struct {
 	policy       Policy
 	readyAt      time.Time // zero unless the current process passed its handshake
 	failures     int       // since the runtime was last healthy
 	failedStarts int       // since it was last ready
-	dismissed    bool
-	verdict      Verdict
+	retired      bool
 }
-
-// A Verdict is what a Strategy made of a failure.
-type Verdict struct {
-	Cause error
-	// Delay is the pause before the next process may start.
-	Delay time.Duration
-	// GiveUp means that waiting callers should get Cause now.
-	GiveUp bool
-	// Spent means that the restart budget is used up, and the actor was stopped.
-	Spent bool
-}
-
-var _ actor.SupervisorStrategy = (*Strategy)(nil)
 
 // NewStrategy returns a Strategy for a resolved policy.
 func NewStrategy(policy Policy) *Strategy { return &Strategy{policy: policy} }
 
 // Ready records that the runtime passed its handshake.
-func (s *Strategy) Ready() {
-	s.readyAt, s.failedStarts, s.verdict = time.Now(), 0, Verdict{}
-}
+func (s *Strategy) Ready() { s.readyAt, s.failedStarts = time.Now(), 0 }
 
-// Dismiss makes any later failure stop the actor, which a restart would revive.
-func (s *Strategy) Dismiss() { s.dismissed = true }
+// Retire records that the runtime is no longer needed, so that no failure restarts it.
+func (s *Strategy) Retire() { s.retired = true }
 
-// Verdict returns the decision on the last failure, or zero if the runtime has been ready since.
-func (s *Strategy) Verdict() Verdict { return s.verdict }
-
-// HandleFailure implements actor.SupervisorStrategy.
-func (s *Strategy) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
-	s.verdict = s.judge(Cause(reason))
-	if s.dismissed || s.verdict.Spent {
-		parent.StopChildren(child)
-		return
-	}
-	parent.RestartChildren(child)
-}
-
-func (s *Strategy) judge(cause error) Verdict {
+// Decide counts a failure, and returns what to do about it.
+func (s *Strategy) Decide(cause error) Decision {
 	switch {
 	case s.readyAt.IsZero():
 		s.failedStarts++
@@ -73,20 +66,22 @@ func (s *Strategy) judge(cause error) Verdict {
 	s.readyAt = time.Time{}
 	s.failures++
 
-	verdict := Verdict{
-		Cause:  cause,
-		Delay:  s.policy.Backoff(s.failures),
-		GiveUp: s.failedStarts >= s.policy.Attempts,
-		Spent:  !s.dismissed && s.policy.Budget > 0 && s.failures > s.policy.Budget,
+	switch {
+	case s.retired:
+		return Decision{Action: Stop, Cause: cause}
+	case s.policy.Budget > 0 && s.failures > s.policy.Budget:
+		return Decision{Action: Escalate, Cause: cause}
+	case needsRepair(cause):
+		// The delay stays short, so that the next caller also gets the error at once.
+		return Decision{Action: GiveUp, Cause: cause, Delay: s.policy.MinBackoff}
+	case s.failedStarts >= s.policy.Attempts:
+		return Decision{Action: GiveUp, Cause: cause, Delay: s.policy.Backoff(s.failures)}
 	}
-	if permanent(cause) {
-		// Waiting cannot mend it, so the next caller should hear as promptly.
-		verdict.Delay, verdict.GiveUp = s.policy.MinBackoff, true
-	}
-	return verdict
+	return Decision{Action: Restart, Cause: cause, Delay: s.policy.Backoff(s.failures)}
 }
 
-func permanent(cause error) bool {
+// needsRepair reports whether cause will recur until somebody changes the set-up.
+func needsRepair(cause error) bool {
 	if _, ok := errors.AsType[*messages.LaunchError](cause); !ok {
 		return errors.Is(cause, errors.ErrUnsupported)
 	}
@@ -95,7 +90,7 @@ func permanent(cause error) bool {
 			return true
 		}
 	}
-	return false // out of memory, descriptors or pids, which may pass
+	return false // a lack of memory, descriptors or pids may pass by itself
 }
 
 // Cause returns the reason of an actor's failure as an error.

@@ -3,35 +3,18 @@ package supervisor_test
 import (
 	"errors"
 	"flag"
-	"fmt"
 	"io/fs"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
 	"pgregory.net/rapid"
 
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )
-
-// parent records the last directive.
-type parent struct {
-	actor.Supervisor
-	directive string
-}
-
-func (p *parent) RestartChildren(...*actor.PID) { p.directive = "restart" }
-func (p *parent) StopChildren(...*actor.PID)    { p.directive = "stop" }
-
-func fail(s *supervisor.Strategy, cause error) (string, supervisor.Verdict) {
-	var p parent
-	s.HandleFailure(nil, &p, nil, nil, cause, nil)
-	return p.directive, s.Verdict()
-}
 
 func strategy(p supervisor.Policy) *supervisor.Strategy {
 	return supervisor.NewStrategy(must.Get(p.Resolve()))
@@ -58,59 +41,58 @@ func TestBackoffDoublesWithinItsBounds(t *testing.T) {
 
 func TestGivesUpAfterThreeFailedStarts(t *testing.T) {
 	s := strategy(supervisor.Policy{})
-	for _, want := range []bool{false, false, true, true} {
-		directive, verdict := fail(s, errCrash)
-		must.Equal(t, directive, "restart")
-		must.Equal(t, verdict.GiveUp, want)
+	for _, want := range []supervisor.Action{supervisor.Restart, supervisor.Restart, supervisor.GiveUp, supervisor.GiveUp} {
+		must.Equal(t, s.Decide(errCrash).Action, want)
 	}
 	s.Ready()
-	_, verdict := fail(s, errCrash)
-	must.Equal(t, verdict.GiveUp, false)
+	must.Equal(t, s.Decide(errCrash).Action, supervisor.Restart)
 }
 
 func TestOnlyHealthyTimeResetsBackoff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := strategy(supervisor.Policy{})
-		live := func(d time.Duration) time.Duration {
+		failAfter := func(d time.Duration) time.Duration {
 			s.Ready()
 			time.Sleep(d)
-			_, verdict := fail(s, errCrash)
-			return verdict.Delay
+			return s.Decide(errCrash).Delay
 		}
 		var last time.Duration
 		for range 7 {
-			delay := live(100 * time.Millisecond)
-			must.Equal(t, delay > last, true)
+			delay := failAfter(100 * time.Millisecond)
+			must.True(t, delay > last, "the delay grows: %v after %v", delay, last)
 			last = delay
 		}
-		must.Equal(t, live(30*time.Second) <= 125*time.Millisecond, true)
+		delay := failAfter(30 * time.Second)
+		must.True(t, delay <= 125*time.Millisecond, "30 s of health resets the delay: it is %v", delay)
 	})
 }
 
-func TestPermanentFailures(t *testing.T) {
-	for cause, want := range map[error]bool{
-		&messages.LaunchError{Err: fs.ErrNotExist}: true, &messages.LaunchError{Err: syscall.EACCES}: true,
-		errors.ErrUnsupported: true, &messages.LaunchError{Err: syscall.EMFILE}: false,
+func TestGivesUpAtOnceOnWhatNeedsRepair(t *testing.T) {
+	for cause, want := range map[error]supervisor.Action{
+		&messages.LaunchError{Err: fs.ErrNotExist}: supervisor.GiveUp,
+		&messages.LaunchError{Err: syscall.EACCES}: supervisor.GiveUp,
+		errors.ErrUnsupported:                      supervisor.GiveUp,
+		&messages.LaunchError{Err: syscall.EMFILE}: supervisor.Restart,
 	} {
-		_, verdict := fail(strategy(supervisor.Policy{}), cause)
-		must.Equal(t, verdict.GiveUp, want)
+		must.Equal(t, strategy(supervisor.Policy{}).Decide(cause).Action, want)
 	}
 }
 
-func TestBudgetAndDismissalStop(t *testing.T) {
-	s := strategy(supervisor.Policy{Budget: 2})
-	for _, want := range []string{"restart", "restart", "stop"} {
-		directive, verdict := fail(s, errCrash)
-		must.Equal(t, directive, want)
-		must.Is(t, verdict.Cause, errCrash)
+func TestEachFailureSpendsOneRestart(t *testing.T) {
+	missing := &messages.LaunchError{Err: fs.ErrNotExist}
+	for cause, restart := range map[error]supervisor.Action{errCrash: supervisor.Restart, missing: supervisor.GiveUp} {
+		s := strategy(supervisor.Policy{Budget: 2})
+		for _, want := range []supervisor.Action{restart, restart, supervisor.Escalate} {
+			decision := s.Decide(cause)
+			must.Equal(t, decision.Action, want)
+			must.Is(t, decision.Cause, cause)
+		}
 	}
-	s = strategy(supervisor.Policy{})
-	s.Dismiss()
-	directive, _ := fail(s, errCrash)
-	must.Equal(t, directive, "stop")
 }
 
-func TestLadder(t *testing.T) {
-	must.Equal(t, fmt.Sprint(supervisor.Ladder("linux", 1, 2, 3)), "[{shutdown 1ns} {eof 2ns} {sigterm 3ns} {sigkill 10s}]")
-	must.Equal(t, fmt.Sprint(supervisor.Ladder("windows", 1, 2, 3)), "[{shutdown 1ns} {eof 2ns} {sigkill 10s}]")
+func TestRetiredRuntimeIsStopped(t *testing.T) {
+	s := strategy(supervisor.Policy{Budget: 1})
+	s.Decide(errCrash)
+	s.Retire()
+	must.Equal(t, s.Decide(errCrash).Action, supervisor.Stop)
 }

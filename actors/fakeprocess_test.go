@@ -14,26 +14,26 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// A world is what the peers of one property check share.
-type world struct {
-	durable bool // whether peers resume, cancel, close and flush
+// A simulation is what the fake processes of one property check share.
+type simulation struct {
+	durable bool // whether processes resume, cancel, close and flush
 
-	mu      sync.Mutex
-	peers   []*peer
-	prompts map[string]int   // times received, by text
-	logs    map[string]int   // turns so far, by session
-	writers map[string]*peer // who has each session open
-	faults  []string
-	refuse  int // handshakes to refuse
+	mu         sync.Mutex
+	processes  []*fakeProcess
+	prompts    map[string]int          // times received, by text
+	logs       map[string]int          // turns so far, by session
+	writers    map[string]*fakeProcess // who has each session open
+	violations []string
+	refuse     int // handshakes to refuse
 }
 
-func newWorld(durable bool) *world {
-	return &world{durable: durable, prompts: map[string]int{}, logs: map[string]int{}, writers: map[string]*peer{}}
+func newSimulation(durable bool) *simulation {
+	return &simulation{durable: durable, prompts: map[string]int{}, logs: map[string]int{}, writers: map[string]*fakeProcess{}}
 }
 
-// A peer is a process in memory, which sends its next frame when the test says so.
-type peer struct {
-	*world
+// A fakeProcess lives in memory, and sends its next frame when the test says so.
+type fakeProcess struct {
+	*simulation
 	pid    int
 	stdin  *io.PipeWriter
 	stdout *io.PipeReader
@@ -41,40 +41,40 @@ type peer struct {
 	out    *io.PipeWriter
 	frames chan wire.Message
 	done   chan struct{}
-	Die    func()
+	exit   func()
 
-	// Under the world's mutex:
+	// Under the simulation's mutex:
 	frozen bool
 	turns  map[string]int
 	script map[string][]wire.Message // what each session has yet to send
 }
 
-func (w *world) start(proc.Spec) (process, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	p := &peer{
-		world: w, pid: len(w.peers) + 1, frames: make(chan wire.Message, 1<<10), done: make(chan struct{}),
+func (s *simulation) start(proc.Spec) (process, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := &fakeProcess{
+		simulation: s, pid: len(s.processes) + 1, frames: make(chan wire.Message, 1<<10), done: make(chan struct{}),
 		turns: map[string]int{}, script: map[string][]wire.Message{},
 	}
 	p.in, p.stdin = io.Pipe()
 	p.stdout, p.out = io.Pipe()
-	p.Die = sync.OnceFunc(func() { _, _ = p.in.Close(), p.out.Close(); close(p.done) })
-	w.peers = append(w.peers, p)
+	p.exit = sync.OnceFunc(func() { _, _ = p.in.Close(), p.out.Close(); close(p.done) })
+	s.processes = append(s.processes, p)
 	go p.read()
 	go p.write()
 	return p, nil
 }
 
-func (p *peer) PID() int              { return p.pid }
-func (p *peer) Stdin() io.WriteCloser { return p.stdin }
-func (p *peer) Stdout() io.ReadCloser { return p.stdout }
-func (p *peer) Stderr() string        { return "" }
-func (p *peer) Terminate()            {}
-func (p *peer) Kill()                 { p.Die() }
-func (p *peer) Done() <-chan struct{} { return p.done }
-func (p *peer) Exit() proc.Exit       { return proc.Exit{Code: 1} }
+func (p *fakeProcess) PID() int              { return p.pid }
+func (p *fakeProcess) Stdin() io.WriteCloser { return p.stdin }
+func (p *fakeProcess) Stdout() io.ReadCloser { return p.stdout }
+func (p *fakeProcess) Stderr() string        { return "" }
+func (p *fakeProcess) Terminate()            {}
+func (p *fakeProcess) Kill()                 { p.exit() }
+func (p *fakeProcess) Done() <-chan struct{} { return p.done }
+func (p *fakeProcess) Exit() proc.Exit       { return proc.Exit{Code: 1} }
 
-func (p *peer) dead() bool {
+func (p *fakeProcess) hasExited() bool {
 	select {
 	case <-p.done:
 		return true
@@ -83,7 +83,7 @@ func (p *peer) dead() bool {
 	}
 }
 
-func (p *peer) write() {
+func (p *fakeProcess) write() {
 	for {
 		select {
 		case m := <-p.frames:
@@ -96,7 +96,7 @@ func (p *peer) write() {
 
 type object = map[string]any
 
-func (p *peer) read() {
+func (p *fakeProcess) read() {
 	for lines := bufio.NewScanner(p.in); lines.Scan(); {
 		var request struct {
 			ID     json.RawMessage
@@ -115,13 +115,13 @@ func (p *peer) read() {
 	}
 }
 
-func (p *peer) serve(id []byte, method, session, text string) {
+func (p *fakeProcess) serve(id []byte, method, session, text string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if method == wire.MethodPrompt {
 		p.prompts[text]++
 	}
-	if p.frozen || p.dead() {
+	if p.frozen || p.hasExited() {
 		return
 	}
 	response := wire.Message{ID: id, Result: object{}}
@@ -130,7 +130,7 @@ func (p *peer) serve(id []byte, method, session, text string) {
 	}
 	switch {
 	case method == wire.MethodShutdown:
-		p.Die()
+		p.exit()
 	case method == wire.MethodInitialize && p.refuse > 0:
 		p.refuse--
 		refuse("refused")
@@ -157,15 +157,15 @@ func (p *peer) serve(id []byte, method, session, text string) {
 	p.frames <- response
 }
 
-func (p *peer) own(session string) {
-	if other := p.writers[session]; other != nil && other != p && !other.dead() {
-		p.faults = append(p.faults, "two writers of "+session)
+func (p *fakeProcess) own(session string) {
+	if other := p.writers[session]; other != nil && other != p && !other.hasExited() {
+		p.violations = append(p.violations, "two writers of "+session)
 	}
 	p.writers[session] = p
 }
 
 // prompt scripts a turn, whose answer is the prompt and the turn's number.
-func (p *peer) prompt(id []byte, session, text string) {
+func (p *fakeProcess) prompt(id []byte, session, text string) {
 	p.own(session)
 	p.turns[session]++
 	p.logs[session] = p.turns[session]
@@ -183,7 +183,7 @@ func (p *peer) prompt(id []byte, session, text string) {
 }
 
 // step sends up to n frames of one session, chosen by pick. Call it under the mutex.
-func (p *peer) step(pick, n int) {
+func (p *fakeProcess) step(pick, n int) {
 	sessions := slices.Sorted(maps.Keys(p.script))
 	if len(sessions) == 0 || p.frozen {
 		return
@@ -198,12 +198,12 @@ func (p *peer) step(pick, n int) {
 	}
 }
 
-// each calls act, under the mutex, on the peers that live, and counts them.
-func (w *world) each(act func(i int, p *peer)) (alive int) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, p := range w.peers {
-		if !p.dead() {
+// each calls act, under the mutex, on the processes that are alive, and counts them.
+func (s *simulation) each(act func(i int, p *fakeProcess)) (alive int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.processes {
+		if !p.hasExited() {
 			act(alive, p)
 			alive++
 		}

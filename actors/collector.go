@@ -1,0 +1,94 @@
+package actors
+
+import (
+	"errors"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// A collector builds a run's Result from its notifications, and passes them on to the caller.
+type collector struct {
+	request *messages.Run
+	limit   int // Limits.HistoryBytes
+
+	result  messages.Result
+	history []wire.Notification
+	size    int          // of history, in bytes
+	turn    wire.TurnEnd // how the root's last turn ended; zero while one is under way
+}
+
+// add takes the run's next notification. An error means that the run must fail.
+func (c *collector) add(n *wire.Notification) error {
+	return errors.Join(c.passOn(n), c.read(n))
+}
+
+func (c *collector) passOn(n *wire.Notification) error {
+	if !c.request.NoHistory {
+		if c.size += n.Size(); c.size > c.limit {
+			return historyFull(c.limit)
+		}
+		c.history = append(c.history, *n)
+	}
+	if c.request.Live != nil {
+		return c.request.Live.Push(*n)
+	}
+	return nil
+}
+
+func historyFull(limit int) error {
+	return &messages.LimitError{Limit: "Limits.HistoryBytes", Max: limit}
+}
+
+// read takes from an event what the Result needs.
+func (c *collector) read(n *wire.Notification) error {
+	if n.Method != wire.SessionEvent {
+		return nil
+	}
+	fromRoot := n.SessionID == c.result.SessionID
+	switch n.Event.Type {
+	case "":
+		return &messages.ProtocolError{Reason: "an event is not an object with a type", Payload: n.Params}
+	case wire.EventAssistantMessage:
+		message, ok := n.Event.AssistantMessage()
+		if fromRoot && !ok {
+			return &messages.ProtocolError{Reason: "an assistant message has no array of typed blocks", Payload: n.Params}
+		}
+		if fromRoot {
+			c.result.FinalResponse = message.Text
+		}
+		return c.spend(message.Usage)
+	case wire.EventCompaction:
+		usage, _ := n.Event.CompactionUsage()
+		return c.spend(usage)
+	case wire.EventTurnStart, wire.EventTurnEnd:
+		if fromRoot {
+			c.turn, _ = n.Event.TurnEnd()
+		}
+	}
+	return nil
+}
+
+func (c *collector) spend(usage wire.Usage) error {
+	c.result.Usage = c.result.Usage.Plus(usage)
+	if budget := c.request.TokenBudget; budget > 0 && c.result.Usage.Total() > budget {
+		return &messages.LimitError{Limit: "TokenBudget", Max: budget}
+	}
+	return nil
+}
+
+// endTurn returns the error of a run whose session has gone idle, or nil if it succeeded.
+func (c *collector) endTurn() error {
+	if c.turn.Kind == "" {
+		c.turn.Kind, c.turn.Error.Message = "aborted", "the session went idle without ending its turn"
+	}
+	return turnError(c.turn)
+}
+
+// finish returns the Result. The collector must not be used afterwards.
+func (c *collector) finish() *messages.Result {
+	result := c.result
+	result.FinishReason = c.turn.Kind
+	result.SetHistory(c.history)
+	return &result
+}

@@ -1,0 +1,120 @@
+package actors
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// Runtimes give every error the same code, so Troupe has to match their text.
+// All such matching is in this file.
+
+// A dialect is what one process can do. It is safe for concurrent use.
+type dialect struct {
+	canCancel, canClose, canFlush bool
+	// resume is a support. Stock runtimes announce nothing, so it is learned from the first attempt.
+	resume atomic.Int32
+}
+
+const (
+	supportUnknown = iota
+	supportPresent
+	supportAbsent
+)
+
+func newDialect(announced wire.Capabilities) *dialect {
+	d := &dialect{canCancel: announced.Cancel, canClose: announced.Close, canFlush: announced.Flush}
+	if announced.Resume {
+		d.resume.Store(supportPresent)
+	}
+	return d
+}
+
+func (d *dialect) canResume() bool    { return d.resume.Load() == supportPresent }
+func (d *dialect) cannotResume() bool { return d.resume.Load() == supportAbsent }
+
+// check reports why this process could not serve a prompt as it asks.
+func (d *dialect) check(prompt *messages.Prompt) error {
+	if prompt.TokenBudget > 0 && !d.canCancel {
+		return unsupported("a token budget, as it cannot cancel a run")
+	}
+	return nil
+}
+
+// A resumeOutcome is what a response to session/resume means.
+type resumeOutcome int
+
+const (
+	resumed           resumeOutcome = iota
+	resumeUnsupported               // the runtime has no such method
+	resumeNoLog                     // it has no log of that session
+	resumeImpossible                // it has a log that it will never resume
+	resumeFailed                    // it may succeed later
+	resumeUnanswered                // the request timed out, or the process ended
+)
+
+// unusableLog holds parts of the messages that mean resumeImpossible.
+var unusableLog = []string{"belongs to a subagent", "corrupt ", "header-less", "failed validation", "unknown to this harness", "log format"}
+
+// readResume interprets the error, or nil, that session/resume gave, and learns from it.
+func (d *dialect) readResume(err error) resumeOutcome {
+	refusal, refused := errors.AsType[*messages.RPCError](err)
+	switch {
+	case isUnknownMethod(err):
+		d.resume.Store(supportAbsent)
+		return resumeUnsupported
+	case err != nil && !refused:
+		return resumeUnanswered
+	}
+	d.resume.Store(supportPresent)
+	switch {
+	case err == nil:
+		return resumed
+	case strings.HasSuffix(refusal.Message, "is already open"): // by an earlier request that timed out
+		return resumed
+	case isNoLog(err):
+		return resumeNoLog
+	case slices.ContainsFunc(unusableLog, func(part string) bool { return strings.Contains(refusal.Message, part) }):
+		return resumeImpossible
+	}
+	return resumeFailed
+}
+
+func isRefusal(err error) bool {
+	_, ok := errors.AsType[*messages.RPCError](err)
+	return ok
+}
+
+// isUnknownMethod reports whether err is how a runtime refuses a method that it lacks.
+func isUnknownMethod(err error) bool {
+	refusal, ok := errors.AsType[*messages.RPCError](err)
+	return ok && (refusal.Code == wire.CodeMethodNotFound ||
+		strings.HasPrefix(refusal.Message, "unknown") && strings.Contains(refusal.Message, "method"))
+}
+
+// isNoLog reports whether err is how a runtime refuses a session that it cannot find.
+func isNoLog(err error) bool {
+	refusal, ok := errors.AsType[*messages.RPCError](err)
+	return ok && strings.Contains(refusal.Message, `session "`) && strings.Contains(refusal.Message, `" not found`)
+}
+
+// turnError returns the error that the end of a turn stands for, or nil if the turn completed.
+func turnError(end wire.TurnEnd) error {
+	if end.Kind == "completed" {
+		return nil
+	}
+	err := &messages.TurnError{Kind: end.Kind, Code: end.Error.Code, Status: end.Error.Status, Message: end.Error.Message}
+	if strings.Contains(err.Message, "id collision") { // a stock runtime found the log of an earlier process
+		return fmt.Errorf("%w: %w", messages.ErrSessionLost, err)
+	}
+	return err
+}
+
+func unsupported(what string) error {
+	return fmt.Errorf("%w: this runtime cannot serve %s", errors.ErrUnsupported, what)
+}

@@ -1,0 +1,156 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/internal/claim"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// A link is how Sessions reach their process. It is safe for concurrent use.
+//
+// Its methods are the steps of a session that wait, for the process or for the
+// disk. A Session calls each on a goroutine, and gets the result as one message.
+type link struct {
+	cfg      *settings
+	pid      int
+	rpc      *rpc
+	dialect  *dialect
+	handlers *handlers
+	holder   *claim.Holder // nil without a StateDir
+
+	// lastHistory is how many notifications the last run kept. It sizes the next
+	// run's history, because growing those is the largest source of garbage.
+	lastHistory atomic.Int64
+}
+
+// The results of the steps.
+type (
+	sessionOpened struct {
+		open    bool // the process has the conversation, even if err is set
+		history history
+		err     error
+	}
+	sessionFlushed struct{ err error }
+	// turnStopped follows the cancelling or closing of a run's session.
+	turnStopped struct{}
+)
+
+func (l *link) call(ctx context.Context, method string, params wire.SessionParams) error {
+	_, err := l.rpc.call(ctx, method, params, l.cfg.RequestTimeout)
+	return err
+}
+
+// open prepares a session for run's prompt. If resume is set, it first claims
+// the conversation and opens it with its history.
+func (l *link) open(ctx context.Context, run startRun, resume bool) sessionOpened {
+	result := sessionOpened{history: run.history}
+	if resume {
+		if result.err = l.claim(run.session); result.err == nil {
+			result.history, result.err = l.resume(ctx, run)
+		}
+	}
+	if result.open = result.err == nil; result.open && run.request.Dir != "" {
+		result.err = l.setDir(ctx, run)
+	}
+	return result
+}
+
+// claim keeps every other runtime from writing the session's log.
+func (l *link) claim(session string) error {
+	if l.holder == nil {
+		return nil
+	}
+	switch err := l.holder.Claim(session); {
+	case errors.Is(err, claim.ErrHeld):
+		return fmt.Errorf("%s: %w", session, messages.ErrSessionLocked)
+	case err != nil:
+		return fmt.Errorf("cannot claim %s: %w: %w", session, err, messages.ErrTryAgain)
+	}
+	return nil
+}
+
+// resume opens a conversation with its history, if it has any, and returns
+// what is then known of that. One that had a history never starts again from nothing.
+func (l *link) resume(ctx context.Context, run startRun) (history, error) {
+	var err error
+	outcome := resumeUnsupported
+	if !l.dialect.cannotResume() {
+		err = l.call(ctx, wire.MethodResume, wire.SessionParams{SessionID: run.session})
+		outcome = l.dialect.readResume(err)
+	}
+	switch outcome {
+	case resumed:
+		return historyAnswered, nil
+	case resumeUnsupported:
+		if err = nil; run.history != historyNone || run.request.MustResume {
+			err = fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, run.session)
+		}
+	case resumeNoLog:
+		if err = nil; run.history == historyAnswered || run.request.MustResume {
+			err = fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, run.session)
+		}
+	case resumeImpossible:
+		err = fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, run.session, err)
+	case resumeFailed:
+		err = fmt.Errorf("cannot resume %s: %w: %w", run.session, err, messages.ErrTryAgain)
+	case resumeUnanswered:
+	}
+	return run.history, err
+}
+
+func (l *link) setDir(ctx context.Context, run startRun) error {
+	if _, err := l.cfg.workingDir(run.request.Dir); err != nil {
+		return fmt.Errorf("%w: working directory: %w", messages.ErrInvalid, err)
+	}
+	if err := orBackground(run.request.Context).Err(); err != nil {
+		return err // a run that was cancelled must not move the conversation
+	}
+	err := l.call(ctx, wire.MethodSetDir, wire.SessionParams{SessionID: run.session, Path: run.request.Dir})
+	if isUnknownMethod(err) {
+		return unsupported("a working directory per session")
+	}
+	return err
+}
+
+// flush waits until the session's log is on disk.
+func (l *link) flush(ctx context.Context, session string) sessionFlushed {
+	if err := l.call(ctx, wire.MethodFlush, wire.SessionParams{SessionID: session}); err != nil {
+		return sessionFlushed{fmt.Errorf("the turn may not be on disk: %w", err)}
+	}
+	return sessionFlushed{}
+}
+
+// stopTurn sends session/cancel or session/close. The run already has its
+// answer, so a failure is only logged.
+func (l *link) stopTurn(ctx context.Context, method, session string) turnStopped {
+	l.warn(method, l.call(ctx, method, wire.SessionParams{SessionID: session}))
+	return turnStopped{}
+}
+
+// close closes a conversation, if the process can, and then gives up its claim.
+func (l *link) close(ctx context.Context, session string, wasOpen bool) sessionClosed {
+	if l.dialect.canClose {
+		if err := l.call(ctx, wire.MethodClose, wire.SessionParams{SessionID: session}); err != nil {
+			l.warn(wire.MethodClose, err)
+			return sessionClosed{session: session, kept: true, err: err}
+		}
+	}
+	if l.holder != nil {
+		l.warn("releasing a claim", l.holder.Release(session))
+	}
+	return sessionClosed{session: session, stored: l.dialect.canClose && wasOpen}
+}
+
+// warn logs a failure that no caller will hear of, unless the process is ending anyway.
+func (l *link) warn(action string, err error) {
+	if err != nil && l.rpc.isOpen() {
+		l.cfg.Logger.Warn("session upkeep failed", zap.Int("pid", l.pid), zap.String("action", action), causeField(err))
+	}
+}

@@ -1,0 +1,208 @@
+package actors
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// A poolRun is a run that a Pool has admitted. It is either in the scheduler or on a runtime.
+type poolRun struct {
+	request *messages.Run
+	caller  caller[messages.RunDone]
+	arrived time.Time
+	waited  time.Duration
+
+	runtime      runtimeID   // zero while it waits
+	stopWatching func() bool // ends the watch on its context; nil unless it waits
+	returns      int         // how many runtimes ended before it was sent
+	answered     bool
+}
+
+func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) {
+	if err := cmp.Or(p.refusal(), checkRun(&p.cfg.Config, request)); err != nil {
+		replyRunDone(from, &messages.RunDone{Run: request, Err: messages.NotSent(err)})
+		return
+	}
+	p.lastRun++
+	id := p.lastRun
+	p.runs[id] = &poolRun{request: request, caller: from, arrived: time.Now()}
+	p.unanswered++
+	if p.scheduler.put(id, queueID{session: request.SessionID}); request.SessionID != "" {
+		p.advanceConversation(p.directory.get(request.SessionID))
+	}
+
+	p.dispatch()
+	switch limit := p.cfg.Limits.QueuedRuns; {
+	case !p.scheduler.has(id):
+	case p.scheduler.total() > limit && !request.WaitForRoom:
+		p.refuse(id, fmt.Errorf("%w: Limits.QueuedRuns is %d", messages.ErrOverloaded, limit))
+	default:
+		p.watch(id)
+	}
+}
+
+// watch notices if a waiting run's context ends. Once it is on a runtime, its Session does that.
+func (p *poolActor) watch(id runID) {
+	p.runs[id].stopWatching = p.self.postWhenDone(orBackground(p.runs[id].request.Context), runCancelled{id})
+}
+
+// dispatch starts waiting runs, oldest first, while there is room for them.
+func (p *poolActor) dispatch() {
+	for p.scheduler.total() > 0 {
+		queues := make([]queueID, 0, 8)
+		var placed *member
+		if id, _, found := p.scheduler.next(anyRuntime); found {
+			if placed = p.fleet.place(p.runs[id].request.SessionID != ""); placed != nil {
+				queues = append(queues, anyRuntime)
+			}
+		}
+		for _, runtime := range p.fleet.members {
+			if p.fleet.hasRoom(runtime) {
+				queues = append(queues, queueID{runtime: runtime.id})
+			}
+		}
+		switch id, queue, found := p.scheduler.next(queues...); {
+		case !found:
+			return
+		case queue == anyRuntime:
+			p.place(id, placed)
+		default:
+			p.start(id, p.fleet.get(queue.runtime))
+		}
+	}
+}
+
+// place gives a runtime the session of a waiting run.
+func (p *poolActor) place(id runID, runtime *member) {
+	runtime.sessions++
+	if c := p.conversationOf(id); c != nil {
+		c.runtime, c.stored = runtime.id, false
+		runtime.conversations++
+	}
+	if p.fleet.hasRoom(runtime) {
+		p.start(id, runtime)
+	} else {
+		p.scheduler.put(id, queueID{runtime: runtime.id})
+	}
+	p.recycle(runtime)
+}
+
+func (p *poolActor) start(id runID, runtime *member) {
+	run := p.runs[id]
+	p.stopWaiting(id)
+	run.runtime = runtime.id
+	runtime.runs++
+	runtime.unanswered++
+	m := startRun{id: id, request: run.request}
+	if c := p.conversationOf(id); c != nil {
+		m.session, m.history = c.id, c.history
+	} else {
+		m.session = messages.NewOneShotID()
+	}
+	p.ctx.Send(runtime.actor, m)
+}
+
+// stopWaiting takes a run out of the scheduler, and returns the queue that it was in.
+func (p *poolActor) stopWaiting(id runID) queueID {
+	run := p.runs[id]
+	run.waited = time.Since(run.arrived)
+	if run.stopWatching != nil {
+		run.stopWatching()
+		run.stopWatching = nil
+	}
+	queue, _ := p.scheduler.remove(id)
+	return queue
+}
+
+func (p *poolActor) runReported(m runReport) {
+	if m.answer != nil {
+		err := m.answer.err
+		if errors.Is(err, messages.ErrClosed) && p.err != nil && !errors.Is(p.err, messages.ErrClosed) {
+			err = fmt.Errorf("%w: %w", err, p.err) // the Pool closed by itself, so say why
+		}
+		p.answer(m.id, m.answer.result, err)
+	}
+	if m.released != nil {
+		p.release(m.id, *m.released)
+	}
+}
+
+// release takes a run off its runtime.
+func (p *poolActor) release(id runID, released runRelease) {
+	run, c := p.runs[id], p.conversationOf(id)
+	runtime := p.fleet.get(run.runtime)
+	runtime.canResume = runtime.canResume || released.canResume
+	runtime.runs--
+	run.runtime = 0
+	if c != nil {
+		c.history = max(c.history, released.history)
+	}
+	if !run.answered {
+		runtime.unanswered--
+		p.requeue(id, released.returned)
+		return
+	}
+	delete(p.runs, id)
+	if c != nil {
+		if c.state = conversationIdle; !released.open {
+			c.state = conversationUnwanted
+		}
+		p.advanceConversation(c)
+	}
+}
+
+// requeue takes back a run whose runtime ended before it was sent. It keeps its place in the order.
+func (p *poolActor) requeue(id runID, cause error) {
+	queue := anyRuntime
+	if c := p.conversationOf(id); c != nil {
+		queue.runtime = c.runtime
+	}
+	p.scheduler.put(id, queue)
+	run := p.runs[id]
+	if run.returns++; p.err != nil || run.returns >= p.cfg.Restart.Attempts {
+		p.refuse(id, cmp.Or(p.err, cause))
+		return
+	}
+	p.watch(id)
+}
+
+// refuse fails a run that is waiting.
+func (p *poolActor) refuse(id runID, err error) {
+	queue, c := p.stopWaiting(id), p.conversationOf(id)
+	p.answer(id, nil, messages.NotSent(err))
+	delete(p.runs, id)
+	if c != nil {
+		if queue.session == "" { // it was the conversation's turn to run it
+			c.state = conversationIdle
+		}
+		p.advanceConversation(c)
+	}
+}
+
+// abort fails a run whose runtime will never report on it. Its prompt may have run.
+func (p *poolActor) abort(id runID, err error) {
+	p.answer(id, nil, err)
+	p.release(id, runRelease{history: historyPrompted})
+}
+
+func (p *poolActor) answer(id runID, result *messages.Result, err error) {
+	run := p.runs[id]
+	if run.answered {
+		return
+	}
+	run.answered = true
+	p.unanswered--
+	if run.runtime != 0 {
+		p.fleet.get(run.runtime).unanswered--
+	}
+	if entry := p.cfg.Logger.Check(zap.DebugLevel, "run ended"); entry != nil {
+		entry.Write(zap.Bool("ok", err == nil), zap.Duration("waited", run.waited), zap.Duration("took", time.Since(run.arrived)))
+	}
+	replyRunDone(run.caller, &messages.RunDone{Run: run.request, Result: result, Err: err, Waited: run.waited})
+}

@@ -1,0 +1,107 @@
+package actors
+
+import (
+	"github.com/troupe/troupe/messages"
+)
+
+// This file holds what a Pool, its Runtimes and their Sessions say to each other.
+// A Runtime passes on the messages between its Sessions and the Pool, so the
+// Pool gets them in order, and before runtimeGone.
+
+// A runID names a run. Ids rise in the order that runs arrive.
+type runID uint64
+
+// A runtimeID names a Runtime across its restarts. Zero means none.
+type runtimeID int
+
+// A history says how much a conversation has to lose.
+type history int
+
+const (
+	historyNone     history = iota
+	historyPrompted         // a prompt may have reached a runtime
+	historyAnswered         // a turn has ended, so a log must exist
+)
+
+// From the Pool.
+type (
+	// startProcess asks an idle Runtime to start its process.
+	startProcess struct{ private }
+	// closeRuntime asks a Runtime to fail its runs, end its process by the ladder, and stop.
+	closeRuntime struct{ private }
+	// startRun gives a session a run. The session has no other run in flight.
+	startRun struct {
+		private
+		id      runID
+		session string
+		history history
+		request *messages.Run // nobody changes it once it is admitted
+	}
+	// closeSession asks for a conversation that has no run in flight to be closed.
+	closeSession struct {
+		private
+		session string
+	}
+)
+
+// From a Session.
+type (
+	// runReport says that a run has its answer, that its session is free again, or both.
+	runReport struct {
+		id       runID
+		session  string
+		answer   *runAnswer // in at most one report of a run
+		released *runRelease
+	}
+	runAnswer struct {
+		result *messages.Result
+		err    error
+	}
+	// runRelease is in the last report of a run.
+	runRelease struct {
+		// returned, if set, hands the run back without an answer. It is why the
+		// runtime could not take the prompt, which another runtime may be sent.
+		returned  error
+		history   history
+		open      bool // the process has the conversation open
+		canResume bool // the process is known to resume conversations
+	}
+	// sessionClosed answers closeSession.
+	sessionClosed struct {
+		session string
+		// kept means that the process still has the session, so no other may resume it.
+		kept bool
+		// err is why it was kept, unless the runtime simply cannot close sessions.
+		err error
+		// stored means that the session was open and closed cleanly, so its log is whole.
+		stored bool
+	}
+)
+
+// From a Runtime.
+type (
+	runtimeReady struct {
+		id       runtimeID
+		canClose bool
+		rpc      *rpc // for the host's own requests
+	}
+	// runtimeStopping says that the process is being ended, and takes no more work.
+	runtimeStopping struct{ id runtimeID }
+	runtimeEvent    struct {
+		id    runtimeID
+		event messages.LifecycleEvent
+	}
+	// runtimeGone is the last message of an incarnation. Unlike proto.actor's
+	// Failure and Terminated, it does not overtake the earlier ones.
+	runtimeGone struct {
+		id      runtimeID
+		stopped bool // for good, rather than restarted
+		// orderly means that it released every run that it read. After a panic it may not have.
+		orderly bool
+	}
+)
+
+// returnRun is the report that hands back a run whose prompt was not sent.
+func returnRun(m startRun, cause error) runReport {
+	return runReport{id: m.id, session: m.session, released: &runRelease{returned: cause, history: m.history}}
+}

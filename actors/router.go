@@ -1,0 +1,162 @@
+package actors
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// A router is the part of a Runtime that spawns its Sessions, and passes each
+// frame and each message from the owner to the right one.
+type router struct {
+	cfg            *settings
+	ctx            actor.Context // the Runtime's
+	runtime, owner address
+	link           *link // nil until there is a process
+
+	routes        routes
+	runs          int // that Sessions have yet to release
+	subscriptions []*messages.Subscribe
+
+	skipped, skippedLogged int // lines that were not frames
+}
+
+func (r *router) startRun(m startRun) {
+	if r.routes.isSubagent(m.session) { // a Session for it would take frames from its root's run
+		err := messages.NotSent(fmt.Errorf("%w: %s belongs to a subagent", messages.ErrSessionLost, m.session))
+		r.owner.post(runReport{id: m.id, session: m.session, answer: &runAnswer{err: err}, released: &runRelease{history: m.history}})
+		return
+	}
+	if r.routes[m.session] == nil {
+		link, runtime := r.link, r.runtime
+		r.routes.addRoot(m.session, r.ctx.Spawn(r.cfg.childProps(func() actor.Actor {
+			return &sessionActor{link: link, runtime: runtime, id: m.session}
+		})))
+	}
+	r.runs++
+	r.ctx.Send(r.routes.actorFor(m.session), m)
+}
+
+func (r *router) runReported(m runReport) {
+	if m.released != nil {
+		if r.runs--; messages.IsOneShot(m.session) {
+			r.removeSession(m.session)
+		}
+	}
+	r.owner.post(m)
+}
+
+func (r *router) closeSession(m closeSession) {
+	if r.routes[m.session] == nil || r.routes.isSubagent(m.session) {
+		r.owner.post(sessionClosed{session: m.session})
+		return
+	}
+	r.ctx.Send(r.routes.actorFor(m.session), m)
+}
+
+func (r *router) sessionClosed(m sessionClosed) {
+	if !m.kept {
+		r.removeSession(m.session)
+	}
+	r.owner.post(m)
+}
+
+func (r *router) removeSession(id string) {
+	r.ctx.Poison(r.routes.actorFor(id)) // and not Stop, which would drop the requests in its mailbox
+	r.routes.removeRoot(id)
+}
+
+// failWork fails the process's requests, in both directions, and its runs.
+func (r *router) failWork(err error) {
+	if r.link == nil {
+		return
+	}
+	r.link.handlers.close()
+	r.link.rpc.close(err)
+	for _, route := range r.routes {
+		if route.actor != nil {
+			r.ctx.Send(route.actor, processEnded{err: err})
+		}
+	}
+}
+
+func (r *router) route(b batch) {
+	for frames := b.frames; len(frames) > 0; {
+		n := 1
+		switch frame := &frames[0]; {
+		case frame.RPC == nil:
+			n = r.routeNotifications(frames)
+		case frame.Method == "":
+			r.link.rpc.deliver(frame.RPC)
+		default:
+			r.routeRequest(frame)
+		}
+		frames = frames[n:]
+	}
+	// The count is logged each time it doubles, so that a flood stays out of the log.
+	if r.skipped = b.skipped; r.skipped >= 2*r.skippedLogged {
+		r.logSkipped()
+	}
+}
+
+// routeNotifications sends the leading notifications that are about one session
+// in one message, and returns how many those were.
+func (r *router) routeNotifications(frames []wire.Frame) int {
+	id, n := frames[0].SessionID, 0
+	for ; n < len(frames) && frames[n].RPC == nil && frames[n].SessionID == id; n++ {
+		r.observe(&frames[n].Notification)
+	}
+	if session := r.routes.actorFor(id); session != nil {
+		r.ctx.Send(session, notifications{frames: frames[:n:n]})
+	}
+	return n
+}
+
+// observe learns lineage and withdrawals from a notification, and gives it to the subscribers.
+func (r *router) observe(n *wire.Notification) {
+	var child string
+	if n.Method != wire.SessionEvent {
+		subagent, ok := n.Subagent()
+		if child = subagent.ChildSessionID; ok && n.Method == wire.SubagentStarted {
+			if r.cfg.noHandshake && r.routes[n.SessionID] == nil { // the host prompted it with a request of its own
+				r.routes.addRoot(n.SessionID, nil)
+			}
+			r.routes.addSubagent(n.SessionID, child)
+		} else if n.Method == wire.QuestionCanceled {
+			r.link.handlers.withdraw(questionKey(n.Params))
+		}
+	}
+	if len(r.subscriptions) > 0 {
+		r.subscriptions = slices.DeleteFunc(r.subscriptions, func(s *messages.Subscribe) bool {
+			wanted := s.Tree == "" || s.Tree == child || r.routes.isWithin(n.SessionID, s.Tree)
+			return wanted && s.Feed.Push(*n) != nil
+		})
+	}
+}
+
+func (r *router) routeRequest(frame *wire.Frame) {
+	switch in, session := r.link.handlers.accept(frame), r.routes.actorFor(frame.SessionID); {
+	case in == nil:
+	case session != nil:
+		r.ctx.Send(session, in)
+	default:
+		r.link.handlers.serve(in.ctx, in, nil)
+	}
+}
+
+func (r *router) subscribe(m *messages.Subscribe) {
+	r.subscriptions = slices.DeleteFunc(r.subscriptions, func(s *messages.Subscribe) bool { return s.Feed == m.Feed || s.Feed.Ended() })
+	r.subscriptions = append(r.subscriptions, m)
+}
+
+func (r *router) logSkipped() {
+	if r.skipped > r.skippedLogged {
+		r.skippedLogged = r.skipped
+		r.cfg.Logger.Warn("skipped lines on stdout that are not frames", zap.Int("pid", r.link.pid), zap.Int("skipped", r.skipped))
+	}
+}

@@ -1,0 +1,431 @@
+package actors
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/supervisor"
+	"github.com/troupe/troupe/wire"
+)
+
+type (
+	// processEnded says that the Runtime can do no more work, and why.
+	processEnded struct {
+		private
+		err error
+	}
+	// runCancelled says that a run's context has ended.
+	runCancelled struct{ id runID }
+	// promptAnswered is the response to a run's prompt.
+	promptAnswered struct {
+		id     runID
+		result []byte
+		err    error
+	}
+)
+
+type sessionState int
+
+const (
+	// Without a run:
+	sessionUnopened  sessionState = iota // the process is not known to have it
+	sessionIdle                          // the process has it, with its history
+	sessionCancelled                     // the process has it, but must load its history again
+	sessionClosing
+	sessionDone
+
+	// With a run:
+	sessionOpening
+	sessionRunning
+	sessionFlushing // the answer waits until its turn is on disk
+	sessionStopping // the run has its answer, and the process is stopping the turn
+)
+
+// sessionTransitions lists the states that can follow each state.
+var sessionTransitions = map[sessionState][]sessionState{
+	sessionUnopened:  {sessionOpening, sessionRunning, sessionClosing},
+	sessionIdle:      {sessionOpening, sessionRunning, sessionClosing},
+	sessionCancelled: {sessionOpening, sessionClosing},
+	sessionClosing:   {sessionDone, sessionUnopened},
+	sessionOpening:   {sessionRunning, sessionStopping, sessionIdle, sessionUnopened},
+	sessionRunning:   {sessionFlushing, sessionStopping, sessionIdle},
+	sessionFlushing:  {sessionIdle},
+	sessionStopping:  {sessionCancelled, sessionIdle},
+}
+
+// A sessionActor owns one session on one process: a conversation, or the session
+// of a one-shot run. It alone talks to the process about that session, and it
+// takes one run at a time from opening to release.
+type sessionActor struct {
+	mailbox
+	link    *link
+	runtime address
+	id      string
+
+	state sessionState
+	run   *sessionRun // nil in the states without one
+
+	// life is the context of the steps, and stepDone closes when the latest has returned.
+	life     context.Context
+	endLife  context.CancelFunc
+	stepDone chan struct{}
+	// work is the context of the session's requests to the host. It ends when a
+	// run fails, but outlasts one that succeeds, which may leave subagents working.
+	work    context.Context
+	endWork context.CancelFunc
+}
+
+// A sessionRun is the run that a Session has. The Session keeps it until the
+// process is done with it, which may be after its caller has been answered.
+type sessionRun struct {
+	startRun
+	ctx          context.Context
+	stopWatching func() bool // ends the watch on ctx
+	answered     bool
+
+	prompt    *request   // nil until the session is open
+	actor     *actor.PID // its Run, from then on
+	collected runOutcome // while the session is flushing
+}
+
+// unsent reports whether the prompt was never written. If so, it never will be.
+func (r *sessionRun) unsent() bool { return r.prompt == nil || r.prompt.line.withdraw() }
+
+func (s *sessionActor) Receive(ctx actor.Context) {
+	defer s.guard()
+	message := s.open(ctx)
+	if s.life != nil && s.life.Err() != nil {
+		return // cleanUp has run
+	}
+	switch m := message.(type) {
+	case *actor.Started:
+		s.life, s.endLife = context.WithCancel(context.Background())
+		s.work, s.endWork = context.WithCancel(s.life)
+
+	// From the Runtime.
+	case notifications:
+		s.tellRun(message)
+	case *incoming:
+		s.serve(m)
+	case startRun:
+		s.begin(m)
+	case closeSession:
+		s.close()
+	case processEnded:
+		s.tellRun(abortRun{err: m.err})
+
+	// About the current run. These may be late, and about an earlier one.
+	case runCancelled:
+		if s.has(m.id) {
+			s.cancel()
+		}
+	case promptAnswered:
+		if s.has(m.id) && s.state == sessionRunning {
+			s.promptAnswered(m)
+		}
+	case runOutcome:
+		if s.has(m.id) && s.state == sessionRunning {
+			s.finish(m)
+		}
+
+	// From the steps.
+	case sessionOpened:
+		s.opened(m)
+	case sessionFlushed:
+		if m.err == nil {
+			s.run.history = historyAnswered
+		}
+		s.become(sessionIdle)
+		s.release(s.answer(s.run.collected.result, errors.Join(s.run.collected.err, m.err)), nil)
+	case turnStopped:
+		if s.link.dialect.canResume() {
+			s.become(sessionCancelled)
+		} else {
+			s.become(sessionIdle)
+		}
+		s.release(nil, nil)
+	case sessionClosed:
+		if m.kept {
+			s.become(sessionUnopened) // the close may still take effect, so the next run must ask
+		} else {
+			s.become(sessionDone)
+		}
+		s.runtime.post(m)
+
+	case *actor.Restarting, *actor.Stopping:
+		s.cleanUp()
+	}
+}
+
+func (s *sessionActor) become(next sessionState) {
+	if !slices.Contains(sessionTransitions[s.state], next) {
+		panic(fmt.Sprintf("a session cannot go from state %d to state %d", s.state, next))
+	}
+	s.state = next
+}
+
+// startStep enters a state that lasts until step has returned its message.
+func (s *sessionActor) startStep(state sessionState, step func(context.Context) any) {
+	s.become(state)
+	s.stepDone = make(chan struct{})
+	go func(ctx context.Context, self address, done chan struct{}) {
+		result := step(ctx)
+		close(done) // first, because post may run cleanUp on this goroutine
+		self.post(result)
+	}(s.life, s.self, s.stepDone)
+}
+
+func (s *sessionActor) has(id runID) bool { return s.run != nil && s.run.id == id }
+
+func (s *sessionActor) isOneShot() bool { return s.run.request.SessionID == "" }
+
+func (s *sessionActor) isOpen() bool { return s.state == sessionIdle || s.state == sessionCancelled }
+
+func (s *sessionActor) tellRun(message any) {
+	if s.state == sessionRunning {
+		s.ctx.Send(s.run.actor, message)
+	}
+}
+
+// serve answers a request that the process made about this session or one of its subagents.
+func (s *sessionActor) serve(in *incoming) {
+	if s.run == nil {
+		s.link.handlers.serve(s.work, in, nil)
+		return
+	}
+	s.link.handlers.serve(runContext{s.work, s.run.ctx}, in, s.run.request.Handlers[in.method])
+}
+
+func (s *sessionActor) begin(m startRun) {
+	if s.run != nil {
+		s.runtime.post(returnRun(m, errors.New("the session already has a run")))
+		panic("a session was given two runs at once")
+	}
+	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context)}
+	s.run.stopWatching = s.self.postWhenDone(s.run.ctx, runCancelled{m.id})
+	if s.work.Err() != nil {
+		s.work, s.endWork = context.WithCancel(s.life)
+	}
+
+	resume := !s.isOneShot() && s.state != sessionIdle
+	switch err := cmp.Or(s.run.ctx.Err(), s.link.dialect.check(&m.request.Prompt)); {
+	case err != nil:
+		s.release(s.answer(nil, err), nil)
+	case resume || m.request.Dir != "":
+		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.open(ctx, m, resume) })
+	default:
+		s.sendPrompt()
+	}
+}
+
+func (s *sessionActor) opened(m sessionOpened) {
+	s.run.history = m.history
+	err := cmp.Or(s.run.ctx.Err(), m.err)
+	if err == nil {
+		s.sendPrompt()
+		return
+	}
+	// A run goes to another runtime only if this one never got the request that
+	// failed. Otherwise a session that crashes its runtime would crash the next one too.
+	returned := unsentCause(err)
+	if returned == nil && s.isOneShot() {
+		s.endTurn(s.answer(nil, err), turnEnded) // setting its directory may have created the session
+		return
+	}
+	if m.open {
+		s.become(sessionIdle)
+	} else {
+		s.become(sessionUnopened)
+	}
+	if returned != nil {
+		s.release(nil, returned)
+	} else {
+		s.release(s.answer(nil, err), nil)
+	}
+}
+
+func (s *sessionActor) sendPrompt() {
+	run, link, self := s.run, s.link, s.self
+	collector := &collector{request: run.request, limit: link.cfg.Limits.HistoryBytes, result: messages.Result{SessionID: s.id}}
+	if !run.request.NoHistory {
+		collector.history = make([]wire.Notification, 0, link.lastHistory.Load())
+	}
+	run.actor = s.ctx.Spawn(link.cfg.childProps(func() actor.Actor {
+		return &runActor{link: link, session: self, id: run.id, root: run.session, collector: collector}
+	}))
+	s.become(sessionRunning)
+
+	// This is not a step, because the response must keep its place among the notifications.
+	id, params := run.id, wire.SessionParams{SessionID: s.id, Content: run.request.Content}
+	run.prompt = link.rpc.start(s.life, wire.MethodPrompt, params, link.cfg.RequestTimeout, func(result []byte, err error) {
+		self.post(promptAnswered{id, result, err})
+	})
+}
+
+func (s *sessionActor) promptAnswered(m promptAnswered) {
+	switch {
+	case unsentCause(m.err) != nil:
+		s.become(sessionIdle)
+		s.release(nil, unsentCause(m.err))
+	case isNoLog(m.err): // the log of a cancelled session was deleted
+		s.tellRun(abortRun{err: fmt.Errorf("%w: %w", messages.ErrSessionLost, m.err)})
+	case isRefusal(m.err):
+		s.tellRun(abortRun{err: m.err})
+	default:
+		messageID, malformed := messages.ParsePromptResult(m.result)
+		s.tellRun(promptAccepted{messageID: messageID, err: cmp.Or(m.err, malformed)})
+	}
+}
+
+// cancel answers the run's caller at once, whatever the session is waiting for.
+func (s *sessionActor) cancel() {
+	switch err := s.run.ctx.Err(); {
+	case s.run.answered:
+	case s.state != sessionRunning: // the step that is under way releases the run
+		s.report(s.answer(s.run.collected.result, err), nil)
+	case s.run.unsent():
+		s.endTurn(s.answer(nil, err), turnEnded)
+	default:
+		s.tellRun(abandonRun{err: err})
+	}
+}
+
+// finish acts on what the Run reports.
+func (s *sessionActor) finish(m runOutcome) {
+	if m.turn == turnEnded && m.result != nil && !s.run.request.NoHistory {
+		s.link.lastHistory.Store(int64(min(len(m.result.Notifications), 256)))
+	}
+	if m.turn == turnEnded && !s.run.answered && !s.isOneShot() && s.link.dialect.canFlush {
+		s.run.collected = m
+		s.startStep(sessionFlushing, func(ctx context.Context) any { return s.link.flush(ctx, s.id) })
+		if s.run.ctx.Err() != nil { // abandonRun may have reached a Run that was already over
+			s.cancel()
+		}
+		return
+	}
+	if m.turn == turnEnded {
+		s.run.history = historyAnswered
+	}
+	s.endTurn(s.answer(m.result, m.err), m.turn)
+}
+
+// endTurn sends the run's answer, and releases the run once the process is done with it.
+func (s *sessionActor) endTurn(answer *runAnswer, turn turnStatus) {
+	var method string
+	switch {
+	case s.isOneShot() && s.link.dialect.canClose:
+		method = wire.MethodClose
+	case turn != turnEnded && s.link.dialect.canCancel:
+		method = wire.MethodCancel
+	case turn == turnAbandoned: // the Run reports again when the session is idle
+		s.report(answer, nil)
+		return
+	default:
+		s.become(sessionIdle)
+		s.release(answer, nil)
+		return
+	}
+	s.report(answer, nil)
+	s.startStep(sessionStopping, func(ctx context.Context) any { return s.link.stopTurn(ctx, method, s.id) })
+}
+
+// answer returns what the run's caller gets, or nil if it has been answered. The result must be reported.
+func (s *sessionActor) answer(result *messages.Result, err error) *runAnswer {
+	if s.run.answered {
+		return nil
+	}
+	s.run.answered = true
+	s.run.stopWatching()
+	if err == nil {
+		return &runAnswer{result: result}
+	}
+	s.endWork()
+	if s.run.unsent() {
+		return &runAnswer{err: messages.NotSent(err)}
+	}
+	return &runAnswer{result, err}
+}
+
+// release frees the session for its next run. If returned is set, the run goes back to the Pool.
+func (s *sessionActor) release(answer *runAnswer, returned error) {
+	run := s.run
+	run.stopWatching()
+	if run.actor != nil {
+		s.ctx.Stop(run.actor)
+	}
+	if run.prompt != nil {
+		s.link.rpc.forget(run.prompt.id)
+	}
+	if !run.unsent() {
+		run.history = max(run.history, historyPrompted)
+	}
+	s.report(answer, &runRelease{returned: returned, history: run.history, open: s.isOpen(), canResume: s.link.dialect.canResume()})
+	s.run = nil
+}
+
+func (s *sessionActor) report(answer *runAnswer, released *runRelease) {
+	if answer != nil || released != nil {
+		s.runtime.post(runReport{id: s.run.id, session: s.id, answer: answer, released: released})
+	}
+}
+
+func (s *sessionActor) close() {
+	if d := s.link.dialect; d.canResume() && !d.canClose {
+		// This process could still write the log, so no other may resume it.
+		s.runtime.post(sessionClosed{session: s.id, kept: true})
+		return
+	}
+	wasOpen := s.isOpen()
+	s.startStep(sessionClosing, func(ctx context.Context) any { return s.link.close(ctx, s.id, wasOpen) })
+}
+
+// HandleFailure fails the run whose Run panicked, and nothing else.
+func (s *sessionActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
+	cause := supervisor.Cause(reason)
+	logPanic(s.link.cfg.Logger, cause)
+	parent.StopChildren(child)
+	if s.run != nil && child.Equal(s.run.actor) {
+		s.self.post(runOutcome{id: s.run.id, result: &messages.Result{SessionID: s.id}, err: cause, turn: turnUnknown})
+	}
+}
+
+// cleanUp ends the session's handlers and its step. After a panic it also
+// reports whatever the Pool is waiting for, since the next incarnation starts empty.
+func (s *sessionActor) cleanUp() {
+	s.endLife()
+	if s.stepDone != nil {
+		<-s.stepDone // it must not claim or release the session behind the next owner's back
+	}
+	cause := cmp.Or(s.panicked, messages.ErrClosed)
+	switch {
+	case s.run != nil:
+		if s.link.dialect.canClose { // nobody follows the turn any more, so stop it
+			s.link.rpc.start(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.id}, s.link.cfg.RequestTimeout, func([]byte, error) {})
+		}
+		s.release(s.answer(&messages.Result{SessionID: s.id}, cause), nil)
+	case s.state == sessionClosing:
+		s.runtime.post(sessionClosed{session: s.id, kept: true, err: cause})
+	}
+}
+
+// A runContext has the values and the deadline of a run's context, but ends with the session's work.
+type runContext struct {
+	context.Context
+	run context.Context
+}
+
+func (c runContext) Deadline() (time.Time, bool) { return c.run.Deadline() }
+
+func (c runContext) Value(key any) any {
+	if value := c.Context.Value(key); value != nil { // package context finds a parent's cancellation this way
+		return value
+	}
+	return c.run.Value(key)
+}
