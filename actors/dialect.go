@@ -3,7 +3,7 @@ package actors
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"regexp"
 	"strings"
 	"sync/atomic"
 
@@ -58,8 +58,9 @@ const (
 	resumeUnanswered                // the request timed out, or the process ended
 )
 
-// unusableLog holds parts of the messages that mean resumeImpossible.
-var unusableLog = []string{"belongs to a subagent", "corrupt ", "header-less", "failed validation", "unknown to this harness", "log format"}
+// unusableLog matches the messages that mean resumeImpossible. It is anchored
+// because other messages quote a path, and so the session's id.
+var unusableLog = regexp.MustCompile(`^(corrupt |empty or header-less |stored session |session ".*" (belongs to a subagent|contains |uses log format))`)
 
 // readResume interprets the error, or nil, that session/resume gave, and learns from it.
 func (d *dialect) readResume(err error) resumeOutcome {
@@ -79,7 +80,7 @@ func (d *dialect) readResume(err error) resumeOutcome {
 		return resumed
 	case isNoLog(err):
 		return resumeNoLog
-	case slices.ContainsFunc(unusableLog, func(part string) bool { return strings.Contains(refusal.Message, part) }):
+	case unusableLog.MatchString(refusal.Message):
 		return resumeImpossible
 	}
 	return resumeFailed

@@ -205,3 +205,56 @@ func TestAbandonedRunsStillUseCapacity(t *testing.T) {
 	must.Receive(t, abandoned)
 	runtest.Expect(t, r, "hi", "hi")
 }
+
+func TestFanOutWaitsForRoom(t *testing.T) {
+	r := newRig(t, harness.Config{Runtimes: 2, Limits: harness.Limits{QueuedRuns: 100}})
+	prompts := runtest.Numbered("job", 1000)
+	for i, outcome := range r.RunAll(must.Context(t), prompts) {
+		must.OK(t, outcome.Err)
+		must.Equal(t, outcome.Result.FinalResponse, prompts[i])
+	}
+}
+
+func TestFanOutTakesAPromptOnlyWhenItCanStartIt(t *testing.T) {
+	r := newRig(t, harness.Config{})
+	queue := make(chan string, 3)
+	for _, prompt := range []string{"gate g", "second", "third"} {
+		queue <- prompt
+	}
+	leftWhileRunning := make(chan int, 1)
+	go func() {
+		<-r.gate("g").reached
+		leftWhileRunning <- len(queue)
+		r.open("g")
+	}()
+	for range r.FanOut(must.Context(t), func(yield func(string) bool) {
+		for yield(<-queue) {
+			continue
+		}
+	}, harness.WithParallel(1)) {
+		break
+	}
+	must.Equal(t, must.Receive(t, leftWhileRunning), 2)
+	must.Equal(t, len(queue), 2) // leaving the loop lost no prompt either
+}
+
+func TestRoomFollowsTheRuntimes(t *testing.T) {
+	r := newRig(t, harness.Config{MaxRunsPerRuntime: 2})
+	rooms := harness.BackendOf(r.Harness).Room()
+	expect := func(want messages.Room) {
+		t.Helper()
+		must.Equal(t, must.Get(rooms.Next(must.Context(t))), want)
+	}
+	expect(messages.Room{Runs: 2})
+	ctx, cancel := context.WithCancel(t.Context())
+	r.hold(ctx, r, "g")
+	expect(messages.Room{Ready: true, Runs: 2})
+	cancel() // this runtime cannot cancel, so the run keeps its room
+	expect(messages.Room{Ready: true, Runs: 1})
+	r.open("g")
+	expect(messages.Room{Ready: true, Runs: 2})
+	must.OK(t, r.Close())
+	expect(messages.Room{})
+	_, err := rooms.Next(must.Context(t))
+	must.Is(t, err, harness.ErrClosed)
+}

@@ -217,3 +217,36 @@ func TestEveryCallObeysItsContext(t *testing.T) {
 	_, err := r.Subscribe(nil).Next(ctx)
 	must.Is(t, err, context.DeadlineExceeded)
 }
+
+var _ = verb("env", func(t *harnesstest.Turn, name string) { t.Say(os.Getenv(name)) })
+
+func TestRuntimeIsToldItsWorkspace(t *testing.T) {
+	t.Setenv("DSH_CWD", "inherited")
+	workspace := t.TempDir()
+	runtest.Expect(t, newRig(t, harness.Config{Workspace: workspace}), "env DSH_CWD", workspace)
+	runtest.Expect(t, newRig(t, harness.Config{Launch: stock.Launch("DSH_CWD=chosen")}), "env DSH_CWD", "chosen")
+}
+
+func TestHandlersGetTheRunsContext(t *testing.T) {
+	type key struct{}
+	r := newRig(t, harness.Config{OnRequest: func(ctx context.Context, _ string, _ json.RawMessage) (any, error) {
+		_, hasDeadline := ctx.Deadline()
+		return fmt.Sprint(ctx.Value(key{}), " ", hasDeadline), nil
+	}})
+	ctx := context.WithValue(must.Context(t), key{}, "mine")
+	must.Equal(t, must.Get(r.Session("s").Run(ctx, `ask anything {"sessionId":"s"}`)).FinalResponse, `"mine true"`)
+}
+
+var _ = verb("child-waits", func(t *harnesstest.Turn, gate string) {
+	t.Say(t.Subagent(func(t *harnesstest.Turn) { wait(t, gate); t.Say("child's answer") }))
+})
+
+func TestWorkingSubagentsIDIsNoConversation(t *testing.T) {
+	r := newRig(t, harness.Config{})
+	started := r.Subscribe(func(n harness.Notification) bool { return n.Method == wire.SubagentStarted })
+	parent := runtest.Begin(must.Context(t), r, "child-waits g")
+	child, _ := must.Get(started.Next(must.Context(t))).Subagent()
+	must.Is(t, runtest.Failure(t, r.Session(child.ChildSessionID), "hi"), harness.ErrSessionLost, harness.ErrNotSent)
+	r.open("g")
+	runtest.ExpectOutcome(t, parent, "child's answer")
+}

@@ -225,3 +225,31 @@ func TestShutdown(t *testing.T) {
 	must.Is(t, r.Shutdown(ctx), context.Canceled)
 	must.Is(t, must.Receive(t, inFlight).Err, harness.ErrClosed)
 }
+
+func TestMissingWorkspaceSpendsOneRestart(t *testing.T) {
+	workspace := t.TempDir()
+	r := newRig(t, harness.Config{Workspace: workspace, Restart: harness.RestartPolicy{Budget: 100, MinBackoff: time.Millisecond}})
+	must.OK(t, os.Remove(workspace))
+	must.Is(t, runtest.Failure(t, r, "hi"), os.ErrNotExist, harness.ErrNotSent)
+	must.OK(t, os.Mkdir(workspace, 0o700))
+	runtest.Expect(t, r, "hi", "hi")
+	must.Equal(t, r.Stats().Restarts, 1)
+}
+
+var crashesOnResume = harnesstest.Register("crashes-on-resume", harnesstest.Runtime{Turn: obey, Intercept: func(method string, _ json.RawMessage) (any, error) {
+	if method == wire.MethodResume {
+		os.Exit(7)
+	}
+	return nil, harnesstest.ErrServe
+}})
+
+func TestResumeThatCrashesTakesDownOneRuntime(t *testing.T) {
+	r := newRig(t, harness.Config{Launch: crashesOnResume.Launch(), Runtimes: 2})
+	must.OK(t, r.Start(must.Context(t)))
+	err := runtest.Failure(t, r.Session("bad"), "hi")
+	must.Is(t, err, harness.ErrNotSent)
+	must.Equal(t, must.As[*harness.TransportClosedError](t, err).ExitCode, 7)
+	runtest.Expect(t, r, "hi", "hi")
+	must.OK(t, r.Close())
+	must.Equal(t, len(r.seen(messages.LifecycleFailure)), 1)
+}

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
@@ -101,4 +103,30 @@ func TestCloseThatTimesOutLosesNothing(t *testing.T) {
 	must.OK(t, syscall.Kill(runtime, syscall.SIGCONT))
 	must.As[*harness.RequestTimeoutError](t, err)
 	runtest.Expect(t, chat, "!recall", "!say one")
+}
+
+func TestResumeWithoutDescriptorsSaysTryAgain(t *testing.T) {
+	h := newSite(t).harness(harness.Config{})
+	closed, cancelled := h.Session("closed"), h.Session("cancelled")
+	runtest.Answer(t, closed, "!say one")
+	must.OK(t, closed.Close(must.Context(t)))
+	_, err := cancelled.Run(must.Context(t), "!say one", harness.WithTokenBudget(1))
+	must.As[*harness.LimitError](t, err)
+	must.Eventually(t, func() bool { return h.Stats().Runtimes[0].Runs == 0 })
+
+	pid := h.Stats().Runtimes[0].PID
+	var usual unix.Rlimit
+	must.OK(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &usual))
+	must.OK(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: usual.Max}, nil))
+	for _, chat := range []*harness.Session{closed, cancelled} {
+		err := runtest.Failure(t, chat, "!say never")
+		must.Is(t, err, harness.ErrTryAgain, harness.ErrNotSent)
+		must.Equal(t, harness.ErrorKind(err), "try_again")
+		must.Contain(t, err.Error(), "EMFILE")
+	}
+
+	must.OK(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &usual, nil))
+	runtest.Expect(t, closed, "!recall", "!say one")
+	runtest.Expect(t, cancelled, "!recall", "!say one")
+	must.Equal(t, h.Stats().Restarts, 0)
 }

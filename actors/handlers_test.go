@@ -1,0 +1,81 @@
+package actors
+
+import (
+	"context"
+	"encoding/json"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/wire"
+)
+
+func testHandlers(t *testing.T, cfg Config) (*handlers, <-chan string) {
+	responses := make(chan string, 9)
+	cfg.Logger = zap.NewNop()
+	h := newHandlers(&cfg, func(o *outgoing) { responses <- string(o.take()) })
+	t.Cleanup(h.close)
+	return h, responses
+}
+
+func requestFrame(method, params string) *wire.Frame {
+	return &wire.Frame{Notification: wire.Notification{Method: method, Params: []byte(params)}, RPC: &wire.RPC{ID: []byte("1")}}
+}
+
+func answering(result any) func(context.Context, string, json.RawMessage) (any, error) {
+	return func(context.Context, string, json.RawMessage) (any, error) { return result, nil }
+}
+
+func TestHandlersPreferTheRunsThenTheTableThenTheFallback(t *testing.T) {
+	h, responses := testHandlers(t, Config{
+		OnRequest:  answering("fallback"),
+		OnApproval: func(context.Context, wire.Approval) (bool, error) { return true, nil },
+	})
+	h.serve(t.Context(), h.accept(requestFrame(wire.MethodApproval, "{}")), answering("own"))
+	must.Contain(t, must.Receive(t, responses), `"result":"own"`)
+	h.serve(t.Context(), h.accept(requestFrame(wire.MethodApproval, "{}")), nil)
+	must.Contain(t, must.Receive(t, responses), "allowed-once")
+	h.serve(t.Context(), h.accept(requestFrame("other", "{}")), nil)
+	must.Contain(t, must.Receive(t, responses), `"result":"fallback"`)
+}
+
+func TestWithdrawalBeforeServingIsNotLost(t *testing.T) {
+	h, responses := testHandlers(t, Config{})
+	in := h.accept(requestFrame(wire.MethodQuestion, `{"requestId":"q"}`))
+	h.withdraw("q")
+	h.serve(t.Context(), in, answering("too late"))
+	must.Contain(t, must.Receive(t, responses), `"cancelled":true`)
+}
+
+func TestHandlersAreBounded(t *testing.T) {
+	h, responses := testHandlers(t, Config{})
+	first := h.accept(requestFrame("m", "{}"))
+	for range maxIncoming - 1 {
+		h.accept(requestFrame("m", "{}"))
+	}
+	must.Equal(t, h.accept(requestFrame("m", "{}")), nil)
+	must.Contain(t, must.Receive(t, responses), "too many requests")
+
+	h.serve(t.Context(), first, answering(1))
+	must.Receive(t, responses)
+	must.True(t, h.accept(requestFrame("m", "{}")) != nil, "an answered request makes room for another")
+}
+
+func TestRunContextEndsWithTheSessionsWork(t *testing.T) {
+	type key struct{}
+	deadline := time.Now().Add(time.Hour)
+	run, endRun := context.WithDeadline(context.WithValue(t.Context(), key{}, "value"), deadline)
+	work, endWork := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(runContext{work, run})
+	defer cancel()
+
+	got, _ := ctx.Deadline()
+	must.Equal(t, got, deadline)
+	must.Equal(t, ctx.Value(key{}), any("value"))
+	endRun()
+	must.OK(t, ctx.Err())
+	endWork()
+	must.Is(t, ctx.Err(), context.Canceled)
+}
