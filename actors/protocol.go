@@ -1,6 +1,8 @@
 package actors
 
 import (
+	"github.com/asynkron/protoactor-go/actor"
+
 	"github.com/troupe/troupe/messages"
 )
 
@@ -46,6 +48,12 @@ type (
 
 // From a Session.
 type (
+	// runStarted tells the Runtime where to send a session's notifications until
+	// the run is released. It is posted before the prompt is written, so it precedes them all.
+	runStarted struct {
+		session string
+		run     *actor.PID
+	}
 	// runReport says that a run has its answer, that its session is free again, or both.
 	runReport struct {
 		id       runID

@@ -39,11 +39,12 @@ func (r *router) startRun(m startRun) {
 		})))
 	}
 	r.runs++
-	r.ctx.Send(r.routes.actorFor(m.session), m)
+	r.ctx.Send(r.routes.sessionFor(m.session), m)
 }
 
 func (r *router) runReported(m runReport) {
 	if m.released != nil {
+		r.routes[m.session].run = nil
 		if r.runs--; messages.IsOneShot(m.session) {
 			r.removeSession(m.session)
 		}
@@ -56,7 +57,7 @@ func (r *router) closeSession(m closeSession) {
 		r.owner.post(sessionClosed{session: m.session})
 		return
 	}
-	r.ctx.Send(r.routes.actorFor(m.session), m)
+	r.ctx.Send(r.routes.sessionFor(m.session), m)
 }
 
 func (r *router) sessionClosed(m sessionClosed) {
@@ -67,7 +68,7 @@ func (r *router) sessionClosed(m sessionClosed) {
 }
 
 func (r *router) removeSession(id string) {
-	r.ctx.Poison(r.routes.actorFor(id)) // and not Stop, which would drop the requests in its mailbox
+	r.ctx.Poison(r.routes.sessionFor(id)) // and not Stop, which would drop the requests in its mailbox
 	r.routes.removeRoot(id)
 }
 
@@ -79,8 +80,8 @@ func (r *router) failWork(err error) {
 	r.link.handlers.close()
 	r.link.rpc.close(err)
 	for _, route := range r.routes {
-		if route.actor != nil {
-			r.ctx.Send(route.actor, processEnded{err: err})
+		if route.session != nil {
+			r.ctx.Send(route.session, processEnded{err: err})
 		}
 	}
 }
@@ -105,14 +106,15 @@ func (r *router) route(b batch) {
 }
 
 // routeNotifications sends the leading notifications that are about one session
-// in one message, and returns how many those were.
+// in one message, and returns how many those were. They go straight to the Run,
+// which spares each of them a hop through the Session.
 func (r *router) routeNotifications(frames []wire.Frame) int {
 	id, n := frames[0].SessionID, 0
 	for ; n < len(frames) && frames[n].RPC == nil && frames[n].SessionID == id; n++ {
 		r.observe(&frames[n].Notification)
 	}
-	if session := r.routes.actorFor(id); session != nil {
-		r.ctx.Send(session, notifications{frames: frames[:n:n]})
+	if run := r.routes.runFor(id); run != nil {
+		r.ctx.Send(run, notifications{frames: frames[:n:n]})
 	}
 	return n
 }
@@ -140,7 +142,7 @@ func (r *router) observe(n *wire.Notification) {
 }
 
 func (r *router) routeRequest(frame *wire.Frame) {
-	switch in, session := r.link.handlers.accept(frame), r.routes.actorFor(frame.SessionID); {
+	switch in, session := r.link.handlers.accept(frame), r.routes.sessionFor(frame.SessionID); {
 	case in == nil:
 	case session != nil:
 		r.ctx.Send(session, in)

@@ -2,7 +2,7 @@ package actors
 
 import "github.com/asynkron/protoactor-go/actor"
 
-// routes finds the Session actor for a session id, which may be a subagent's.
+// routes finds the actors for a session id, which may be a subagent's.
 type routes map[string]*route
 
 // A route is the place of a session among its ancestors.
@@ -11,12 +11,13 @@ type route struct {
 	parent, root *route
 
 	// Only a root has these.
-	actor       *actor.PID // nil if the host prompts the session with its own requests
+	session     *actor.PID // nil if the host prompts the session with its own requests
+	run         *actor.PID // nil between runs
 	descendants []string
 }
 
 func (r routes) addRoot(id string, pid *actor.PID) {
-	root := &route{id: id, actor: pid}
+	root := &route{id: id, session: pid}
 	root.root, r[id] = root, root
 }
 
@@ -36,10 +37,18 @@ func (r routes) removeRoot(id string) {
 	delete(r, id)
 }
 
-// actorFor returns the Session that the session id belongs to, or nil.
-func (r routes) actorFor(id string) *actor.PID {
+// sessionFor returns the Session that the session id belongs to, or nil.
+func (r routes) sessionFor(id string) *actor.PID {
 	if found := r[id]; found != nil {
-		return found.root.actor
+		return found.root.session
+	}
+	return nil
+}
+
+// runFor returns the Run that wants the notifications of the session id, or nil.
+func (r routes) runFor(id string) *actor.PID {
+	if found := r[id]; found != nil {
+		return found.root.run
 	}
 	return nil
 }
@@ -56,9 +65,9 @@ func (r routes) isWithin(id, ancestor string) bool {
 	return id == ancestor
 }
 
-func (r routes) hasActor(pid *actor.PID) bool {
+func (r routes) hasSession(pid *actor.PID) bool {
 	for _, found := range r {
-		if found.actor != nil && found.actor.Equal(pid) {
+		if found.session != nil && found.session.Equal(pid) {
 			return true
 		}
 	}

@@ -106,6 +106,8 @@ func (r *runtimeActor) Receive(ctx actor.Context) {
 		r.close()
 
 	// From the Sessions.
+	case runStarted:
+		r.router.routes[m.session].run = m.run
 	case runReport:
 		r.router.runReported(m)
 	case sessionClosed:
@@ -347,7 +349,7 @@ func (r *runtimeActor) advance() {
 func (r *runtimeActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
 	cause := supervisor.Cause(reason)
 	logPanic(r.cfg.Logger, cause)
-	if r.state != stateDone && r.router.routes.hasActor(child) {
+	if r.state != stateDone && r.router.routes.hasSession(child) {
 		parent.RestartChildren(child)
 		return
 	}

@@ -110,8 +110,6 @@ func (s *sessionActor) Receive(ctx actor.Context) {
 		s.work, s.endWork = context.WithCancel(s.life)
 
 	// From the Runtime.
-	case notifications:
-		s.tellRun(message)
 	case *incoming:
 		s.serve(m)
 	case startRun:
@@ -261,8 +259,9 @@ func (s *sessionActor) sendPrompt() {
 		return &runActor{link: link, session: self, id: run.id, root: run.session, collector: collector}
 	}))
 	s.become(sessionRunning)
+	s.runtime.post(runStarted{s.id, run.actor})
 
-	// This is not a step, because the response must keep its place among the notifications.
+	// This is not a step, because the response must reach the Run before processEnded does.
 	id, params := run.id, wire.SessionParams{SessionID: s.id, Content: run.request.Content}
 	run.prompt = link.rpc.start(s.life, wire.MethodPrompt, params, link.cfg.RequestTimeout, func(result []byte, err error) {
 		self.post(promptAnswered{id, result, err})
