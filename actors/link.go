@@ -129,9 +129,8 @@ func (l *link) flush(ctx context.Context, session string) sessionFlushed {
 
 // stopTurn sends session/cancel or session/close. The run already has its
 // answer, so a failure is only logged.
-func (l *link) stopTurn(ctx context.Context, method, session string) turnStopped {
+func (l *link) stopTurn(ctx context.Context, method, session string) {
 	l.warn(method, l.call(ctx, method, wire.SessionParams{SessionID: session}))
-	return turnStopped{}
 }
 
 // close closes a conversation, if the process can, and then gives up its claim.

@@ -116,8 +116,7 @@ func (p *poolActor) stopWaiting(id runID) queueID {
 		run.stopWatching()
 		run.stopWatching = nil
 	}
-	queue, _ := p.scheduler.remove(id)
-	return queue
+	return p.scheduler.remove(id)
 }
 
 func (p *poolActor) runReported(m runReport) {

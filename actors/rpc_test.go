@@ -35,8 +35,8 @@ func (r *rpcTest) done(result []byte, err error) {
 	}
 }
 
-func (r *rpcTest) ask(ctx context.Context) *request {
-	return r.start(ctx, "m", nil, time.Minute, r.done)
+func (r *rpcTest) ask(ctx context.Context) {
+	r.start(ctx, "m", nil, time.Minute, r.done)
 }
 
 func TestRPCPairsResponsesByID(t *testing.T) {

@@ -40,17 +40,17 @@ func (s *scheduler) put(id runID, queue queueID) {
 }
 
 // remove takes a run out, and returns the queue that it was in.
-func (s *scheduler) remove(id runID) (queue queueID, found bool) {
+func (s *scheduler) remove(id runID) queueID {
 	run := s.runs[id]
 	if run == nil {
-		return queue, false
+		return queueID{}
 	}
 	delete(s.runs, id)
 	runs := s.queues[run.queue]
 	if heap.Remove(runs, run.index); runs.Len() == 0 {
 		delete(s.queues, run.queue)
 	}
-	return run.queue, true
+	return run.queue
 }
 
 func (s *scheduler) has(id runID) bool { return s.runs[id] != nil }

@@ -31,8 +31,7 @@ func TestRunKeepsItsPlaceWhenItMoves(t *testing.T) {
 	}
 	s.put(1, anyRuntime)
 	s.moveAll(first, anyRuntime)
-	queue, _ := s.remove(4)
-	must.Equal(t, queue, anyRuntime)
+	must.Equal(t, s.remove(4), anyRuntime)
 	must.Equal(t, fmt.Sprint(drain(s, anyRuntime)), "[1 2 3 5]")
 	must.Equal(t, len(s.queues)+len(s.runs), 0)
 }

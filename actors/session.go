@@ -332,7 +332,10 @@ func (s *sessionActor) endTurn(answer *runAnswer, turn turnStatus) {
 		return
 	}
 	s.report(answer, nil)
-	s.startStep(sessionStopping, func(ctx context.Context) any { return s.link.stopTurn(ctx, method, s.id) })
+	s.startStep(sessionStopping, func(ctx context.Context) any {
+		s.link.stopTurn(ctx, method, s.id)
+		return turnStopped{}
+	})
 }
 
 // answer returns what the run's caller gets, or nil if it has been answered. The result must be reported.

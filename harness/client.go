@@ -12,8 +12,8 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// A Client speaks the protocol to one process, which it never restarts: once
-// that ends, every call gets the reason. It is safe for concurrent use.
+// A Client speaks the protocol to one process, which it never restarts. Once the
+// process has ended, every call gets the reason. It is safe for concurrent use.
 // Config.OnRequest answers the runtime's requests.
 type Client struct {
 	cfg    actors.Config
@@ -89,7 +89,7 @@ func (c *Client) SubscribeSessionTree(sessionID string) *Subscription[Notificati
 	return s
 }
 
-// Close walks the shutdown ladder and returns once the process is reaped. It may be called again.
+// Close ends the process by the shutdown ladder, and returns once it is reaped. It may be called again.
 func (c *Client) Close() error {
 	c.closed.Store(true)
 	c.tree.close()

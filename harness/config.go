@@ -13,19 +13,10 @@ import (
 	"github.com/troupe/troupe/supervisor"
 )
 
-type (
-	// Launch says how to start a runtime: Command, Args, Dir and Env as in
-	// os/exec, and AddEnv to add variables without replacing the rest.
-	Launch = actors.Launch
-	// Limits bounds memory: frames, history, backlogs, the stderr tail and the queue.
-	Limits = actors.Limits
-	// RestartPolicy sets the backoff, and how many failed starts callers wait through.
-	RestartPolicy = supervisor.Policy
-)
-
 // Config configures a [Harness] or a [Client]. Only Launch is required; zero
 // means the default, given in parentheses.
 type Config struct {
+	// Launch says how to start a runtime.
 	Launch Launch
 
 	// Workspace is where the agent works (Launch.Dir, else the current directory).
@@ -41,7 +32,7 @@ type Config struct {
 	// MaxRunsPerRuntime (64) bounds the runs in flight on one process. The rest wait their turn.
 	MaxRunsPerRuntime int
 	// RecycleAfter is how many sessions a process is given before a fresh one takes
-	// over (300, or 30,000 if it can free sessions). Negative means never. With the
+	// over (300, or 30,000 if it can close sessions). Negative means never. With the
 	// old ones that are draining, there are at most 3×Runtimes+1 processes.
 	RecycleAfter int
 
@@ -57,7 +48,7 @@ type Config struct {
 	// stays silent for ProbeTimeout (15 s), it is replaced.
 	ProbeAfter, ProbeTimeout time.Duration
 	// AbandonGrace (30 s) is how long a process that cannot cancel may work only on
-	// cancelled runs, before it is stopped. One that would lose a conversation is spared.
+	// cancelled runs, before it is stopped. It is not stopped if that would lose a conversation.
 	AbandonGrace time.Duration
 	// SubagentGrace (10 s) is how long a run waits for a subagent that is neither
 	// running nor reported finished.
@@ -66,15 +57,17 @@ type Config struct {
 	// that can close and resume it.
 	SessionIdle time.Duration
 
+	// Restart says how a failed runtime is restarted.
 	Restart RestartPolicy
-	Limits  Limits
+	// Limits bounds memory.
+	Limits Limits
 	// KeepDaemons lets processes that tools started outlive their runtime.
 	KeepDaemons bool
 
 	// OnApproval decides whether a tool may run, and OnQuestion answers the agent's
 	// questions. An error or a panic is a refusal. Each call has its own goroutine,
-	// and ctx ends when the answer is no longer wanted. A runtime that would not
-	// ask fails its start with errors.ErrUnsupported.
+	// and ctx ends when the answer is no longer wanted. It has the values of the
+	// run's context. A runtime that would not ask fails its start with errors.ErrUnsupported.
 	OnApproval func(ctx context.Context, approval Approval) (allow bool, err error)
 	OnQuestion func(ctx context.Context, sessionID string, questions []Question) ([]Answer, error)
 	// OnRequest answers any other request from the runtime, in the same way.
@@ -86,3 +79,36 @@ type Config struct {
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
 }
+
+// A Launch says how to start a runtime. Package bundled returns one. It is [actors.Launch].
+//
+//	Command  string
+//	Args     []string
+//	Dir      string   // the process's directory; empty means the host's
+//	Env      []string // as in os/exec: nil inherits the host's variables
+//	AddEnv   []string // "NAME=value" pairs that are added to Env
+//	StateDir string   // where runtimes that share logs record who writes which
+type Launch = actors.Launch
+
+// Limits bounds memory. Zero means the default. It is [actors.Limits].
+//
+//	FrameBytes     int // 64 MiB: one line from the runtime, and so one prompt
+//	HistoryBytes   int // 256 MiB: the notifications that one run keeps
+//	BacklogBytes   int // 256 MiB: what a subscription or an observer has yet to read
+//	ReadAheadBytes int // 1 MiB: frames that are read but not yet routed
+//	StderrLines    int // 400, and
+//	StderrBytes    int // 64 KiB: the end of stderr that errors carry
+//	QueuedRuns     int // 100,000: runs that wait
+type Limits = actors.Limits
+
+// A RestartPolicy says how a failed runtime is restarted. Zero means the default. It is [supervisor.Policy].
+//
+//	MinBackoff   time.Duration // 100 ms: the first delay, which doubles up to
+//	MaxBackoff   time.Duration // 10 s
+//	HealthyAfter time.Duration // 30 s: being ready this long resets the count of failures
+//	Attempts     int           // 3: failed starts in a row before waiting callers get the error
+//	Budget       int           // no limit: restarts in a row before the Harness closes
+//
+//	Resolve() (RestartPolicy, error)    // checks it, and fills in the defaults
+//	Backoff(failures int) time.Duration
+type RestartPolicy = supervisor.Policy

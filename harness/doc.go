@@ -1,11 +1,15 @@
 // Package harness runs prompts on DeepSeek Harness runtimes, which it starts,
 // supervises and stops.
 //
-// A [Harness] is a pool of runtime processes. Every run on it ends with the
+// A [Harness] is a pool of runtime processes. Make one with [New], and call
+// [Harness.Run], or [Harness.Session] for a conversation. Every run ends with the
 // right answer or a typed error, and no prompt is sent twice. If the error
-// matches [ErrNotSent], the prompt did not run; otherwise it may have, and the
+// matches [ErrNotSent], the prompt did not run. Otherwise it may have, and the
 // [Result] holds what was collected.
 //
-// A [Client] is the protocol itself, on one process. Package bundled installs a
-// runtime, and package harnesstest fakes one.
+// A [Client] speaks the protocol itself, to one process. Package bundled installs
+// a runtime, and package harnesstest fakes one.
+//
+// The types that the actors also use are aliases. The comment on each lists its
+// fields and methods, and links to its declaration.
 package harness

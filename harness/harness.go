@@ -38,19 +38,19 @@ func New(cfg Config) (*Harness, error) {
 	return h, nil
 }
 
-// Start gets every runtime ready, which runs otherwise do as they need them.
-// If ctx ends first, they go on starting.
+// Start starts every runtime now, and waits until all are ready. Without it, they
+// start as runs need them. If ctx ends first, they go on starting.
 func (h *Harness) Start(ctx context.Context) error { return h.tree.start(ctx) }
 
-// Close fails the runs in flight with [ErrClosed], walks the shutdown ladder
-// and returns once every process is reaped. It may be called again.
+// Close fails the runs in flight with [ErrClosed], ends the processes by the
+// shutdown ladder, and returns once all are reaped. It may be called again.
 func (h *Harness) Close() error {
 	h.tree.close()
 	return h.telemetry.close()
 }
 
 // Shutdown refuses new runs, waits until those that were accepted have ended or
-// ctx has, and then closes. It returns ctx's error if it cut any short.
+// ctx has, and then closes. It returns ctx's error if it had to fail any run.
 func (h *Harness) Shutdown(ctx context.Context) error {
 	h.tree.send(&messages.Drain{})
 	var cut error
@@ -83,7 +83,7 @@ func (h *Harness) Subscribe(filter func(Notification) bool) *Subscription[Notifi
 }
 
 // Lifecycle returns the events that the logger gets: starts, failures,
-// backoffs, rungs of the ladder, recycling. A slow reader stalls nothing.
+// backoffs, rungs of the ladder, recycling. A slow reader blocks nothing.
 func (h *Harness) Lifecycle() *Subscription[LifecycleEvent] {
 	s := &Subscription[LifecycleEvent]{feed: messages.NewFeed[LifecycleEvent](h.backlog)}
 	s.attach(h.tree, func(reply chan<- *messages.Done) any { return &messages.WatchLifecycle{Feed: s.feed, Reply: reply} })

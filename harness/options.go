@@ -66,8 +66,8 @@ func WithWorkingDir(dir string) RunOption {
 	}
 }
 
-// MustResume gives [ErrSessionLost] if the conversation has no history to go
-// on from. Use it for ids that an earlier program started.
+// MustResume gives [ErrSessionLost] if the conversation has no history to
+// resume. Use it for ids that an earlier program started.
 func MustResume() RunOption { return func(o *runOptions) { o.MustResume = true } }
 
 // WithParallel sets how many runs a fan-out keeps going. The default fills the pool.

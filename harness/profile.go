@@ -20,7 +20,7 @@ func ProfileLaunch(home string, patches ...string) (Launch, error) {
 	}
 	args := []string{"--profile", "sdk"}
 	for _, patch := range patches {
-		path, err := filepath.Abs(patch) // so that it is no flag, and Launch.Dir cannot move it
+		path, err := filepath.Abs(patch) // so that it cannot be taken for a flag, and does not depend on Launch.Dir
 		if err == nil {
 			_, err = os.Stat(path)
 		}

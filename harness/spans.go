@@ -20,7 +20,7 @@ type runSpans struct {
 	open   map[spanKey]trace.Span
 }
 
-// A spanKey names a tool call in a session, or without one the subagent that the session is.
+// A spanKey names a tool call of a session. Without a call, it names the session's own span, as a subagent.
 type spanKey struct{ session, call string }
 
 func startRunSpans(ctx context.Context, tracer trace.Tracer, model []attribute.KeyValue) (context.Context, *runSpans) {
@@ -29,7 +29,7 @@ func startRunSpans(ctx context.Context, tracer trace.Tracer, model []attribute.K
 	return ctx, &runSpans{tracer: tracer, run: span, open: map[spanKey]trace.Span{}}
 }
 
-// observing puts s ahead of next, which may be nil.
+// observing returns an observer that updates the spans and then calls next, which may be nil.
 func (s *runSpans) observing(next func(Notification) error) func(Notification) error {
 	if !s.run.IsRecording() {
 		return next

@@ -11,6 +11,7 @@ import (
 
 // An Update is one step of a run.
 type Update struct {
+	// Notification is what the runtime sent.
 	Notification Notification
 	// Text is what the step adds to the root session's replies: a delta, or a whole
 	// message from a runtime that sends none. Replies before a tool call are part
@@ -32,7 +33,7 @@ func toUpdates(observers []func(Update) error) func(Notification) error {
 	var streamed bool // the message under way has come as deltas
 	return func(n Notification) error {
 		if root == "" {
-			root = n.SessionID // the first is the receipt
+			root = n.SessionID // the first notification is the root's receipt
 		}
 		u := Update{Notification: n, Root: n.SessionID == root}
 		switch {

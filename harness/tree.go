@@ -12,8 +12,8 @@ import (
 	"github.com/troupe/troupe/supervisor"
 )
 
-// system serves every tree in the program: one costs megabytes, and has no goroutine of its own.
-// Its log is dropped, because it prints messages, and the actors log for themselves.
+// system is shared by every tree in the program, because each system costs megabytes.
+// Its log is discarded, because it prints messages, which hold prompts.
 var system = sync.OnceValue(func() *actor.ActorSystem {
 	return actor.NewActorSystem(
 		actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }),
@@ -55,7 +55,7 @@ func ask[T any](ctx context.Context, t *tree, build func(reply chan<- *T) any) (
 	return await(ctx, t, reply)
 }
 
-// await also waits on the tree's end, because a stopped actor drops its mail.
+// await also waits on the tree's end, because a stopped actor drops its messages.
 func await[T any](ctx context.Context, t *tree, reply <-chan *T) (*T, error) {
 	select {
 	case answer := <-reply:

@@ -1,77 +1,48 @@
 package harness
 
-import (
-	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/wire"
-)
+import "github.com/troupe/troupe/wire"
 
-type (
-	// Usage counts tokens.
-	Usage = wire.Usage
-	// Notification is a message from the runtime.
-	Notification = wire.Notification
-	// Event is one entry of a session's log, with accessors for the common types.
-	Event = wire.Event
-	// Block is one part of a prompt: see [Text], [Image] and [RawBlock].
-	Block = wire.Block
-	// ServerInfo is a runtime's name, version and announced capabilities.
-	ServerInfo = wire.InitializeResult
+// Usage counts tokens. It is [wire.Usage].
+//
+//	InputTokens, CacheReadTokens, CacheWriteTokens int // three parts of the input that do not overlap
+//	OutputTokens, ReasoningTokens                  int // reasoning is a part of the output
+//
+//	Total() int       // all input and output
+//	Plus(Usage) Usage
+type Usage = wire.Usage
 
-	// Approval asks whether a tool may run.
-	Approval = wire.Approval
-	// Question is one thing that the agent asks its user.
-	Question = wire.Question
-	// Answer replies to a Question.
-	Answer = wire.Answer
+// A Notification is a message from the runtime. It is [wire.Notification].
+//
+//	Method    string          // such as wire.SessionEvent or wire.SubagentStarted
+//	SessionID string          // the session that it is about
+//	Params    json.RawMessage // which must not be changed
+//	Event     Event           // set for a session's event
+//
+//	Status() string                  // "running" or "idle", or "" for another method
+//	Subagent() (wire.Subagent, bool) // ParentSessionID, ChildSessionID, Status, StopReason
+//	Size() int                       // the memory that keeping it costs
+type Notification = wire.Notification
 
-	// Stats is a snapshot of a pool.
-	Stats = messages.Stats
-	// RuntimeStats is a snapshot of one runtime.
-	RuntimeStats = messages.RuntimeStats
-	// LifecycleEvent is one step in a runtime's life.
-	LifecycleEvent = messages.LifecycleEvent
-)
+// An Event is one entry of a session's log. It is [wire.Event], and package wire
+// has constants for the common types, such as [wire.EventToolCall]. Each method
+// that returns a bool reports false for an event of another type.
+//
+//	Type string
+//	Data json.RawMessage
+//	Raw  json.RawMessage // the whole event
+//
+//	AssistantMessage() (wire.AssistantMessage, bool) // Text, Reasoning, Usage
+//	Chunk() (wire.Chunk, bool)                       // Type, Text
+//	ToolCall() (wire.ToolCall, bool)                 // ID, Name, Arguments
+//	ToolResult() (wire.ToolResult, bool)             // CallID, Text, IsError
+//	TurnEnd() (wire.TurnEnd, bool)                   // Kind, Error
+//	CompactionUsage() (Usage, bool)
+//	Receipts() []string                              // ids of the messages that entered the inbox
+//	Stamp() (seq int64, at time.Time)
+type Event = wire.Event
 
-// Errors for errors.As.
-type (
-	// LaunchError means that the runtime's command could not be executed.
-	LaunchError = messages.LaunchError
-	// TransportClosedError means that the process ended. It has ExitCode, Signal and Stderr.
-	TransportClosedError = messages.TransportClosedError
-	// RequestTimeoutError means that a response or a receipt did not come in time.
-	RequestTimeoutError = messages.RequestTimeoutError
-	// ProtocolError means that the runtime sent something that the protocol forbids.
-	ProtocolError = messages.ProtocolError
-	// RPCError is an error response, with its Code, Message and Data.
-	RPCError = messages.RPCError
-	// TurnError means that the last turn did not complete. It has Kind, Code, Status and Message.
-	TurnError = messages.TurnError
-	// LimitError means that one of the [Limits], or a token budget, was passed.
-	LimitError = messages.LimitError
-	// PanicError is a recovered panic.
-	PanicError = messages.PanicError
-)
-
-// Errors for errors.Is. A feature that the runtime lacks gives errors.ErrUnsupported.
-var (
-	// ErrClosed means that Close or Shutdown was called.
-	ErrClosed = messages.ErrClosed
-	// ErrSessionLost means that a session's history is out of reach.
-	ErrSessionLost = messages.ErrSessionLost
-	// ErrSessionLocked means that another live runtime writes the session's log.
-	ErrSessionLocked = messages.ErrSessionLocked
-	// ErrTryAgain means that a session could not be opened just now. Its history is not lost.
-	ErrTryAgain = messages.ErrTryAgain
-	// ErrOverloaded means that the queue of waiting runs is full.
-	ErrOverloaded = messages.ErrOverloaded
-	// ErrInvalid means that no runtime could serve the input.
-	ErrInvalid = messages.ErrInvalid
-	// ErrUnresponsive means that a runtime froze, and was ended.
-	ErrUnresponsive = messages.ErrUnresponsive
-	// ErrNotSent comes with a run's error when its prompt certainly reached no
-	// runtime. Without it, the prompt may have run.
-	ErrNotSent = messages.ErrNotSent
-)
+// A Block is one part of a prompt: see [WithBlocks]. It is [wire.Block].
+type Block = wire.Block
 
 // Text returns a text block.
 func Text(text string) Block { return wire.Text(text) }
@@ -82,5 +53,29 @@ func Image(mimeType string, data []byte) Block { return wire.Image(mimeType, dat
 // RawBlock returns a block given as JSON: an object with a "type".
 func RawBlock(raw []byte) Block { return wire.RawBlock(raw) }
 
-// ErrorKind names err's kind with a stable word, for labels and reports.
-func ErrorKind(err error) string { return messages.ErrorKind(err) }
+// ServerInfo is what a runtime says of itself in the handshake. It is [wire.InitializeResult].
+//
+//	Name, Version string
+//	Capabilities  wire.Capabilities // the bools Resume, Cancel, Close and Flush
+type ServerInfo = wire.InitializeResult
+
+// An Approval asks whether a tool may run. It is [wire.Approval].
+//
+//	SessionID, ToolName string
+//	CallID, Reason      string // may be empty
+type Approval = wire.Approval
+
+// A Question is one thing that the agent asks its user. It is [wire.Question].
+//
+//	ID, Question   string
+//	Header, Detail string // may be empty
+//	Options        []struct{ Label, Description string }
+//	MultiSelect    bool
+type Question = wire.Question
+
+// An Answer replies to the Question with the same ID. It is [wire.Answer].
+//
+//	ID       string
+//	Selected []string // labels of options
+//	Custom   string   // free text
+type Answer = wire.Answer

@@ -27,8 +27,8 @@ func EncodeError(err error) *EncodedError {
 	}
 	encoded := &EncodedError{Text: err.Error(), Kinds: map[string]encodedKind{}}
 	for _, kind := range errorKinds {
-		switch found, ok := kind.find(err); {
-		case !ok:
+		switch found := kind.find(err); {
+		case found == nil:
 		case kind.sentinel != nil:
 			encoded.Kinds[kind.name] = encodedKind{}
 		default:

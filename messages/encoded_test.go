@@ -43,8 +43,8 @@ func TestEveryKindSurvivesEncoding(t *testing.T) {
 				must.Equal(t, ErrorKind(got), kind.name)
 			}
 			for _, other := range errorKinds {
-				before, was := other.find(sent)
-				after, is := other.find(got)
+				before, after := other.find(sent), other.find(got)
+				was, is := before != nil, after != nil
 				if was != is {
 					t.Fatalf("matching %s changed from %v to %v", other.name, was, is)
 				}

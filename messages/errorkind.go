@@ -49,7 +49,7 @@ var errorKinds = []errorKind{
 
 // An errorType finds and makes errors of one struct type.
 type errorType struct {
-	find func(error) (error, bool)
+	find func(error) error
 	zero func() error
 }
 
@@ -58,17 +58,25 @@ func typeOf[T any, P interface {
 	error
 }]() errorType {
 	return errorType{
-		find: func(err error) (error, bool) { return errors.AsType[P](err) },
+		find: func(err error) error {
+			if found, ok := errors.AsType[P](err); ok {
+				return found
+			}
+			return nil
+		},
 		zero: func() error { return P(new(T)) },
 	}
 }
 
-// find returns the error of this kind that err holds.
-func (k *errorKind) find(err error) (error, bool) {
-	if k.sentinel != nil {
-		return k.sentinel, errors.Is(err, k.sentinel)
+// find returns the error of this kind that err holds, or nil.
+func (k *errorKind) find(err error) error {
+	if k.sentinel == nil {
+		return k.typed.find(err)
 	}
-	return k.typed.find(err)
+	if errors.Is(err, k.sentinel) {
+		return k.sentinel
+	}
+	return nil
 }
 
 // ErrorKind names err's kind: "ok" for nil, and "other" for an error that is not Troupe's.
@@ -77,7 +85,7 @@ func ErrorKind(err error) string {
 		return "ok"
 	}
 	for _, kind := range errorKinds {
-		if _, found := kind.find(err); found && !kind.detail {
+		if !kind.detail && kind.find(err) != nil {
 			return kind.name
 		}
 	}

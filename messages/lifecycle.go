@@ -37,7 +37,7 @@ func (e LifecycleEvent) Size() int {
 	return header
 }
 
-// A RuntimeState is where a runtime stands, as its Pool sees it.
+// A RuntimeState says what a runtime is doing, as its Pool sees it.
 type RuntimeState string
 
 // The states of a runtime.
@@ -69,7 +69,7 @@ type Stats struct {
 	Runtimes   []RuntimeStats `json:"runtimes"`
 	Queued     int            `json:"queued"`     // runs that wait for room, or for their session
 	Unanswered int            `json:"unanswered"` // runs whose callers wait, queued or in flight
-	Restarts   int            `json:"restarts"`   // ever, those of recycled runtimes included
+	Restarts   int            `json:"restarts"`   // since the Pool began, those of recycled runtimes included
 }
 
 // RuntimeStats is a snapshot of one runtime.

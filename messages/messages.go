@@ -51,7 +51,7 @@ type RunDone struct {
 	Waited time.Duration // in the Pool's queue
 }
 
-// CloseSession asks a Pool to let go of a conversation once its runs are over.
+// CloseSession asks a Pool to close a conversation once its runs are over.
 // The reply is [Done].
 type CloseSession struct {
 	private
@@ -66,7 +66,7 @@ type Request struct {
 	Params json.RawMessage
 	// Notify sends it as a notification. The reply comes once it is written.
 	Notify bool
-	// Context gives the request up. Nil never does.
+	// Context cancels the request. Nil never does.
 	Context context.Context
 	// Timeout replaces the configured RequestTimeout, if set.
 	Timeout time.Duration
@@ -116,7 +116,7 @@ type GetStats struct {
 // rest. It has no reply: watch the actor.
 type Drain struct{ private }
 
-// Close asks a Pool or a Runtime to fail its runs, walk the shutdown ladder
-// and stop. It has no reply: watch the actor. Stopping the actor directly
+// Close asks a Pool or a Runtime to fail its runs, end its processes by the
+// shutdown ladder, and stop. It has no reply: watch the actor. Stopping the actor directly
 // skips the ladder and kills its processes.
 type Close struct{ private }

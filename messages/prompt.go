@@ -22,7 +22,7 @@ type Prompt struct {
 	FirstIdle bool `json:"firstIdle,omitempty"`
 	// NoHistory leaves the Result's Events and Notifications empty.
 	NoHistory bool `json:"noHistory,omitempty"`
-	// MustResume gives [ErrSessionLost] rather than start the conversation anew.
+	// MustResume gives [ErrSessionLost] rather than start the conversation from nothing.
 	MustResume bool `json:"mustResume,omitempty"`
 	// WaitForRoom has the run wait even if the queue is full. A fan-out sets it,
 	// because it already bounds how many runs it has waiting.
@@ -50,17 +50,18 @@ func (p *Prompt) Check() (size int, err error) {
 	return size, nil
 }
 
-// The id itself tells that a session was one-shot, so nobody has to remember
+// The id itself shows that a session was one-shot, so nobody has to remember
 // finished ones. The bundled runtime's plugin knows this shape too.
 var oneShotID = regexp.MustCompile(`^oneshot-[A-Z2-7]{26}$`)
 
-// NewOneShotID mints the session id of a one-shot run.
+// NewOneShotID makes the session id of a one-shot run.
 func NewOneShotID() string { return "oneshot-" + rand.Text()[:26] }
 
-// IsOneShot reports whether [NewOneShotID] minted id.
+// IsOneShot reports whether [NewOneShotID] made id.
 func IsOneShot(id string) bool { return oneShotID.MatchString(id) }
 
 // A Result is what a run collected, from its receipt through its last idle.
+// harness.Result has the same fields, so that its own documentation shows them.
 type Result struct {
 	SessionID string `json:"sessionId"`
 	// FinalResponse is the text of the root session's last assistant message.
