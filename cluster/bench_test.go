@@ -16,6 +16,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 )
 
 const benchCapacity = 32
@@ -25,22 +26,22 @@ var slow = harnesstest.Register("slow", harnesstest.Runtime{Turn: func(t *harnes
 	t.Say(t.Prompt)
 }})
 
-// slowWorld has the default settings, and a process for each node.
-func slowWorld(b *testing.B, nodes int) *world {
-	w := newWorld(b, cluster.Config{})
+// slowCluster has the default settings, and a process for each node.
+func slowCluster(b *testing.B, nodes int) *testCluster {
+	tc := newTestCluster(b, cluster.Config{})
 	for range nodes {
-		w.spawnNode(nodeSpec{Capacity: benchCapacity, Launch: new(slow.Launch())})
+		tc.spawnNode(nodeSpec{Capacity: benchCapacity, Launch: new(slow.Launch())})
 	}
-	return w
+	return tc
 }
 
 // BenchmarkThroughput times batches of 1,280 runs of 200 ms.
 func BenchmarkThroughput(b *testing.B) {
 	for _, nodes := range []int{1, 4} {
 		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
-			w, prompts := slowWorld(b, nodes), numbered("job", 40*benchCapacity)
+			tc, prompts := slowCluster(b, nodes), runtest.Numbered("prompt", 40*benchCapacity)
 			for b.Loop() {
-				for _, outcome := range w.RunAll(b.Context(), prompts) {
+				for _, outcome := range tc.RunAll(b.Context(), prompts) {
 					must.OK(b, outcome.Err)
 				}
 			}
@@ -51,13 +52,13 @@ func BenchmarkThroughput(b *testing.B) {
 
 // BenchmarkLatency does each run on a local harness and then on four nodes, and compares the medians.
 func BenchmarkLatency(b *testing.B) {
-	w, local := slowWorld(b, 4), must.Get(harness.New(harness.Config{Launch: slow.Launch()}))
+	tc, local := slowCluster(b, 4), must.Get(harness.New(harness.Config{Launch: slow.Launch()}))
 	defer func() { must.OK(b, local.Close()) }()
 	must.OK(b, local.Start(b.Context()))
 	for _, pair := range []struct {
 		name string
-		on   [2]runner
-	}{{"one-shot", [2]runner{local, w}}, {"session", [2]runner{local.Session(""), w.Session("")}}} {
+		on   [2]runtest.Runner
+	}{{"one-shot", [2]runtest.Runner{local, tc}}, {"session", [2]runtest.Runner{local.Session(""), tc.Session("")}}} {
 		b.Run(pair.name, func(b *testing.B) {
 			var took [2][]time.Duration
 			for b.Loop() {
@@ -79,14 +80,14 @@ func median(times []time.Duration) time.Duration {
 
 // BenchmarkNodeLoss times a run's failure from the moment that its node is killed.
 func BenchmarkNodeLoss(b *testing.B) {
-	w := newWorld(b, cluster.Config{})
+	tc := newTestCluster(b, cluster.Config{})
 	for i := 0; b.Loop(); i++ {
 		b.StopTimer()
-		node := w.spawnNode(nodeSpec{})
-		running := w.hold(w, fmt.Sprint(i))
+		node := tc.spawnNode(nodeSpec{})
+		running := tc.hold(tc, fmt.Sprint(i))
 		must.OK(b, node.Kill())
 		b.StartTimer()
-		lost(b, must.Receive(b, running).Err)
+		expectNodeLost(b, must.Receive(b, running).Err)
 	}
 }
 
@@ -101,9 +102,9 @@ func BenchmarkQueue(b *testing.B) {
 			} else {
 				_, urls = spawnServers(b, servers)
 			}
-			w := worldAt(b, cluster.Config{}, strings.Join(urls, ","))
-			conn := w.dial(w.url)
-			tickets := must.Get(must.Get(jetstream.New(conn)).Consumer(b.Context(), "troupe_default_queue", "nodes"))
+			tc := newTestClusterAt(b, cluster.Config{}, strings.Join(urls, ","))
+			conn := tc.dial(tc.url)
+			tickets := must.Get(must.Get(jetstream.New(conn)).Consumer(b.Context(), "troupe_default_queue", "nodes-v2"))
 			outstanding := make(chan struct{}, 256)
 
 			var nodes sync.WaitGroup

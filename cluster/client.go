@@ -7,30 +7,32 @@ import (
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
-// defaultParallel is a fan-out's width without [harness.WithParallel]. A
-// cluster's capacity comes and goes, and a run that waits costs little.
+// defaultParallel is how many runs a fan-out keeps going without [harness.WithParallel].
+// It is large because a cluster's capacity changes, and a run that waits costs little.
 const defaultParallel = 1024
 
 // A Client runs prompts on a cluster's nodes. It is safe for concurrent use.
 //
-// A run waits, until its context ends, for a node to have room: also while there is no node at all.
+// A run waits for a node to have room until its context ends, even while there is no node at all.
 type Client struct {
 	harness.Runner
-	fabric  *fabric
-	line    *line
-	turns   turns
-	runs    atomic.Int64
-	maxRuns int64
+	conn     *connection
+	waitList *waitList
+	sessions sessionLocks
+	runs     atomic.Int64 // unfinished
+	maxRuns  int64
 
-	life   context.Context
-	stop   context.CancelFunc
-	intake context.Context // ends first, when it places no more runs
-	drain  context.CancelFunc
+	ctx       context.Context // ends at Close
+	cancel    context.CancelFunc
+	accepting context.Context // ends at Drain or Close
+	drain     context.CancelFunc
 }
 
 var _ harness.Runner = (*Client)(nil)
@@ -42,15 +44,15 @@ func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (*Client, error) 
 		return nil, err
 	}
 	c := &Client{maxRuns: int64(cfg.QueuedRuns)}
-	if c.fabric, err = weave(ctx, conn, cfg); err != nil {
+	if c.conn, err = openCluster(ctx, conn, cfg); err != nil {
 		return nil, err
 	}
-	if c.line, err = newLine(c.fabric); err != nil {
+	if c.waitList, err = newWaitList(c.conn); err != nil {
 		return nil, err
 	}
 	c.Runner = harness.NewRunner(backend{c}, defaultParallel)
-	c.life, c.stop = context.WithCancel(context.Background())
-	c.intake, c.drain = context.WithCancel(c.life)
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.accepting, c.drain = context.WithCancel(c.ctx)
 	return c, nil
 }
 
@@ -58,122 +60,132 @@ func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (*Client, error) 
 // [harness.ErrClosed] and [harness.ErrNotSent]. Those that have a node go on.
 func (c *Client) Drain() { c.drain() }
 
-// Close cancels the runs in flight, which fail with [harness.ErrClosed]. Sessions
-// stay with their nodes, and the connection stays open: let the runs return before
-// you close it, or their nodes work on until they miss this client. It may be called again.
+// Close cancels the runs in flight, which fail with [harness.ErrClosed]. It may be called again.
+//
+// Sessions stay with their nodes, and the NATS connection stays open. Let the runs return
+// before you close the connection, or their nodes go on working for [Config.Timeout].
 func (c *Client) Close() error {
-	c.stop()
-	c.line.close()
+	c.cancel()
+	c.waitList.close()
 	return nil
 }
 
-// backend is a Client as a [harness.Backend].
+// backend is a Client as a [harness.Backend]. It keeps Call out of Client's methods.
 type backend struct{ *Client }
 
 func (c backend) Call(ctx context.Context, call messages.Call) (*messages.Result, error) {
-	prompt := call.Request.Prompt
 	if call.Request.Close {
-		return nil, c.closeSession(ctx, prompt.SessionID)
+		return nil, c.closeSession(ctx, call)
 	}
-	if _, err := prompt.Check(); err != nil {
-		return nil, notSent(err)
+	if _, err := call.Request.Check(); err != nil {
+		return nil, messages.NotSent(err)
 	}
 	defer c.runs.Add(-1)
-	if c.runs.Add(1) > c.maxRuns && !prompt.WaitForRoom {
-		return nil, notSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
+	if c.runs.Add(1) > c.maxRuns && !call.Request.WaitForRoom {
+		return nil, messages.NotSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
 	}
-	return c.send(ctx, prompt.SessionID, request{Prompt: &prompt, Observe: call.Observe != nil}, call.Observe)
+	return c.send(ctx, call)
 }
 
-func (c *Client) closeSession(ctx context.Context, id string) error {
-	if _, err := (&messages.Prompt{SessionID: id, Content: []harness.Block{harness.Text(".")}}).Check(); err != nil || id == "" {
+func (c *Client) closeSession(ctx context.Context, call messages.Call) error {
+	if id := call.Request.SessionID; id == "" || wire.CheckSessionID(id) != nil {
 		return nil // no session by that name can be open
 	}
-	_, err := c.send(ctx, id, request{Close: id}, nil)
-	if errors.Is(err, harness.ErrClosed) {
-		return nil
+	if _, err := c.send(ctx, call); !errors.Is(err, harness.ErrClosed) {
+		return err
 	}
-	return err
+	return nil
 }
 
-// send carries a request to one node after another, until one may have acted on it.
-func (c *Client) send(caller context.Context, sessionID string, req request, observe func(harness.Notification) error) (*messages.Result, error) {
-	body, err := marshal(req)
+// send tries one node after another, until one may have acted on the request.
+func (c *Client) send(caller context.Context, call messages.Call) (*messages.Result, error) {
+	request, err := encodeRequest(caller, call)
 	if err != nil {
-		return nil, notSent(fmt.Errorf("%w: %w", harness.ErrInvalid, err))
-	} else if len(body) > maxRequest {
-		return nil, notSent(&harness.LimitError{Limit: "a cluster's prompt size", Max: maxRequest})
+		return nil, messages.NotSent(err)
 	}
-	ctx, cancel := context.WithCancel(caller)
+	accepting := c.accepting
+	if call.Request.Close {
+		accepting = c.ctx // a client that is draining can still close sessions
+	}
+	ctx, cancel := contextUntil(caller, c.ctx)
 	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
-	placing, stopPlacing := context.WithCancel(ctx)
-	defer stopPlacing()
-	intake := c.intake
-	if req.Prompt == nil {
-		intake = c.life // sessions are still closed while it drains
-	}
-	defer context.AfterFunc(intake, stopPlacing)()
-	// cause names what ended ctx as a local harness would, and otherwise returns err.
-	cause := func(err error) error {
+	waiting, stopWaiting := contextUntil(ctx, accepting) // for the steps before a node has the request
+	defer stopWaiting()
+	// causeOr returns the error that a local Harness gives when the caller or the client ends a run, or else err.
+	causeOr := func(err error) error {
 		if caller.Err() != nil {
 			return caller.Err()
-		} else if intake.Err() != nil {
+		} else if accepting.Err() != nil {
 			return harness.ErrClosed
 		}
 		return err
 	}
-	if err := cause(nil); err != nil {
-		return nil, notSent(err)
+	if err := causeOr(nil); err != nil {
+		return nil, messages.NotSent(err)
 	}
-	if sessionID != "" {
-		release, err := c.turns.take(placing, sessionID)
+	if id := call.Request.SessionID; id != "" {
+		unlock, err := c.sessions.lock(waiting, id)
 		if err != nil {
-			return nil, notSent(cause(err))
+			return nil, messages.NotSent(causeOr(err))
 		}
-		defer release()
+		defer unlock()
 	}
 
-	for again := false; ; again = true {
-		remote, err := c.place(placing, sessionID, req, again)
+	for retrying := false; ; retrying = true {
+		opened, err := c.openCall(waiting, call.Request, retrying)
 		switch {
 		case errors.Is(err, errElsewhere):
 		case err != nil:
-			return nil, notSent(cause(err))
-		case remote == nil:
+			return nil, messages.NotSent(causeOr(err))
+		case opened == nil:
 			return nil, nil
 		default:
-			result, err := remote.perform(ctx, req, body, observe)
+			result, err := opened.run(ctx, call, request)
 			if errors.Is(err, errInterrupted) {
-				return result, cause(err)
+				return result, causeOr(err)
 			} else if !errors.Is(err, errElsewhere) {
 				return result, err
 			}
 		}
-		sleep(placing, c.fabric.pause())
-		if err := cause(nil); err != nil {
-			return nil, notSent(err)
+		sleep(waiting, c.conn.retryDelay())
+		if err := causeOr(nil); err != nil {
+			return nil, messages.NotSent(err)
 		}
 	}
 }
 
-// place gets a call on the session's owner, or else on a node with room. A
-// session that is to be closed and has no owner needs none.
-func (c *Client) place(ctx context.Context, sessionID string, req request, again bool) (remote *remoteCall, err error) {
+func encodeRequest(ctx context.Context, call messages.Call) ([]byte, error) {
+	req := request{Call: call.Request, Observe: call.Observe != nil, Trace: propagation.MapCarrier{}}
+	if call.Handle == nil {
+		req.Call.Serves = nil // as on a local Harness, the node's own handlers then answer
+	}
+	propagation.TraceContext{}.Inject(ctx, req.Trace)
+	body, err := marshal(req)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", harness.ErrInvalid, err)
+	} else if len(body) > maxClientRecord {
+		return nil, &harness.LimitError{Limit: "a cluster's prompt size", Max: maxClientRecord}
+	}
+	return body, nil
+}
+
+// openCall opens a call on the session's owner, or else on a node with room.
+// It returns nil for a request to close a session that has no owner.
+func (c *Client) openCall(ctx context.Context, req messages.CallRequest, retrying bool) (opened *clientCall, err error) {
 	var owner string
-	if sessionID != "" {
-		if owner, err = c.fabric.owner(ctx, sessionID); err != nil {
+	if req.SessionID != "" {
+		if owner, err = c.conn.owner(ctx, req.SessionID); err != nil {
 			return nil, err
 		}
 	}
-	switch closing := req.Prompt == nil; {
-	case owner != "" && closing:
-		return dial(ctx, c.fabric, owner, opOpenIdle)
+	switch {
+	case owner != "" && req.Close:
+		return dial(ctx, c.conn, owner, opOpenNoSlot)
 	case owner != "":
-		return dial(ctx, c.fabric, owner, opOpen)
-	case closing:
+		return dial(ctx, c.conn, owner, opOpen)
+	case req.Close:
 		return nil, nil
 	default:
-		return c.line.wait(ctx, again)
+		return c.waitList.wait(ctx, retrying)
 	}
 }

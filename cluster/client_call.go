@@ -1,19 +1,11 @@
 package cluster
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
-
-	"github.com/nats-io/nats.go"
-	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
@@ -22,24 +14,26 @@ import (
 // errInterrupted means that a request that may have started ended because its context did.
 var errInterrupted = errors.New("interrupted")
 
-// A remoteCall is a client's end of a call.
-type remoteCall struct {
-	*fabric
-	lease, id string
+// A clientCall is a client's end of a call. client_transport.go moves its streams.
+type clientCall struct {
+	*connection
+	leaseID, id string
 
-	ctx context.Context // of its messages; outlasts the run's, to learn the outcome
-	// committed means that the whole request may have reached the node. Until
-	// then it can go elsewhere, and from then on never, unless the node says so.
+	out, in *stream
+	sent    int64 // how much of out the node has confirmed
+	// committed means that the whole request may have reached the node. From then
+	// on the request goes to no other node, unless this one says that it did nothing.
 	committed bool
-	asking    atomic.Bool
-	offset    int64  // how much of the stream has come
-	unread    []byte // the last of it
+}
+
+func newClientCall(conn *connection, leaseID, id string) *clientCall {
+	return &clientCall{connection: conn, leaseID: leaseID, id: id, out: newStream(), in: newStream()}
 }
 
 // dial opens a call on the node that holds a lease.
-func dial(ctx context.Context, f *fabric, leaseID, op string) (*remoteCall, error) {
-	c := &remoteCall{fabric: f, lease: leaseID, ctx: ctx}
-	reply, err := c.ask(c.msg(op), false)
+func dial(ctx context.Context, conn *connection, leaseID, op string) (*clientCall, error) {
+	c := newClientCall(conn, leaseID, "")
+	reply, err := c.roundTrip(ctx, c.newMsg(op), false)
 	if err != nil {
 		return nil, c.failure(err)
 	}
@@ -47,61 +41,121 @@ func dial(ctx context.Context, f *fabric, leaseID, op string) (*remoteCall, erro
 	return c, nil
 }
 
-// perform writes the request, whose encoding is body, and reads until its outcome.
-func (c *remoteCall) perform(ctx context.Context, req request, body []byte, observe func(harness.Notification) error) (*messages.Result, error) {
+// run sends the encoded request, and returns the call's outcome.
+//
+// The observer runs on this goroutine, and another talks to the node. So a slow observer
+// neither looks like a dead client, nor holds up the runtime's requests.
+func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte) (*messages.Result, error) {
+	var exchanging sync.WaitGroup
+	defer exchanging.Wait() // in case the observer panics
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer c.accompany(ctx)()
 
-	stream := bufio.NewReader(c)
-	var history []harness.Notification
-	var observerErr error
-	for {
-		kind, record, err := readRecord(stream)
-		var out outcome
-		switch {
+	var out outcome
+	var err error
+	notifications := newStream()
+	exchanging.Go(func() {
+		defer notifications.close()
+		out, err = c.exchange(ctx, request, call.Handle, notifications)
+	})
+	history, observerErr := c.observe(ctx, cancel, call, notifications)
+	exchanging.Wait()
+
+	switch {
+	case err != nil:
+		out.Result, err = c.partialResult(call.Request, history), c.failure(err)
+	case out.Elsewhere:
+		err = errElsewhere
+	default:
+		err = out.Err.Decode()
+	}
+	if out.Result != nil {
+		out.Result.SetHistory(history)
+	}
+	return out.Result, runError(ctx, err, observerErr)
+}
+
+// exchange acts on the node's records until the outcome, and then ends the call.
+func (c *clientCall) exchange(run context.Context, request []byte, handle messages.Handler, notifications *stream) (out outcome, err error) {
+	// ctx outlasts a cancelled run, because only the node knows whether the prompt was sent.
+	ctx, stop := context.WithCancelCause(context.WithoutCancel(run))
+	handlers := newHandlers(run, handle, c.out)
+	var background sync.WaitGroup
+	defer func() {
+		handlers.cancelAll()
+		stop(nil)
+		background.Wait()
+		c.notify(opEnd)
+	}()
+	background.Go(func() {
+		select {
+		case <-run.Done():
+			c.notify(opCancel)
+			sleep(ctx, c.timeout/5) // a live node sends the outcome at once
+			stop(nil)
+		case <-ctx.Done():
+		}
+	})
+
+	for err == nil {
+		var r record
+		switch r, err = c.receive(ctx); {
 		case err != nil:
-		case kind == recordReady && !c.committed:
-			err = c.write(ctx, body)
-		case kind == recordNotification && req.Prompt != nil:
-			var note harness.Notification
-			if err = malformed(note.UnmarshalJSON(record)); err != nil {
-				break
+		case r.kind == recordReady && !c.committed:
+			if err = c.sendRequest(ctx, run, request); err == nil {
+				background.Go(func() { stop(c.keepSending(ctx)) })
 			}
-			if !req.Prompt.NoHistory {
-				history = append(history, note)
-			}
-			if observe != nil && observerErr == nil {
-				if observerErr = interruption(ctx); observerErr == nil {
-					observerErr = observe(note)
-				}
-				if observerErr != nil {
-					cancel()
-				}
-			}
-		case kind == recordOutcome:
-			err = malformed(json.Unmarshal(record, &out))
+		case r.kind == recordNotification:
+			notifications.add(r.kind, r.id, r.body)
+		case r.kind == recordRuntimeRequest && handle != nil:
+			handlers.start(r)
+		case r.kind == recordWithdrawal:
+			handlers.cancel(r.id)
+		case r.kind == recordOutcome:
+			return out, malformed(json.Unmarshal(r.body, &out))
 		default:
-			err = malformed(fmt.Errorf("a record of kind %q", kind))
+			err = malformed(fmt.Errorf("a record of kind %q", r.kind))
 		}
-		if err != nil {
-			out.Result, err = c.partial(req, history), c.failure(err)
-		} else if kind != recordOutcome {
-			continue
-		} else if err = out.Err.Decode(); out.Elsewhere {
-			err = errElsewhere
-		}
+	}
+	return out, err
+}
 
-		if out.Result != nil {
-			out.Result.SetHistory(history)
+// observe hands notifications to the call's observer until their stream closes, and collects
+// the history. At the first one that it cannot hand over, it cancels the run, and keeps the reason.
+func (c *clientCall) observe(ctx context.Context, cancel func(), call messages.Call, notifications *stream) (history []harness.Notification, failure error) {
+	var observed, reported uint64 // bytes
+	for {
+		r, err := notifications.next(context.WithoutCancel(ctx))
+		if err != nil {
+			return history, failure
 		}
-		return out.Result, conclude(ctx, err, observerErr)
+		var note harness.Notification
+		if err = malformed(note.UnmarshalJSON(r.body)); err == nil && !call.Request.NoHistory {
+			history = append(history, note)
+		}
+		switch {
+		case failure != nil:
+		case err != nil:
+			failure = err
+		case call.Observe == nil:
+		case ctx.Err() != nil:
+			failure = errInterrupted
+		default:
+			failure = call.Observe(note)
+			if observed += uint64(len(r.body)); observed-reported >= maxUnobserved/4 {
+				c.out.add(recordObserved, observed)
+				reported = observed
+			}
+		}
+		if failure != nil {
+			cancel()
+		}
 	}
 }
 
-// conclude chooses a run's error as a local harness does: an observer that
-// missed something comes first, whatever became of the run.
-func conclude(ctx context.Context, err, observerErr error) error {
+// runError chooses a run's error as a local Harness does: if the observer missed
+// a notification, that is the error, however the run ended.
+func runError(ctx context.Context, err, observerErr error) error {
 	cancelled := ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, ErrNodeLost) || errors.Is(err, ErrUnavailable))
 	switch {
 	case observerErr != nil:
@@ -114,160 +168,24 @@ func conclude(ctx context.Context, err, observerErr error) error {
 	return err
 }
 
-func interruption(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return errInterrupted
-	}
-	return nil
-}
-
-func malformed(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &harness.ProtocolError{Reason: "a node's stream is malformed: " + err.Error()}
-}
-
-// partial is the Result of a run whose outcome never came.
-func (c *remoteCall) partial(req request, history []harness.Notification) *messages.Result {
+// partialResult is the Result of a run whose outcome never came.
+func (c *clientCall) partialResult(req messages.CallRequest, history []harness.Notification) *messages.Result {
 	switch {
-	case !c.committed || req.Prompt == nil:
+	case !c.committed || req.Close:
 		return nil
 	case len(history) > 0:
 		return &messages.Result{SessionID: history[0].SessionID}
 	}
-	return &messages.Result{SessionID: req.Prompt.SessionID}
+	return &messages.Result{SessionID: req.SessionID}
 }
 
 // failure says what a broken call means for its request.
-func (c *remoteCall) failure(err error) error {
+func (c *clientCall) failure(err error) error {
 	switch {
 	case c.committed:
 		return err
 	case errors.Is(err, ErrNodeLost), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return errElsewhere
 	}
-	return notSent(err)
-}
-
-// accompany keeps the call alive while an observer holds up the reading, and
-// carries ctx's end to the node. The function that it returns ends the call.
-func (c *remoteCall) accompany(ctx context.Context) (end func()) {
-	var hangUp context.CancelFunc
-	c.ctx, hangUp = context.WithCancel(context.WithoutCancel(ctx))
-	var companion sync.WaitGroup
-	companion.Go(func() {
-		defer c.tell(opEnd)
-		defer hangUp()
-		beat := time.NewTicker(c.beat())
-		defer beat.Stop()
-		for {
-			select {
-			case <-beat.C:
-				if !c.asking.Load() {
-					c.tell(opPing)
-				}
-			case <-ctx.Done():
-				c.tell(opCancel)
-				sleep(c.ctx, c.timeout/5) // a live node answers at once, and knows whether the prompt was sent
-				return
-			case <-c.ctx.Done():
-				return
-			}
-		}
-	})
-	return func() {
-		hangUp()
-		companion.Wait()
-	}
-}
-
-func (c *remoteCall) write(ctx context.Context, body []byte) error {
-	for offset := 0; offset < len(body); {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		end := min(offset+c.chunkSize(), len(body))
-		msg := c.msg(opWrite, headerOffset, decimal(offset), headerSize, decimal(len(body)))
-		propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(msg.Header))
-		msg.Data = body[offset:end]
-		if _, err := c.ask(msg, end == len(body)); err != nil {
-			return err
-		}
-		offset = end
-	}
-	return nil
-}
-
-// Read reads the call's stream.
-func (c *remoteCall) Read(p []byte) (int, error) {
-	for len(c.unread) == 0 {
-		reply, err := c.ask(c.msg(opRead, headerOffset, decimal(c.offset)), false)
-		if err != nil {
-			return 0, err
-		}
-		if number(reply, headerOffset) != c.offset {
-			return 0, c.refusal(refusedGap)
-		}
-		c.unread = reply.Data
-		c.offset += int64(len(reply.Data))
-	}
-	n := copy(p, c.unread)
-	c.unread = c.unread[n:]
-	return n, nil
-}
-
-func (c *remoteCall) msg(op string, header ...string) *nats.Msg {
-	return newMsg(c.nodeSubject(c.lease), append(header, headerOp, op, headerCall, c.id)...)
-}
-
-// tell sends what needs no reply: if it is lost, silence has the same effect in time.
-func (c *remoteCall) tell(op string) { _ = c.conn.PublishMsg(c.msg(op)) }
-
-// ask sends msg until it is answered, or the node has been silent for too long.
-// commits says that msg completes the request.
-func (c *remoteCall) ask(msg *nats.Msg, commits bool) (*nats.Msg, error) {
-	c.asking.Store(true)
-	defer c.asking.Store(false)
-	deadline := time.Now().Add(c.timeout)
-	for patience := 2 * c.beat(); time.Now().Before(deadline); {
-		attempt, cancel := context.WithTimeout(c.ctx, min(patience, time.Until(deadline)))
-		reply, err := c.conn.RequestMsgWithContext(attempt, msg)
-		cancel()
-		if err == nil && reply.Header.Get(headerRefusal) != "" {
-			return nil, cmp.Or(checkVersion(reply.Header.Get(headerVersion)), c.refusal(reply.Header.Get(headerRefusal)))
-		}
-		unheard := errors.Is(err, nats.ErrNoResponders)
-		c.committed = c.committed || commits && !unheard
-		switch {
-		case err == nil:
-			return reply, checkVersion(reply.Header.Get(headerVersion))
-		case c.ctx.Err() != nil:
-			return nil, c.ctx.Err()
-		case c.conn.IsClosed():
-			return nil, fmt.Errorf("%w: %w", ErrUnavailable, nats.ErrConnectionClosed)
-		case unheard && !c.committed:
-			return nil, c.refusal(refusedGone) // another node is quicker than waiting for this one
-		case errors.Is(err, context.DeadlineExceeded):
-			patience *= 2
-		default:
-			sleep(c.ctx, c.pause()) // one of the two may be moving to another server
-		}
-	}
-	return nil, nodeLost(c.node(), fmt.Sprintf("was silent for %v", c.timeout))
-}
-
-func (c *remoteCall) refusal(why string) error {
-	switch why {
-	case refusedGone:
-		return nodeLost(c.node(), "has given up the run")
-	case refusedGap:
-		return &harness.ProtocolError{Reason: "a gap in the stream with node " + c.node()}
-	}
-	return &harness.ProtocolError{Reason: fmt.Sprintf("node %s refused a message: %q", c.node(), why)}
-}
-
-func (c *remoteCall) node() string {
-	id, _, _ := strings.Cut(c.lease, ".")
-	return id
+	return messages.NotSent(err)
 }

@@ -13,27 +13,28 @@ import (
 // Config configures a [Node] or a [Client]. Zero means the default, given in parentheses.
 //
 // Timeout, Lease and Replicas belong to the cluster: whoever connects first sets
-// them. Those who come later leave them zero, or must agree.
+// them. Later members must leave them zero, or give the same values.
 type Config struct {
 	// Name ("default") tells apart clusters that share a NATS account.
 	Name string
-	// Timeout (5 s) is how long a run's node or client may be silent, before the other gives it up.
+	// Timeout (5 s) is how long a run's node or client may be silent, before the other side gives up.
 	Timeout time.Duration
 	// Lease (20 s) is how long a silent node keeps its sessions. It should
 	// outlast a JetStream election, which can take 9 s.
 	Lease time.Duration
 	// Replicas (3 on clustered NATS servers, else 1) is how many servers keep the cluster's state.
 	Replicas int
-	// QueuedRuns (100,000) bounds a client's runs that have yet to end.
+	// QueuedRuns (100,000) limits a client's unfinished runs. One more gives
+	// [harness.ErrOverloaded], except in a fan-out, whose runs wait.
 	QueuedRuns int
-	// Logger (silent) gets a line when a Node joins, loses its lease or leaves.
+	// Logger (silent) gets an entry when a Node joins, loses its lease or leaves.
 	Logger *zap.Logger
 }
 
 const (
 	defaultTimeout = 5 * time.Second
 	defaultLease   = 20 * time.Second
-	minDuration    = 100 * time.Millisecond // the least age at which JetStream expires a message
+	minDuration    = 100 * time.Millisecond // JetStream accepts no shorter expiry time
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9-]{1,64}$`)
@@ -58,17 +59,18 @@ func (c Config) resolve() (Config, error) {
 	return c, fmt.Errorf("bad cluster config: %w", err)
 }
 
-// timing is what all members of a cluster go by.
+// timing holds the durations that all members of a cluster share.
 type timing struct{ timeout, lease time.Duration }
 
-// beat is how often the two ends of a call hear from each other.
-func (t timing) beat() time.Duration { return min(t.timeout/5, time.Second) }
+// heartbeat is the longest that a healthy call goes without a message.
+func (t timing) heartbeat() time.Duration { return min(t.timeout/5, time.Second) }
 
-// pause is the wait between two tries at something that failed at once.
-func (t timing) pause() time.Duration { return t.beat() / 10 }
+// retryDelay is the wait before trying again something that failed at once.
+func (t timing) retryDelay() time.Duration { return t.heartbeat() / 10 }
 
-// renewal is how often a node renews its lease.
-func (t timing) renewal() time.Duration { return min(t.lease/10, 2*time.Second) }
+// renewInterval is how often a node renews its lease.
+func (t timing) renewInterval() time.Duration { return min(t.lease/10, 2*time.Second) }
 
-// tenure is how long a node relies on a renewal. The rest of the lease is its time to stop work.
-func (t timing) tenure() time.Duration { return t.lease - t.lease/8 }
+// leaseValidity is how long a node relies on a renewal. It is shorter than the
+// lease, so that the node has time to stop its work before another takes over.
+func (t timing) leaseValidity() time.Duration { return t.lease - t.lease/8 }

@@ -4,16 +4,20 @@
 // whose runs go to the nodes, with the same results and typed errors. Both work
 // on a connection that the host supplies, and leave it open.
 //
-// # How a run travels
+// # How a run reaches a node
 //
-// A client with runs to place puts tickets in a work queue. A node with a free
-// slot takes one, and offers that slot to the client. The two then talk
-// directly, in a call: the client writes the prompt and reads the outcome, in
-// chunks that it addresses by offset, so any message can be sent again.
+// A node has one slot for each run that its Harness can have in flight. A client
+// with waiting runs puts tickets in a work queue; a ticket holds only the client's
+// address. A node with a free slot takes a ticket, and offers the slot to that client.
 //
-// A prompt is never in the queue, and its client finishes writing it to one call
-// only. That is why no redelivery can run it twice.
+// The two then talk directly, in a call. A call has one stream of records in each
+// direction. The client sends the request, and replies to the runtime's own
+// requests. The node sends notifications, those requests, and the outcome. Streams
+// travel in chunks that are addressed by offset, so any message can be sent again.
 //
-// A conversation's runs go to the node that owns it, for as long as that node
-// holds its lease. Leases and owners are kept in two key-value buckets.
+// A prompt is never in the queue, and its client sends the last chunk of it on one
+// call only. That is why no redelivery can run it twice.
+//
+// A session's runs go to the node that owns it, for as long as that node holds
+// its lease. Leases and ownership are kept in two key-value buckets.
 package cluster

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
 )
@@ -13,27 +15,29 @@ var (
 	// prompt may have run. The error is a [*harness.TransportClosedError] as well.
 	ErrNodeLost = messages.ErrNodeLost
 	// ErrUnavailable means that the NATS connection is closed, or that JetStream
-	// has not answered for a lease's length.
+	// has not answered for as long as a lease lasts.
 	ErrUnavailable = messages.ErrClusterUnavailable
 )
 
-// errElsewhere means that a node certainly did not start a request, which is free to go to another.
-var errElsewhere = errors.New("not on this node")
+var (
+	// errElsewhere means that a node certainly did not start a request, so the client may try another node.
+	errElsewhere        = errors.New("not on this node")
+	errConnectionClosed = fmt.Errorf("%w: %w", ErrUnavailable, nats.ErrConnectionClosed)
+)
 
-func notSent(err error) error { return messages.NotSent(err) }
+// A nodeLostError matches both ErrNodeLost and *harness.TransportClosedError.
+type nodeLostError struct{ node, why string }
 
-func nodeLost(node, why string) error {
-	return &remoteError{
-		text:   fmt.Sprintf("%v: %s %s", ErrNodeLost, node, why),
-		causes: []error{ErrNodeLost, &harness.TransportClosedError{ExitCode: -1, Cause: ErrNodeLost}},
+func (e *nodeLostError) Error() string { return fmt.Sprintf("%v: %s %s", ErrNodeLost, e.node, e.why) }
+
+func (e *nodeLostError) Unwrap() error {
+	return &harness.TransportClosedError{ExitCode: -1, Cause: ErrNodeLost}
+}
+
+// malformed turns an error from decoding a stream into a *harness.ProtocolError. It returns nil for nil.
+func malformed(err error) error {
+	if err == nil {
+		return nil
 	}
+	return &harness.ProtocolError{Reason: "a call's stream is malformed: " + err.Error()}
 }
-
-// A remoteError has the text and the causes of an error in another program.
-type remoteError struct {
-	text   string
-	causes []error
-}
-
-func (e *remoteError) Error() string   { return e.text }
-func (e *remoteError) Unwrap() []error { return e.causes }

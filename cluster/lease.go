@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,35 +13,38 @@ import (
 )
 
 // A leaseEntry is a value in the bucket of leases, where it expires unless it is renewed.
-// Only its holder writes one with a Node. One without is a fence: that lease is over for good.
 type leaseEntry struct {
+	// Node is written only by the lease's holder. Without it, the entry is a fence.
 	Node *NodeStatus `json:"node,omitempty"`
+	// Version is the holder's protocol version. Version 1 left it out.
+	Version string `json:"version,omitempty"`
 }
 
+// fence is the entry that ends a lease for good: its holder's next renewal fails.
 var fence = []byte("{}")
 
 // A lease is a node's right to work. Its id is used once, and is also the node's address.
 type lease struct {
-	*fabric
+	*connection
 	id       string
-	revision uint64                    // of the last write; belongs to whoever renews
+	revision uint64                    // of the last write; only the goroutine that renews uses it
 	renewed  atomic.Pointer[time.Time] // when that write was sent
-	// blank holds the ids of the sessions that began under it, until a prompt of theirs may have run.
-	blank sync.Map
+	// neverRan holds the ids of the sessions that were created under this lease, until a prompt of theirs may have run.
+	neverRan sync.Map
 }
 
 var errLeaseLost = errors.New("lost its lease")
 
-// left returns how much longer the lease can be relied on. It goes by both
-// clocks, since the monotonic one stands still while a machine sleeps.
-func (l *lease) left() time.Duration {
+// timeLeft returns how much longer the lease can be relied on. It checks the wall
+// clock too, because the monotonic clock stands still while a machine is suspended.
+func (l *lease) timeLeft() time.Duration {
 	renewed := l.renewed.Load()
-	return l.tenure() - max(time.Since(*renewed), time.Since(renewed.Round(0)))
+	return l.leaseValidity() - max(time.Since(*renewed), time.Since(renewed.Round(0)))
 }
 
-// renew takes or extends the lease, unless somebody has written to it since the last time.
+// renew takes or extends the lease, unless another member has written to it since the last renewal.
 func (l *lease) renew(ctx context.Context, status NodeStatus) error {
-	value, err := json.Marshal(leaseEntry{&status})
+	value, err := json.Marshal(leaseEntry{Node: &status, Version: version})
 	if err != nil {
 		return err
 	}
@@ -51,7 +55,7 @@ func (l *lease) renew(ctx context.Context, status NodeStatus) error {
 		l.renewed.Store(&sent)
 		return nil
 	}
-	// An earlier write may have landed though its reply did not.
+	// An earlier write may have been stored although its reply was lost.
 	switch entry, revision, readErr := l.readLease(ctx, l.id); {
 	case readErr != nil:
 	case entry.Node == nil:
@@ -62,32 +66,32 @@ func (l *lease) renew(ctx context.Context, status NodeStatus) error {
 	return err
 }
 
-// keep renews the lease until ctx ends or the lease is lost.
-func (l *lease) keep(ctx context.Context, status func() NodeStatus) error {
-	for wait := l.renewal(); ; {
-		sleep(ctx, min(wait, l.left()))
+// keepRenewing renews the lease until ctx ends or the lease is lost, and returns the reason.
+func (l *lease) keepRenewing(ctx context.Context, status func() NodeStatus) error {
+	for wait := l.renewInterval(); ; {
+		sleep(ctx, min(wait, l.timeLeft()))
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case l.conn.IsClosed():
-			return ErrUnavailable
-		case l.left() <= 0:
+		case l.nats.IsClosed():
+			return errConnectionClosed
+		case l.timeLeft() <= 0:
 			return errLeaseLost
 		}
-		attempt, cancel := context.WithTimeout(ctx, min(2*l.renewal(), l.left()))
+		attempt, cancel := context.WithTimeout(ctx, min(2*l.renewInterval(), l.timeLeft()))
 		err := l.renew(attempt, status())
 		cancel()
 		if errors.Is(err, errLeaseLost) {
 			return err
 		}
-		if wait = l.renewal(); err != nil {
+		if wait = l.renewInterval(); err != nil {
 			wait /= 10
 		}
 	}
 }
 
-func (f *fabric) readLease(ctx context.Context, id string) (entry leaseEntry, revision uint64, err error) {
-	stored, err := f.leases.Get(ctx, id)
+func (c *connection) readLease(ctx context.Context, id string) (entry leaseEntry, revision uint64, err error) {
+	stored, err := c.leases.Get(ctx, id)
 	if err != nil {
 		return entry, 0, err
 	}
@@ -95,12 +99,43 @@ func (f *fabric) readLease(ctx context.Context, id string) (entry leaseEntry, re
 	return entry, stored.Revision(), err
 }
 
-// isOver reports whether a lease has ended for good. A read may come from a
-// replica that lags, so absence proves nothing until a write has confirmed it.
-func (f *fabric) isOver(ctx context.Context, leaseID string) (bool, error) {
-	entry, _, err := f.readLease(ctx, leaseID)
+// leaseEnded reports whether a lease has ended for good. A read may come from a replica
+// that lags, so a missing entry counts only once a fence has been written in its place.
+func (c *connection) leaseEnded(ctx context.Context, leaseID string) (bool, error) {
+	entry, _, err := c.readLease(ctx, leaseID)
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
-		_, err = f.leases.Update(ctx, leaseID, fence, 0)
+		_, err = c.leases.Update(ctx, leaseID, fence, 0)
 	}
 	return err == nil && entry.Node == nil, err
+}
+
+// listLeases returns the live leases by id.
+func (c *connection) listLeases(ctx context.Context) (map[string]leaseEntry, error) {
+	watcher, err := c.leases.WatchAll(ctx, jetstream.IgnoreDeletes())
+	if err != nil {
+		return nil, err
+	}
+	latest := map[string]jetstream.KeyValueEntry{} // a lease may be renewed while we list
+	complete := false
+	// Read until the channel closes: the watcher blocks on entries that nobody takes.
+	for stored := range watcher.Updates() {
+		if stored == nil {
+			complete = true
+			_ = watcher.Stop()
+		} else {
+			latest[stored.Key()] = stored
+		}
+	}
+	if !complete {
+		return nil, cmp.Or(ctx.Err(), ErrUnavailable)
+	}
+	leases := map[string]leaseEntry{}
+	for id, stored := range latest {
+		var entry leaseEntry
+		if json.Unmarshal(stored.Value(), &entry) == nil && entry.Node != nil {
+			entry.Node.Seen = stored.Created()
+			leases[id] = entry
+		}
+	}
+	return leases, nil
 }

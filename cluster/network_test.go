@@ -19,37 +19,38 @@ import (
 	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 )
 
-func TestSlowObserverIsNotTakenForDead(t *testing.T) {
+func TestSlowObserverIsNotTakenForADeadClient(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, brisk)
-	w.node(nodeSpec{})
-	dawdle := sync.OnceFunc(func() { time.Sleep(brisk.Timeout + time.Second) })
+	tc := newTestCluster(t, shortTimeouts)
+	tc.node(nodeSpec{})
+	stallOnce := sync.OnceFunc(func() { time.Sleep(shortTimeouts.Timeout + time.Second) })
 	var text strings.Builder
-	answer(t, w, "long 400000", harness.WithObserver(func(u harness.Update) { dawdle(); text.WriteString(u.Text) }))
+	runtest.Answer(t, tc, "long 400000", harness.WithObserver(func(u harness.Update) { stallOnce(); text.WriteString(u.Text) }))
 	must.Equal(t, text.String(), long(400_000))
 }
 
 func TestSmallPayloadLimit(t *testing.T) {
 	t.Parallel()
-	w := worldAt(t, steady, startServer(t, &server.Options{MaxPayload: 4096}).ClientURL())
-	w.node(nodeSpec{})
+	tc := newTestClusterAt(t, longTimeouts, startServer(t, &server.Options{MaxPayload: 4096}).ClientURL())
+	tc.node(nodeSpec{})
 	prompt := "digest " + long(100_000)
-	expect(t, w, prompt, digest(prompt))
+	runtest.Expect(t, tc, prompt, digest(prompt))
 }
 
 func TestRunsOutlastBrokenConnections(t *testing.T) {
 	t.Parallel()
-	w := worldAt(t, steady, startServer(t, &server.Options{MaxPayload: 4096}).ClientURL())
-	link := w.link()
-	w.serve(w.dial(link.url), nodeSpec{}.config(w.stage.url))
+	tc := newTestClusterAt(t, longTimeouts, startServer(t, &server.Options{MaxPayload: 4096}).ClientURL())
+	proxy := tc.proxy()
+	tc.serve(tc.dial(proxy.url), nodeSpec{}.config(tc.monitor.url))
 	breaks, want := 0, long(50_000)
 	var text strings.Builder
-	result := answer(t, w.client(w.dial(link.url), steady), "long 50000", harness.WithObserver(func(u harness.Update) {
+	result := runtest.Answer(t, tc.client(tc.dial(proxy.url), longTimeouts), "long 50000", harness.WithObserver(func(u harness.Update) {
 		if text.WriteString(u.Text); breaks == 0 || u.Text != "" {
 			breaks++
-			link.set(false)
+			proxy.breakConnections(false)
 		}
 	}))
 	must.Equal(t, breaks, 2)
@@ -57,11 +58,11 @@ func TestRunsOutlastBrokenConnections(t *testing.T) {
 	must.Equal(t, result.FinalResponse, want)
 }
 
-func TestRepeatedMessagesRepeatNoPrompt(t *testing.T) {
+func TestRepeatedMessagesRunNoPromptTwice(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, steady)
-	w.node(nodeSpec{Capacity: 4})
-	echo := must.Get(nats.Connect(w.url, nats.NoEcho()))
+	tc := newTestCluster(t, longTimeouts)
+	tc.node(nodeSpec{Capacity: 4})
+	echo := must.Get(nats.Connect(tc.url, nats.NoEcho()))
 	t.Cleanup(echo.Close)
 	must.Get(echo.Subscribe("troupe.default.>", func(msg *nats.Msg) {
 		if strings.HasSuffix(msg.Subject, ".queue") || msg.Header.Get("Troupe-Op") == "write" {
@@ -69,99 +70,104 @@ func TestRepeatedMessagesRepeatNoPrompt(t *testing.T) {
 		}
 	}))
 	must.OK(t, echo.Flush())
-	for _, outcome := range w.RunAll(must.Context(t), numbered("job", 50)) {
-		must.OK(t, outcome.Err) // and the stage sees each once
+	for _, outcome := range tc.RunAll(must.Context(t), runtest.Numbered("prompt", 50)) {
+		must.OK(t, outcome.Err) // and the monitor sees each once
 	}
 	must.Eventually(t, func() bool { return echo.Stats().OutMsgs >= 100 })
 }
 
 func TestLostTicketIsReplaced(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, brisk)
-	queue := must.Get(must.Get(jetstream.New(w.dial(w.url))).Stream(t.Context(), "troupe_default_queue"))
-	waiting := begin(t.Context(), w, "hi")
+	tc := newTestCluster(t, shortTimeouts)
+	queue := must.Get(must.Get(jetstream.New(tc.dial(tc.url))).Stream(t.Context(), "troupe_default_queue"))
+	waiting := runtest.Begin(t.Context(), tc, "hi")
 	must.Eventually(t, func() bool { return must.Get(queue.Info(t.Context())).State.Msgs > 0 })
 	must.OK(t, queue.Purge(t.Context()))
-	w.node(nodeSpec{})
-	expectOutcome(t, waiting, "hi")
+	tc.node(nodeSpec{})
+	runtest.ExpectOutcome(t, waiting, "hi")
 }
 
 func TestGapIsAnError(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, steady)
-	w.node(nodeSpec{})
-	// A second reader makes the node drop bytes that the client has not seen.
-	thief := w.dial(w.url)
-	writes := must.Get(thief.SubscribeSync("troupe.default.node.>"))
-	must.OK(t, thief.Flush())
-	steal := sync.OnceFunc(func() {
-		call := must.Get(writes.NextMsgWithContext(must.Context(t)))
-		call.Header.Set("Troupe-Op", "read")
-		call.Header.Set("Troupe-Offset", "300000")
-		must.Eventually(t, func() bool {
-			return must.Get(thief.RequestMsgWithContext(must.Context(t), &nats.Msg{Subject: call.Subject, Header: call.Header})).Header.Get("Troupe-Refusal") == ""
-		})
+	tc := newTestCluster(t, longTimeouts)
+	tc.node(nodeSpec{})
+	proxy, otherReader := tc.proxy(), tc.dial(tc.url)
+	toNode := must.Get(otherReader.SubscribeSync("troupe.default.node.>"))
+	must.OK(t, otherReader.Flush())
+	running := runtest.Begin(t.Context(), tc.client(tc.dial(proxy.url), longTimeouts), "gate output "+long(400_000))
+	tc.await("output", 1)
+
+	// While the client is cut off, a second reader makes the node drop bytes that the client has not seen.
+	proxy.cut()
+	tc.open("output")
+	call := must.Get(toNode.NextMsgWithContext(must.Context(t)))
+	call.Header.Set("Troupe-Op", "read")
+	call.Header.Set("Troupe-Offset", "300000")
+	must.Eventually(t, func() bool {
+		return must.Get(otherReader.RequestMsgWithContext(must.Context(t), &nats.Msg{Subject: call.Subject, Header: call.Header})).Header.Get("Troupe-Refusal") == ""
 	})
-	err := failure(t, w, "long 400000", harness.WithObserver(func(harness.Update) { steal() }))
-	mentions(t, must.As[*harness.ProtocolError](t, err), "gap")
-	mayHaveRun(t, err)
+	proxy.restore()
+	err := must.Receive(t, running).Err
+	errorContains(t, must.As[*harness.ProtocolError](t, err), "gap")
+	runtest.MayHaveRun(t, err)
 }
 
-// parents reports the parent of each span that begins.
-type parents struct {
+// parentRecorder reports the parent of each span that begins.
+type parentRecorder struct {
 	noop.TracerProvider
 	seen chan trace.SpanContext
 }
 
-type parentsTracer struct {
+type parentTracer struct {
 	noop.Tracer
 	seen chan trace.SpanContext
 }
 
-func (p parents) Tracer(string, ...trace.TracerOption) trace.Tracer {
-	return parentsTracer{seen: p.seen}
+func (p parentRecorder) Tracer(string, ...trace.TracerOption) trace.Tracer {
+	return parentTracer{seen: p.seen}
 }
 
-func (p parentsTracer) Start(ctx context.Context, name string, opts ...trace.SpanStartOption) (context.Context, trace.Span) {
+func (p parentTracer) Start(ctx context.Context, name string, opts ...trace.SpanStartOption) (context.Context, trace.Span) {
 	p.seen <- trace.SpanContextFromContext(ctx)
 	return p.Tracer.Start(ctx, name, opts...)
 }
 
 func TestTraceContextCrosses(t *testing.T) {
 	t.Parallel()
-	w, seen := newWorld(t, steady), make(chan trace.SpanContext, 100)
-	cfg := nodeSpec{}.config(w.stage.url)
-	cfg.TracerProvider = parents{seen: seen}
-	w.serve(w.dial(w.url), cfg)
+	tc, seen := newTestCluster(t, longTimeouts), make(chan trace.SpanContext, 100)
+	cfg := nodeSpec{}.config(tc.monitor.url)
+	cfg.TracerProvider = parentRecorder{seen: seen}
+	tc.serve(tc.dial(tc.url), cfg)
 	span := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{2}, TraceFlags: trace.FlagsSampled})
-	must.Get(w.Run(trace.ContextWithSpanContext(must.Context(t), span), "hi"))
-	must.Equal(t, must.Receive(t, seen).Equal(span.WithRemote(true)), true)
+	must.Get(tc.Run(trace.ContextWithSpanContext(must.Context(t), span), "hi"))
+	must.True(t, must.Receive(t, seen).Equal(span.WithRemote(true)), "the node's span is a child of the caller's")
 }
 
 func TestOtherVersionsAreRefused(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, steady)
-	node, conn := w.node(nodeSpec{}), w.dial(w.url)
-	msg := &nats.Msg{Subject: "troupe.default.node." + node.ID() + ".x", Header: nats.Header{"Troupe-Version": {"2"}}}
+	tc := newTestCluster(t, longTimeouts)
+	node, conn := tc.node(nodeSpec{}), tc.dial(tc.url)
+	msg := &nats.Msg{Subject: "troupe.default.node." + node.ID() + ".x", Header: nats.Header{"Troupe-Version": {"3"}}}
 	must.Equal(t, must.Get(conn.RequestMsgWithContext(must.Context(t), msg)).Header.Get("Troupe-Refusal"), "version")
 
-	must.Get(must.Get(jetstream.New(conn)).CreateStream(t.Context(), jetstream.StreamConfig{Name: "troupe_later_queue", Metadata: map[string]string{"version": "2"}}))
+	must.Get(must.Get(jetstream.New(conn)).CreateStream(t.Context(), jetstream.StreamConfig{Name: "troupe_later_queue", Metadata: map[string]string{"version": "3"}}))
 	_, err := cluster.Connect(must.Context(t), conn, cluster.Config{Name: "later"})
 	must.Is(t, err, errors.ErrUnsupported)
 }
 
 func TestClosedConnection(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, steady)
-	conn := w.dial(w.url)
-	node, client := w.serve(conn, nodeSpec{Capacity: 1}.config(w.stage.url)), w.client(conn, steady)
-	running := w.hold(client, "never")
-	waiting := begin(t.Context(), client, "waiting")
+	tc := newTestCluster(t, longTimeouts)
+	conn := tc.dial(tc.url)
+	node, client := tc.serve(conn, nodeSpec{Capacity: 1}.config(tc.monitor.url)), tc.client(conn, longTimeouts)
+	running := tc.hold(client, "never")
+	waiting := runtest.Begin(t.Context(), client, "waiting")
 	conn.Close()
 
 	err := must.Receive(t, running).Err
 	must.Is(t, err, cluster.ErrUnavailable)
-	mayHaveRun(t, err)
+	must.Equal(t, harness.ErrorKind(err), "unavailable")
+	runtest.MayHaveRun(t, err)
 	must.Is(t, must.Receive(t, waiting).Err, cluster.ErrUnavailable, harness.ErrNotSent)
 	must.Receive(t, node.Done())
 	must.Is(t, node.Close(), cluster.ErrUnavailable)
@@ -169,55 +175,55 @@ func TestClosedConnection(t *testing.T) {
 
 func TestNodeCutOff(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, brisk)
-	link, logs := w.link(), t.TempDir()
-	cutOff := w.serve(w.dial(link.url), nodeSpec{Logs: logs}.config(w.stage.url))
-	answer(t, w.Session("chat"), "before")
-	running := w.hold(w, "never")
-	other := w.node(nodeSpec{Logs: logs})
+	tc := newTestCluster(t, shortTimeouts)
+	proxy, logs := tc.proxy(), t.TempDir()
+	cutOff := tc.serve(tc.dial(proxy.url), nodeSpec{Logs: logs}.config(tc.monitor.url))
+	runtest.Answer(t, tc.Session("chat"), "before")
+	running := tc.hold(tc, "never")
+	other := tc.node(nodeSpec{Logs: logs})
 
-	link.set(true)
-	lost(t, must.Receive(t, running).Err)
+	proxy.cut()
+	expectNodeLost(t, must.Receive(t, running).Err)
 	cutOff.awaitIdle(t)
-	resume(t, w.Session("chat"), "recall", "before")
+	expectResumed(t, tc.Session("chat"), "recall", "before")
 
-	link.set(false)
+	proxy.restore()
 	must.OK(t, other.Shutdown(must.Context(t)))
-	expect(t, w.Session("chat"), "recall again", "before|recall")
-	must.Equal(t, slices.ContainsFunc(must.Get(w.Nodes(must.Context(t))), func(n cluster.NodeStatus) bool { return n.ID == cutOff.ID() && n.PID == os.Getpid() }), true)
+	runtest.Expect(t, tc.Session("chat"), "recall again", "before|recall")
+	must.True(t, slices.ContainsFunc(must.Get(tc.Nodes(must.Context(t))), func(n cluster.NodeStatus) bool { return n.ID == cutOff.ID() && n.PID == os.Getpid() }), "the node that was cut off has joined again")
 }
 
-func TestServerGoneIsNoHang(t *testing.T) {
+func TestRunsFailWhenTheServerIsGone(t *testing.T) {
 	t.Parallel()
 	s := startServer(t, &server.Options{})
-	w := worldAt(t, cluster.Config{Timeout: 500 * time.Millisecond, Lease: time.Second}, s.ClientURL())
+	tc := newTestClusterAt(t, cluster.Config{Timeout: 500 * time.Millisecond, Lease: time.Second}, s.ClientURL())
 	s.Shutdown()
-	oneShot, turn := begin(t.Context(), w, "hi"), begin(t.Context(), w.Session("chat"), "hi")
+	oneShot, turn := runtest.Begin(t.Context(), tc, "hi"), runtest.Begin(t.Context(), tc.Session("chat"), "hi")
 	must.Is(t, must.Receive(t, oneShot).Err, cluster.ErrUnavailable, harness.ErrNotSent)
 	must.Is(t, must.Receive(t, turn).Err, cluster.ErrUnavailable, harness.ErrNotSent)
 }
 
 func TestExpiredLeaseStopsWork(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, cluster.Config{Timeout: time.Hour, Lease: brisk.Lease}) // so that silence cannot be what stops it
-	link := w.link()
-	node := w.serve(w.dial(link.url), nodeSpec{}.config(w.stage.url))
-	running := w.hold(w, "never")
-	link.set(true)
+	tc := newTestCluster(t, cluster.Config{Timeout: time.Hour, Lease: shortTimeouts.Lease}) // so that silence cannot be what stops it
+	proxy := tc.proxy()
+	node := tc.serve(tc.dial(proxy.url), nodeSpec{}.config(tc.monitor.url))
+	running := tc.hold(tc, "never")
+	proxy.cut()
 	node.awaitIdle(t)
-	link.set(false)
+	proxy.restore()
 	err := must.Receive(t, running).Err
-	lost(t, err)
-	mentions(t, err, "lost its lease")
-	expect(t, w, "next", "next")
+	expectNodeLost(t, err)
+	errorContains(t, err, "lost its lease")
+	runtest.Expect(t, tc, "next", "next")
 }
 
 func TestFencedLeaseStopsWork(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, steady)
-	w.node(nodeSpec{})
-	running := w.hold(w, "never")
-	leases := must.Get(must.Get(jetstream.New(w.dial(w.url))).KeyValue(t.Context(), "troupe_default_leases"))
+	tc := newTestCluster(t, longTimeouts)
+	tc.node(nodeSpec{})
+	running := tc.hold(tc, "never")
+	leases := must.Get(must.Get(jetstream.New(tc.dial(tc.url))).KeyValue(t.Context(), "troupe_default_leases"))
 	must.Get(leases.PutString(t.Context(), must.Get(leases.Keys(t.Context()))[0], "{}"))
-	mentions(t, must.Receive(t, running).Err, "lost its lease")
+	errorContains(t, must.Receive(t, running).Err, "lost its lease")
 }

@@ -14,35 +14,29 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
 )
 
 // A Node serves a Harness to a cluster. It is safe for concurrent use.
 type Node struct {
-	fabric  *fabric
-	harness *harness.Harness
-	id      string
-	log     *zap.Logger
-	slots   chan struct{} // a token for each run that it has promised to take
+	conn        *connection
+	harness     *harness.Harness
+	id          string
+	log         *zap.Logger
+	slots       chan struct{} // holds a token for each slot in use
+	roomChanged chan struct{} // wakes waitForRoom when room changes or a slot is freed
 
-	life   context.Context // ends when the node must stop its work
-	stop   context.CancelCauseFunc
-	intake context.Context // ends first, when it takes no more
-	drain  context.CancelFunc
-	done   chan struct{}
+	ctx       context.Context // ends when the node must stop its work
+	stop      context.CancelCauseFunc
+	accepting context.Context // ends with ctx, or earlier at Shutdown
+	drain     context.CancelFunc
+	done      chan struct{}
 
-	mu    sync.Mutex
-	term  *term // nil between two leases
-	calls map[string]*call
-	quiet chan struct{} // closed while there is no call
-}
-
-// A term is a node's time under one lease. Nothing that began in it goes on in the next.
-type term struct {
-	*lease
-	ctx      context.Context
-	end      context.CancelCauseFunc
-	work     sync.WaitGroup  // added to under Node.mu, while this is Node.term
-	sessions map[string]deed // those that the harness may hold open; under Node.mu
+	mu         sync.Mutex
+	membership *membership   // nil between two leases
+	room       messages.Room // the Harness's latest report
+	calls      map[string]*nodeCall
+	idle       chan struct{} // closed while there is no call
 }
 
 var errNodeClosed = errors.New("was closed")
@@ -60,155 +54,112 @@ func Serve(ctx context.Context, conn *nats.Conn, h *harness.Harness, cfg Config)
 	if h == nil {
 		return nil, errors.New("the Harness is nil")
 	}
-	f, err := weave(ctx, conn, cfg)
+	c, err := openCluster(ctx, conn, cfg)
 	if err != nil {
 		return nil, err
 	}
-	// A node that cannot launch its runtime would fail work faster than the others do it.
+	// Start before joining, so that a node whose runtime cannot launch never gets work.
 	if err := h.Start(ctx); err != nil {
 		return nil, err
 	}
 	n := &Node{
-		fabric: f, harness: h, id: rand.Text()[:12], slots: make(chan struct{}, h.Capacity()),
-		done: make(chan struct{}), calls: map[string]*call{}, quiet: make(chan struct{}),
+		conn: c, harness: h, id: rand.Text()[:12], slots: make(chan struct{}, h.Capacity()), roomChanged: make(chan struct{}, 1),
+		done: make(chan struct{}), calls: map[string]*nodeCall{}, idle: make(chan struct{}),
 	}
 	n.log = cfg.Logger.With(zap.String("node", n.id))
-	close(n.quiet)
-	n.life, n.stop = context.WithCancelCause(context.Background())
-	n.intake, n.drain = context.WithCancel(n.life)
+	close(n.idle)
+	n.ctx, n.stop = context.WithCancelCause(context.Background())
+	n.accepting, n.drain = context.WithCancel(n.ctx)
 
-	requests, err := conn.Subscribe(f.nodeSubject(n.id+".*"), n.receive)
+	subscription, err := conn.Subscribe(c.nodeSubject(n.id+".*"), n.receive)
 	if err != nil {
 		return nil, err
 	}
-	t, err := n.join(ctx)
+	m, err := n.join(ctx)
 	if err != nil {
-		_ = requests.Unsubscribe()
+		_ = subscription.Unsubscribe()
 		return nil, err
 	}
-	go n.live(t, requests)
+	go n.serve(m, subscription)
 	return n, nil
 }
 
 // ID returns the name that the node has in logs, errors and [NodeStatus].
 func (n *Node) ID() string { return n.id }
 
-// Shutdown drains the node: it takes no more work, and waits until what it took
-// has ended or ctx has. Then it closes. It returns ctx's error if it cut any short.
+// Shutdown drains the node: it takes no more work, and waits until its runs or ctx
+// have ended. Then it closes. It returns ctx's error if it cut any run short.
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.mu.Lock()
 	n.drain()
-	quiet := n.quiet
+	idle := n.idle
 	n.mu.Unlock()
-	var cut error
+	var cutShort error
 	select {
-	case <-quiet:
+	case <-idle:
 	case <-ctx.Done():
 		if len(n.slots) > 0 {
-			cut = ctx.Err()
+			cutShort = ctx.Err()
 		}
 	}
-	return cmp.Or(n.Close(), cut)
+	return cmp.Or(n.Close(), cutShort)
 }
 
 // Close fails the node's runs with [ErrNodeLost], closes its sessions and gives up
 // its lease, so that they can resume elsewhere at once. It may be called again.
-// If the node had stopped by itself, Close says why.
+// If the node had stopped by itself, Close returns an error that wraps the cause.
 func (n *Node) Close() error {
 	n.stop(errNodeClosed)
 	<-n.done
-	if cause := context.Cause(n.life); !errors.Is(cause, errNodeClosed) {
+	if cause := context.Cause(n.ctx); !errors.Is(cause, errNodeClosed) {
 		return fmt.Errorf("node %s stopped: %w", n.id, cause)
 	}
 	return nil
 }
 
-// Done is closed once the node has stopped, which it does by itself when it finds
-// its connection or its Harness closed.
+// Done is closed once the node has stopped. It stops by itself when its connection
+// is closed, or when its Harness is closed or has spent its restart budget.
 func (n *Node) Done() <-chan struct{} { return n.done }
 
-// live serves one term after another, until the node stops.
-func (n *Node) live(t *term, requests *nats.Subscription) {
-	for t != nil {
-		cause := t.keep(t.ctx, n.status)
-		if errors.Is(cause, ErrUnavailable) {
-			n.stop(fmt.Errorf("%w: %w", cause, nats.ErrConnectionClosed))
+// serve holds one lease after another, until the node stops.
+func (n *Node) serve(m *membership, subscription *nats.Subscription) {
+	var watching sync.WaitGroup
+	watching.Go(n.watchRoom)
+	for m != nil {
+		cause := m.keepRenewing(m.ctx, n.status)
+		if errors.Is(cause, errConnectionClosed) {
+			n.stop(cause)
 		}
 		if errors.Is(cause, errLeaseLost) {
 			n.log.Warn("node lost its lease, and stops its work")
 		}
-		n.leave(t, cause)
-		t = n.rejoin()
+		n.leave(m, cause)
+		m = n.rejoin()
 	}
+	watching.Wait()
 
 	n.mu.Lock()
-	quiet := n.quiet
+	idle := n.idle
 	n.mu.Unlock()
-	select { // for the clients to fetch their outcomes
-	case <-quiet:
-	case <-time.After(n.fabric.beat()):
+	select { // give the clients time to read their outcomes
+	case <-idle:
+	case <-time.After(n.conn.heartbeat()):
 	}
-	_ = requests.Unsubscribe()
-	n.forgetAll()
-	n.log.Info("node left")
+	_ = subscription.Unsubscribe()
+	n.endAllCalls()
+	n.logLeft(context.Cause(n.ctx))
 	close(n.done)
 }
 
-// join takes a new lease, and starts to take work under it.
-func (n *Node) join(ctx context.Context) (*term, error) {
-	t := &term{sessions: map[string]deed{}}
-	t.lease = &lease{fabric: n.fabric, id: n.id + "." + rand.Text()[:12]}
-	if err := t.persist(ctx, func(ctx context.Context) error { return t.renew(ctx, n.status()) }); err != nil {
-		return nil, fmt.Errorf("cannot take a lease: %w", err)
-	}
-	t.ctx, t.end = context.WithCancelCause(n.life)
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.term = t
-	t.work.Go(func() { n.pull(t) })
-	n.log.Info("node joined", zap.Int("capacity", cap(n.slots)))
-	return t, nil
-}
-
-// rejoin tries to join until it has, or the node has stopped.
-func (n *Node) rejoin() *term {
-	for n.life.Err() == nil {
-		t, err := n.join(n.life)
-		if err == nil {
-			return t
-		}
-		if n.fabric.conn.IsClosed() {
-			n.stop(err)
-		} else if n.life.Err() == nil {
-			n.log.Warn("node cannot join yet", zap.Error(err))
-		}
-	}
-	return nil
-}
-
-// leave stops a term's work and closes its sessions. Only then does it give up the lease.
-func (n *Node) leave(t *term, cause error) {
-	t.end(cause)
-	n.mu.Lock()
-	n.term = nil
-	n.mu.Unlock()
-	t.work.Wait()
-
-	// Closing goes on in the harness if we stop waiting. Until it is over, the
-	// session's claim in the state folder keeps a second writer out.
-	ctx, cancel := context.WithTimeout(context.Background(), t.timeout)
-	defer cancel()
-	var closing sync.WaitGroup
-	for id := range t.sessions {
-		closing.Go(func() { _ = n.harness.Session(id).Close(ctx) })
-	}
-	closing.Wait()
-
-	if t.conn.IsConnected() {
-		ctx, cancel := context.WithTimeout(context.Background(), t.timeout)
-		defer cancel()
-		t.disown(ctx)
-		_, _ = t.leases.Put(ctx, t.id, fence) // failing that, it expires
+func (n *Node) logLeft(cause error) {
+	switch {
+	case errors.Is(cause, errNodeClosed):
+		n.log.Info("node left")
+	case errors.Is(cause, errHarnessEnded):
+		// Only the kind is logged: the text has the runtime's stderr, which may quote a prompt.
+		n.log.Error("node left, because its Harness ended", zap.String("cause", harness.ErrorKind(cause)))
+	default:
+		n.log.Error("node left", zap.Error(cause))
 	}
 }
 
@@ -216,12 +167,12 @@ func (n *Node) status() NodeStatus {
 	host, _ := os.Hostname()
 	status := NodeStatus{
 		ID: n.id, Host: host, PID: os.Getpid(), Capacity: cap(n.slots), Runs: len(n.slots),
-		Draining: n.intake.Err() != nil, Stats: n.harness.Stats(),
+		Draining: n.accepting.Err() != nil, Stats: n.harness.Stats(),
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.term != nil {
-		status.Sessions = len(n.term.sessions)
+	if n.membership != nil {
+		status.Sessions = len(n.membership.owned)
 	}
 	return status
 }

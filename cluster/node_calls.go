@@ -10,25 +10,21 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"go.opentelemetry.io/otel/propagation"
 )
 
-// A call is a node's end of one request.
-type call struct {
+// A nodeCall is a node's end of a call.
+type nodeCall struct {
 	id      string
-	run     context.Context // ends with the term, or when the client cancels or is gone
+	ctx     context.Context // ends with the membership, or when the client cancels or is gone
 	cancel  context.CancelFunc
-	stream  *outbox
-	heard   time.Time // under Node.mu, as is silence
-	silence *time.Timer
+	in, out *stream
 
-	// These belong to Node.receive until written is closed.
-	request []byte
-	trace   propagation.HeaderCarrier
-	written chan struct{}
+	// Guarded by Node.mu:
+	lastMessage time.Time   // from the client
+	timeout     *time.Timer // ends the call if the client stays silent
 }
 
-// A slotNeed says how a call comes by its slot.
+// A slotNeed says when a call takes its slot.
 type slotNeed int
 
 const (
@@ -37,129 +33,126 @@ const (
 	slotNever
 )
 
-// open makes a call under the lease, or returns nil if the node takes none.
-func (n *Node) open(leaseID string, need slotNeed) *call {
+// openCall makes a call under the lease, or returns nil if the node cannot take one.
+func (n *Node) openCall(leaseID string, need slotNeed) *nodeCall {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	t := n.term
-	if t == nil || t.id != leaseID || t.left() <= 0 || n.intake.Err() != nil {
+	m := n.membership
+	if m == nil || m.id != leaseID || m.timeLeft() <= 0 || n.accepting.Err() != nil {
 		return nil
 	}
 	if need == slotNow {
+		if !n.hasRoom() { // it may have gone while the node waited for a ticket
+			return nil
+		}
 		select {
 		case n.slots <- struct{}{}:
 		default:
 			return nil
 		}
 	}
-	c := &call{id: rand.Text(), stream: newOutbox(), written: make(chan struct{})}
-	c.run, c.cancel = context.WithCancel(t.ctx)
-	c.heard = time.Now()
-	c.silence = time.AfterFunc(t.timeout, func() { n.forget(c) })
+	c := &nodeCall{id: rand.Text(), in: newStream(), out: newStream(), lastMessage: time.Now()}
+	c.ctx, c.cancel = context.WithCancel(m.ctx)
+	c.timeout = time.AfterFunc(m.timeout, func() { n.endCall(c) })
 	if len(n.calls) == 0 {
-		n.quiet = make(chan struct{})
+		n.idle = make(chan struct{})
 	}
 	n.calls[c.id] = c
-	t.work.Go(func() { n.attend(t, c, need) })
+	m.work.Go(func() { n.serveCall(m, c, need) })
 	return c
 }
 
-// forget cancels a call, and drops what its client has yet to read.
-func (n *Node) forget(c *call) {
+// endCall cancels a call and forgets it, with whatever its client has not read.
+func (n *Node) endCall(c *nodeCall) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.calls[c.id] == nil {
 		return
 	}
-	c.silence.Stop()
+	c.timeout.Stop()
 	c.cancel()
-	c.stream.close()
+	c.out.close()
 	if delete(n.calls, c.id); len(n.calls) == 0 {
-		close(n.quiet)
+		close(n.idle)
 	}
 }
 
-func (n *Node) forgetAll() {
+func (n *Node) endAllCalls() {
 	n.mu.Lock()
 	calls := slices.Collect(maps.Values(n.calls))
 	n.mu.Unlock()
 	for _, c := range calls {
-		n.forget(c)
+		n.endCall(c)
 	}
 }
 
-// hear returns the call that a message is for, if its client has not been given up.
-func (n *Node) hear(id string) *call {
+// touchCall restarts a call's timeout and returns the call, or nil if it has ended or timed out.
+func (n *Node) touchCall(id string) *nodeCall {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	c, now := n.calls[id], time.Now()
-	// A node that wakes from a pause may read old messages before its timers fire.
-	if c == nil || now.Sub(c.heard) > n.fabric.timeout {
+	// A process that was paused may read old messages before its timers fire.
+	if c == nil || now.Sub(c.lastMessage) > n.conn.timeout {
 		return nil
 	}
-	c.heard = now
-	c.silence.Reset(n.fabric.timeout)
+	c.lastMessage = now
+	c.timeout.Reset(n.conn.timeout)
 	return c
 }
 
-// receive handles the clients' messages, one at a time. It waits for no run.
+// receive handles all clients' messages, one at a time, so it must not wait for a run.
 func (n *Node) receive(msg *nats.Msg) {
 	if msg.Header.Get(headerVersion) != version {
 		refuse(msg, refusedVersion)
 		return
 	}
-	var c *call
-	op, leaseID := msg.Header.Get(headerOp), strings.TrimPrefix(msg.Subject, n.fabric.nodeSubject(""))
+	var c *nodeCall
+	op, leaseID := msg.Header.Get(headerOp), strings.TrimPrefix(msg.Subject, n.conn.nodeSubject(""))
 	switch op {
 	case opStatus:
 		status, _ := json.Marshal(n.status()) // numbers and strings always marshal
 		respond(msg, status)
 		return
 	case opOpen:
-		c = n.open(leaseID, slotLater)
-	case opOpenIdle:
-		c = n.open(leaseID, slotNever)
+		c = n.openCall(leaseID, slotLater)
+	case opOpenNoSlot:
+		c = n.openCall(leaseID, slotNever)
 	default:
-		c = n.hear(msg.Header.Get(headerCall))
+		c = n.touchCall(msg.Header.Get(headerCall))
 	}
 	switch {
 	case c == nil:
 		refuse(msg, refusedGone)
-	case op == opOpen, op == opOpenIdle:
+	case op == opOpen, op == opOpenNoSlot:
 		respond(msg, nil, headerCall, c.id)
 	case op == opWrite:
-		c.write(msg)
+		c.serveWrite(msg)
 	case op == opRead:
-		go c.read(msg, n.fabric.chunkSize(), n.fabric.beat())
+		go c.serveRead(msg, n.conn.chunkSize(), n.conn.heartbeat())
 	case op == opCancel:
 		c.cancel()
 	case op == opEnd:
-		n.forget(c)
+		n.endCall(c)
 	}
 }
 
-func (c *call) write(msg *nats.Msg) {
-	offset, size, have := number(msg, headerOffset), number(msg, headerSize), int64(len(c.request))
+func (c *nodeCall) serveWrite(msg *nats.Msg) {
 	switch {
-	case size > maxRequest || offset+int64(len(msg.Data)) > size:
+	case c.in.buffered() > maxClientRecord+maxChunk: // whole records are taken out at once, so this one is too large
 		refuse(msg, refusedSize)
-		return
-	case offset < 0 || offset > have:
+	case !c.in.writeChunk(offsetOf(msg), msg.Data):
 		refuse(msg, refusedGap)
-		return
-	case offset == have && c.trace == nil:
-		if c.request = append(c.request, msg.Data...); int64(len(c.request)) == size {
-			c.trace = propagation.HeaderCarrier(msg.Header)
-			close(c.written)
-		}
+	default:
+		respond(msg, nil)
 	}
-	respond(msg, nil)
 }
 
-func (c *call) read(msg *nats.Msg, limit int, wait time.Duration) {
-	offset := number(msg, headerOffset)
-	if chunk, ok := c.stream.read(offset, limit, wait); ok {
-		respond(msg, chunk, headerOffset, decimal(offset))
+func (c *nodeCall) serveRead(msg *nats.Msg, limit int, wait time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), wait)
+	defer cancel()
+	offset := offsetOf(msg)
+	if chunk, ok := c.out.readChunk(ctx, offset, limit); ok {
+		respond(msg, chunk, headerOffset, formatOffset(offset))
 	} else {
 		refuse(msg, refusedGap)
 	}

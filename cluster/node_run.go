@@ -2,9 +2,7 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 
 	"go.opentelemetry.io/otel/propagation"
@@ -13,135 +11,118 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// attend takes a call from its slot to its outcome.
-func (n *Node) attend(t *term, c *call, need slotNeed) {
+// serveCall serves a call's request, and sends the outcome.
+func (n *Node) serveCall(m *membership, c *nodeCall, need slotNeed) {
+	result, err := n.serveRequest(m, c, need)
+	c.in.close()
 	var out outcome
-	result, err := n.serve(t, c, need)
-	if errors.Is(err, harness.ErrClosed) { // the host closed the harness under us
-		n.stop(fmt.Errorf("its Harness is %w", harness.ErrClosed))
-	}
-	stopped := t.ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, harness.ErrClosed))
-	switch {
+	switch stopped := m.ctx.Err() != nil; {
 	case errors.Is(err, errElsewhere), stopped && errors.Is(err, harness.ErrNotSent):
 		out.Elsewhere = true
-	case stopped:
-		out.Result, out.Err = result, messages.EncodeError(nodeLost(n.id, "stopped its work: "+context.Cause(t.ctx).Error()))
+	case stopped && (errors.Is(err, context.Canceled) || errors.Is(err, harness.ErrClosed)):
+		out.Result, out.Err = result, messages.EncodeError(&nodeLostError{n.id, "stopped its work: " + context.Cause(m.ctx).Error()})
 	default:
 		out.Result, out.Err = result, messages.EncodeError(err)
 	}
-	body, err := marshal(out)
-	if err != nil { // an error quotes what is not JSON
-		out.Err = messages.EncodeError(&harness.ProtocolError{Reason: out.Err.Text})
-		body, _ = marshal(out)
-	}
-	c.stream.add(recordOutcome, body)
+	body, _ := marshal(out) // a Result without its history, and an encoded error, always marshal
+	c.out.add(recordOutcome, 0, body)
 }
 
-func (n *Node) serve(t *term, c *call, need slotNeed) (*messages.Result, error) {
+// serveRequest waits for a slot, asks the client for the request, and carries it out.
+func (n *Node) serveRequest(m *membership, c *nodeCall, need slotNeed) (*messages.Result, error) {
 	if need == slotLater {
 		select {
 		case n.slots <- struct{}{}:
-		case <-n.intake.Done():
+		case <-n.accepting.Done():
 			return nil, errElsewhere
-		case <-c.run.Done():
+		case <-c.ctx.Done():
 			return nil, errElsewhere
 		}
 	}
 	if need != slotNever {
-		defer func() { <-n.slots }()
+		defer n.releaseSlot()
 	}
 
-	c.stream.add(recordReady)
-	select {
-	case <-c.written:
-	case <-c.run.Done():
+	c.out.add(recordReady, 0)
+	first, err := c.in.next(c.ctx)
+	if c.ctx.Err() != nil {
 		return nil, errElsewhere
+	} else if err != nil {
+		return nil, messages.NotSent(err)
 	}
-	var req request
-	if err := json.Unmarshal(c.request, &req); err != nil {
-		return nil, notSent(fmt.Errorf("%w: %w", harness.ErrInvalid, err))
+	req, err := decodeRequest(first)
+	if err != nil {
+		return nil, messages.NotSent(err)
 	}
-	ctx := propagation.TraceContext{}.Extract(c.run, c.trace)
-	if req.Prompt == nil {
-		return nil, n.closeSession(ctx, t, req.Close)
+	ctx := propagation.TraceContext{}.Extract(c.ctx, req.Trace)
+	if req.Call.Close {
+		return nil, n.closeSession(ctx, m, req.Call)
 	}
-	return n.run(ctx, t, c.stream, req)
+	return n.runPrompt(ctx, m, c, req)
 }
 
-// run runs a prompt, and puts in the stream each notification that the client needs, once.
-func (n *Node) run(ctx context.Context, t *term, stream *outbox, req request) (*messages.Result, error) {
-	prompt := *req.Prompt
-	if prompt.SessionID != "" {
-		d, err := n.own(ctx, t, prompt.SessionID)
+func (n *Node) runPrompt(ctx context.Context, m *membership, c *nodeCall, req request) (*messages.Result, error) {
+	sessionID := req.Call.SessionID
+	if sessionID != "" {
+		o, err := n.claimSession(ctx, m, sessionID)
 		if err != nil {
-			return nil, notSent(err)
+			return nil, messages.NotSent(err)
 		}
-		prompt.MustResume = prompt.MustResume || d.Inherited
+		req.Call.MustResume = req.Call.MustResume || o.Inherited
 	}
-	var observe func(harness.Notification) error
-	sent := 0
-	if req.Observe {
-		observe = func(note harness.Notification) error {
-			sent++
-			stream.add(recordNotification, notificationParts(note)...)
-			return stream.awaitRoom(ctx)
-		}
-	}
-	// After a pause the lease may be over before anything has noticed.
-	if t.left() <= 0 {
+	// If the process was paused, the lease may have expired before the renewing goroutine has noticed.
+	if m.timeLeft() <= 0 {
 		return nil, errElsewhere
 	}
-	result, err := harness.BackendOf(n.harness).Call(ctx, messages.Call{Request: messages.CallRequest{Prompt: prompt}, Observe: observe})
-	if !errors.Is(err, harness.ErrNotSent) {
-		t.blank.Delete(prompt.SessionID)
-	} else if prompt.SessionID == "" && failedStart(err) && !serving(n.harness.Stats()) {
-		return nil, errElsewhere
+	result, err := relayCall(ctx, harness.BackendOf(n.harness), req, c.in, c.out)
+	notSent := errors.Is(err, harness.ErrNotSent)
+	if !notSent {
+		m.neverRan.Delete(sessionID)
 	}
-	if result != nil {
-		for _, note := range result.Notifications[min(sent, len(result.Notifications)):] {
-			stream.add(recordNotification, notificationParts(note)...)
+	if ctx.Err() == nil && (notSent || errors.Is(err, harness.ErrClosed)) {
+		if room := n.checkHarness(err); !room.Ready && notSent && sessionID == "" && isStartFailure(err) {
+			return nil, errElsewhere
 		}
-		result.SetHistory(nil)
 	}
 	return result, err
 }
 
-// failedStart reports whether err is of a kind that a runtime which cannot start gives.
-func failedStart(err error) bool {
+// isStartFailure reports whether err is of a kind that a runtime gives when it cannot start.
+func isStartFailure(err error) bool {
 	return slices.Contains([]string{"launch", "transport_closed", "timeout", "rpc", "protocol"}, harness.ErrorKind(err))
 }
 
-// own claims a session, unless it has done so in this term: no deed changes while its lease lasts.
-func (n *Node) own(ctx context.Context, t *term, sessionID string) (deed, error) {
+// claimSession claims a session once in a membership. Its record cannot change while the lease lasts.
+func (n *Node) claimSession(ctx context.Context, m *membership, sessionID string) (ownership, error) {
 	n.mu.Lock()
-	d, owned := t.sessions[sessionID]
+	o, owned := m.owned[sessionID]
 	n.mu.Unlock()
 	if owned {
-		return d, nil
+		return o, nil
 	}
-	d, err := t.claim(ctx, sessionID)
+	o, err := m.claim(ctx, sessionID)
 	if err == nil {
 		n.mu.Lock()
-		t.sessions[sessionID] = d
+		m.owned[sessionID] = o
 		n.mu.Unlock()
 	}
-	return d, err
+	return o, err
 }
 
-// closeSession frees the runtime of a session. The deed stays, since its log may be on this machine alone.
-func (n *Node) closeSession(ctx context.Context, t *term, sessionID string) error {
+// closeSession closes a session in the Harness. The node stays its owner, because the log may be on this machine only.
+func (n *Node) closeSession(ctx context.Context, m *membership, req messages.CallRequest) error {
 	n.mu.Lock()
-	d, owned := t.sessions[sessionID]
-	delete(t.sessions, sessionID) // first, so that a run that comes meanwhile puts it back
+	o, owned := m.owned[req.SessionID]
+	delete(m.owned, req.SessionID) // before closing, so that a run that comes meanwhile puts it back
 	n.mu.Unlock()
-	err := n.harness.Session(sessionID).Close(ctx)
+	_, err := harness.BackendOf(n.harness).Call(ctx, messages.Call{Request: req})
 	if err != nil && owned {
 		n.mu.Lock()
-		t.sessions[sessionID] = d
+		m.owned[req.SessionID] = o
 		n.mu.Unlock()
 	}
-	if t.ctx.Err() != nil {
-		return nil // the term's end closes it
+	if m.ctx.Err() != nil {
+		return nil // leave closes it
 	}
 	return err
 }

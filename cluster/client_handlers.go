@@ -1,0 +1,79 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"runtime/debug"
+	"sync"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
+)
+
+// handlers answers the runtime's requests during one call, each on its own goroutine.
+type handlers struct {
+	ctx       context.Context // has the caller's values and deadline
+	cancelAll context.CancelFunc
+	handle    messages.Handler
+	replies   *stream
+	running   sync.Map // request id → context.CancelFunc
+}
+
+func newHandlers(ctx context.Context, handle messages.Handler, replies *stream) *handlers {
+	h := &handlers{handle: handle, replies: replies}
+	h.ctx, h.cancelAll = context.WithCancel(ctx)
+	return h
+}
+
+// start answers a recordRuntimeRequest. As on a local Harness, the call does not wait for a handler to return.
+func (h *handlers) start(r record) {
+	ctx, cancel := context.WithCancel(h.ctx)
+	h.running.Store(r.id, cancel)
+	go func() {
+		defer h.cancel(r.id)
+		result, err := h.answer(ctx, r.body)
+		// If the run was cancelled, a reply could overtake the cancellation and let the turn go on.
+		if ctx.Err() == nil {
+			h.replies.add(recordReply, r.id, encodeReply(result, err))
+		}
+	}()
+}
+
+// cancel ends the context of a request's handler, if that is still running.
+func (h *handlers) cancel(id uint64) {
+	if cancel, ok := h.running.LoadAndDelete(id); ok {
+		cancel.(context.CancelFunc)()
+	}
+}
+
+func (h *handlers) answer(ctx context.Context, body []byte) (encoded json.RawMessage, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = &harness.PanicError{Value: value, Stack: string(debug.Stack())}
+		}
+	}()
+	var req methodAndParams
+	if err := json.Unmarshal(body, &req); err != nil {
+		return nil, malformed(err)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	result, err := h.handle(ctx, req.Method, req.Params)
+	if err != nil || result == nil {
+		return nil, err
+	}
+	if encoded, err = marshal(result); err != nil {
+		return nil, fmt.Errorf("the handler's result: %w", err)
+	}
+	return encoded, nil
+}
+
+func encodeReply(result json.RawMessage, err error) []byte {
+	body, _ := marshal(reply{Result: result, Err: messages.EncodeError(err)}) // both hold only valid JSON
+	if len(body) > maxClientRecord {
+		return encodeReply(nil, &harness.LimitError{Limit: "a cluster's reply size", Max: maxClientRecord})
+	}
+	return body
+}

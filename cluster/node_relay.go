@@ -1,0 +1,125 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
+)
+
+// A relay is the observer and the handler of one run on a node. It passes
+// everything on to the client, where the caller's own observer and handler are.
+type relay struct {
+	ctx context.Context // ends with the run
+	out *stream
+
+	sentCount int           // notifications
+	sentBytes uint64        // of those notifications
+	observed  atomic.Uint64 // how many of those bytes the client's observer has handled
+	progress  chan struct{} // wakes observe when observed grows
+
+	lastRequestID atomic.Uint64
+	pending       sync.Map // request id → chan []byte, for the reply
+}
+
+// relayCall makes the call that req describes on backend. It reads the client's further
+// records from in, and adds the node's to out. The Result has no history: that is in out.
+func relayCall(ctx context.Context, backend harness.Backend, req request, in, out *stream) (*messages.Result, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	r := &relay{ctx: ctx, out: out, progress: make(chan struct{}, 1)}
+	call := messages.Call{Request: req.Call, Handle: r.handle}
+	if req.Observe {
+		call.Observe = r.observe
+	}
+
+	refusal := make(chan error, 1)
+	go func() {
+		defer cancel()
+		refusal <- r.readRecords(in)
+	}()
+	result, err := backend.Call(ctx, call)
+	cancel()
+	if refused := <-refusal; refused != nil {
+		if errors.Is(err, harness.ErrNotSent) {
+			refused = messages.NotSent(refused)
+		}
+		err = refused
+	}
+
+	if result != nil {
+		for _, note := range result.Notifications[min(r.sentCount, len(result.Notifications)):] {
+			r.sendNotification(note)
+		}
+		result.SetHistory(nil)
+	}
+	return result, err
+}
+
+// readRecords acts on the client's records until the run ends. It returns an error for one that it cannot act on.
+func (r *relay) readRecords(in *stream) error {
+	for {
+		switch next, err := in.next(r.ctx); {
+		case err != nil && r.ctx.Err() != nil:
+			return nil
+		case err != nil:
+			return err
+		case next.kind == recordReply:
+			if waiting, ok := r.pending.LoadAndDelete(next.id); ok { // if not, it has been withdrawn
+				waiting.(chan []byte) <- next.body
+			}
+		case next.kind == recordObserved:
+			r.observed.Store(next.id)
+			wake(r.progress)
+		default:
+			return unsupportedRecord(next)
+		}
+	}
+}
+
+func (r *relay) sendNotification(note harness.Notification) {
+	r.sentCount++
+	r.sentBytes += uint64(r.out.add(recordNotification, 0, methodAndParams{note.Method, note.Params}.encode()...))
+}
+
+// observe sends a notification, and waits while the client's observer is too far behind.
+func (r *relay) observe(note harness.Notification) error {
+	r.sendNotification(note)
+	for r.sentBytes > r.observed.Load()+maxUnobserved {
+		select {
+		case <-r.progress:
+		case <-r.ctx.Done():
+			return r.ctx.Err()
+		}
+	}
+	return nil
+}
+
+// handle sends one of the runtime's requests to the client, and waits for the reply.
+func (r *relay) handle(ctx context.Context, method string, params json.RawMessage) (any, error) {
+	ctx, cancel := contextUntil(ctx, r.ctx)
+	defer cancel()
+	id, replied := r.lastRequestID.Add(1), make(chan []byte, 1)
+	r.pending.Store(id, replied)
+	defer r.pending.Delete(id)
+	r.out.add(recordRuntimeRequest, id, methodAndParams{method, params}.encode()...)
+
+	select {
+	case <-ctx.Done():
+		r.out.add(recordWithdrawal, id)
+		return nil, ctx.Err()
+	case body := <-replied:
+		var answer reply
+		if err := json.Unmarshal(body, &answer); err != nil {
+			return nil, malformed(err)
+		}
+		if answer.Result == nil { // a nil RawMessage would not be a nil result
+			return nil, answer.Err.Decode()
+		}
+		return answer.Result, nil
+	}
+}

@@ -1,0 +1,118 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	openTimeout  = 30 * time.Second
+	maxNodes     = 16384 // each has one pull waiting
+	consumerName = "nodes-v2"
+)
+
+// openCluster finds the cluster that a resolved cfg names. It creates or upgrades it if necessary.
+func openCluster(ctx context.Context, conn *nats.Conn, cfg Config) (*connection, error) {
+	if conn == nil {
+		return nil, errors.New("the NATS connection is nil")
+	}
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, err
+	}
+	c := &connection{nats: conn, prefix: "troupe." + cfg.Name + "."}
+	// Servers fail for a while when they elect a leader, or create the same streams
+	// for another member. This timing has retry go on for openTimeout.
+	c.timing = timing{timeout: defaultTimeout, lease: openTimeout}
+	var stored timing
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		stored, err = c.open(ctx, js, cfg)
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 500 || errors.Is(err, nats.ErrNoResponders) ||
+			errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+			return permanentError{fmt.Errorf("%w: JetStream is off, or refuses: %w", ErrUnavailable, err)}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot set up cluster %q: %w", cfg.Name, err)
+	}
+	c.timing = stored
+	return c, nil
+}
+
+// open makes one attempt. Each step is safe to repeat, so any member can finish what another began.
+func (c *connection) open(ctx context.Context, js jetstream.JetStream, cfg Config) (t timing, err error) {
+	name := "troupe_" + cfg.Name
+	if c.queue, err = js.Stream(ctx, name+"_queue"); errors.Is(err, jetstream.ErrStreamNotFound) {
+		c.queue, err = js.CreateStream(ctx, c.queueConfig(name+"_queue", cfg))
+	}
+	if err != nil {
+		return t, err
+	}
+	queue := c.queue.CachedInfo().Config
+	if t, err = storedTiming(cfg, queue); err != nil {
+		return t, permanentError{err}
+	}
+	if c.leases, err = openBucket(ctx, js, name+"_leases", t.lease, queue.Replicas); err != nil {
+		return t, err
+	}
+	if c.sessions, err = openBucket(ctx, js, name+"_sessions", 0, queue.Replicas); err != nil {
+		return t, err
+	}
+	if err = c.upgrade(ctx, js, queue); err != nil {
+		return t, err
+	}
+	if c.tickets, err = c.queue.Consumer(ctx, consumerName); errors.Is(err, jetstream.ErrConsumerNotFound) {
+		if err = c.deleteV1Consumer(ctx); err != nil {
+			return t, err
+		}
+		c.tickets, err = c.queue.CreateConsumer(ctx, jetstream.ConsumerConfig{
+			Durable: consumerName, AckWait: t.heartbeat(), MaxAckPending: -1, MaxWaiting: maxNodes,
+		})
+	}
+	return t, err
+}
+
+func openBucket(ctx context.Context, js jetstream.JetStream, name string, ttl time.Duration, replicas int) (jetstream.KeyValue, error) {
+	bucket, err := js.KeyValue(ctx, name)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		return js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name, TTL: ttl, Replicas: replicas})
+	}
+	return bucket, err
+}
+
+func (c *connection) queueConfig(name string, cfg Config) jetstream.StreamConfig {
+	t := timing{cmp.Or(cfg.Timeout, defaultTimeout), cmp.Or(cfg.Lease, defaultLease)}
+	replicas := 1
+	if c.nats.ConnectedClusterName() != "" {
+		replicas = 3
+	}
+	return jetstream.StreamConfig{
+		Name: name, Subjects: []string{c.queueSubject()}, Retention: jetstream.WorkQueuePolicy,
+		Replicas: cmp.Or(cfg.Replicas, replicas),
+		MaxAge:   t.timeout + 2*t.heartbeat(), // by then a live client has replaced its ticket
+		Metadata: map[string]string{"version": version, "timeout": t.timeout.String(), "lease": t.lease.String()},
+	}
+}
+
+// storedTiming reads the cluster's settings from its queue, and checks cfg against them.
+func storedTiming(cfg Config, queue jetstream.StreamConfig) (timing, error) {
+	if stored := queue.Metadata["version"]; stored != version && stored != version1 {
+		return timing{}, checkVersion(stored)
+	}
+	timeout, err1 := time.ParseDuration(queue.Metadata["timeout"])
+	lease, err2 := time.ParseDuration(queue.Metadata["lease"])
+	if err := cmp.Or(err1, err2); err != nil {
+		return timing{}, err
+	}
+	if cmp.Or(cfg.Timeout, timeout) != timeout || cmp.Or(cfg.Lease, lease) != lease || cmp.Or(cfg.Replicas, queue.Replicas) != queue.Replicas {
+		return timing{}, fmt.Errorf("it exists with Timeout %v, Lease %v and Replicas %d: give the same values, or leave them zero", timeout, lease, queue.Replicas)
+	}
+	return timing{timeout, lease}, nil
+}

@@ -1,0 +1,180 @@
+package cluster
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"sync"
+)
+
+// A record is one item in a stream. It is encoded as the kind, the id and the
+// body's length, the last two as uvarints, and then the body.
+type record struct {
+	kind byte
+	id   uint64 // pairs a request with its reply; 0 if the kind has no use for it
+	body []byte
+}
+
+// A stream buffers one direction of a call, at one end of it. It is safe for concurrent use.
+//
+// The sender adds records and reads them out as chunks. It keeps each chunk until the
+// receiver has it, so a lost one can be sent again. The receiver writes those chunks
+// into a stream of its own, and takes the records out.
+type stream struct {
+	mu      sync.Mutex
+	start   int64  // the offset of data[0]
+	data    []byte // only appended to and cut at the front, so slices of it can be handed out
+	closed  bool
+	changed chan struct{} // closed and replaced when data grows or the stream closes
+}
+
+func newStream() *stream { return &stream{changed: make(chan struct{})} }
+
+// add appends a record whose body is the parts joined, and returns the body's size.
+func (s *stream) add(kind byte, id uint64, parts ...[]byte) (size int) {
+	for _, part := range parts {
+		size += len(part)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return size
+	}
+	s.data = binary.AppendUvarint(append(s.data, kind), id)
+	s.data = binary.AppendUvarint(s.data, uint64(size))
+	for _, part := range parts {
+		s.data = append(s.data, part...)
+	}
+	s.broadcast()
+	return size
+}
+
+// readChunk drops the bytes before offset, and waits for up to limit bytes from there on.
+// The chunk is empty if ctx or the stream ends first. ok is false if offset is outside the buffer.
+func (s *stream) readChunk(ctx context.Context, offset int64, limit int) (chunk []byte, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.start <= offset && offset <= s.start+int64(len(s.data)) {
+		s.drop(int(offset - s.start))
+		if len(s.data) > 0 {
+			return s.data[:min(limit, len(s.data))], true
+		}
+		if s.wait(ctx) != nil {
+			return nil, true
+		}
+	}
+	return nil, false
+}
+
+// writeChunk appends whatever part of chunk is new. It returns false if that would leave a gap.
+func (s *stream) writeChunk(offset int64, chunk []byte) (ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	repeated := s.start + int64(len(s.data)) - offset
+	if offset < 0 || repeated < 0 {
+		return false
+	}
+	if repeated < int64(len(chunk)) && !s.closed {
+		s.data = append(s.data, chunk[repeated:]...)
+		s.broadcast()
+	}
+	return true
+}
+
+// next waits for a whole record and removes it. After the last one of a closed stream, it returns io.EOF.
+func (s *stream) next(ctx context.Context) (record, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		if r, ok, err := s.cutRecord(); ok || err != nil {
+			return r, err
+		}
+		if err := s.wait(ctx); err != nil {
+			return record{}, err
+		}
+	}
+}
+
+// tryNext is next without the wait.
+func (s *stream) tryNext() (r record, ok bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cutRecord()
+}
+
+// end returns the offset after the last byte.
+func (s *stream) end() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.start + int64(len(s.data))
+}
+
+// buffered returns how many bytes the stream holds.
+func (s *stream) buffered() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.data)
+}
+
+// close ends all waits, and has the stream ignore new data. What it holds can still be read.
+func (s *stream) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.broadcast()
+}
+
+// The methods below need s.mu to be held.
+
+func (s *stream) cutRecord() (r record, ok bool, err error) {
+	if len(s.data) == 0 {
+		return r, false, nil
+	}
+	rest := s.data[1:]
+	var header [2]uint64 // the id and the length
+	for i := range header {
+		var n int
+		if header[i], n = binary.Uvarint(rest); n == 0 {
+			return r, false, nil
+		} else if n < 0 {
+			return r, false, malformed(errors.New("a number in a record's header overflows"))
+		}
+		rest = rest[n:]
+	}
+	id, size := header[0], header[1]
+	if size > uint64(len(rest)) {
+		return r, false, nil
+	}
+	r = record{kind: s.data[0], id: id, body: rest[:size:size]}
+	s.drop(len(s.data) - len(rest) + len(r.body))
+	return r, true, nil
+}
+
+func (s *stream) drop(n int) {
+	s.start += int64(n)
+	if s.data = s.data[n:]; len(s.data) == 0 {
+		s.data = nil // or an idle call would keep its largest record in memory
+	}
+}
+
+// wait releases s.mu until the stream changes.
+func (s *stream) wait(ctx context.Context) error {
+	if s.closed {
+		return io.EOF
+	}
+	changed := s.changed
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-changed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *stream) broadcast() {
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
