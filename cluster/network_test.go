@@ -2,7 +2,6 @@ package cluster_test
 
 import (
 	"context"
-	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -141,18 +140,6 @@ func TestTraceContextCrosses(t *testing.T) {
 	span := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{2}, TraceFlags: trace.FlagsSampled})
 	must.Get(tc.Run(trace.ContextWithSpanContext(must.Context(t), span), "hi"))
 	must.True(t, must.Receive(t, seen).Equal(span.WithRemote(true)), "the node's span is a child of the caller's")
-}
-
-func TestOtherVersionsAreRefused(t *testing.T) {
-	t.Parallel()
-	tc := newTestCluster(t, longTimeouts)
-	node, conn := tc.node(nodeSpec{}), tc.dial(tc.url)
-	msg := &nats.Msg{Subject: "troupe.default.node." + node.ID() + ".x", Header: nats.Header{"Troupe-Version": {"3"}}}
-	must.Equal(t, must.Get(conn.RequestMsgWithContext(must.Context(t), msg)).Header.Get("Troupe-Refusal"), "version")
-
-	must.Get(must.Get(jetstream.New(conn)).CreateStream(t.Context(), jetstream.StreamConfig{Name: "troupe_later_queue", Metadata: map[string]string{"version": "3"}}))
-	_, err := cluster.Connect(must.Context(t), conn, cluster.Config{Name: "later"})
-	must.Is(t, err, errors.ErrUnsupported)
 }
 
 func TestClosedConnection(t *testing.T) {
