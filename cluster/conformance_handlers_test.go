@@ -100,7 +100,7 @@ var handlerConformance = map[string]func(*testing.T, runnerUnderTest){
 
 	"the runtime withdraws a request": func(t *testing.T, s runnerUnderTest) {
 		handle, started := blockingHandler()
-		running := runtest.Begin(t.Context(), withHandler(s.backend, handle, "wait"), "withdraw wait")
+		running := runtest.Begin(t.Context(), withHandler(s.backend, handle, wire.MethodQuestion), "withdraw")
 		handlerCtx := must.Receive(t, started)
 		must.OK(t, handlerCtx.Err())
 		s.open("withdraw")

@@ -51,10 +51,10 @@ func runScript(t *harnesstest.Turn, history []string) {
 		t.Say(long(1 << 20))
 		t.Say(ask(t, argument))
 	case "withdraw":
-		// Ask, and withdraw the request once the gate opens. Go on until the gate "end" opens.
-		go ask(t, argument)
+		// Ask a question, and withdraw it once the gate opens. Go on until the gate "end" opens.
+		go ask(t, wire.MethodQuestion)
 		report(t.SessionID, "gate withdraw")
-		harnesstest.Notify(wire.QuestionCanceled, map[string]string{"sessionId": t.SessionID, "requestId": argument})
+		harnesstest.Notify(wire.QuestionCanceled, map[string]string{"sessionId": t.SessionID, "requestId": wire.MethodQuestion})
 		report(t.SessionID, "gate end")
 		t.Say("withdrawn")
 	case "crash":

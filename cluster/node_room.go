@@ -40,7 +40,12 @@ func (n *Node) checkHarness(result error) messages.Room {
 	}
 	rooms := harness.BackendOf(n.harness).Room()
 	defer rooms.Close()
-	room, err := rooms.Next(n.ctx)
+	// A Harness that is ending may still report its last room, so read on to see the end.
+	var room messages.Room
+	next, ok, err := rooms.TryNext()
+	for ; ok; next, ok, err = rooms.TryNext() {
+		room = next
+	}
 	if err == nil && errors.Is(result, harness.ErrClosed) {
 		err = harness.ErrClosed // it is shutting down, and takes no more runs
 	}
