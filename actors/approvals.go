@@ -8,8 +8,8 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// refusals holds the results that mean no. For these methods, any failure of the handler is sent as one.
-var refusals = map[string]any{
+// denials holds the results that mean no. For these methods, any failure of the handler is sent as one.
+var denials = map[string]any{
 	wire.MethodApproval: map[string]string{"outcome": "rejected"},
 	wire.MethodQuestion: map[string]bool{"cancelled": true},
 }
@@ -21,7 +21,7 @@ func approvalHandler(onApproval func(context.Context, wire.Approval) (bool, erro
 			return nil, err
 		}
 		if allowed, err := onApproval(ctx, approval); err != nil || !allowed || ctx.Err() != nil {
-			return refusals[wire.MethodApproval], err
+			return denials[wire.MethodApproval], err
 		}
 		return map[string]string{"outcome": "allowed-once"}, nil
 	}
@@ -38,7 +38,7 @@ func questionHandler(onQuestion func(context.Context, string, []wire.Question) (
 		}
 		answers, err := onQuestion(ctx, asked.SessionID, asked.Questions)
 		if err != nil || len(answers) == 0 {
-			return refusals[wire.MethodQuestion], err
+			return denials[wire.MethodQuestion], err
 		}
 		listed := make([]wire.Answer, len(answers))
 		for i, answer := range answers {

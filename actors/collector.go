@@ -12,10 +12,10 @@ type collector struct {
 	request *messages.Run
 	limit   int // Limits.HistoryBytes
 
-	result  messages.Result
-	history []wire.Notification
-	size    int          // of history, in bytes
-	turn    wire.TurnEnd // how the root's last turn ended; zero while one is under way
+	result        messages.Result
+	notifications []wire.Notification
+	size          int          // of notifications, in bytes
+	turn          wire.TurnEnd // how the root's last turn ended; zero while one is under way
 }
 
 // add takes the run's next notification. An error means that the run must fail.
@@ -28,7 +28,7 @@ func (c *collector) passOn(n *wire.Notification) error {
 		if c.size += n.Size(); c.size > c.limit {
 			return historyFull(c.limit)
 		}
-		c.history = append(c.history, *n)
+		c.notifications = append(c.notifications, *n)
 	}
 	if c.request.Live != nil {
 		return c.request.Live.Push(*n)
@@ -89,6 +89,6 @@ func (c *collector) endTurn() error {
 func (c *collector) finish() *messages.Result {
 	result := c.result
 	result.FinishReason = c.turn.Kind
-	result.SetHistory(c.history)
+	result.SetHistory(c.notifications)
 	return &result
 }

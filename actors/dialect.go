@@ -17,7 +17,7 @@ import (
 // A dialect is what one process can do. It is safe for concurrent use.
 type dialect struct {
 	canCancel, canClose, canFlush bool
-	// resume is a support. Stock runtimes announce nothing, so it is learned from the first attempt.
+	// resume is supportUnknown, supportPresent or supportAbsent. Stock runtimes announce nothing, so it is learned from the first attempt.
 	resume atomic.Int32
 }
 
@@ -76,7 +76,7 @@ func (d *dialect) readResume(err error) resumeOutcome {
 	switch {
 	case err == nil:
 		return resumed
-	case strings.HasSuffix(refusal.Message, "is already open"): // by an earlier request that timed out
+	case strings.HasSuffix(refusal.Message, "already open"): // by an earlier request that timed out
 		return resumed
 	case isNoLog(err):
 		return resumeNoLog

@@ -67,11 +67,11 @@ type conversation struct {
 type conversationState int
 
 const (
-	conversationIdle     conversationState = iota
-	conversationBusy                       // one of its runs is in flight, or waits for room
-	conversationUnwanted                   // it should be closed, unless a run comes first
+	conversationIdle        conversationState = iota
+	conversationBusy                          // one of its runs is in flight, or waits for room
+	conversationShouldClose                   // it should be closed, unless a run comes first
 	conversationClosing
-	conversationKept // its runtime could not close it
+	conversationUnclosable // its runtime could not close it
 )
 
 // A conversationStep is what a Pool does next about a conversation.
@@ -86,22 +86,22 @@ const (
 	stepStartIdleTimer
 )
 
-// next decides a conversation's next step. Holder is the runtime that holds it, or nil.
-func (c *conversation) next(runWaiting bool, holder *member) conversationStep {
-	closable := holder != nil && c.state != conversationKept
-	finished := !runWaiting && (c.state == conversationUnwanted || c.history == historyNone || len(c.closers) > 0)
+// next decides a conversation's next step. Owner is the runtime that holds it, or nil.
+func (c *conversation) next(runWaiting bool, owner *member) conversationStep {
+	closable := owner != nil && c.state != conversationUnclosable
+	finished := !runWaiting && (c.state == conversationShouldClose || c.history == historyNone || len(c.closers) > 0)
 	switch {
 	case c.state == conversationBusy, c.state == conversationClosing:
 		return stepWait
-	case closable && (finished || holder.retired && holder.canClose):
+	case closable && (finished || owner.retired && owner.canClose):
 		return stepClose
 	case runWaiting:
 		return stepStartRun
-	case holder == nil:
+	case owner == nil:
 		return stepDeactivate
-	case c.state == conversationKept && holder.state == messages.StateReady:
+	case c.state == conversationUnclosable && owner.state == messages.StateReady:
 		return stepAnswerClosers // it is as closed as this runtime can make it
-	case closable && holder.canClose:
+	case closable && owner.canClose:
 		return stepStartIdleTimer
 	}
 	return stepWait

@@ -35,7 +35,7 @@ func TestConversationsNextStep(t *testing.T) {
 	for name, test := range map[string]struct {
 		conversation
 		runWaiting bool
-		holder     *member
+		owner      *member
 		want       conversationStep
 	}{
 		"runs take turns":                       {answered(conversationBusy), true, closes, stepWait},
@@ -45,11 +45,11 @@ func TestConversationsNextStep(t *testing.T) {
 		"it leaves a retired runtime first":     {answered(conversationIdle), true, retired, stepClose},
 		"unless that would lose it":             {answered(conversationIdle), true, retiredStock, stepStartRun},
 		"one that never ran is closed":          {conversation{}, false, stock, stepClose},
-		"one that is kept is not closed again":  {withCloser(answered(conversationKept)), false, retired, stepAnswerClosers},
+		"one that is kept is not closed again":  {withCloser(answered(conversationUnclosable)), false, retired, stepAnswerClosers},
 		"an idle one is timed if it can resume": {answered(conversationIdle), false, closes, stepStartIdleTimer},
 		"and otherwise stays":                   {answered(conversationIdle), false, stock, stepWait},
 		"one that nobody holds is dropped":      {answered(conversationIdle), false, nil, stepDeactivate},
 	} {
-		t.Run(name, func(t *testing.T) { must.Equal(t, test.next(test.runWaiting, test.holder), test.want) })
+		t.Run(name, func(t *testing.T) { must.Equal(t, test.next(test.runWaiting, test.owner), test.want) })
 	}
 }

@@ -134,7 +134,7 @@ func (f *fleet) toStart(waiting int) (start []*member) {
 }
 
 // shouldRetire reports whether m has had enough sessions, and a successor could
-// start without waiting for a run to end. If none could, m serves on: slow is better than stalled.
+// start without waiting for a run to end. Otherwise m keeps taking sessions.
 func (f *fleet) shouldRetire(m *member) bool {
 	limit := f.cfg.RecycleAfter
 	if limit == 0 && m.canClose {

@@ -93,18 +93,17 @@ func (h *handlers) withdraw(key string) {
 	}
 }
 
-// serve answers a request in the background. The handler gets a context derived
-// from ctx. If own is not nil, it is used in place of the table.
-func (h *handlers) serve(ctx context.Context, in *incoming, own messages.Handler) {
+// serve answers a request in the background.
+func (h *handlers) serve(scope scope, in *incoming) {
 	go func() {
-		ctx, cancel := context.WithCancel(ctx)
+		ctx, cancel := context.WithCancel(scope.ctx)
 		defer cancel()
 		defer in.withdraw()
 		defer context.AfterFunc(in.ctx, cancel)()
 		if in.ctx.Err() != nil {
 			cancel() // at once, so that the handler is not even called
 		}
-		result, err := h.call(ctx, in, own)
+		result, err := h.call(ctx, scope, in)
 		logPanic(h.logger, err)
 
 		h.mu.Lock()
@@ -114,16 +113,21 @@ func (h *handlers) serve(ctx context.Context, in *incoming, own messages.Handler
 	}()
 }
 
-func (h *handlers) call(ctx context.Context, in *incoming, own messages.Handler) (result any, err error) {
+func (h *handlers) call(ctx context.Context, scope scope, in *incoming) (result any, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = &messages.PanicError{Value: value, Stack: string(debug.Stack())}
 		}
 	}()
+	if !scope.deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, scope.deadline)
+		defer cancel()
+	}
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	for _, handler := range []messages.Handler{own, h.table[in.method], h.fallback} {
+	for _, handler := range []messages.Handler{scope.handlers[in.method], h.table[in.method], h.fallback} {
 		if handler != nil {
 			return handler(ctx, in.method, in.params)
 		}
@@ -134,8 +138,8 @@ func (h *handlers) call(ctx context.Context, in *incoming, own messages.Handler)
 func (in *incoming) response(result any, err error) *outgoing {
 	response := wire.Message{ID: in.id}
 	switch chosen, isChosen := errors.AsType[*messages.RPCError](err); {
-	case err != nil && refusals[in.method] != nil:
-		response.Result = refusals[in.method]
+	case err != nil && denials[in.method] != nil:
+		response.Result = denials[in.method]
 	case isChosen:
 		response.Error = (*wire.Error)(chosen)
 	case err != nil:

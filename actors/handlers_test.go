@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"testing"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -28,16 +28,20 @@ func answering(result any) func(context.Context, string, json.RawMessage) (any, 
 	return func(context.Context, string, json.RawMessage) (any, error) { return result, nil }
 }
 
+func answeredBy(t *testing.T, method string, result any) scope {
+	return scope{ctx: t.Context(), handlers: map[string]messages.Handler{method: answering(result)}}
+}
+
 func TestHandlersPreferTheRunsThenTheTableThenTheFallback(t *testing.T) {
 	h, responses := testHandlers(t, Config{
 		OnRequest:  answering("fallback"),
 		OnApproval: func(context.Context, wire.Approval) (bool, error) { return true, nil },
 	})
-	h.serve(t.Context(), h.accept(requestFrame(wire.MethodApproval, "{}")), answering("own"))
+	h.serve(answeredBy(t, wire.MethodApproval, "own"), h.accept(requestFrame(wire.MethodApproval, "{}")))
 	must.Contain(t, must.Receive(t, responses), `"result":"own"`)
-	h.serve(t.Context(), h.accept(requestFrame(wire.MethodApproval, "{}")), nil)
+	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame(wire.MethodApproval, "{}")))
 	must.Contain(t, must.Receive(t, responses), "allowed-once")
-	h.serve(t.Context(), h.accept(requestFrame("other", "{}")), nil)
+	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame("other", "{}")))
 	must.Contain(t, must.Receive(t, responses), `"result":"fallback"`)
 }
 
@@ -45,7 +49,7 @@ func TestWithdrawalBeforeServingIsNotLost(t *testing.T) {
 	h, responses := testHandlers(t, Config{})
 	in := h.accept(requestFrame(wire.MethodQuestion, `{"requestId":"q"}`))
 	h.withdraw("q")
-	h.serve(t.Context(), in, answering("too late"))
+	h.serve(answeredBy(t, wire.MethodQuestion, "too late"), in)
 	must.Contain(t, must.Receive(t, responses), `"cancelled":true`)
 }
 
@@ -58,24 +62,21 @@ func TestHandlersAreBounded(t *testing.T) {
 	must.Equal(t, h.accept(requestFrame("m", "{}")), nil)
 	must.Contain(t, must.Receive(t, responses), "too many requests")
 
-	h.serve(t.Context(), first, answering(1))
+	h.serve(scope{ctx: t.Context()}, first)
 	must.Receive(t, responses)
 	must.True(t, h.accept(requestFrame("m", "{}")) != nil, "an answered request makes room for another")
 }
 
-func TestRunContextEndsWithTheSessionsWork(t *testing.T) {
+func TestScopeHasTheRunsValuesButNotItsEnd(t *testing.T) {
 	type key struct{}
-	deadline := time.Now().Add(time.Hour)
-	run, endRun := context.WithDeadline(context.WithValue(t.Context(), key{}, "value"), deadline)
-	work, endWork := context.WithCancel(t.Context())
-	ctx, cancel := context.WithCancel(runContext{work, run})
+	run, endRun := context.WithCancel(context.WithValue(t.Context(), key{}, "value"))
+	session, endSession := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(withValuesOf(session, run))
 	defer cancel()
 
-	got, _ := ctx.Deadline()
-	must.Equal(t, got, deadline)
 	must.Equal(t, ctx.Value(key{}), any("value"))
 	endRun()
 	must.OK(t, ctx.Err())
-	endWork()
+	endSession()
 	must.Is(t, ctx.Err(), context.Canceled)
 }

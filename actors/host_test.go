@@ -111,3 +111,34 @@ func TestBareStopLeavesNothing(t *testing.T) {
 	h.send("secret", "secret")
 	must.NotContain(t, string(must.Get(os.ReadFile(logs.Name()))), "secret")
 }
+
+func TestRuntimeOnItsOwnServesARetryWithANewProcess(t *testing.T) {
+	h := hostUnder(t, must.Get(actors.RuntimeProps(actors.Config{Launch: flaky.Launch()})), slog.DiscardHandler)
+	for range 5 {
+		must.As[*messages.TransportClosedError](t, h.run("", "crash").Err)
+		must.OK(t, h.run("", "at once").Err)
+	}
+}
+
+func TestRuntimeOnItsOwnClosesWhileItFails(t *testing.T) {
+	for range 10 {
+		h := hostUnder(t, must.Get(actors.RuntimeProps(actors.Config{Launch: flaky.Launch()})), slog.DiscardHandler)
+		stopped, watching := make(chan struct{}), make(chan struct{})
+		h.root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
+			switch ctx.Message().(type) {
+			case *actor.Started:
+				ctx.Watch(h.pid)
+				close(watching)
+			case *actor.Terminated:
+				close(stopped)
+			}
+		}))
+		<-watching
+		reply := make(chan *messages.Response, 1)
+		h.send("", "crash")
+		h.root.Send(h.pid, &messages.Request{Method: "session/wait", Reply: reply})
+		must.Receive(t, reply)
+		h.root.Send(h.pid, &messages.Close{})
+		must.Receive(t, stopped)
+	}
+}

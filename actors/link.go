@@ -25,15 +25,15 @@ type link struct {
 	handlers *handlers
 	holder   *claim.Holder // nil without a StateDir
 
-	// lastHistory is how many notifications the last run kept. It sizes the next
+	// lastRunLength is how many notifications the last run kept. It sizes the next
 	// run's history, because growing those is the largest source of garbage.
-	lastHistory atomic.Int64
+	lastRunLength atomic.Int64
 }
 
 // The results of the steps.
 type (
 	sessionOpened struct {
-		open    bool // the process has the conversation, even if err is set
+		state   sessionState // how far it came: sessionNew, sessionUnopened or sessionIdle
 		history history
 		err     error
 	}
@@ -50,13 +50,18 @@ func (l *link) call(ctx context.Context, method string, params wire.SessionParam
 // open prepares a session for run's prompt. If resume is set, it first claims
 // the conversation and opens it with its history.
 func (l *link) open(ctx context.Context, run startRun, resume bool) sessionOpened {
-	result := sessionOpened{history: run.history}
+	result := sessionOpened{state: sessionNew, history: run.history}
 	if resume {
-		if result.err = l.claim(run.session); result.err == nil {
-			result.history, result.err = l.resume(ctx, run)
+		if result.err = l.claim(run.session); result.err != nil {
+			return result
+		}
+		result.state = sessionUnopened
+		if result.history, result.err = l.resume(ctx, run); result.err != nil {
+			return result
 		}
 	}
-	if result.open = result.err == nil; result.open && run.request.Dir != "" {
+	result.state = sessionIdle
+	if run.request.Dir != "" {
 		result.err = l.setDir(ctx, run)
 	}
 	return result
@@ -89,20 +94,21 @@ func (l *link) resume(ctx context.Context, run startRun) (history, error) {
 	case resumed:
 		return historyAnswered, nil
 	case resumeUnsupported:
-		if err = nil; run.history != historyNone || run.request.MustResume {
-			err = fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, run.session)
+		if run.history != historyNone || run.request.MustResume {
+			return run.history, fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, run.session)
 		}
 	case resumeNoLog:
-		if err = nil; run.history == historyAnswered || run.request.MustResume {
-			err = fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, run.session)
+		if run.history == historyAnswered || run.request.MustResume {
+			return run.history, fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, run.session)
 		}
 	case resumeImpossible:
-		err = fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, run.session, err)
+		return run.history, fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, run.session, err)
 	case resumeFailed:
-		err = fmt.Errorf("cannot resume %s: %w: %w", run.session, err, messages.ErrTryAgain)
+		return run.history, fmt.Errorf("cannot resume %s: %w: %w", run.session, err, messages.ErrTryAgain)
 	case resumeUnanswered:
+		return run.history, err
 	}
-	return run.history, err
+	return run.history, nil // it starts from nothing, and loses nothing by that
 }
 
 func (l *link) setDir(ctx context.Context, run startRun) error {
@@ -138,7 +144,7 @@ func (l *link) close(ctx context.Context, session string, wasOpen bool) sessionC
 	if l.dialect.canClose {
 		if err := l.call(ctx, wire.MethodClose, wire.SessionParams{SessionID: session}); err != nil {
 			l.warn(wire.MethodClose, err)
-			return sessionClosed{session: session, kept: true, err: err}
+			return sessionClosed{session: session, stillOpen: true, err: err}
 		}
 	}
 	if l.holder != nil {

@@ -48,7 +48,7 @@ const (
 // and fleet make the choices, and it carries them out: for runs in pool_runs.go,
 // for conversations in pool_conversations.go and for runtimes in pool_runtimes.go.
 type poolActor struct {
-	mailbox
+	actorBase
 	cfg *settings
 
 	state poolState
@@ -69,7 +69,7 @@ type poolActor struct {
 
 func (p *poolActor) Receive(ctx actor.Context) {
 	defer p.guard()
-	switch m := p.open(ctx).(type) {
+	switch m := p.unwrap(ctx).(type) {
 	case *actor.Started:
 		p.directory = ctx.Get(directoryID).(*directory)
 		for range p.cfg.Runtimes {
@@ -126,7 +126,7 @@ func (p *poolActor) receiveOwn(message any) {
 		p.conversationClosed(m)
 	case sessionIdleOver:
 		c := p.directory.active[m.session]
-		c.state = conversationUnwanted
+		c.state = conversationShouldClose
 		p.advanceConversation(c)
 	case runtimeMessage:
 		if runtime := p.fleet.get(m.runtime()); runtime != nil {
@@ -171,8 +171,8 @@ func (p *poolActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor,
 	p.self.post(runtimeFailed{p.fleet.members[i].id, cause})
 }
 
-// refusal returns why the Pool takes no new work, or nil.
-func (p *poolActor) refusal() error {
+// admissionErr returns why the Pool takes no new work, or nil.
+func (p *poolActor) admissionErr() error {
 	if p.state == poolServing {
 		return nil
 	}

@@ -16,14 +16,14 @@ func (p *poolActor) advanceConversation(c *conversation) {
 	if p.state >= poolClosing {
 		return // cleanUp answers its closers
 	}
-	holder := p.fleet.get(c.runtime)
-	switch next, _, runWaiting := p.scheduler.next(queueID{session: c.id}); c.next(runWaiting, holder) {
+	owner := p.fleet.get(c.runtime)
+	switch next, _, runWaiting := p.scheduler.next(queueID{session: c.id}); c.next(runWaiting, owner) {
 	case stepStartRun:
 		c.state = conversationBusy
 		p.scheduler.put(next, queueID{runtime: c.runtime})
 	case stepClose:
 		c.state = conversationClosing
-		p.ctx.Send(holder.actor, closeSession{session: c.id})
+		p.ctx.Send(owner.actor, closeSession{session: c.id})
 	case stepDeactivate:
 		p.directory.deactivate(c)
 		c.answerClosers(nil)
@@ -41,7 +41,8 @@ func (p *poolActor) closeConversation(id string, from caller[messages.Done]) {
 		replyDone(from, nil)
 		return
 	}
-	if c.closers = append(c.closers, from); c.state == conversationKept {
+	c.closers = append(c.closers, from)
+	if c.state == conversationUnclosable {
 		c.state = conversationIdle // so that it is tried again
 	}
 	p.advanceConversation(c)
@@ -49,12 +50,12 @@ func (p *poolActor) closeConversation(id string, from caller[messages.Done]) {
 
 func (p *poolActor) conversationClosed(m sessionClosed) {
 	c := p.directory.active[m.session]
-	if !m.kept {
+	if !m.stillOpen {
 		c.stored = m.stored
 		p.detach(c)
 		return
 	}
-	c.state = conversationKept
+	c.state = conversationUnclosable
 	// If the runtime is ending, the closers do not need the error: its end closes the session.
 	if m.err != nil && p.fleet.get(c.runtime).state == messages.StateReady {
 		c.answerClosers(m.err)
@@ -65,7 +66,8 @@ func (p *poolActor) conversationClosed(m sessionClosed) {
 // detach records that no runtime holds c any more.
 func (p *poolActor) detach(c *conversation) {
 	p.fleet.get(c.runtime).conversations--
-	if c.runtime = 0; c.state != conversationBusy {
+	c.runtime = 0
+	if c.state != conversationBusy {
 		c.state = conversationIdle
 	}
 	p.advanceConversation(c)

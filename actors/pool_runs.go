@@ -25,7 +25,7 @@ type poolRun struct {
 }
 
 func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) {
-	if err := cmp.Or(p.refusal(), checkRun(&p.cfg.Config, request)); err != nil {
+	if err := cmp.Or(p.admissionErr(), checkRun(&p.cfg.Config, request)); err != nil {
 		replyRunDone(from, &messages.RunDone{Run: request, Err: messages.NotSent(err)})
 		return
 	}
@@ -33,7 +33,8 @@ func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) 
 	id := p.lastRun
 	p.runs[id] = &poolRun{request: request, caller: from, arrived: time.Now()}
 	p.unanswered++
-	if p.scheduler.put(id, queueID{session: request.SessionID}); request.SessionID != "" {
+	p.scheduler.put(id, queueID{session: request.SessionID})
+	if request.SessionID != "" {
 		p.advanceConversation(p.directory.get(request.SessionID))
 	}
 
@@ -144,13 +145,14 @@ func (p *poolActor) release(id runID, released runRelease) {
 	}
 	if !run.answered {
 		runtime.unanswered--
-		p.requeue(id, released.returned)
+		p.requeue(id, released.requeueCause)
 		return
 	}
 	delete(p.runs, id)
 	if c != nil {
-		if c.state = conversationIdle; !released.open {
-			c.state = conversationUnwanted
+		c.state = conversationIdle
+		if !released.open {
+			c.state = conversationShouldClose
 		}
 		p.advanceConversation(c)
 	}
@@ -164,7 +166,8 @@ func (p *poolActor) requeue(id runID, cause error) {
 	}
 	p.scheduler.put(id, queue)
 	run := p.runs[id]
-	if run.returns++; p.err != nil || run.returns >= p.cfg.Restart.Attempts {
+	run.returns++
+	if p.err != nil || run.returns >= p.cfg.Restart.Attempts {
 		p.refuse(id, cmp.Or(p.err, cause))
 		return
 	}
@@ -186,7 +189,7 @@ func (p *poolActor) refuse(id runID, err error) {
 
 // abort fails a run whose runtime will never report on it. Its prompt may have run.
 func (p *poolActor) abort(id runID, err error) {
-	p.answer(id, nil, err)
+	p.answer(id, &messages.Result{SessionID: p.runs[id].request.SessionID}, err)
 	p.release(id, runRelease{history: historyPrompted})
 }
 

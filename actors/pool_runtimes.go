@@ -51,7 +51,8 @@ func (p *poolActor) runtimeChanged(runtime *member, message runtimeMessage) {
 		p.setState(runtime, messages.StateStopping)
 		// The actor is restarted at once, and its process after the delay.
 		// proto.actor's own backoff cannot be cancelled, and would revive a stopped actor.
-		if runtime.decision = runtime.strategy.Decide(m.cause); runtime.decision.RestartsActor() {
+		runtime.decision = runtime.strategy.Decide(m.cause)
+		if runtime.decision.RestartsActor() {
 			p.supervisor.RestartChildren(runtime.actor)
 		} else {
 			p.supervisor.StopChildren(runtime.actor)
@@ -154,10 +155,10 @@ func (p *poolActor) gone(runtime *member, m runtimeGone) {
 	for id, run := range p.runs {
 		switch {
 		case run.runtime != runtime.id:
-		case m.orderly: // it never read this one
-			p.release(id, runRelease{returned: cause})
-		default:
+		case m.unreleased[id]:
 			p.abort(id, cause)
+		default:
+			p.release(id, runRelease{requeueCause: cause})
 		}
 	}
 	p.scheduler.moveAll(queueID{runtime: runtime.id}, anyRuntime)
@@ -168,10 +169,10 @@ func (p *poolActor) gone(runtime *member, m runtimeGone) {
 	switch {
 	case m.stopped:
 		p.fleet.remove(runtime)
-		if !runtime.retired { // the decision was to escalate
+		if runtime.decision.Action == supervisor.Escalate {
 			p.close(cause)
 		}
-	case runtime.retired: // since the decision was made
+	case runtime.retired: // it was retired after the decision to restart it
 		p.closeRuntime(runtime)
 	default:
 		p.backOff(runtime)
@@ -186,7 +187,8 @@ func (p *poolActor) backOff(runtime *member) {
 	p.fleet.restarts++
 	runtime.restarts++
 	runtime.processInfo = processInfo{}
-	if runtime.eager = decision.Action == supervisor.Restart; runtime.eager {
+	runtime.eager = decision.Action == supervisor.Restart
+	if runtime.eager {
 		return
 	}
 	p.failStarts(decision.Cause, func(start *pendingStart) bool { return slices.Contains(start.runtimes, runtime.id) })
@@ -207,7 +209,7 @@ func (p *poolActor) startAll(from caller[messages.Done]) {
 		}
 	}
 	if len(start.runtimes) == 0 {
-		replyDone(from, p.refusal())
+		replyDone(from, p.admissionErr())
 		return
 	}
 	p.starts = append(p.starts, start)

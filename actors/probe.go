@@ -36,7 +36,8 @@ func (p *probe) hear(frames int) {
 // next returns how long to wait before calling it again, or else whether to send
 // probeMethod now. It returns neither if the process has no work.
 func (p *probe) next(busy bool, after time.Duration) (wait time.Duration, ask bool) {
-	if p.on = busy; !busy {
+	p.on = busy
+	if !busy {
 		return 0, false
 	}
 	if wait = after - time.Since(p.heard); wait > 0 {

@@ -224,8 +224,8 @@ func (tr *trial) checkNothingPending() {
 				tr.Fatalf("the Session of %s remains, in state %d", a.id, a.state)
 			}
 		case *runtimeActor:
-			if a.link != nil && len(a.link.rpc.pending) > 0 || a.router.runs != 0 || len(a.router.routes) > 3 {
-				tr.Fatalf("a Runtime has %d requests, %d runs and %d sessions", len(a.link.rpc.pending), a.router.runs, len(a.router.routes))
+			if a.link != nil && len(a.link.rpc.pending) > 0 || len(a.router.runs) != 0 || len(a.router.routes) > 3 {
+				tr.Fatalf("a Runtime has %d requests, %d runs and %d sessions", len(a.link.rpc.pending), len(a.router.runs), len(a.router.routes))
 			}
 		case *poolActor:
 			if len(a.runs) != 0 || a.scheduler.total() != 0 || a.unanswered != 0 {
@@ -286,11 +286,13 @@ func typed(err error) bool {
 
 func TestPanicFailsOneRunAlone(t *testing.T) {
 	// The last two actors to be spawned are the second run's Session and Run.
-	for fromLast, name := range []string{"runActor", "sessionActor"} {
-		t.Run(name, func(t *testing.T) {
+	for i := range 4 {
+		fromLast, durable := i%2, i < 2
+		name := []string{"runActor", "sessionActor"}[fromLast]
+		t.Run(fmt.Sprint(name, " durable=", durable), func(t *testing.T) {
 			system := silentSystem()
 			synctest.Test(t, func(t *testing.T) {
-				tr := newTrial(system, dispatchers["synchronized"], true, Config{})
+				tr := newTrial(system, dispatchers["synchronized"], durable, Config{})
 				tr.prompt("")
 				synctest.Wait()
 				tr.prompt("chat")

@@ -67,19 +67,19 @@ type (
 	}
 	// runRelease is in the last report of a run.
 	runRelease struct {
-		// returned, if set, hands the run back without an answer. It is why the
+		// requeueCause, if set, hands the run back without an answer. It is why the
 		// runtime could not take the prompt, which another runtime may be sent.
-		returned  error
-		history   history
-		open      bool // the process has the conversation open
-		canResume bool // the process is known to resume conversations
+		requeueCause error
+		history      history
+		open         bool // the process has the conversation open
+		canResume    bool // the process is known to resume conversations
 	}
 	// sessionClosed answers closeSession.
 	sessionClosed struct {
 		session string
-		// kept means that the process still has the session, so no other may resume it.
-		kept bool
-		// err is why it was kept, unless the runtime simply cannot close sessions.
+		// stillOpen means that the process still has the session, so no other may resume it.
+		stillOpen bool
+		// err is why it is still open, unless the runtime simply cannot close sessions.
 		err error
 		// stored means that the session was open and closed cleanly, so its log is whole.
 		stored bool
@@ -104,12 +104,13 @@ type (
 	runtimeGone struct {
 		id      runtimeID
 		stopped bool // for good, rather than restarted
-		// orderly means that it released every run that it read. After a panic it may not have.
-		orderly bool
+		// unreleased holds the runs that it read and never released, as happens after
+		// a panic. Their prompts may have run. It never read any others that it was sent.
+		unreleased map[runID]bool
 	}
 )
 
 // returnRun is the report that hands back a run whose prompt was not sent.
 func returnRun(m startRun, cause error) runReport {
-	return runReport{id: m.id, session: m.session, released: &runRelease{returned: cause, history: m.history}}
+	return runReport{id: m.id, session: m.session, released: &runRelease{requeueCause: cause, history: m.history}}
 }

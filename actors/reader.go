@@ -48,7 +48,7 @@ const (
 // A readerActor turns a process's stdout into batches of frames. It stops
 // reading while the Runtime is Limits.ReadAheadBytes behind, which bounds the mailboxes.
 type readerActor struct {
-	mailbox
+	actorBase
 	runtime address
 	stdout  io.ReadCloser
 	limits  Limits
@@ -62,7 +62,7 @@ type readerActor struct {
 
 func (r *readerActor) Receive(ctx actor.Context) {
 	defer r.guard()
-	switch m := r.open(ctx).(type) {
+	switch m := r.unwrap(ctx).(type) {
 	case *actor.Started:
 		r.framer, r.more = wire.NewFramer(r.limits.FrameBytes), make(chan struct{}, 1)
 		go readChunks(r.stdout, r.more, r.self)

@@ -20,7 +20,7 @@ type router struct {
 	link           *link // nil until there is a process
 
 	routes        routes
-	runs          int // that Sessions have yet to release
+	runs          map[runID]bool // that Sessions have yet to release
 	subscriptions []*messages.Subscribe
 
 	skipped, skippedLogged int // lines that were not frames
@@ -33,19 +33,17 @@ func (r *router) startRun(m startRun) {
 		return
 	}
 	if r.routes[m.session] == nil {
-		link, runtime := r.link, r.runtime
-		r.routes.addRoot(m.session, r.ctx.Spawn(r.cfg.childProps(func() actor.Actor {
-			return &sessionActor{link: link, runtime: runtime, id: m.session}
-		})))
+		r.routes.addRoot(m.session, r.ctx.Spawn(sessionProps(r.link, r.runtime, m.session)))
 	}
-	r.runs++
+	r.runs[m.id] = true
 	r.ctx.Send(r.routes.sessionFor(m.session), m)
 }
 
 func (r *router) runReported(m runReport) {
 	if m.released != nil {
 		r.routes[m.session].run = nil
-		if r.runs--; messages.IsOneShot(m.session) {
+		delete(r.runs, m.id)
+		if messages.IsOneShot(m.session) {
 			r.removeSession(m.session)
 		}
 	}
@@ -61,14 +59,14 @@ func (r *router) closeSession(m closeSession) {
 }
 
 func (r *router) sessionClosed(m sessionClosed) {
-	if !m.kept {
+	if !m.stillOpen {
 		r.removeSession(m.session)
 	}
 	r.owner.post(m)
 }
 
 func (r *router) removeSession(id string) {
-	r.ctx.Poison(r.routes.sessionFor(id)) // and not Stop, which would drop the requests in its mailbox
+	r.ctx.Poison(r.routes.sessionFor(id)) // and not Stop, which would drop the requests in its actorBase
 	r.routes.removeRoot(id)
 }
 
@@ -147,7 +145,7 @@ func (r *router) routeRequest(frame *wire.Frame) {
 	case session != nil:
 		r.ctx.Send(session, in)
 	default:
-		r.link.handlers.serve(in.ctx, in, nil)
+		r.link.handlers.serve(scope{ctx: in.ctx}, in)
 	}
 }
 

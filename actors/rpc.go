@@ -143,7 +143,12 @@ func (c *rpc) register(ctx context.Context, r *request, method string, timeout t
 func (c *rpc) timeOut(id int64, method string, timeout time.Duration) {
 	c.mu.Lock()
 	c.lastTimeout = time.Now()
+	r := c.pending[id]
+	held := r != nil && c.state == rpcHeld && r.line.withdraw()
 	c.mu.Unlock()
+	if held {
+		return // close will fail it as unsent, so that it can go to another process
+	}
 	c.finish(id, nil, &messages.RequestTimeoutError{Method: method, Timeout: timeout, Stderr: c.stderr()})
 }
 

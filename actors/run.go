@@ -64,7 +64,7 @@ const (
 
 // A runActor follows one prompt, from its receipt until the session is idle.
 type runActor struct {
-	mailbox
+	actorBase
 	link    *link
 	session address
 	id      runID
@@ -83,7 +83,7 @@ type runActor struct {
 
 func (r *runActor) Receive(ctx actor.Context) {
 	defer r.guard()
-	switch m := r.open(ctx).(type) {
+	switch m := r.unwrap(ctx).(type) {
 	case notifications:
 		for i := range m.frames {
 			r.take(&m.frames[i].Notification)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"runtime"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -47,7 +48,7 @@ const (
 // A runtimeActor owns one process, from its launch until it is reaped. It fails
 // only then, so its supervisor never has two processes where it wants one.
 type runtimeActor struct {
-	mailbox
+	actorBase
 	cfg   *settings
 	id    runtimeID
 	owner address // a Pool, or a standaloneActor
@@ -83,13 +84,13 @@ func runtimeProps(cfg *settings, id runtimeID, owner address) *actor.Props {
 
 func (r *runtimeActor) Receive(ctx actor.Context) {
 	defer r.guard()
-	message := r.open(ctx)
+	message := r.unwrap(ctx)
 	if r.state == stateDone && !isEnd(message) {
 		return // the owner expects nothing more
 	}
 	switch m := message.(type) {
 	case *actor.Started:
-		r.router = router{cfg: r.cfg, ctx: ctx, runtime: r.self, owner: r.owner, routes: routes{}}
+		r.router = router{cfg: r.cfg, ctx: ctx, runtime: r.self, owner: r.owner, routes: routes{}, runs: map[runID]bool{}}
 
 	// From the owner.
 	case startProcess:
@@ -147,9 +148,9 @@ func (r *runtimeActor) Receive(ctx actor.Context) {
 		}
 		r.checkLiveness()
 	case graceOver:
-		r.climb(supervisor.GraceOver)
+		r.stepLadder(supervisor.GraceOver)
 	case shutdownRefused:
-		r.climb(supervisor.ShutdownRefused)
+		r.stepLadder(supervisor.ShutdownRefused)
 
 	case *actor.Restarting:
 		r.cleanUp(false)
@@ -228,8 +229,12 @@ func (r *runtimeActor) startRun(m startRun) {
 			r.checkLiveness()
 		}
 	case stateIdle: // it was meant for the last incarnation, and the owner took it back at runtimeGone
-	default:
+	case stateStopping:
 		r.owner.post(returnRun(m, cmp.Or[error](r.err, &messages.TransportClosedError{ExitCode: -1, Stderr: r.process.Stderr(), Cause: r.cause})))
+	case stateReaped:
+		r.owner.post(returnRun(m, r.err))
+	default:
+		panic("a Runtime was given a run before it was ready")
 	}
 }
 
@@ -239,7 +244,7 @@ func (r *runtimeActor) checkLiveness() {
 		return
 	}
 	// A request that timed out took its run with it, but the process may still be frozen.
-	busy := r.router.runs > 0 || r.link.rpc.timedOutSince(r.probe.heard)
+	busy := len(r.router.runs) > 0 || r.link.rpc.timedOutSince(r.probe.heard)
 	switch wait, ask := r.probe.next(busy, r.cfg.ProbeAfter); {
 	case ask:
 		self := r.self
@@ -282,14 +287,14 @@ func (r *runtimeActor) stop(cause error) {
 		r.owner.post(runtimeStopping{r.id})
 	}
 	if cause == nil && !r.isClosing() {
-		r.climb(supervisor.PipeClosed)
+		r.stepLadder(supervisor.PipeClosed)
 	} else {
-		r.climb(supervisor.StopWanted)
+		r.stepLadder(supervisor.StopWanted)
 	}
 }
 
-// climb gives the ladder an event, and carries out its step.
-func (r *runtimeActor) climb(event supervisor.Event) {
+// stepLadder gives the ladder an event, and carries out its step.
+func (r *runtimeActor) stepLadder(event supervisor.Event) {
 	step := r.ladder.Next(event)
 	if step.Stuck {
 		r.cfg.Logger.Error("runtime outlived SIGKILL", zap.Int("pid", r.link.pid))
@@ -319,7 +324,7 @@ func (r *runtimeActor) climb(event supervisor.Event) {
 
 func (r *runtimeActor) exited(exit proc.Exit) {
 	r.running, r.exit = r.running&^partProcess, exit
-	r.climb(supervisor.Exited)
+	r.stepLadder(supervisor.Exited)
 	r.stop(nil)
 	r.ctx.Send(r.writer, stopWriting{})
 }
@@ -333,10 +338,11 @@ func (r *runtimeActor) advance() {
 		r.router.logSkipped()
 		r.router.failWork(r.err)
 	}
-	if r.state != stateReaped || r.running != 0 || r.router.runs > 0 {
+	if r.state != stateReaped || r.running != 0 || len(r.router.runs) > 0 {
 		return
 	}
-	if r.state = stateDone; r.isClosing() {
+	r.state = stateDone
+	if r.isClosing() {
 		r.ctx.Stop(r.self.pid)
 		return
 	}
@@ -365,7 +371,6 @@ func (r *runtimeActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervis
 // cleanUp is the last step of every incarnation. After the ladder there is little
 // left to do. After a panic, or a Stop without closeRuntime, it kills the process.
 func (r *runtimeActor) cleanUp(stopped bool) {
-	orderly := r.state == stateDone && r.router.runs == 0 || r.state == stateIdle
 	r.state = stateDone
 	if r.processDone != nil {
 		// This blocks, so that whoever sees the actor stop can rely on the process being gone.
@@ -373,7 +378,7 @@ func (r *runtimeActor) cleanUp(stopped bool) {
 		<-r.processDone
 	}
 	r.router.failWork(cmp.Or(r.panicked, r.err, messages.ErrClosed))
-	r.owner.post(runtimeGone{id: r.id, stopped: stopped, orderly: orderly})
+	r.owner.post(runtimeGone{id: r.id, stopped: stopped, unreleased: maps.Clone(r.router.runs)})
 }
 
 func (r *runtimeActor) announce(event messages.LifecycleEvent) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -35,7 +34,8 @@ type sessionState int
 
 const (
 	// Without a run:
-	sessionUnopened  sessionState = iota // the process is not known to have it
+	sessionNew       sessionState = iota // this process has not claimed it
+	sessionUnopened                      // claimed, but the process is not known to have it
 	sessionIdle                          // the process has it, with its history
 	sessionCancelled                     // the process has it, but must load its history again
 	sessionClosing
@@ -50,11 +50,12 @@ const (
 
 // sessionTransitions lists the states that can follow each state.
 var sessionTransitions = map[sessionState][]sessionState{
-	sessionUnopened:  {sessionOpening, sessionRunning, sessionClosing},
+	sessionNew:       {sessionOpening, sessionRunning, sessionClosing},
+	sessionUnopened:  {sessionOpening, sessionClosing},
 	sessionIdle:      {sessionOpening, sessionRunning, sessionClosing},
 	sessionCancelled: {sessionOpening, sessionClosing},
 	sessionClosing:   {sessionDone, sessionUnopened},
-	sessionOpening:   {sessionRunning, sessionStopping, sessionIdle, sessionUnopened},
+	sessionOpening:   {sessionRunning, sessionStopping, sessionIdle, sessionUnopened, sessionNew},
 	sessionRunning:   {sessionFlushing, sessionStopping, sessionIdle},
 	sessionFlushing:  {sessionIdle},
 	sessionStopping:  {sessionCancelled, sessionIdle},
@@ -64,7 +65,7 @@ var sessionTransitions = map[sessionState][]sessionState{
 // of a one-shot run. It alone talks to the process about that session, and it
 // takes one run at a time from opening to release.
 type sessionActor struct {
-	mailbox
+	actorBase
 	link    *link
 	runtime address
 	id      string
@@ -76,10 +77,18 @@ type sessionActor struct {
 	life     context.Context
 	endLife  context.CancelFunc
 	stepDone chan struct{}
-	// work is the context of the session's requests to the host. It ends when a
+	// handlerCtx is the context of the session's requests to the host. It ends when a
 	// run fails, but outlasts one that succeeds, which may leave subagents working.
-	work    context.Context
-	endWork context.CancelFunc
+	handlerCtx  context.Context
+	endHandlers context.CancelFunc
+}
+
+func sessionProps(link *link, runtime address, id string) *actor.Props {
+	last := new(sessionActor)
+	return link.cfg.childProps(func() actor.Actor {
+		last = &sessionActor{link: link, runtime: runtime, id: id, state: last.state}
+		return last
+	})
 }
 
 // A sessionRun is the run that a Session has. The Session keeps it until the
@@ -95,19 +104,19 @@ type sessionRun struct {
 	collected runOutcome // while the session is flushing
 }
 
-// unsent reports whether the prompt was never written. If so, it never will be.
-func (r *sessionRun) unsent() bool { return r.prompt == nil || r.prompt.line.withdraw() }
+// withdrawPrompt reports whether the prompt was never written. If so, it never will be.
+func (r *sessionRun) withdrawPrompt() bool { return r.prompt == nil || r.prompt.line.withdraw() }
 
 func (s *sessionActor) Receive(ctx actor.Context) {
 	defer s.guard()
-	message := s.open(ctx)
+	message := s.unwrap(ctx)
 	if s.life != nil && s.life.Err() != nil {
 		return // cleanUp has run
 	}
 	switch m := message.(type) {
 	case *actor.Started:
 		s.life, s.endLife = context.WithCancel(context.Background())
-		s.work, s.endWork = context.WithCancel(s.life)
+		s.handlerCtx, s.endHandlers = context.WithCancel(s.life)
 
 	// From the Runtime.
 	case *incoming:
@@ -141,7 +150,7 @@ func (s *sessionActor) Receive(ctx actor.Context) {
 			s.run.history = historyAnswered
 		}
 		s.become(sessionIdle)
-		s.release(s.answer(s.run.collected.result, errors.Join(s.run.collected.err, m.err)), nil)
+		s.release(s.makeAnswer(s.run.collected.result, errors.Join(s.run.collected.err, m.err)), nil)
 	case turnStopped:
 		if s.link.dialect.canResume() {
 			s.become(sessionCancelled)
@@ -150,7 +159,7 @@ func (s *sessionActor) Receive(ctx actor.Context) {
 		}
 		s.release(nil, nil)
 	case sessionClosed:
-		if m.kept {
+		if m.stillOpen {
 			s.become(sessionUnopened) // the close may still take effect, so the next run must ask
 		} else {
 			s.become(sessionDone)
@@ -182,7 +191,7 @@ func (s *sessionActor) startStep(state sessionState, step func(context.Context) 
 
 func (s *sessionActor) has(id runID) bool { return s.run != nil && s.run.id == id }
 
-func (s *sessionActor) isOneShot() bool { return s.run.request.SessionID == "" }
+func (s *sessionActor) isOneShot() bool { return messages.IsOneShot(s.id) }
 
 func (s *sessionActor) isOpen() bool { return s.state == sessionIdle || s.state == sessionCancelled }
 
@@ -194,11 +203,12 @@ func (s *sessionActor) tellRun(message any) {
 
 // serve answers a request that the process made about this session or one of its subagents.
 func (s *sessionActor) serve(in *incoming) {
-	if s.run == nil {
-		s.link.handlers.serve(s.work, in, nil)
-		return
+	scope := scope{ctx: s.handlerCtx}
+	if s.run != nil {
+		scope.ctx, scope.handlers = withValuesOf(s.handlerCtx, s.run.ctx), s.run.request.Handlers
+		scope.deadline, _ = s.run.ctx.Deadline()
 	}
-	s.link.handlers.serve(runContext{s.work, s.run.ctx}, in, s.run.request.Handlers[in.method])
+	s.link.handlers.serve(scope, in)
 }
 
 func (s *sessionActor) begin(m startRun) {
@@ -208,14 +218,14 @@ func (s *sessionActor) begin(m startRun) {
 	}
 	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context)}
 	s.run.stopWatching = s.self.postWhenDone(s.run.ctx, runCancelled{m.id})
-	if s.work.Err() != nil {
-		s.work, s.endWork = context.WithCancel(s.life)
+	if s.handlerCtx.Err() != nil {
+		s.handlerCtx, s.endHandlers = context.WithCancel(s.life)
 	}
 
 	resume := !s.isOneShot() && s.state != sessionIdle
 	switch err := cmp.Or(s.run.ctx.Err(), s.link.dialect.check(&m.request.Prompt)); {
 	case err != nil:
-		s.release(s.answer(nil, err), nil)
+		s.release(s.makeAnswer(nil, err), nil)
 	case resume || m.request.Dir != "":
 		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.open(ctx, m, resume) })
 	default:
@@ -232,20 +242,16 @@ func (s *sessionActor) opened(m sessionOpened) {
 	}
 	// A run goes to another runtime only if this one never got the request that
 	// failed. Otherwise a session that crashes its runtime would crash the next one too.
-	returned := unsentCause(err)
-	if returned == nil && s.isOneShot() {
-		s.endTurn(s.answer(nil, err), turnEnded) // setting its directory may have created the session
+	requeueCause := unsentCause(err)
+	if requeueCause == nil && s.isOneShot() {
+		s.endTurn(s.makeAnswer(nil, err), turnEnded) // setting its directory may have created the session
 		return
 	}
-	if m.open {
-		s.become(sessionIdle)
+	s.become(m.state)
+	if requeueCause != nil {
+		s.release(nil, requeueCause)
 	} else {
-		s.become(sessionUnopened)
-	}
-	if returned != nil {
-		s.release(nil, returned)
-	} else {
-		s.release(s.answer(nil, err), nil)
+		s.release(s.makeAnswer(nil, err), nil)
 	}
 }
 
@@ -253,7 +259,7 @@ func (s *sessionActor) sendPrompt() {
 	run, link, self := s.run, s.link, s.self
 	collector := &collector{request: run.request, limit: link.cfg.Limits.HistoryBytes, result: messages.Result{SessionID: s.id}}
 	if !run.request.NoHistory {
-		collector.history = make([]wire.Notification, 0, link.lastHistory.Load())
+		collector.notifications = make([]wire.Notification, 0, link.lastRunLength.Load())
 	}
 	run.actor = s.ctx.Spawn(link.cfg.childProps(func() actor.Actor {
 		return &runActor{link: link, session: self, id: run.id, root: run.session, collector: collector}
@@ -261,7 +267,7 @@ func (s *sessionActor) sendPrompt() {
 	s.become(sessionRunning)
 	s.runtime.post(runStarted{s.id, run.actor})
 
-	// This is not a step, because the response must reach the Run before processEnded does.
+	// A callback, and not startStep, because the response must reach the Run before processEnded does.
 	id, params := run.id, wire.SessionParams{SessionID: s.id, Content: run.request.Content}
 	run.prompt = link.rpc.start(s.life, wire.MethodPrompt, params, link.cfg.RequestTimeout, func(result []byte, err error) {
 		self.post(promptAnswered{id, result, err})
@@ -288,9 +294,9 @@ func (s *sessionActor) cancel() {
 	switch err := s.run.ctx.Err(); {
 	case s.run.answered:
 	case s.state != sessionRunning: // the step that is under way releases the run
-		s.report(s.answer(s.run.collected.result, err), nil)
-	case s.run.unsent():
-		s.endTurn(s.answer(nil, err), turnEnded)
+		s.report(s.makeAnswer(s.run.collected.result, err), nil)
+	case s.run.withdrawPrompt():
+		s.endTurn(s.makeAnswer(nil, err), turnEnded)
 	default:
 		s.tellRun(abandonRun{err: err})
 	}
@@ -299,7 +305,7 @@ func (s *sessionActor) cancel() {
 // finish acts on what the Run reports.
 func (s *sessionActor) finish(m runOutcome) {
 	if m.turn == turnEnded && m.result != nil && !s.run.request.NoHistory {
-		s.link.lastHistory.Store(int64(min(len(m.result.Notifications), 256)))
+		s.link.lastRunLength.Store(int64(min(len(m.result.Notifications), 256)))
 	}
 	if m.turn == turnEnded && !s.run.answered && !s.isOneShot() && s.link.dialect.canFlush {
 		s.run.collected = m
@@ -312,7 +318,7 @@ func (s *sessionActor) finish(m runOutcome) {
 	if m.turn == turnEnded {
 		s.run.history = historyAnswered
 	}
-	s.endTurn(s.answer(m.result, m.err), m.turn)
+	s.endTurn(s.makeAnswer(m.result, m.err), m.turn)
 }
 
 // endTurn sends the run's answer, and releases the run once the process is done with it.
@@ -338,8 +344,8 @@ func (s *sessionActor) endTurn(answer *runAnswer, turn turnStatus) {
 	})
 }
 
-// answer returns what the run's caller gets, or nil if it has been answered. The result must be reported.
-func (s *sessionActor) answer(result *messages.Result, err error) *runAnswer {
+// makeAnswer returns what the run's caller gets, or nil if it has been answered. The result must be reported.
+func (s *sessionActor) makeAnswer(result *messages.Result, err error) *runAnswer {
 	if s.run.answered {
 		return nil
 	}
@@ -348,15 +354,15 @@ func (s *sessionActor) answer(result *messages.Result, err error) *runAnswer {
 	if err == nil {
 		return &runAnswer{result: result}
 	}
-	s.endWork()
-	if s.run.unsent() {
+	s.endHandlers()
+	if s.run.withdrawPrompt() {
 		return &runAnswer{err: messages.NotSent(err)}
 	}
 	return &runAnswer{result, err}
 }
 
-// release frees the session for its next run. If returned is set, the run goes back to the Pool.
-func (s *sessionActor) release(answer *runAnswer, returned error) {
+// release frees the session for its next run. If requeueCause is set, the run goes back to the Pool.
+func (s *sessionActor) release(answer *runAnswer, requeueCause error) {
 	run := s.run
 	run.stopWatching()
 	if run.actor != nil {
@@ -365,10 +371,10 @@ func (s *sessionActor) release(answer *runAnswer, returned error) {
 	if run.prompt != nil {
 		s.link.rpc.forget(run.prompt.id)
 	}
-	if !run.unsent() {
+	if !run.withdrawPrompt() {
 		run.history = max(run.history, historyPrompted)
 	}
-	s.report(answer, &runRelease{returned: returned, history: run.history, open: s.isOpen(), canResume: s.link.dialect.canResume()})
+	s.report(answer, &runRelease{requeueCause: requeueCause, history: run.history, open: s.isOpen(), canResume: s.link.dialect.canResume()})
 	s.run = nil
 }
 
@@ -379,9 +385,9 @@ func (s *sessionActor) report(answer *runAnswer, released *runRelease) {
 }
 
 func (s *sessionActor) close() {
-	if d := s.link.dialect; d.canResume() && !d.canClose {
+	if d := s.link.dialect; d.canResume() && !d.canClose && s.state != sessionNew {
 		// This process could still write the log, so no other may resume it.
-		s.runtime.post(sessionClosed{session: s.id, kept: true})
+		s.runtime.post(sessionClosed{session: s.id, stillOpen: true})
 		return
 	}
 	wasOpen := s.isOpen()
@@ -399,35 +405,27 @@ func (s *sessionActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervis
 }
 
 // cleanUp ends the session's handlers and its step. After a panic it also
-// reports whatever the Pool is waiting for, since the next incarnation starts empty.
+// reports whatever the Pool is waiting for, and leaves a state for the next incarnation to start in.
 func (s *sessionActor) cleanUp() {
 	s.endLife()
 	if s.stepDone != nil {
-		<-s.stepDone // it must not claim or release the session behind the next owner's back
+		<-s.stepDone // wait, so that the step cannot change the claim after a restart
 	}
 	cause := cmp.Or(s.panicked, messages.ErrClosed)
 	switch {
-	case s.run != nil:
-		if s.link.dialect.canClose { // nobody follows the turn any more, so stop it
-			s.link.rpc.start(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.id}, s.link.cfg.RequestTimeout, func([]byte, error) {})
-		}
-		s.release(s.answer(&messages.Result{SessionID: s.id}, cause), nil)
 	case s.state == sessionClosing:
-		s.runtime.post(sessionClosed{session: s.id, kept: true, err: cause})
+		s.state = sessionUnopened
+		s.runtime.post(sessionClosed{session: s.id, stillOpen: true, err: cause})
+	case s.run == nil:
+	case s.link.dialect.canClose: // nobody follows the turn any more, so stop it
+		s.link.rpc.start(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.id}, s.link.cfg.RequestTimeout, func([]byte, error) {})
+		s.state = sessionUnopened
+	case s.run.prompt == nil:
+		s.state = sessionUnopened
+	default:
+		s.state = sessionIdle
 	}
-}
-
-// A runContext has the values and the deadline of a run's context, but ends with the session's work.
-type runContext struct {
-	context.Context
-	run context.Context
-}
-
-func (c runContext) Deadline() (time.Time, bool) { return c.run.Deadline() }
-
-func (c runContext) Value(key any) any {
-	if value := c.Context.Value(key); value != nil { // package context finds a parent's cancellation this way
-		return value
+	if s.run != nil {
+		s.release(s.makeAnswer(&messages.Result{SessionID: s.id}, cause), nil)
 	}
-	return c.run.Value(key)
 }

@@ -2,7 +2,6 @@ package actors
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -37,19 +36,22 @@ type standaloneState int
 const (
 	standaloneUnready standaloneState = iota
 	standaloneReady
-	standaloneEnding
+	// standaloneFailing holds answers back until the actor fails. A caller that
+	// tries again at once then reaches the next incarnation, and a new process.
+	standaloneFailing
+	standaloneClosing
 	standaloneDone
 )
 
 // A standaloneActor owns one Runtime in place of a Pool, and translates the host's messages for it.
 type standaloneActor struct {
-	mailbox
+	actorBase
 	cfg     *settings
 	runtime *actor.PID
 
 	state standaloneState
 	rpc   *rpc  // once the Runtime is ready
-	err   error // from standaloneEnding on: ErrClosed, or the cause to escalate
+	err   error // ErrClosed, or the cause to escalate
 
 	waiting  []any // for the Runtime to be ready: a caller of Start, a hostRequest or a runID
 	runs     map[runID]*standaloneRun
@@ -62,6 +64,7 @@ type standaloneRun struct {
 	caller       caller[messages.RunDone]
 	stopWatching func() bool
 	started      bool
+	held         *runAnswer // while the actor is failing
 }
 
 type hostRequest struct {
@@ -71,7 +74,7 @@ type hostRequest struct {
 
 func (s *standaloneActor) Receive(ctx actor.Context) {
 	defer s.guard()
-	switch m := s.open(ctx).(type) {
+	switch m := s.unwrap(ctx).(type) {
 	case *actor.Started:
 		s.runtime = ctx.Spawn(runtimeProps(s.cfg, 0, s.self))
 
@@ -89,7 +92,8 @@ func (s *standaloneActor) Receive(ctx actor.Context) {
 		ctx.Send(s.runtime, s.watchers.subscribe(m))
 		replyDone(callerOf(ctx, m.Reply), s.err)
 	case *messages.Close:
-		s.end(messages.ErrClosed)
+		s.state, s.err = max(s.state, standaloneClosing), messages.ErrClosed
+		s.serveWaiting()
 		ctx.Send(s.runtime, closeRuntime{})
 	case runCancelled:
 		if run := s.runs[m.id]; run != nil && !run.started {
@@ -102,23 +106,23 @@ func (s *standaloneActor) Receive(ctx actor.Context) {
 	case runtimeReady:
 		s.state, s.rpc = max(s.state, standaloneReady), m.rpc
 		s.serveWaiting()
+	case runtimeStopping:
+		s.state = max(s.state, standaloneFailing)
 	case runReport:
-		if m.answer != nil {
-			s.answer(m.id, m.answer.result, m.answer.err)
-		} else if m.released.returned != nil {
-			s.answer(m.id, nil, messages.NotSent(m.released.returned))
-		}
+		s.runReported(m)
 	case runtimeGone:
 		if s.state == standaloneDone {
 			return
 		}
-		if s.cleanUp(m.orderly); !errors.Is(s.err, messages.ErrClosed) {
+		closing := s.state == standaloneClosing
+		s.cleanUp(func(id runID) bool { return m.unreleased[id] })
+		if !closing {
 			panic(failure{s.err})
 		}
 		ctx.Stop(ctx.Self())
 
 	case *actor.Restarting, *actor.Stopping:
-		s.cleanUp(false)
+		s.cleanUp(func(id runID) bool { return s.runs[id].started })
 	}
 }
 
@@ -126,7 +130,7 @@ func (s *standaloneActor) Receive(ctx actor.Context) {
 func (s *standaloneActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervisor, child *actor.PID, _ *actor.RestartStatistics, reason, _ any) {
 	cause := supervisor.Cause(reason)
 	logPanic(s.cfg.Logger, cause)
-	s.end(cause)
+	s.state, s.err = max(s.state, standaloneFailing), cmp.Or(s.err, cause)
 	parent.StopChildren(child)
 }
 
@@ -146,15 +150,18 @@ func (s *standaloneActor) admit(request *messages.Run, from caller[messages.RunD
 }
 
 func (s *standaloneActor) whenReady(work any) {
-	if s.waiting = append(s.waiting, work); s.state == standaloneUnready {
+	s.waiting = append(s.waiting, work)
+	if s.state == standaloneUnready {
 		s.ctx.Send(s.runtime, startProcess{})
-	} else {
-		s.serveWaiting()
 	}
+	s.serveWaiting()
 }
 
-// serveWaiting starts the waiting work, or fails it if the Runtime is ending.
+// serveWaiting starts the waiting work, or fails it if the actor is closing or done.
 func (s *standaloneActor) serveWaiting() {
+	if s.state == standaloneUnready || s.state == standaloneFailing {
+		return
+	}
 	for _, work := range s.waiting {
 		switch w := work.(type) {
 		case caller[messages.Done]:
@@ -201,22 +208,33 @@ func (s *standaloneActor) answer(id runID, result *messages.Result, err error) {
 	}
 }
 
-// end fails the waiting work, and all later work, with the first err.
-func (s *standaloneActor) end(err error) {
-	s.state, s.err = max(s.state, standaloneEnding), cmp.Or(s.err, err)
-	s.serveWaiting()
+func (s *standaloneActor) runReported(m runReport) {
+	run, answer := s.runs[m.id], m.answer
+	if answer == nil && m.released.requeueCause != nil {
+		answer = &runAnswer{err: messages.NotSent(m.released.requeueCause)}
+	}
+	switch {
+	case run == nil || answer == nil:
+	case s.state == standaloneFailing:
+		run.held = answer
+	default:
+		s.answer(m.id, answer.result, answer.err)
+	}
 }
 
-// cleanUp fails the runs that were never reported. If orderly, the Runtime never read them.
-func (s *standaloneActor) cleanUp(orderly bool) {
-	s.end(messages.ErrClosed)
-	s.state = standaloneDone
-	err := s.err
-	if orderly {
-		err = messages.NotSent(err)
-	}
-	for id := range s.runs {
-		s.answer(id, nil, err)
+// cleanUp answers all that is left.
+func (s *standaloneActor) cleanUp(mayHaveRun func(runID) bool) {
+	s.state, s.err = standaloneDone, cmp.Or(s.err, messages.ErrClosed)
+	s.serveWaiting()
+	for id, run := range s.runs {
+		switch {
+		case run.held != nil:
+			s.answer(id, run.held.result, run.held.err)
+		case mayHaveRun(id):
+			s.answer(id, &messages.Result{}, s.err)
+		default:
+			s.answer(id, nil, messages.NotSent(s.err))
+		}
 	}
 	s.watchers.end(s.err)
 }

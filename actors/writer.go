@@ -70,7 +70,7 @@ const (
 
 // A writerActor writes lines to a process's stdin, in order.
 type writerActor struct {
-	mailbox
+	actorBase
 	runtime address
 	stdin   io.Writer
 	state   writerState
@@ -79,7 +79,7 @@ type writerActor struct {
 
 func (w *writerActor) Receive(ctx actor.Context) {
 	defer w.guard()
-	switch m := w.open(ctx).(type) {
+	switch m := w.unwrap(ctx).(type) {
 	case *outgoing:
 		w.queue = append(w.queue, m)
 	case writesDone:

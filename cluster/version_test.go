@@ -15,7 +15,7 @@ import (
 	"github.com/troupe/troupe/internal/runtest"
 )
 
-const fixtureV1, fixtureV2 = "../testdata/cluster-v1", "testdata/cluster-v2"
+const fixtureV1, fixtureV2 = "../testdata/cluster-v1", "../testdata/cluster-v2"
 
 func TestStoredClusterOpens(t *testing.T) {
 	for _, dir := range []string{fixtureV1, fixtureV2} {

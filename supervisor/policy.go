@@ -17,6 +17,7 @@ type Policy struct {
 	// failures to be forgotten.
 	HealthyAfter time.Duration
 	// Attempts (3) is how many starts in a row may fail before waiting callers get the error.
+	// It is also how many runtimes may end before a run was sent to them, until that run fails.
 	Attempts int
 	// Budget is how often one runtime may be restarted without becoming healthy in
 	// between. Each failure spends one restart. At the next failure the Pool closes,

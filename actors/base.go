@@ -43,8 +43,8 @@ func (a address) postWhenDone(ctx context.Context, message any) (stop func() boo
 	return context.AfterFunc(ctx, func() { a.post(message) })
 }
 
-// A mailbox is the part that every actor has: its address and its timers.
-type mailbox struct {
+// An actorBase is the part that every actor has: its address and its timers.
+type actorBase struct {
 	ctx  actor.Context
 	self address
 
@@ -64,9 +64,9 @@ type timerFired struct {
 	message any
 }
 
-// open returns the message that Receive should handle. It returns nil for one
+// unwrap returns the message that Receive should handle. It returns nil for one
 // that is void: meant for an earlier incarnation, or from a timer that was stopped.
-func (b *mailbox) open(ctx actor.Context) any {
+func (b *actorBase) unwrap(ctx actor.Context) any {
 	switch m := ctx.Message().(type) {
 	case *actor.Started:
 		b.ctx, b.self = ctx, address{ctx.ActorSystem().Root, ctx.Self(), incarnation(lastIncarnation.Add(1))}
@@ -101,7 +101,7 @@ func isEnd(message any) bool {
 }
 
 // startTimer delivers message after d. It replaces a timer with an equal message.
-func (b *mailbox) startTimer(message any, d time.Duration) {
+func (b *actorBase) startTimer(message any, d time.Duration) {
 	b.stopTimer(message)
 	if b.timers == nil {
 		b.timers = map[any]timer{}
@@ -112,14 +112,14 @@ func (b *mailbox) startTimer(message any, d time.Duration) {
 }
 
 // stopTimer keeps message from being delivered, even if its timer has already fired.
-func (b *mailbox) stopTimer(message any) {
+func (b *actorBase) stopTimer(message any) {
 	if t, ok := b.timers[message]; ok {
 		t.countdown.stop()
 		delete(b.timers, message)
 	}
 }
 
-func (b *mailbox) hasTimer(message any) bool {
+func (b *actorBase) hasTimer(message any) bool {
 	_, ok := b.timers[message]
 	return ok
 }
@@ -129,7 +129,7 @@ type failure struct{ cause error }
 
 // guard is deferred by each Receive. It passes a failure on as a plain error,
 // and gives any other panic the stack that proto.actor would lose.
-func (b *mailbox) guard() {
+func (b *actorBase) guard() {
 	switch value := recover().(type) {
 	case nil:
 	case failure:

@@ -1,0 +1,32 @@
+package actors
+
+import (
+	"context"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// A scope is what a Session gives to the handler of one request about it.
+type scope struct {
+	// ctx ends when the answer is no longer wanted. During a run it has the values of the run's context.
+	ctx context.Context
+	// These are the run's, and zero between runs.
+	deadline time.Time
+	handlers map[string]messages.Handler
+}
+
+// withValuesOf returns a context that ends with ctx, and also has the values of another.
+func withValuesOf(ctx, values context.Context) context.Context { return valuesContext{ctx, values} }
+
+type valuesContext struct {
+	context.Context
+	values context.Context
+}
+
+func (c valuesContext) Value(key any) any {
+	if value := c.Context.Value(key); value != nil { // package context finds a parent's cancellation this way
+		return value
+	}
+	return c.values.Value(key)
+}
