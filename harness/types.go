@@ -6,6 +6,7 @@ import "github.com/troupe/troupe/wire"
 //
 //	InputTokens, CacheReadTokens, CacheWriteTokens int // three parts of the input that do not overlap
 //	OutputTokens, ReasoningTokens                  int // reasoning is a part of the output
+//	Estimated                                      bool // the server did not report all of them
 //
 //	Total() int       // all input and output
 //	Plus(Usage) Usage

@@ -25,7 +25,7 @@ func TestEveryKindSurvivesEncoding(t *testing.T) {
 		"timeout":          &RequestTimeoutError{Method: "initialize", Timeout: time.Second, Stderr: "slow"},
 		"protocol":         &ProtocolError{Reason: "odd", Payload: json.RawMessage(`[1]`)},
 		"rpc":              &RPCError{Code: -32603, Message: "no", Data: json.RawMessage(`{"a":1}`)},
-		"turn":             &TurnError{Kind: "error", Code: "AUTH", Status: 401, Message: "bad key"},
+		"turn":             &TurnError{Kind: "error", Code: CodeServer, Status: 500, Message: "oops"},
 		"limit":            &LimitError{Limit: "TokenBudget", Max: 5},
 		"panic":            &PanicError{Value: "oops", Stack: "stack"},
 	}

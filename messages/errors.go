@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"strings"
 	"time"
 )
@@ -28,6 +29,16 @@ var (
 	// ErrNotSent comes with a run's error when its prompt certainly reached no
 	// runtime. Without it, the prompt may have run.
 	ErrNotSent = errors.New("prompt not sent")
+
+	// ErrAuth means that the model's server refused the key, or that there is none.
+	ErrAuth = errors.New("the API key is missing or refused")
+	// ErrNoBalance means that the account at the model's server has run out of money or quota.
+	ErrNoBalance = errors.New("the account has no balance")
+	// ErrRateLimited means that the model's server refused a call for longer than Endpoint.MaxWait.
+	ErrRateLimited = errors.New("rate limited")
+	// ErrContextOverflow means that the prompt does not fit the model's context window.
+	ErrContextOverflow = errors.New("the context window is exceeded")
+
 	// ErrNodeLost is cluster.ErrNodeLost.
 	ErrNodeLost = errors.New("node lost")
 	// ErrClusterUnavailable is cluster.ErrUnavailable.
@@ -126,6 +137,35 @@ type TurnError struct {
 	Code    string
 	Status  int
 	Message string
+}
+
+// The values of TurnError.Code for a model call that failed. They are the same on every runtime.
+const (
+	CodeAuth            = "AUTH"
+	CodeNoKey           = "MISSING_CREDENTIAL"
+	CodeNoBalance       = "QUOTA"
+	CodeRateLimit       = "RATE_LIMIT"
+	CodeContextOverflow = "CONTEXT_WINDOW_EXCEEDED"
+	CodeInvalidRequest  = "INVALID_REQUEST"
+	CodeServer          = "SERVER"
+	CodeTransport       = "TRANSPORT"
+	CodeTimeout         = "TIMEOUT"
+	CodeStreamClosed    = "STREAM_CLOSED"
+	CodeMalformed       = "MALFORMED_RESPONSE"
+	CodeEmpty           = "EMPTY_RESPONSE"
+)
+
+// Is makes e match [ErrAuth], [ErrNoBalance], [ErrRateLimited] or [ErrContextOverflow], by its Code.
+func (e *TurnError) Is(target error) bool {
+	switch {
+	case e.Code == CodeNoBalance || e.Status == http.StatusPaymentRequired:
+		return target == ErrNoBalance
+	case e.Code == CodeAuth || e.Code == CodeNoKey:
+		return target == ErrAuth
+	case e.Code == CodeRateLimit:
+		return target == ErrRateLimited
+	}
+	return e.Code == CodeContextOverflow && target == ErrContextOverflow
 }
 
 func (e *TurnError) Error() string {

@@ -8,6 +8,9 @@ type Usage struct {
 	CacheReadTokens  int `json:"cacheReadTokens,omitempty"`
 	CacheWriteTokens int `json:"cacheWriteTokens,omitempty"`
 	ReasoningTokens  int `json:"reasoningTokens,omitempty"`
+	// Estimated means that some of these tokens were estimated from the length of
+	// the text, because the server did not report them.
+	Estimated bool `json:"estimated,omitempty"`
 }
 
 // Total counts all input and output tokens.
@@ -22,5 +25,6 @@ func (u Usage) Plus(v Usage) Usage {
 	u.CacheReadTokens += v.CacheReadTokens
 	u.CacheWriteTokens += v.CacheWriteTokens
 	u.ReasoningTokens += v.ReasoningTokens
+	u.Estimated = u.Estimated || v.Estimated
 	return u
 }

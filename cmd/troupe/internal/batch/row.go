@@ -33,11 +33,12 @@ type Outcome struct {
 
 // Usage is [harness.Usage], with snake_case JSON names like the rest of a row.
 type Usage struct {
-	InputTokens      int `json:"input_tokens"`
-	OutputTokens     int `json:"output_tokens"`
-	CacheReadTokens  int `json:"cache_read_tokens,omitzero"`
-	CacheWriteTokens int `json:"cache_write_tokens,omitzero"`
-	ReasoningTokens  int `json:"reasoning_tokens,omitzero"`
+	InputTokens      int  `json:"input_tokens"`
+	OutputTokens     int  `json:"output_tokens"`
+	CacheReadTokens  int  `json:"cache_read_tokens,omitzero"`
+	CacheWriteTokens int  `json:"cache_write_tokens,omitzero"`
+	ReasoningTokens  int  `json:"reasoning_tokens,omitzero"`
+	Estimated        bool `json:"estimated,omitzero"`
 }
 
 // Total counts all input and output tokens.

@@ -1,0 +1,67 @@
+package messages
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// An Endpoint is a server that speaks streaming chat completions, and how to call it.
+// Zero means the default, given in parentheses.
+type Endpoint struct {
+	// BaseURL ("https://api.deepseek.com") is what "/chat/completions" is added to.
+	BaseURL string `json:"baseUrl,omitempty"`
+	// APIKey is sent as a bearer token.
+	APIKey string `json:"apiKey,omitempty"`
+	// HTTPClient makes the calls (a client that obeys HTTPS_PROXY and the system's authorities).
+	HTTPClient *http.Client `json:"-"`
+
+	// ContextWindow (1,000,000) is how many tokens the model's input and reply may
+	// have together. If the server reports a smaller one, that is used from then on.
+	ContextWindow int `json:"contextWindow,omitempty"`
+	// MaxWait (10 min) is how long one call may wait for a server that answers 429 or 503.
+	MaxWait time.Duration `json:"maxWait,omitempty"`
+	// MaxCalls bounds the calls at once, and RequestsPerMinute and TokensPerMinute
+	// their rate (no bounds). The server's own limits are learned without these.
+	MaxCalls          int `json:"maxCalls,omitempty"`
+	RequestsPerMinute int `json:"requestsPerMinute,omitempty"`
+	TokensPerMinute   int `json:"tokensPerMinute,omitempty"`
+}
+
+// Check reports what is wrong with e. Its error quotes neither the key nor the URL.
+func (e Endpoint) Check() error {
+	u, err := url.Parse(e.BaseURL)
+	switch {
+	case e.BaseURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https"):
+		return errors.New("BaseURL is not an http or https URL")
+	case strings.ContainsFunc(strings.TrimSpace(e.APIKey), func(r rune) bool { return r > unicode.MaxASCII || unicode.IsControl(r) }):
+		return errors.New("APIKey has a character that cannot go in an HTTP header")
+	case min(e.ContextWindow, e.MaxCalls, e.RequestsPerMinute, e.TokensPerMinute) < 0 || e.MaxWait < 0:
+		return errors.New("a number is negative")
+	}
+	return nil
+}
+
+// String names the server without the key, or anything in the URL that could be secret.
+func (e Endpoint) String() string {
+	u, err := url.Parse(e.BaseURL)
+	if err != nil || u.Host == "" {
+		return "the default endpoint"
+	}
+	return fmt.Sprintf("%s://%s", u.Scheme, u.Host)
+}
+
+// GoString is String, so that no format prints the key.
+func (e Endpoint) GoString() string { return e.String() }
+
+// ModelStats counts the model calls that a Pool makes for its runtimes.
+type ModelStats struct {
+	Calls   int `json:"calls"`   // being answered now
+	Waiting int `json:"waiting"` // waiting now, for the limiter or to be tried again
+	Retries int `json:"retries"` // attempts so far that failed and were made again, refusals included
+	Refused int `json:"refused"` // attempts so far that got 429 or 503
+}
