@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/troupe/troupe/harness/harnesstest"
 )
 
 // A Model is a chat-completions server that obeys the conversation's latest
@@ -29,12 +30,13 @@ import (
 //
 // Without such a message it replies "ok". Every call uses 10 input and 5 output tokens.
 type Model struct {
-	URL    string
-	server *httptest.Server
+	*harnesstest.Model
 
-	mu    sync.Mutex
-	gates map[string]*Gate
-	calls map[string]int
+	mu        sync.Mutex
+	gates     map[string]*Gate
+	calls     map[string]int
+	scripts   map[string]func(*harnesstest.ModelCall) // by verb
+	intercept func(*harnesstest.ModelCall) (handled bool)
 }
 
 // A Gate holds model calls until the test opens it.
@@ -49,16 +51,24 @@ type Gate struct {
 
 // NewModel starts a Model.
 func NewModel() *Model {
-	m := &Model{gates: map[string]*Gate{}, calls: map[string]int{}}
-	m.server = httptest.NewServer(http.HandlerFunc(m.serve))
-	m.URL = m.server.URL
+	m := &Model{gates: map[string]*Gate{}, calls: map[string]int{}, scripts: map[string]func(*harnesstest.ModelCall){}}
+	m.Model = harnesstest.NewModel(m.serve)
 	return m
 }
 
-// Close stops the server.
-func (m *Model) Close() {
-	m.server.CloseClientConnections()
-	m.server.Close()
+// Handle adds a command, such as "!flaky". script gets every call whose latest
+// command has that verb, also those that report a tool's result.
+func (m *Model) Handle(verb string, script func(*harnesstest.ModelCall)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.scripts[verb] = script
+}
+
+// Intercept has intercept see every call first, in place of any earlier one. Calls that it handles are not counted.
+func (m *Model) Intercept(intercept func(*harnesstest.ModelCall) (handled bool)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.intercept = intercept
 }
 
 // Gate returns the gate of that name.
@@ -81,104 +91,88 @@ func (m *Model) Calls(command string) int {
 	return m.calls[command]
 }
 
-type chatMessage struct {
-	Role    string `json:"role"`
-	Content string `json:"content"`
-}
-
-func (m *Model) serve(w http.ResponseWriter, r *http.Request) {
-	var request struct {
-		Messages []chatMessage `json:"messages"`
-		Effort   string        `json:"reasoning_effort"`
-	}
-	if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
-	}
-	commands, since := []string{"!say ok"}, []chatMessage(nil)
-	for i, message := range request.Messages {
-		if message.Role == "user" && strings.HasPrefix(message.Content, "!") {
-			commands, since = append(commands, message.Content), request.Messages[i+1:]
-		}
-	}
+func (m *Model) serve(call *harnesstest.ModelCall) {
+	commands, since := commandsOf(call)
 	command := commands[len(commands)-1]
 	verb, argument, _ := strings.Cut(command, " ")
-	out := reply{w}
+	reportsResult := verb != "!loop" && slices.ContainsFunc(since, func(m harnesstest.ModelMessage) bool { return m.Role == "tool" })
 
-	if verb != "!loop" && slices.ContainsFunc(since, func(m chatMessage) bool { return m.Role == "tool" }) {
-		last := since[len(since)-1]
-		if last.Role == "user" {
-			last.Content = "heard: " + last.Content
-		}
-		out.say(last.Content, "stop")
+	m.mu.Lock()
+	intercept, script := m.intercept, m.scripts[verb]
+	m.mu.Unlock()
+	if intercept != nil && intercept(call) {
 		return
 	}
-	m.mu.Lock()
-	m.calls[command]++
-	m.mu.Unlock()
+	if !reportsResult {
+		m.mu.Lock()
+		m.calls[command]++
+		m.mu.Unlock()
+	}
+	if script != nil {
+		script(call)
+		return
+	}
+	if reportsResult {
+		last := since[len(since)-1]
+		if last.Role == "user" {
+			last.Text = "heard: " + last.Text
+		}
+		say(call, last.Text)
+		return
+	}
 
 	switch verb {
 	case "!bash":
-		out.call("bash", object{"command": argument, "description": "test"})
+		callTool(call, "bash", object{"command": argument, "description": "test"})
 	case "!loop":
-		out.call("bash", object{"command": fmt.Sprint("echo ", len(since)), "description": "test"})
+		callTool(call, "bash", object{"command": fmt.Sprint("echo ", len(since)), "description": "test"})
 	case "!tool":
 		name, arguments, _ := strings.Cut(argument, " ")
-		out.call(name, json.RawMessage(arguments))
+		call.CallTool(name, arguments)
 	case "!fg", "!bg":
-		out.call("subagent", object{"prompt": argument, "description": "test", "run_in_background": verb == "!bg"})
+		callTool(call, "subagent", object{"prompt": argument, "description": "test", "run_in_background": verb == "!bg"})
 	case "!recall":
-		out.say(strings.Join(commands[1:len(commands)-1], "|"), "stop")
+		say(call, strings.Join(commands[1:len(commands)-1], "|"))
 	case "!hold", "!drip":
 		if verb == "!drip" {
-			out.delta(object{"content": "drip "}, "")
+			call.Stream("drip ")
 		}
 		gate := m.Gate(argument)
 		gate.reach()
 		select {
 		case <-gate.opened:
-			out.say(argument, "stop")
-		case <-r.Context().Done():
+			say(call, argument)
+		case <-call.Context().Done():
 			gate.leave()
 		}
 	case "!effort":
-		out.say(request.Effort, "stop")
+		say(call, call.ReasoningEffort)
 	case "!cap":
-		out.say("cut short", "length")
+		call.Stream("cut ", "short")
+		call.Finish("length")
 	case "!401":
-		http.Error(w, `{"error":{"message":"bad key"}}`, http.StatusUnauthorized)
+		call.Fail(http.StatusUnauthorized, "bad key")
 	default:
-		out.say(argument, "stop")
+		say(call, argument)
 	}
+}
+
+// commandsOf returns the default command and then the conversation's, and the messages since the last of them.
+func commandsOf(call *harnesstest.ModelCall) (commands []string, since []harnesstest.ModelMessage) {
+	commands = []string{"!say ok"}
+	for i, message := range call.Messages {
+		if message.Role == "user" && strings.HasPrefix(message.Text, "!") {
+			commands, since = append(commands, message.Text), call.Messages[i+1:]
+		}
+	}
+	return commands, since
 }
 
 type object = map[string]any
 
-type reply struct{ w http.ResponseWriter }
+func say(call *harnesstest.ModelCall, text string) { call.Say(strings.SplitAfter(text, " ")...) }
 
-func (r reply) say(text, finish string) {
-	for word := range strings.SplitAfterSeq(text, " ") {
-		r.delta(object{"content": word}, "")
-	}
-	r.delta(object{}, finish)
-}
-
-func (r reply) call(tool string, arguments any) {
+func callTool(call *harnesstest.ModelCall, name string, arguments object) {
 	encoded, _ := json.Marshal(arguments)
-	function := object{"name": tool, "arguments": string(encoded)}
-	r.delta(object{"tool_calls": []object{{"index": 0, "id": "call-" + tool, "type": "function", "function": function}}}, "")
-	r.delta(object{}, "tool_calls")
-}
-
-func (r reply) delta(delta object, finish string) {
-	choice, end := object{"index": 0, "delta": delta}, ""
-	chunk := object{"choices": []object{choice}}
-	if finish != "" {
-		choice["finish_reason"], end = finish, "data: [DONE]\n\n"
-		chunk["usage"] = object{"prompt_tokens": 10, "completion_tokens": 5}
-	}
-	encoded, _ := json.Marshal(chunk)
-	r.w.Header().Set("Content-Type", "text/event-stream")
-	_, _ = fmt.Fprintf(r.w, "data: %s\n\n%s", encoded, end)
-	_ = http.NewResponseController(r.w).Flush()
+	call.CallTool(name, string(encoded))
 }
