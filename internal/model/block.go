@@ -1,0 +1,91 @@
+package model
+
+import (
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// The types of Block that the model can read.
+const (
+	BlockText       = "text"
+	BlockReasoning  = "reasoning"
+	BlockToolCall   = "tool-call"
+	BlockToolResult = "tool-result"
+)
+
+// A Block is a part of a message. Its Type says which other fields it has.
+type Block struct {
+	Type string
+
+	Text string // text and reasoning
+
+	ID, Name, Arguments string // tool-call
+
+	ToolCallID string // tool-result
+	Content    []Block
+	IsError    bool
+}
+
+// lenient reads what JSON.parse does, and writes U+FFFD for whatever is not Unicode.
+var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+
+// MarshalJSON writes the fields of b's type, also the empty ones, and no others.
+func (b Block) MarshalJSON() ([]byte, error) {
+	fields := map[string]any{"type": b.Type}
+	switch b.Type {
+	case BlockText, BlockReasoning:
+		fields["text"] = b.Text
+	case BlockToolCall:
+		fields["id"], fields["name"], fields["arguments"] = b.ID, b.Name, b.Arguments
+	case BlockToolResult:
+		fields["toolCallId"], fields["content"], fields["isError"] = b.ToolCallID, b.Content, b.IsError
+	}
+	return json.Marshal(fields, lenient, json.Deterministic(true))
+}
+
+// UnmarshalJSONFrom accepts any JSON value: plugins add types of block, whose fields
+// may have the names of ours and other types.
+func (b *Block) UnmarshalJSONFrom(in *jsontext.Decoder) error {
+	if in.PeekKind() != '{' {
+		return in.SkipValue()
+	}
+	var fields struct {
+		Type       looseString `json:"type"`
+		Text       looseString `json:"text"`
+		ID         looseString `json:"id"`
+		Name       looseString `json:"name"`
+		Arguments  looseString `json:"arguments"`
+		ToolCallID looseString `json:"toolCallId"`
+		Content    looseBlocks `json:"content"`
+		IsError    looseString `json:"isError"`
+	}
+	err := json.UnmarshalDecode(in, &fields)
+	*b = Block{
+		Type: string(fields.Type), Text: string(fields.Text),
+		ID: string(fields.ID), Name: string(fields.Name), Arguments: string(fields.Arguments),
+		ToolCallID: string(fields.ToolCallID), Content: fields.Content, IsError: fields.IsError == "true",
+	}
+	return err
+}
+
+// A looseString is a JSON string, or "" for null, or the JSON text of any other value.
+type looseString string
+
+func (s *looseString) UnmarshalJSONFrom(in *jsontext.Decoder) error {
+	if kind := in.PeekKind(); kind == '"' || kind == 'n' {
+		return json.UnmarshalDecode(in, (*string)(s))
+	}
+	value, err := in.ReadValue()
+	*s = looseString(value)
+	return err
+}
+
+// looseBlocks are the blocks of a JSON array, or none for any other value.
+type looseBlocks []Block
+
+func (b *looseBlocks) UnmarshalJSONFrom(in *jsontext.Decoder) error {
+	if in.PeekKind() != '[' {
+		return in.SkipValue()
+	}
+	return json.UnmarshalDecode(in, (*[]Block)(b))
+}

@@ -1,0 +1,79 @@
+// Package model calls a model over streaming chat completions, at DeepSeek or at a
+// compatible server. It repairs a history before sending it, checks a reply before
+// returning it, and tries again where that can help.
+package model
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// DefaultContextWindow is the window of an Endpoint that names none.
+const DefaultContextWindow = 1_000_000
+
+// Options configure a Client. A nil Tracer or Meter is not used.
+type Options struct {
+	Tracer trace.Tracer
+	Meter  metric.Meter
+}
+
+// A Client makes the model calls of one Harness. It is safe for concurrent use.
+type Client struct {
+	telemetry *telemetry
+	transport *transport
+	accounts  accounts
+
+	calls, waiting, retries, refused atomic.Int64
+}
+
+// NewClient returns a Client. It fails only if the Meter refuses an instrument.
+func NewClient(options Options) (*Client, error) {
+	t, err := newTelemetry(options)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{telemetry: t, transport: newTransport(), accounts: accounts{byID: map[accountID]*account{}}}, nil
+}
+
+// Call asks the model at endpoint for a reply, in as many attempts as that takes.
+// Its error is an [*Error], or ctx's, or that of hooks.Allow. It does not change request.
+func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *Request, hooks Hooks) (reply *Reply, err error) {
+	target, invalid := newTarget(endpoint, c.transport)
+	ctx, report := c.telemetry.start(ctx, target, request)
+	defer func() { report.end(ctx, reply, err) }()
+	if invalid != nil {
+		return nil, invalid
+	}
+
+	account := c.accounts.open(target)
+	defer c.accounts.release(account)
+	if request.Purpose == PurposeCompaction {
+		hooks.Delta = nil
+	}
+	call := call{
+		client: c, target: target, account: account, report: report, hooks: hooks.withDefaults(),
+		draft: newDraft(request, target, account.traitsOf(request.Model)),
+		since: time.Now(),
+	}
+	return call.run(ctx)
+}
+
+// Stats counts the calls. It does not block.
+func (c *Client) Stats() messages.ModelStats {
+	return messages.ModelStats{
+		Calls:   int(c.calls.Load()),
+		Waiting: int(c.waiting.Load()),
+		Retries: int(c.retries.Load()),
+		Refused: int(c.refused.Load()),
+	}
+}
+
+// CloseIdleConnections closes the Client's own connections: the idle ones now, and the
+// others when their calls have ended. An Endpoint's HTTPClient is left to its owner.
+func (c *Client) CloseIdleConnections() { c.transport.closeWhenIdle() }

@@ -1,0 +1,148 @@
+package model
+
+import (
+	"cmp"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Servers have no common code for these failures, so their words decide.
+var (
+	saysNoBalance = regexp.MustCompile(`(?i)insufficient.(quota|balance|credit|funds)|budget.(has been )?exceeded|exceeded.?budget|out of (credit|budget)|(balance|credits?) (is |are )?(exhausted|depleted|too low)`)
+	saysNoQuota   = regexp.MustCompile(`(?i)(quota|usage.limit).(is |has been )?(exceeded|exhausted|reached)|exceeded (your|the) (current )?quota`)
+	saysSoon      = regexp.MustCompile(`(?i)per.?(second|min)|\b[rt]pm\b|(retry|try again) (in|after)`)
+	saysOverflow  = regexp.MustCompile(`(?i)context.?(length|window|size|limit).{0,20}exceeded|max(imum)?( allowed| supported)? (context|prompt|model|input) (length|window|size)|` +
+		`(exceed|longer than|too (long|large) for).{0,40}(context|token limit)|(prompt|input) is too (long|large)|max_model_len`)
+	saysCap = regexp.MustCompile(`(?i)max_(completion_|new_)?tokens|output tokens|(in|for) the (completion|output)`)
+
+	windowFigure = regexp.MustCompile(`(?i)(?:"n_ctx":|max_model_len=(?:max_total_tokens=)?|tokens > |(?:context|prompt|model) (?:length|window|size)(?: is only| is| of)? \(?)\s*(\d[\d,]*)`)
+	inputFigure  = regexp.MustCompile(`(?i)"n_prompt_tokens":\s*(\d+)|(\d[\d,]*) (?:tokens )?(?:in|from) (?:the|your) (?:input )?(?:messages|prompt)|` +
+		`(?:has|contains|passed|resulted in|too long:) (\d[\d,]*) (?:input )?tokens|(?:request|input) \((\d[\d,]*) tokens\)`)
+	totalFigure  = regexp.MustCompile(`(?i)requested (?:about )?(\d[\d,]*) tokens`)
+	outputFigure = regexp.MustCompile(`(?i)(\d[\d,]*) in the output`)
+	capFigure    = regexp.MustCompile(`(?i)max_tokens.{0,80}?(?:\[1, ?|at most |less than or equal to |\d > )(\d+)`)
+)
+
+// httpFailure explains a response whose status is not 200.
+func httpFailure(status int, header http.Header, body []byte) *failure {
+	message, _ := parseComplaint(body)
+	if status/100 == 3 {
+		message = "the server redirects the request, which is followed only by 307 or 308 to the same host: correct the base URL"
+	}
+	message = cmp.Or(message, strings.TrimSpace("HTTP "+strconv.Itoa(status)+" "+http.StatusText(status)))
+	return classify(status, message, string(body), retryAfter(header))
+}
+
+// streamFailure explains an error that came with status 200.
+func streamFailure(body []byte) *failure {
+	message, status := parseComplaint(body)
+	f := classify(status, cmp.Or(message, "the server reported an error in its reply"), string(body), 0)
+	if f.remedy == waitOut { // each such attempt may cost tokens, so there are only a few
+		f.remedy = retry
+	}
+	return f
+}
+
+// classify gives a server's complaint its code and its remedy. status is 0 if unknown.
+func classify(status int, message, body string, retryAfter time.Duration) *failure {
+	detail := message + "\n" + body
+	f := &failure{Error: Error{Status: status, Message: message}, detail: detail, retryAfter: retryAfter}
+	switch {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		f.Code = messages.CodeAuth
+	case status == http.StatusServiceUnavailable:
+		f.Code, f.remedy = messages.CodeServer, waitOut
+	case status == http.StatusPaymentRequired, saysNoBalance.MatchString(detail),
+		saysNoQuota.MatchString(detail) && retryAfter == 0 && !saysSoon.MatchString(detail):
+		f.Code = messages.CodeNoBalance
+	case status == http.StatusTooManyRequests:
+		f.Code, f.remedy = messages.CodeRateLimit, waitOut
+	case status == http.StatusRequestEntityTooLarge, saysOverflow.MatchString(detail):
+		f.Code, f.blamesCap = messages.CodeContextOverflow, saysCap.MatchString(detail)
+		f.ContextWindow, f.InputTokens = figure(windowFigure, detail), figure(inputFigure, detail)
+		if total := figure(totalFigure, detail); f.InputTokens == 0 && strings.Contains(detail, "of text input") {
+			f.InputTokens = max(0, total-figure(outputFigure, detail)) // OpenRouter counts tools apart
+		}
+	case status == http.StatusRequestTimeout:
+		f.Code, f.remedy = messages.CodeTimeout, retry
+	case status == 0, status >= 500:
+		f.Code, f.remedy = messages.CodeServer, retry
+	default:
+		f.Code, f.replyCap = messages.CodeInvalidRequest, figure(capFigure, detail)
+	}
+	return f
+}
+
+// figure returns the number that pattern captures in text, or 0.
+func figure(pattern *regexp.Regexp, text string) int {
+	match := pattern.FindStringSubmatch(text)
+	if match == nil {
+		return 0
+	}
+	n, err := strconv.ParseInt(strings.ReplaceAll(cmp.Or(match[1:]...), ",", ""), 10, 32)
+	if err != nil {
+		return 0
+	}
+	return int(n)
+}
+
+// parseComplaint finds the message of an error's body, and the HTTP status if it names one.
+// The error may be an object or a string, under "error" or at the top.
+func parseComplaint(body []byte) (message string, status int) {
+	var complaint struct {
+		Error    jsontext.Value `json:"error"`
+		Message  looseString    `json:"message"`
+		Detail   looseString    `json:"detail"`
+		Code     looseString    `json:"code"`
+		Metadata jsontext.Value `json:"metadata"`
+	}
+	if json.Unmarshal(body, &complaint, lenient) != nil {
+		if json.Unmarshal(body, &message, lenient) != nil {
+			message = string(body)
+		}
+		return strings.TrimSpace(message), 0
+	}
+	if complaint.Error.Kind() == '{' && json.Unmarshal(complaint.Error, &complaint, lenient) != nil {
+		return "", 0
+	}
+	var plain string
+	_ = json.Unmarshal(complaint.Error, &plain, lenient) // if it is a string
+	message = strings.TrimSpace(cmp.Or(string(complaint.Message), string(complaint.Detail), plain))
+
+	var provider struct { // OpenRouter's own message is only that the provider failed
+		Raw looseString `json:"raw"`
+	}
+	if json.Unmarshal(complaint.Metadata, &provider, lenient) == nil && provider.Raw != "" {
+		message += ": " + string(provider.Raw)
+	}
+	if code, _ := strconv.Atoi(string(complaint.Code)); 400 <= code && code < 600 {
+		status = code
+	}
+	return message, status
+}
+
+// retryAfter reads the Retry-After header, which is seconds or a date. It is 0 for none.
+func retryAfter(header http.Header) time.Duration {
+	const longest = 24 * time.Hour
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds > 0 {
+		return time.Duration(min(seconds, longest.Seconds()) * float64(time.Second))
+	}
+	date, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	now, err := http.ParseTime(header.Get("Date")) // the server's clock may differ from ours
+	if err != nil {
+		now = time.Now()
+	}
+	return min(max(date.Sub(now), 0), longest)
+}

@@ -1,0 +1,198 @@
+package model
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/tmaxmax/go-sse"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Bounds on a reply, far above what a model can write.
+const (
+	maxEvent     = 8 << 20
+	maxReply     = 16 << 20
+	maxToolCalls = 1024
+)
+
+// A chunk is one event of the stream. Texts stay raw, since a character may be split between chunks.
+type chunk struct {
+	Choices []struct {
+		Delta struct {
+			Content          jsontext.Value `json:"content"`
+			ReasoningContent jsontext.Value `json:"reasoning_content"`
+			Reasoning        jsontext.Value `json:"reasoning"`
+			ToolCalls        []callDelta    `json:"tool_calls"`
+		} `json:"delta"`
+		Finish string         `json:"finish_reason"`
+		Error  jsontext.Value `json:"error"`
+	} `json:"choices"`
+	Usage  jsontext.Value `json:"usage"`
+	Error  jsontext.Value `json:"error"`
+	Object looseString    `json:"object"`
+}
+
+// A decoder puts a reply together from a stream of server-sent events.
+type decoder struct {
+	hooks Hooks
+
+	reasoning, text joiner
+	calls           toolCalls
+	finish          string
+	size            int // of all output, in bytes
+	tally           tally
+
+	// These are reused from one event to the next.
+	data  []byte
+	chunk chunk
+}
+
+func newDecoder(hooks Hooks, inputTokens int) *decoder {
+	return &decoder{hooks: hooks, tally: tally{input: inputTokens}}
+}
+
+// read takes in the stream. It returns what was wrong with it, or else body's error.
+func (d *decoder) read(body io.Reader) (*failure, error) {
+	start := head{wanted: true}
+	// Some servers leave out the blank line after their last event.
+	events := io.MultiReader(io.TeeReader(body, &start), strings.NewReader("\n\n"))
+	for event, err := range sse.Read(events, &sse.ReadConfig{MaxEventSize: maxEvent}) {
+		switch {
+		case errors.Is(err, bufio.ErrTooLong):
+			return tooLarge(), nil
+		case err != nil && d.finish == "":
+			return nil, err
+		case err != nil, strings.TrimSpace(event.Data) == "[DONE]":
+			return start.failure(), nil
+		case event.Type == "error":
+			return streamFailure([]byte(event.Data)), nil
+		case event.Type == "ping", isBlank(event.Data):
+			continue
+		}
+		start = head{}
+		if f := d.add(event.Data); f != nil {
+			return f, nil
+		}
+	}
+	return start.failure(), nil
+}
+
+func (d *decoder) add(data string) *failure {
+	d.data = append(d.data[:0], data...)
+	d.chunk = chunk{Choices: d.chunk.Choices[:0]}
+	if json.Unmarshal(d.data, &d.chunk, lenient) != nil {
+		if d.finish != "" { // only the usage is lost
+			return nil
+		}
+		return malformed()
+	}
+	if isSet(d.chunk.Error) || d.chunk.Object == "error" {
+		return streamFailure(d.data)
+	}
+	before := d.size
+	if len(d.chunk.Choices) > 0 {
+		choice := &d.chunk.Choices[0]
+		if isSet(choice.Error) {
+			return streamFailure(choice.Error)
+		}
+		delta := &choice.Delta
+		if isSet(delta.Content) && delta.Content.Kind() != '"' {
+			return malformed()
+		}
+		if !isSet(delta.ReasoningContent) { // some servers send the same text under both names
+			delta.ReasoningContent = delta.Reasoning
+		}
+		d.addText(BlockReasoning, &d.reasoning, delta.ReasoningContent)
+		d.addText(BlockText, &d.text, delta.Content)
+		for i := range delta.ToolCalls {
+			if d.size += d.calls.add(&delta.ToolCalls[i]); len(d.calls) > maxToolCalls {
+				return tooLarge()
+			}
+		}
+		if choice.Finish != "" && (d.finish == "" || finishes[d.finish] == FinishStop) { // a proxy may add a "stop" of its own
+			d.finish = choice.Finish
+		}
+	}
+	if isSet(d.chunk.Usage) {
+		d.tally.report(d.chunk.Usage, d.size)
+	}
+	if d.size > maxReply {
+		return tooLarge()
+	}
+	if d.size > before {
+		d.hooks.Usage(d.usage(), false)
+	}
+	return nil
+}
+
+func (d *decoder) addText(kind string, to *joiner, quoted jsontext.Value) {
+	if quoted.Kind() != '"' {
+		return
+	}
+	if text := to.add(quoted); text != "" {
+		d.size += len(text)
+		d.hooks.Delta(kind, text)
+	}
+}
+
+// isSet reports whether value is more than a placeholder for nothing.
+func isSet(value jsontext.Value) bool {
+	switch string(value) {
+	case "", "null", "false", `""`, "{}", "[]":
+		return false
+	}
+	return true
+}
+
+func malformed() *failure {
+	return failed(messages.CodeMalformed, retry, "the server sent an event that is not a chat completion chunk")
+}
+
+func tooLarge() *failure {
+	return failed(messages.CodeMalformed, giveUp, "the reply is too large: over %d MiB, %d MiB in one event, or %d tool calls", maxReply>>20, maxEvent>>20, maxToolCalls)
+}
+
+// A head keeps the start of a body until its first chunk, to explain a body that has none.
+type head struct {
+	wanted bool
+	bytes  []byte
+}
+
+func (h *head) Write(p []byte) (int, error) {
+	if h.wanted {
+		h.bytes = append(h.bytes, p[:min(len(p), maxErrorBody-len(h.bytes))]...)
+	}
+	return len(p), nil
+}
+
+// failure is nil if the body is an event stream, however short.
+func (h *head) failure() *failure {
+	body := bytes.TrimLeft(h.bytes, "\uFEFF \t\r\n")
+	if complaint, ok := bytes.CutPrefix(body, []byte("error:")); ok { // older versions of llama.cpp
+		complaint, _, _ = bytes.Cut(complaint, []byte("\n"))
+		return streamFailure(complaint)
+	}
+	field, _, _ := bytes.Cut(body, []byte(":"))
+	for _, name := range []string{"data", "event", "id", "retry"} {
+		if strings.HasPrefix(name, string(field)) {
+			return nil
+		}
+	}
+	kind := "something else"
+	switch body[0] {
+	case '<':
+		kind = "HTML"
+	case '{':
+		kind = "plain JSON"
+		if message, _ := parseComplaint(body); message != "" && jsontext.Value(body).IsValid(lenient) {
+			return streamFailure(body)
+		}
+	}
+	return failed(messages.CodeMalformed, giveUp, "the server answered with %s, not an event stream: is the base URL that of a streaming chat completions API?", kind)
+}

@@ -1,0 +1,155 @@
+package model
+
+import (
+	"slices"
+
+	"github.com/go-json-experiment/json"
+)
+
+// deepSeekReplyCap is the cap on a reply at DeepSeek, whose own default is too small for
+// long reasoning. Other servers get no cap unless the request has one.
+const deepSeekReplyCap = 256_000
+
+const effortOff = "off"
+
+// traits is what a server has shown about a model. Zero means unknown.
+type traits struct {
+	window   int
+	replyCap int
+	refused  fields
+}
+
+// fields is a set of the request's fields that some servers refuse, and a call can do without.
+type fields uint8
+
+const (
+	fieldReasoningContent fields = 1 << iota
+	fieldStreamOptions
+	fieldEffortNone
+	fieldTemplateArguments
+)
+
+var fieldNames = map[fields]string{
+	fieldReasoningContent:  "reasoning_content",
+	fieldStreamOptions:     "stream_options",
+	fieldEffortNone:        "reasoning_effort",
+	fieldTemplateArguments: "chat_template_kwargs",
+}
+
+// A draft is the request of a call's next attempt. A failed attempt may change it.
+type draft struct {
+	request  *Request
+	deepSeek bool
+
+	messages []chatMessage
+	tools    []Tool
+	effort   string
+	window   int
+	replyCap int    // 0 for none
+	counted  int    // the input's tokens, if the server has counted them
+	omitted  fields // now
+	toggled  fields // by this call
+}
+
+func newDraft(request *Request, t *target, known traits) *draft {
+	d := &draft{
+		request: request, deepSeek: t.isDeepSeek(),
+		messages: repairHistory(request), tools: request.Tools, effort: request.ReasoningEffort,
+		window: smallestKnown(t.window, known.window), omitted: known.refused,
+	}
+	switch {
+	case request.MaxTokens > 0 && !d.isSummary(): // the runtime's cap on a summary is too small
+		d.replyCap = request.MaxTokens
+	case d.deepSeek:
+		d.replyCap = deepSeekReplyCap
+	}
+	if d.replyCap > 0 {
+		d.replyCap = smallestKnown(d.replyCap, known.replyCap)
+	}
+	return d
+}
+
+// smallestKnown is min, where 0 means unknown.
+func smallestKnown(a, b int) int {
+	if a == 0 || b == 0 {
+		return a + b
+	}
+	return min(a, b)
+}
+
+func (d *draft) isSummary() bool { return d.request.Purpose == PurposeCompaction }
+
+// A chatRequest is the body of a request.
+type chatRequest struct {
+	Model         string            `json:"model"`
+	Messages      []chatMessage     `json:"messages"`
+	Tools         []chatTool        `json:"tools,omitempty"`
+	Stream        bool              `json:"stream"`
+	StreamOptions map[string]bool   `json:"stream_options,omitempty"`
+	Thinking      map[string]string `json:"thinking,omitempty"`
+	Template      map[string]bool   `json:"chat_template_kwargs,omitempty"`
+	Effort        string            `json:"reasoning_effort,omitempty"`
+	Temperature   *float64          `json:"temperature,omitzero"`
+	Stop          []string          `json:"stop,omitempty"`
+	MaxTokens     int               `json:"max_tokens,omitzero"`
+}
+
+type chatTool struct {
+	Type     string `json:"type"`
+	Function Tool   `json:"function"`
+}
+
+func (d *draft) encode() ([]byte, error) {
+	body := chatRequest{
+		Model: d.request.Model, Messages: d.messages, Stream: true,
+		Temperature: d.request.Temperature, Stop: d.request.Stop, MaxTokens: d.maxTokens(),
+	}
+	for _, tool := range d.tools {
+		body.Tools = append(body.Tools, chatTool{"function", tool})
+	}
+	if d.sends(fieldStreamOptions) {
+		body.StreamOptions = map[string]bool{"include_usage": true}
+	}
+	if !d.sends(fieldReasoningContent) {
+		body.Messages = slices.Clone(d.messages)
+		for i := range body.Messages {
+			body.Messages[i].Reasoning = nil
+		}
+	}
+	d.setEffort(&body)
+	return json.Marshal(&body, lenient, json.Deterministic(true))
+}
+
+func (d *draft) setEffort(body *chatRequest) {
+	switch {
+	case d.effort == "":
+	case d.deepSeek && d.effort == effortOff:
+		body.Thinking = map[string]string{"type": "disabled"}
+	case d.deepSeek && d.effort != "none":
+		body.Thinking, body.Effort = map[string]string{"type": "enabled"}, d.effort
+	case d.effort != effortOff:
+		body.Effort = d.effort
+	default:
+		if d.sends(fieldEffortNone) {
+			body.Effort = "none"
+		}
+		// vLLM and llama.cpp leave this to the model's template. DeepSeek's and Qwen's names differ.
+		if d.sends(fieldTemplateArguments) {
+			body.Template = map[string]bool{"thinking": false, "enable_thinking": false}
+		}
+	}
+}
+
+func (d *draft) sends(field fields) bool { return d.omitted&field == 0 }
+
+// optional returns the fields whose omission would change the request.
+func (d *draft) optional() fields {
+	optional := fieldStreamOptions
+	if slices.ContainsFunc(d.messages, func(m chatMessage) bool { return m.Reasoning != nil }) {
+		optional |= fieldReasoningContent
+	}
+	if d.effort == effortOff && !d.deepSeek {
+		optional |= fieldEffortNone | fieldTemplateArguments
+	}
+	return optional
+}

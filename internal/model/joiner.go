@@ -1,0 +1,55 @@
+package model
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// A joiner joins JSON strings into valid UTF-8, also where a character is split between two.
+type joiner struct {
+	text strings.Builder
+	held []byte // the raw start of a character, if the last string ended in one
+
+	quoted, unquoted []byte // reused
+}
+
+// add appends a valid JSON string, and returns the text that is new.
+func (j *joiner) add(quoted []byte) string {
+	raw := append(append(append(j.quoted[:0], '"'), j.held...), quoted[1:len(quoted)-1]...)
+	whole := len(raw) - unfinished(raw)
+	j.held = append(j.held[:0], raw[whole:]...)
+	j.quoted = append(raw[:whole], '"')
+	j.unquoted, _ = jsontext.AppendUnquote(j.unquoted[:0], j.quoted) // it reports invalid Unicode, having replaced it
+
+	from := j.text.Len()
+	j.text.Write(j.unquoted)
+	return j.text.String()[from:]
+}
+
+// String returns the text, less a last character that was never finished.
+func (j *joiner) String() string { return j.text.String() }
+
+// unfinished returns the length of the partial character that ends raw, the inside of a
+// JSON string: the escape of a high surrogate, or the first bytes of a UTF-8 sequence.
+func unfinished(raw []byte) int {
+	const escape = len(`\ud800`)
+	if at := len(raw) - escape; at >= 0 && raw[at] == '\\' && raw[at+1] == 'u' {
+		backslashes := at - len(bytes.TrimRight(raw[:at], `\`))
+		unit, _ := strconv.ParseUint(string(raw[at+2:]), 16, 16)
+		if backslashes%2 == 0 && 0xD800 <= unit && unit < 0xDC00 {
+			return escape
+		}
+	}
+	for n := 1; n < utf8.UTFMax && n <= len(raw); n++ {
+		if tail := raw[len(raw)-n:]; utf8.RuneStart(tail[0]) && !utf8.FullRune(tail) {
+			return n
+		}
+	}
+	return 0
+}
+
+func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

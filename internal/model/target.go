@@ -1,0 +1,155 @@
+package model
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/internal/model/limiter"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	deepSeekHost   = "api.deepseek.com"
+	defaultMaxWait = 10 * time.Minute
+	maxRedirects   = 5
+)
+
+// A target is an Endpoint that has been checked, with its defaults filled in.
+type target struct {
+	url     *url.URL // of chat completions, without the user
+	user    *url.Userinfo
+	key     string
+	client  http.Client
+	window  int
+	maxWait time.Duration
+	limits  limiter.Limits
+}
+
+func newTarget(e messages.Endpoint, fallback http.RoundTripper) (*target, *Error) {
+	if err := e.Check(); err != nil {
+		return nil, &Error{Code: messages.CodeInvalidRequest, Message: "bad endpoint: " + err.Error()}
+	}
+	base, _ := url.Parse(cmp.Or(e.BaseURL, "https://"+deepSeekHost)) // Check has parsed it
+	base.Path = cmp.Or(base.Path, "/")
+	t := &target{
+		url:     base.JoinPath("chat", "completions"),
+		user:    base.User,
+		key:     strings.TrimSpace(e.APIKey),
+		client:  http.Client{Transport: fallback},
+		window:  cmp.Or(e.ContextWindow, DefaultContextWindow),
+		maxWait: cmp.Or(e.MaxWait, defaultMaxWait),
+		limits:  limiter.Limits{MaxCalls: e.MaxCalls, RequestsPerMinute: e.RequestsPerMinute, TokensPerMinute: e.TokensPerMinute},
+	}
+	if t.key == "" && t.user == nil {
+		return nil, &Error{Code: messages.CodeNoKey, Message: "no API key: set DEEPSEEK_API_KEY, or give an APIKey"}
+	}
+	t.url.User, t.url.Fragment = nil, ""
+	if e.HTTPClient != nil {
+		t.client = *e.HTTPClient
+	}
+	t.client.CheckRedirect = sameOriginOnly(t.client.CheckRedirect)
+	return t, nil
+}
+
+// sameOriginOnly narrows a redirect policy. By itself, net/http passes the key on to
+// subdomains and other ports, and the prompt to anybody.
+func sameOriginOnly(policy func(*http.Request, []*http.Request) error) func(*http.Request, []*http.Request) error {
+	return func(next *http.Request, via []*http.Request) error {
+		switch {
+		case origin(next.URL) != origin(via[0].URL) || next.Method != http.MethodPost || len(via) > maxRedirects:
+			return http.ErrUseLastResponse
+		case policy != nil:
+			return policy(next, via)
+		}
+		return nil
+	}
+}
+
+// origin is the same for all spellings of one scheme, host and port.
+func origin(u *url.URL) string {
+	return u.Scheme + " " + strings.ToLower(u.Hostname()) + " " + strconv.Itoa(port(u))
+}
+
+func port(u *url.URL) int {
+	if n, err := strconv.Atoi(u.Port()); err == nil {
+		return n
+	}
+	if u.Scheme == "https" {
+		return 443
+	}
+	return 80
+}
+
+func (t *target) isDeepSeek() bool { return strings.EqualFold(t.url.Hostname(), deepSeekHost) }
+
+func (t *target) authorization() string {
+	if t.key != "" {
+		return "Bearer " + t.key
+	}
+	return "Basic " + t.basicCredentials()
+}
+
+func (t *target) basicCredentials() string {
+	password, _ := t.user.Password()
+	return base64.StdEncoding.EncodeToString([]byte(t.user.Username() + ":" + password))
+}
+
+func (t *target) post(ctx context.Context, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.url.String(), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header = http.Header{
+		"Authorization": {t.authorization()},
+		"Content-Type":  {"application/json"},
+		"Accept":        {"text/event-stream"},
+		"User-Agent":    {"troupe"},
+	}
+	return t.client.Do(request)
+}
+
+// secrets lists what must not be shown, in each form that a server might echo.
+func (t *target) secrets() []string {
+	secrets := []string{t.key, t.url.RawQuery}
+	if t.user != nil {
+		password, _ := t.user.Password()
+		secrets = append(secrets, cmp.Or(password, t.user.Username()), t.basicCredentials())
+	}
+	for pair := range strings.SplitSeq(t.url.RawQuery, "&") {
+		value := pair[strings.IndexByte(pair, '=')+1:]
+		unescaped, _ := url.QueryUnescape(value)
+		secrets = append(secrets, value, unescaped)
+	}
+	for _, secret := range secrets {
+		secrets = append(secrets, url.QueryEscape(secret), url.PathEscape(secret), strings.ReplaceAll(secret, "/", `\/`))
+	}
+	return slices.DeleteFunc(secrets, func(s string) bool { return s == "" })
+}
+
+var shortWord = regexp.MustCompile(`^\w{1,7}$`)
+
+// redact removes the target's secrets from text.
+func (t *target) redact(text string) string {
+	const mark = "[redacted]"
+	secrets := t.secrets()
+	slices.SortFunc(secrets, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+	for _, secret := range slices.Compact(secrets) {
+		switch {
+		case !strings.Contains(text, secret):
+		case shortWord.MatchString(secret): // a placeholder such as "x" is in many innocent words
+			text = regexp.MustCompile(`\b`+secret+`\b`).ReplaceAllLiteralString(text, mark)
+		default:
+			text = strings.ReplaceAll(text, secret, mark)
+		}
+	}
+	return text
+}

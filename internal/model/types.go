@@ -1,0 +1,105 @@
+package model
+
+import (
+	"encoding/json"
+
+	"github.com/troupe/troupe/wire"
+)
+
+// PurposeCompaction is the Purpose of a Request for a summary of the history.
+const PurposeCompaction = "compaction"
+
+// A Request is a model call as the runtime asks for it.
+type Request struct {
+	SessionID       string    `json:"sessionId"` // for the span; it is not sent
+	Purpose         string    `json:"purpose"`   // "" or PurposeCompaction
+	Model           string    `json:"model"`
+	ReasoningEffort string    `json:"reasoningEffort"`
+	MaxTokens       int       `json:"maxTokens"`
+	Temperature     *float64  `json:"temperature"`
+	Stop            []string  `json:"stop"`
+	System          string    `json:"system"`
+	Tools           []Tool    `json:"tools"`
+	Messages        []Message `json:"messages"`
+	// Begun means that the run has had a model call answered, so it goes before new runs.
+	Begun bool `json:"-"`
+}
+
+// A Tool is a function that the model may call.
+type Tool struct {
+	Name        string          `json:"name"`
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters,omitempty"`
+}
+
+// A Message is one entry of the history. Tool results come in messages of the user.
+type Message struct {
+	Role    string  `json:"role"` // "user", "assistant" or "system"
+	Content []Block `json:"content"`
+}
+
+// The values of Reply.Finish.
+const (
+	FinishStop      = "stop"
+	FinishToolCalls = "tool-calls"
+	FinishMaxTokens = "max-tokens"
+)
+
+// A Reply is the model's whole answer.
+type Reply struct {
+	Content []Block    `json:"content"` // reasoning, then text, then tool calls
+	Finish  string     `json:"finish"`
+	Usage   wire.Usage `json:"usage"` // of the last attempt
+}
+
+// Hooks let the caller follow a call. Each may be nil. All run on the goroutine of [Client.Call].
+type Hooks struct {
+	// Allow is asked before each attempt, both before and after its wait. An error ends the call.
+	Allow func() error
+	// Delta gets the reply as it comes. Its kind is "text" or "reasoning".
+	Delta func(kind, text string)
+	// Usage gets the current attempt's usage so far: estimates, and then one final
+	// figure, however the attempt ends. That is zero if the server did no work.
+	Usage func(u wire.Usage, final bool)
+	// Wait is told that the call is about to wait. After a failure, earlier deltas are void.
+	Wait func(Wait)
+}
+
+// withDefaults spares the hooks' callers a check for nil.
+func (h Hooks) withDefaults() Hooks {
+	if h.Allow == nil {
+		h.Allow = func() error { return nil }
+	}
+	if h.Delta == nil {
+		h.Delta = func(string, string) {}
+	}
+	if h.Usage == nil {
+		h.Usage = func(wire.Usage, bool) {}
+	}
+	if h.Wait == nil {
+		h.Wait = func(Wait) {}
+	}
+	return h
+}
+
+// A Wait says why a call waits.
+type Wait struct {
+	Failure *Error `json:"failure,omitempty"` // of the last attempt; nil if the limiter holds the call
+	Attempt int    `json:"attempt"`           // failed attempts so far
+	DelayMS int64  `json:"delayMs"`           // 0 if unknown
+}
+
+// An Error is the failure of a call, or of one attempt. It holds no secret.
+type Error struct {
+	Code    string `json:"code"` // one of messages.Code*, or CodeContentFilter
+	Status  int    `json:"status,omitempty"`
+	Message string `json:"message"`
+	// ContextWindow and InputTokens come with a context overflow, if the server gave them.
+	ContextWindow int `json:"contextWindow,omitempty"`
+	InputTokens   int `json:"inputTokens,omitempty"`
+}
+
+// CodeContentFilter is the Code of a reply that the server's filter stopped.
+const CodeContentFilter = "CONTENT_FILTER"
+
+func (e *Error) Error() string { return e.Code + ": " + e.Message }
