@@ -11,6 +11,8 @@ import (
 type collector struct {
 	request *messages.Run
 	limit   int // Limits.HistoryBytes
+	meter   *meter
+	hosted  bool // as in dialect
 
 	result        messages.Result
 	notifications []wire.Notification
@@ -57,10 +59,14 @@ func (c *collector) read(n *wire.Notification) error {
 		if fromRoot {
 			c.result.FinalResponse = message.Text
 		}
-		return c.spend(message.Usage)
+		return c.spend(message.Provider, message.Usage)
 	case wire.EventCompaction:
-		usage, _ := n.Event.CompactionUsage()
-		return c.spend(usage)
+		var summary struct {
+			Provider string     `json:"provider"`
+			Usage    wire.Usage `json:"usage"`
+		}
+		_ = wire.Decode(n.Event.Data, &summary) // one without usage costs nothing
+		return c.spend(summary.Provider, summary.Usage)
 	case wire.EventTurnStart, wire.EventTurnEnd:
 		if fromRoot {
 			c.turn, _ = n.Event.TurnEnd()
@@ -69,12 +75,12 @@ func (c *collector) read(n *wire.Notification) error {
 	return nil
 }
 
-func (c *collector) spend(usage wire.Usage) error {
-	c.result.Usage = c.result.Usage.Plus(usage)
-	if budget := c.request.TokenBudget; budget > 0 && c.result.Usage.Total() > budget {
-		return &messages.LimitError{Limit: "TokenBudget", Max: budget}
+// spend counts a model call that the runtime reports.
+func (c *collector) spend(provider string, usage wire.Usage) error {
+	if !c.hosted || provider != wire.HostedProvider { // the host counts its own calls, failed attempts included
+		c.meter.add(usage)
 	}
-	return nil
+	return c.meter.overBudget()
 }
 
 // endTurn returns the error of a run whose session has gone idle, or nil if it succeeded.
@@ -82,13 +88,16 @@ func (c *collector) endTurn() error {
 	if c.turn.Kind == "" {
 		c.turn.Kind, c.turn.Error.Message = "aborted", "the session went idle without ending its turn"
 	}
+	if err := c.meter.noneLeft(); err != nil && c.turn.Kind == "error" {
+		return err // the turn failed because no further attempt was allowed
+	}
 	return turnError(c.turn)
 }
 
 // finish returns the Result. The collector must not be used afterwards.
 func (c *collector) finish() *messages.Result {
 	result := c.result
-	result.FinishReason = c.turn.Kind
+	result.FinishReason, result.Usage = c.turn.Kind, c.meter.total()
 	result.SetHistory(c.notifications)
 	return &result
 }

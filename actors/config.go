@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/internal/proc"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 	"github.com/troupe/troupe/wire"
 )
@@ -37,6 +38,12 @@ type Launch struct {
 	// share. Troupe records in it which one writes which log, and refuses a
 	// workspace that contains it.
 	StateDir string
+
+	// Hosted marks the bundled runtime, whose model calls the host makes. Its
+	// process gets neither DEEPSEEK_API_KEY nor DEEPSEEK_BASE_URL.
+	Hosted bool
+	// APIKey and BaseURL are for those calls. They win over the two variables, except in AddEnv.
+	APIKey, BaseURL string
 }
 
 // Limits bounds memory. Zero means the default, given in parentheses.
@@ -62,6 +69,7 @@ type Config struct {
 	Launch                                      Launch
 	Workspace, Provider, Model, ReasoningEffort string
 	MaxTokens                                   int
+	Endpoint                                    messages.Endpoint
 
 	Runtimes, MaxRunsPerRuntime, RecycleAfter int
 
@@ -88,6 +96,7 @@ type settings struct {
 	Config
 	// noHandshake makes a Runtime ready as soon as its process exists.
 	noHandshake bool
+	model       *modelService
 	start       func(proc.Spec) (process, error)
 	// dispatcher runs the actors below a Runtime. The synchronized one runs an idle
 	// actor on its sender's goroutine, which saves a wake-up for each message.
@@ -96,7 +105,11 @@ type settings struct {
 
 func newSettings(cfg Config) (*settings, error) {
 	cfg, err := cfg.Resolve()
-	return &settings{Config: cfg, start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300)}, err
+	if err != nil {
+		return nil, err
+	}
+	model, err := newModelService(&cfg)
+	return &settings{Config: cfg, model: model, start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300)}, err
 }
 
 // childProps returns the Props of an actor below a Runtime.
@@ -109,6 +122,7 @@ func (c Config) Resolve() (Config, error) {
 	const mib = 1 << 20
 	errs := []error{
 		c.resolvePaths(),
+		c.checkEndpoint(),
 		withDefault("MaxTokens", &c.MaxTokens, 0),
 		withDefault("Runtimes", &c.Runtimes, 1),
 		withDefault("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, 64),
@@ -141,8 +155,8 @@ func (c Config) Resolve() (Config, error) {
 		return c, fmt.Errorf("bad config: %w", err)
 	}
 
-	c.Provider = cmp.Or(c.Provider, "deepseek-official")
-	c.Model = cmp.Or(c.Model, "deepseek-v4-flash")
+	c.Provider = cmp.Or(c.Provider, wire.HostedProvider)
+	c.Model = cmp.Or(c.Model, "deepseek-flash")
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	c.Launch.Args, c.Launch.Env, c.Launch.AddEnv = slices.Clone(c.Launch.Args), slices.Clone(c.Launch.Env), slices.Clone(c.Launch.AddEnv)
 	return c, nil
@@ -152,6 +166,7 @@ func (c Config) Resolve() (Config, error) {
 func (c Config) InitializeParams() wire.InitializeParams {
 	return wire.InitializeParams{
 		Cwd: c.Workspace, Provider: c.Provider, Model: c.Model, MaxTokens: c.MaxTokens, ReasoningEffort: c.ReasoningEffort,
+		ContextWindow:    c.Endpoint.ContextWindow,
 		ApprovalRequests: c.OnApproval != nil,
 		Capabilities:     wire.ClientCapabilities{UserQuestions: c.OnQuestion != nil},
 	}

@@ -17,6 +17,7 @@ import (
 // A dialect is what one process can do. It is safe for concurrent use.
 type dialect struct {
 	canCancel, canClose, canFlush bool
+	hosted                        bool // it leaves its model calls to the host
 	// resume is supportUnknown, supportPresent or supportAbsent. Stock runtimes announce nothing, so it is learned from the first attempt.
 	resume atomic.Int32
 }
@@ -28,7 +29,7 @@ const (
 )
 
 func newDialect(announced wire.Capabilities) *dialect {
-	d := &dialect{canCancel: announced.Cancel, canClose: announced.Close, canFlush: announced.Flush}
+	d := &dialect{canCancel: announced.Cancel, canClose: announced.Close, canFlush: announced.Flush, hosted: announced.Hosted}
 	if announced.Resume {
 		d.resume.Store(supportPresent)
 	}
@@ -40,8 +41,13 @@ func (d *dialect) cannotResume() bool { return d.resume.Load() == supportAbsent 
 
 // check reports why this process could not serve a prompt as it asks.
 func (d *dialect) check(prompt *messages.Prompt) error {
-	if prompt.TokenBudget > 0 && !d.canCancel {
+	if prompt.TokenBudget != nil && !d.canCancel {
 		return unsupported("a token budget, as it cannot cancel a run")
+	}
+	for _, block := range prompt.Content {
+		if d.hosted && block.Type() != "text" {
+			return unsupported(fmt.Sprintf("a block of type %q", block.Type()))
+		}
 	}
 	return nil
 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -14,12 +14,17 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// maxIncoming bounds the requests of one process that are being handled.
+// maxIncoming bounds the requests of one process that users' handlers have at once.
 const maxIncoming = 4096
+
+// A service is a handler of Troupe's own, for work that the bundled runtime leaves to its host.
+// Its context ends when the run fails or is cancelled, but not at the run's deadline by itself.
+type service func(ctx context.Context, scope scope, in *incoming) (result any, err error)
 
 // handlers answers the requests that one process sends to the host. Handlers
 // include users' code, so each request gets a goroutine. It is safe for concurrent use.
 type handlers struct {
+	services map[string]service          // by method
 	table    map[string]messages.Handler // by method
 	fallback messages.Handler            // for any other method; may be nil
 	write    func(*outgoing)
@@ -27,28 +32,18 @@ type handlers struct {
 
 	ctx   context.Context // ends when the process is no longer served
 	close context.CancelFunc
+	users atomic.Int64 // requests that users' handlers have
 
 	mu       sync.Mutex
-	accepted map[*incoming]struct{}
+	accepted map[string]*incoming         // by id
+	parts    map[string][]json.RawMessage // of the requests that have yet to come, by id
 }
 
-// An incoming is a request from the process that has yet to be answered.
-type incoming struct {
-	private
-	id     json.RawMessage
-	method string
-	params json.RawMessage
-	// key is what the process calls the request when it withdraws it. It may be empty.
-	key string
-
-	ctx      context.Context // ends when the process withdraws the request, or ends
-	withdraw context.CancelFunc
-}
-
-func newHandlers(cfg *Config, write func(*outgoing)) *handlers {
+func newHandlers(cfg *settings, write func(*outgoing)) *handlers {
 	h := &handlers{
-		table: map[string]messages.Handler{}, fallback: cfg.OnRequest,
-		write: write, logger: cfg.Logger, accepted: map[*incoming]struct{}{},
+		services: map[string]service{wire.MethodModel: cfg.model.call},
+		table:    map[string]messages.Handler{}, fallback: cfg.OnRequest,
+		write: write, logger: cfg.Logger, accepted: map[string]*incoming{}, parts: map[string][]json.RawMessage{},
 	}
 	if cfg.OnApproval != nil {
 		h.table[wire.MethodApproval] = approvalHandler(cfg.OnApproval)
@@ -60,34 +55,37 @@ func newHandlers(cfg *Config, write func(*outgoing)) *handlers {
 	return h
 }
 
-// accept registers a request, which must then be passed to serve. The Runtime
-// accepts it before a Session sees it, so that a withdrawal cannot overtake it.
-// If there are too many, accept refuses the request and returns nil.
+// accept returns the request that must now be passed to serve, or nil if the
+// frame is only a part or a withdrawal. The Runtime accepts a request before a
+// Session sees it, so that a withdrawal cannot overtake it.
 func (h *handlers) accept(frame *wire.Frame) *incoming {
-	in := &incoming{id: frame.RPC.ID, method: frame.Method, params: frame.Params}
-	if in.method == wire.MethodQuestion {
-		in.key = questionKey(in.params)
-	}
 	h.mu.Lock()
-	full := len(h.accepted) >= maxIncoming
-	if !full {
-		in.ctx, in.withdraw = context.WithCancel(h.ctx)
-		h.accepted[in] = struct{}{}
-	}
-	h.mu.Unlock()
-	if full {
-		h.write(in.response(nil, errors.New("too many requests are being handled")))
+	defer h.mu.Unlock()
+	id := string(frame.RPC.ID)
+	parts := h.parts[id]
+	delete(h.parts, id)
+	switch frame.Method {
+	case wire.MethodPart:
+		h.parts[id] = append(parts, frame.Params)
+		return nil
+	case wire.MethodWithdraw:
+		if in := h.accepted[id]; in != nil {
+			in.withdraw()
+		}
 		return nil
 	}
+	in := &incoming{id: frame.RPC.ID, method: frame.Method, params: frame.Params, parts: parts, write: h.write}
+	in.ctx, in.withdraw = context.WithCancel(h.ctx)
+	h.accepted[id] = in
 	return in
 }
 
-// withdraw ends the context of the request that the process knows by key.
-func (h *handlers) withdraw(key string) {
+// withdrawQuestion ends the context of a question, which stock runtimes name by a key of their own.
+func (h *handlers) withdrawQuestion(key string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for in := range h.accepted {
-		if key != "" && in.key == key {
+	for _, in := range h.accepted {
+		if key != "" && in.method == wire.MethodQuestion && questionKey(in.params) == key {
 			in.withdraw()
 		}
 	}
@@ -101,13 +99,13 @@ func (h *handlers) serve(scope scope, in *incoming) {
 		defer in.withdraw()
 		defer context.AfterFunc(in.ctx, cancel)()
 		if in.ctx.Err() != nil {
-			cancel() // at once, so that the handler is not even called
+			cancel() // at once, so that no work begins
 		}
 		result, err := h.call(ctx, scope, in)
 		logPanic(h.logger, err)
 
 		h.mu.Lock()
-		delete(h.accepted, in)
+		delete(h.accepted, string(in.id))
 		h.mu.Unlock()
 		h.write(in.response(result, err))
 	}()
@@ -119,6 +117,17 @@ func (h *handlers) call(ctx context.Context, scope scope, in *incoming) (result 
 			err = &messages.PanicError{Value: value, Stack: string(debug.Stack())}
 		}
 	}()
+	if err := in.joinParts(); err != nil {
+		return nil, err
+	}
+	if service := h.services[in.method]; service != nil {
+		return service(ctx, scope, in)
+	}
+
+	defer h.users.Add(-1)
+	if h.users.Add(1) > maxIncoming {
+		return nil, errors.New("too many requests are being handled")
+	}
 	if !scope.deadline.IsZero() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, scope.deadline)
@@ -133,25 +142,4 @@ func (h *handlers) call(ctx context.Context, scope scope, in *incoming) (result 
 		}
 	}
 	return nil, &messages.RPCError{Code: wire.CodeMethodNotFound, Message: "method not found: " + in.method}
-}
-
-func (in *incoming) response(result any, err error) *outgoing {
-	response := wire.Message{ID: in.id}
-	switch chosen, isChosen := errors.AsType[*messages.RPCError](err); {
-	case err != nil && denials[in.method] != nil:
-		response.Result = denials[in.method]
-	case isChosen:
-		response.Error = (*wire.Error)(chosen)
-	case err != nil:
-		response.Error = &wire.Error{Code: wire.CodeInternal, Message: err.Error()}
-	case result == nil:
-		response.Result = struct{}{}
-	default:
-		response.Result = result
-	}
-	line, err := response.Line()
-	if err != nil {
-		return in.response(nil, fmt.Errorf("the handler's result: %w", err))
-	}
-	return &outgoing{line: line}
 }

@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"testing"
 
-	"go.uber.org/zap"
-
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -14,8 +12,8 @@ import (
 
 func testHandlers(t *testing.T, cfg Config) (*handlers, <-chan string) {
 	responses := make(chan string, 9)
-	cfg.Logger = zap.NewNop()
-	h := newHandlers(&cfg, func(o *outgoing) { responses <- string(o.take()) })
+	cfg.Launch.Command = "unused"
+	h := newHandlers(must.Get(newSettings(cfg)), func(o *outgoing) { responses <- string(o.take()) })
 	t.Cleanup(h.close)
 	return h, responses
 }
@@ -48,23 +46,30 @@ func TestHandlersPreferTheRunsThenTheTableThenTheFallback(t *testing.T) {
 func TestWithdrawalBeforeServingIsNotLost(t *testing.T) {
 	h, responses := testHandlers(t, Config{})
 	in := h.accept(requestFrame(wire.MethodQuestion, `{"requestId":"q"}`))
-	h.withdraw("q")
+	h.withdrawQuestion("q")
 	h.serve(answeredBy(t, wire.MethodQuestion, "too late"), in)
 	must.Contain(t, must.Receive(t, responses), `"cancelled":true`)
 }
 
-func TestHandlersAreBounded(t *testing.T) {
-	h, responses := testHandlers(t, Config{})
-	first := h.accept(requestFrame("m", "{}"))
-	for range maxIncoming - 1 {
-		h.accept(requestFrame("m", "{}"))
-	}
-	must.Equal(t, h.accept(requestFrame("m", "{}")), nil)
+func TestUsersHandlersAreBounded(t *testing.T) {
+	h, responses := testHandlers(t, Config{OnRequest: answering("served")})
+	h.users.Store(maxIncoming)
+	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame("m", "{}")))
 	must.Contain(t, must.Receive(t, responses), "too many requests")
+	h.users.Add(-1)
+	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame("m", "{}")))
+	must.Contain(t, must.Receive(t, responses), "served")
+}
 
-	h.serve(scope{ctx: t.Context()}, first)
-	must.Receive(t, responses)
-	must.True(t, h.accept(requestFrame("m", "{}")) != nil, "an answered request makes room for another")
+func TestPartsBecomeTheParams(t *testing.T) {
+	h, responses := testHandlers(t, Config{OnRequest: func(_ context.Context, _ string, params json.RawMessage) (any, error) { return params, nil }})
+	h.accept(requestFrame(wire.MethodPart, `"withdrawn"`))
+	h.accept(requestFrame(wire.MethodWithdraw, ""))
+	h.accept(requestFrame(wire.MethodPart, `"{\"a\":"`))
+	h.accept(requestFrame(wire.MethodPart, `"1}"`))
+	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame("m", "{}")))
+	must.Contain(t, must.Receive(t, responses), `"result":{"a":1}`)
+	must.Equal(t, len(h.parts)+len(h.accepted), 0)
 }
 
 func TestScopeHasTheRunsValuesButNotItsEnd(t *testing.T) {

@@ -75,6 +75,9 @@ func launch(cfg *settings) (started processStarted, err error) {
 		AddEnv:          append([]string{"DSH_CWD=" + cfg.Workspace}, l.AddEnv...), // upstream's compositions read it
 		KeepDescendants: cfg.KeepDaemons, StderrLines: cfg.Limits.StderrLines, StderrBytes: cfg.Limits.StderrBytes,
 	}
+	if l.Hosted {
+		spec.DropEnv = []string{keyVariable, urlVariable}
+	}
 	if l.StateDir != "" {
 		if started.holder, err = claim.NewHolder(l.StateDir); err != nil {
 			return started, fmt.Errorf("state folder: %w", err)

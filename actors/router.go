@@ -128,7 +128,7 @@ func (r *router) observe(n *wire.Notification) {
 			}
 			r.routes.addSubagent(n.SessionID, child)
 		} else if n.Method == wire.QuestionCanceled {
-			r.link.handlers.withdraw(questionKey(n.Params))
+			r.link.handlers.withdrawQuestion(questionKey(n.Params))
 		}
 	}
 	if len(r.subscriptions) > 0 {

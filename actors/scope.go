@@ -14,6 +14,7 @@ type scope struct {
 	// These are the run's, and zero between runs.
 	deadline time.Time
 	handlers map[string]messages.Handler
+	meter    *meter
 }
 
 // withValuesOf returns a context that ends with ctx, and also has the values of another.

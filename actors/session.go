@@ -98,6 +98,7 @@ type sessionRun struct {
 	ctx          context.Context
 	stopWatching func() bool // ends the watch on ctx
 	answered     bool
+	meter        *meter
 
 	prompt    *request   // nil until the session is open
 	actor     *actor.PID // its Run, from then on
@@ -206,6 +207,7 @@ func (s *sessionActor) serve(in *incoming) {
 	scope := scope{ctx: s.handlerCtx}
 	if s.run != nil {
 		scope.ctx, scope.handlers = withValuesOf(s.handlerCtx, s.run.ctx), s.run.request.Handlers
+		scope.meter = s.run.meter
 		scope.deadline, _ = s.run.ctx.Deadline()
 	}
 	s.link.handlers.serve(scope, in)
@@ -216,7 +218,7 @@ func (s *sessionActor) begin(m startRun) {
 		s.runtime.post(returnRun(m, errors.New("the session already has a run")))
 		panic("a session was given two runs at once")
 	}
-	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context)}
+	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context), meter: &meter{budget: m.request.TokenBudget}}
 	s.run.stopWatching = s.self.postWhenDone(s.run.ctx, runCancelled{m.id})
 	if s.handlerCtx.Err() != nil {
 		s.handlerCtx, s.endHandlers = context.WithCancel(s.life)
@@ -257,7 +259,10 @@ func (s *sessionActor) opened(m sessionOpened) {
 
 func (s *sessionActor) sendPrompt() {
 	run, link, self := s.run, s.link, s.self
-	collector := &collector{request: run.request, limit: link.cfg.Limits.HistoryBytes, result: messages.Result{SessionID: s.id}}
+	collector := &collector{
+		request: run.request, limit: link.cfg.Limits.HistoryBytes, meter: run.meter, hosted: link.dialect.hosted,
+		result: messages.Result{SessionID: s.id},
+	}
 	if !run.request.NoHistory {
 		collector.notifications = make([]wire.Notification, 0, link.lastRunLength.Load())
 	}

@@ -237,4 +237,5 @@ func (s *standaloneActor) cleanUp(mayHaveRun func(runID) bool) {
 		}
 	}
 	s.watchers.end(s.err)
+	s.cfg.model.client.CloseIdleConnections()
 }

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )
 
@@ -21,11 +22,15 @@ type Config struct {
 
 	// Workspace is where the agent works (Launch.Dir, else the current directory).
 	Workspace string
-	// Provider ("deepseek-official") and Model ("deepseek-v4-flash") choose the model.
+	// Provider ("deepseek-official") and Model ("deepseek-flash") choose the model.
 	Provider, Model string
 	// ReasoningEffort and MaxTokens, the cap on one reply, go to the runtime if set.
 	ReasoningEffort string
 	MaxTokens       int
+	// Endpoint is where and how the bundled runtime's model is called. Its BaseURL and
+	// APIKey default to those in bundled.Options, and then to DEEPSEEK_BASE_URL and
+	// DEEPSEEK_API_KEY. Other runtimes call their model themselves, and refuse it.
+	Endpoint Endpoint
 
 	// Runtimes (1) is how many processes take new sessions. They start as load needs them.
 	Runtimes int
@@ -88,7 +93,25 @@ type Config struct {
 //	Env      []string // as in os/exec: nil inherits the host's variables
 //	AddEnv   []string // "NAME=value" pairs that are added to Env
 //	StateDir string   // where runtimes that share logs record who writes which
+//
+//	Hosted          bool   // it is the bundled runtime, whose model the host calls
+//	APIKey, BaseURL string // for that
 type Launch = actors.Launch
+
+// An Endpoint is a server that speaks streaming chat completions, and how to call it.
+// Zero means the default. It is [messages.Endpoint].
+//
+//	BaseURL, APIKey   string
+//	HTTPClient        *http.Client  // one that obeys HTTPS_PROXY
+//	ContextWindow     int           // 1,000,000 tokens, or what the server reports
+//	MaxWait           time.Duration // 10 min: how long a call waits out 429 and 503
+//	MaxCalls          int           // no bound: calls at once
+//	RequestsPerMinute int           // no bound
+//	TokensPerMinute   int           // no bound
+//
+//	Check() error
+//	String() string // like GoString, it shows no key or password
+type Endpoint = messages.Endpoint
 
 // Limits bounds memory. Zero means the default. It is [actors.Limits].
 //

@@ -21,6 +21,17 @@ var (
 	// ErrNotSent comes with a run's error when its prompt certainly reached no
 	// runtime. Without it, the prompt may have run.
 	ErrNotSent = messages.ErrNotSent
+
+	// These say why a model call failed. Each comes as a [*TurnError].
+
+	// ErrAuth means that the model's server refused the key, or that there is none.
+	ErrAuth = messages.ErrAuth
+	// ErrNoBalance means that the account at the model's server has run out of money or quota.
+	ErrNoBalance = messages.ErrNoBalance
+	// ErrRateLimited means that the model's server refused a call for longer than Endpoint.MaxWait.
+	ErrRateLimited = messages.ErrRateLimited
+	// ErrContextOverflow means that the prompt does not fit the model's context window.
+	ErrContextOverflow = messages.ErrContextOverflow
 )
 
 // ErrorKind names err's kind with a stable word, for labels and reports, such as
@@ -68,6 +79,8 @@ type RPCError = messages.RPCError
 //	Kind          string // "error", "max-tokens", "aborted", "blocked" or "interrupted"
 //	Code, Message string // for the Kind "error"
 //	Status        int    // the model's HTTP status, if there was one
+//
+// By its Is method it may also match [ErrAuth], [ErrNoBalance], [ErrRateLimited] or [ErrContextOverflow].
 type TurnError = messages.TurnError
 
 // A LimitError means that one of the [Limits], or a token budget, was passed. It is [messages.LimitError].

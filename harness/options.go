@@ -52,9 +52,10 @@ func UntilFirstIdle() RunOption { return func(o *runOptions) { o.FirstIdle = tru
 func WithRetry(n int) RunOption { return func(o *runOptions) { o.retries = n } }
 
 // WithTokenBudget cancels the run, with a [*LimitError], once it and its
-// subagents have used more than tokens. Usage is known after each model call.
+// subagents have used more than tokens. Every attempt at a model call counts,
+// and none starts once the budget is used up, so a budget of zero allows nothing.
 // A runtime that cannot cancel gives errors.ErrUnsupported.
-func WithTokenBudget(tokens int) RunOption { return func(o *runOptions) { o.TokenBudget = tokens } }
+func WithTokenBudget(tokens int) RunOption { return func(o *runOptions) { o.TokenBudget = &tokens } }
 
 // WithWorkingDir makes dir the session's working directory, from this run on.
 // A runtime that has one for all sessions gives errors.ErrUnsupported.

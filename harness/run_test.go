@@ -86,7 +86,7 @@ func TestOneHandshakeOnFirstUse(t *testing.T) {
 	r := newRig(t, harness.Config{Launch: launch, MaxTokens: 7, ReasoningEffort: "low"})
 	must.Equal(t, r.Stats().Runtimes[0].State, messages.StateIdle)
 
-	want := fmt.Sprintf(`{"cwd":%q,"provider":"deepseek-official","model":"deepseek-v4-flash","maxTokens":7,"reasoningEffort":"low"} kept added`, filepath.Join(dir, "sub"))
+	want := fmt.Sprintf(`{"cwd":%q,"provider":"deepseek-official","model":"deepseek-flash","maxTokens":7,"reasoningEffort":"low"} kept added`, filepath.Join(dir, "sub"))
 	for _, outcome := range r.RunAll(must.Context(t), slices.Repeat([]string{"hi"}, 20)) {
 		must.OK(t, outcome.Err)
 		must.Equal(t, outcome.Result.FinalResponse, want)

@@ -8,7 +8,16 @@ import "github.com/troupe/troupe/messages"
 //	Queued     int // runs that wait for room, or for their session
 //	Unanswered int // runs whose callers wait, queued or in flight
 //	Restarts   int // since the Harness was made
+//	Model      ModelStats
 type Stats = messages.Stats
+
+// ModelStats counts the model calls that a Harness makes for the bundled runtime. It is [messages.ModelStats].
+//
+//	Calls   int // being answered now
+//	Waiting int // waiting now, for the limiter or to be tried again
+//	Retries int // attempts so far that failed and were made again
+//	Refused int // attempts so far that got 429 or 503
+type ModelStats = messages.ModelStats
 
 // RuntimeStats is a snapshot of one runtime. It is [messages.RuntimeStats].
 //

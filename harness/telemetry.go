@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -36,7 +37,7 @@ func newTelemetry(cfg *actors.Config, stats func() Stats) (t *telemetry, err err
 		return nil, nil
 	}
 	t = &telemetry{model: []attribute.KeyValue{
-		attribute.String("gen_ai.provider.name", cfg.Provider),
+		attribute.String("gen_ai.provider.name", strings.TrimSuffix(cfg.Provider, "-official")), // the conventions call it "deepseek"
 		attribute.String("gen_ai.request.model", cfg.Model),
 	}}
 	if cfg.TracerProvider != nil {

@@ -79,11 +79,11 @@ func TestSpans(t *testing.T) {
 		tree = append(tree, fmt.Sprint(names[span.Parent.SpanID()], " > ", span.Name, " ", span.Status.Description))
 	}
 	must.Equal(t, strings.Join(tree, "|"), "invoke_agent subagent > execute_tool bash |invoke_agent > invoke_agent subagent |"+
-		"invoke_agent > execute_tool subagent |caller > invoke_agent turn| > caller ")
+		"invoke_agent > execute_tool subagent |caller > invoke_agent auth| > caller ")
 
 	run := attribute.NewSet(spans[3].Attributes...)
 	must.Contain(t, run.Encoded(attribute.DefaultEncoder()),
-		"gen_ai.conversation.id=s,", "gen_ai.usage.input_tokens=30", "gen_ai.usage.output_tokens=15", "gen_ai.request.model=deepseek-v4-flash")
+		"gen_ai.conversation.id=s,", "gen_ai.usage.input_tokens=30", "gen_ai.usage.output_tokens=15", "gen_ai.request.model=deepseek-flash")
 	must.NotContain(t, fmt.Sprint(spans), "secret")
 }
 

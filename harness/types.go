@@ -21,6 +21,7 @@ type Usage = wire.Usage
 //
 //	Status() string                  // "running" or "idle", or "" for another method
 //	Subagent() (wire.Subagent, bool) // ParentSessionID, ChildSessionID, Status, StopReason
+//	ModelWait() (wire.ModelWait, bool) // Code, Status, Attempt, Delay
 //	Size() int                       // the memory that keeping it costs
 type Notification = wire.Notification
 
@@ -32,7 +33,7 @@ type Notification = wire.Notification
 //	Data json.RawMessage
 //	Raw  json.RawMessage // the whole event
 //
-//	AssistantMessage() (wire.AssistantMessage, bool) // Text, Reasoning, Usage
+//	AssistantMessage() (wire.AssistantMessage, bool) // Text, Reasoning, Usage, Provider
 //	Chunk() (wire.Chunk, bool)                       // Type, Text
 //	ToolCall() (wire.ToolCall, bool)                 // ID, Name, Arguments
 //	ToolResult() (wire.ToolResult, bool)             // CallID, Text, IsError
@@ -43,6 +44,8 @@ type Notification = wire.Notification
 type Event = wire.Event
 
 // A Block is one part of a prompt: see [WithBlocks]. It is [wire.Block].
+//
+//	Type() string // such as "text" or "image"
 type Block = wire.Block
 
 // Text returns a text block.
@@ -57,7 +60,7 @@ func RawBlock(raw []byte) Block { return wire.RawBlock(raw) }
 // ServerInfo is what a runtime says of itself in the handshake. It is [wire.InitializeResult].
 //
 //	Name, Version string
-//	Capabilities  wire.Capabilities // the bools Resume, Cancel, Close and Flush
+//	Capabilities  wire.Capabilities // the bools Resume, Cancel, Close, Flush and Hosted
 type ServerInfo = wire.InitializeResult
 
 // An Approval asks whether a tool may run. It is [wire.Approval].

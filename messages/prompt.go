@@ -16,8 +16,8 @@ type Prompt struct {
 	Content   []wire.Block `json:"content"`
 	// Dir, if set, becomes the session's working directory. It is absolute.
 	Dir string `json:"dir,omitempty"`
-	// TokenBudget, if set, cancels the run once it has used more tokens.
-	TokenBudget int `json:"tokenBudget,omitempty"`
+	// TokenBudget, if set, cancels the run once it has used more tokens. Zero allows nothing.
+	TokenBudget *int `json:"tokenBudget,omitempty"`
 	// FirstIdle ends the run at the root's first idle, whatever its subagents do.
 	FirstIdle bool `json:"firstIdle,omitempty"`
 	// NoHistory leaves the Result's Events and Notifications empty.
@@ -38,8 +38,10 @@ func (p *Prompt) Check() (size int, err error) {
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("%w: %w", ErrInvalid, err)
-	case p.TokenBudget < 0:
+	case p.TokenBudget != nil && *p.TokenBudget < 0:
 		return 0, fmt.Errorf("%w: token budget is negative", ErrInvalid)
+	case p.TokenBudget != nil && *p.TokenBudget == 0:
+		return 0, &LimitError{Limit: "TokenBudget"}
 	case p.Dir != "" && !filepath.IsAbs(p.Dir):
 		return 0, fmt.Errorf("%w: working directory %q is not absolute", ErrInvalid, p.Dir)
 	case p.MustResume && p.SessionID == "":

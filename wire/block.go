@@ -14,6 +14,7 @@ import (
 // and a prompt that contains it is refused.
 type Block struct {
 	raw   json.RawMessage
+	kind  string
 	blank bool
 	err   error
 }
@@ -24,7 +25,7 @@ func Text(text string) Block {
 		return Block{err: errors.New("text is not valid UTF-8")}
 	}
 	raw, err := json.Marshal(contentBlock{Type: "text", Text: text})
-	return Block{raw: raw, blank: strings.TrimSpace(text) == "", err: err}
+	return Block{raw: raw, kind: "text", blank: strings.TrimSpace(text) == "", err: err}
 }
 
 // Image returns a block that holds a PNG, JPEG, WebP or GIF file.
@@ -36,7 +37,7 @@ func Image(mimeType string, data []byte) Block {
 		return Block{err: errors.New("image is empty")}
 	}
 	raw, err := json.Marshal(map[string]any{"type": "image", "mimeType": mimeType, "data": data})
-	return Block{raw: raw, err: err}
+	return Block{raw: raw, kind: "image", err: err}
 }
 
 // RawBlock returns a block given as JSON: an object with a "type".
@@ -46,8 +47,11 @@ func RawBlock(raw []byte) Block {
 		return Block{err: errors.New(`raw block is not a JSON object with a "type"`)}
 	}
 	text, _ := block.Text.(string)
-	return Block{raw: bytes.Clone(raw), blank: block.Type == "text" && strings.TrimSpace(text) == ""}
+	return Block{raw: bytes.Clone(raw), kind: block.Type, blank: block.Type == "text" && strings.TrimSpace(text) == ""}
 }
+
+// Type returns the block's type, such as "text" or "image".
+func (b Block) Type() string { return b.kind }
 
 // MarshalJSON returns the block in its wire format.
 func (b Block) MarshalJSON() ([]byte, error) { return b.raw, b.err }

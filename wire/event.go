@@ -100,6 +100,7 @@ type AssistantMessage struct {
 	Text      string // its text blocks, joined
 	Reasoning string // its reasoning blocks, joined
 	Usage     Usage
+	Provider  string // that answered
 }
 
 // AssistantMessage decodes an [EventAssistantMessage].
@@ -107,6 +108,9 @@ func (e Event) AssistantMessage() (AssistantMessage, bool) {
 	data, ok := decodeAs[struct {
 		Message struct {
 			Content content `json:"content"`
+			Source  struct {
+				Provider string `json:"provider"`
+			} `json:"source"`
 		} `json:"message"`
 		Usage Usage `json:"usage"`
 	}](e, EventAssistantMessage)
@@ -114,7 +118,7 @@ func (e Event) AssistantMessage() (AssistantMessage, bool) {
 	if !ok || blocks == nil || slices.ContainsFunc(blocks, func(b contentBlock) bool { return b.Type == "" }) {
 		return AssistantMessage{}, false
 	}
-	return AssistantMessage{Text: blocks.join("text"), Reasoning: blocks.join("reasoning"), Usage: data.Usage}, true
+	return AssistantMessage{Text: blocks.join("text"), Reasoning: blocks.join("reasoning"), Usage: data.Usage, Provider: data.Message.Source.Provider}, true
 }
 
 // CompactionUsage returns the token usage of the model call that wrote an [EventCompaction]'s summary.

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/json"
 	"errors"
+	"time"
 )
 
 // Methods of the runtime's notifications.
@@ -11,6 +12,7 @@ const (
 	SessionStatus    = "session.status"
 	SubagentStarted  = "subagent.started"
 	SubagentFinished = "subagent.finished"
+	ModelWaiting     = "model.waiting"
 	QuestionCanceled = "user-question.cancelled"
 )
 
@@ -69,4 +71,32 @@ func (n Notification) Subagent() (s Subagent, ok bool) {
 	}
 	ok = Decode(n.Params, &s) == nil && s.ChildSessionID != ""
 	return s, ok
+}
+
+// A ModelWait says that a model call is waiting, on the bundled runtime.
+type ModelWait struct {
+	// Code and Status (HTTP) say why the last attempt failed. They are zero if the call is only being paced.
+	Code   string
+	Status int
+	// Attempt counts the call's failed attempts so far.
+	Attempt int
+	// Delay is how long it expects to wait, or zero if that is not known.
+	Delay time.Duration
+}
+
+// ModelWait decodes a [ModelWaiting].
+func (n Notification) ModelWait() (ModelWait, bool) {
+	if n.Method != ModelWaiting {
+		return ModelWait{}, false
+	}
+	var params struct {
+		Failure struct {
+			Code   string `json:"code"`
+			Status int    `json:"status"`
+		} `json:"failure"`
+		Attempt int   `json:"attempt"`
+		DelayMS int64 `json:"delayMs"`
+	}
+	ok := Decode(n.Params, &params) == nil
+	return ModelWait{params.Failure.Code, params.Failure.Status, params.Attempt, time.Duration(params.DelayMS) * time.Millisecond}, ok
 }

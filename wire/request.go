@@ -23,6 +23,22 @@ const (
 	MethodQuestion = "user-question/ask"
 )
 
+// The methods between the bundled runtime and its host, which makes its model calls.
+// Each frame has the id of the runtime's request, and only the request itself is answered.
+const (
+	// MethodModel is the request for one model call.
+	MethodModel = "host/model"
+	// MethodPart comes before a large request. The strings of its parts, joined, are the request's params.
+	MethodPart = "host/part"
+	// MethodWithdraw says that the runtime no longer wants a request answered.
+	MethodWithdraw = "host/withdraw"
+	// MethodItem comes from the host before the response, as a reply is streamed.
+	MethodItem = "host/item"
+)
+
+// HostedProvider is the provider whose calls the bundled runtime leaves to its host.
+const HostedProvider = "deepseek-official"
+
 // InitializeParams is the handshake's request.
 type InitializeParams struct {
 	Cwd              string             `json:"cwd"`
@@ -30,6 +46,7 @@ type InitializeParams struct {
 	Model            string             `json:"model"`
 	MaxTokens        int                `json:"maxTokens,omitempty"`
 	ReasoningEffort  string             `json:"reasoningEffort,omitempty"`
+	ContextWindow    int                `json:"contextWindow,omitempty"` // for the bundled runtime
 	ApprovalRequests bool               `json:"approvalRequests,omitempty"`
 	Capabilities     ClientCapabilities `json:"capabilities,omitzero"`
 }
@@ -51,6 +68,8 @@ type Capabilities struct {
 	Cancel bool `json:"cancel"`
 	Close  bool `json:"close"`
 	Flush  bool `json:"flush"`
+	// Hosted means that the runtime leaves its model calls to the host, and takes only text.
+	Hosted bool `json:"hosted,omitempty"`
 }
 
 // SessionParams holds the parameters of any request about a session.

@@ -35,7 +35,7 @@ func TestRunPrintsJSON(t *testing.T) {
 	must.Equal(t, got, batch.Outcome{Response: "Two files.", FinishReason: "completed", SessionID: "s", Usage: batch.Usage{InputTokens: 60, OutputTokens: 30}})
 
 	c = invoke(t, onObedient("run", "--json", "fail")...).exits(exitFailed, "HTTP 401")
-	must.Contain(t, c.stdout.String(), `"finish_reason":"error"`, `"error_kind":"turn"`, "bad key")
+	must.Contain(t, c.stdout.String(), `"finish_reason":"error"`, `"error_kind":"auth"`, "bad key")
 }
 
 func TestRunStreamsAndTheFirstInterruptLetsItFinish(t *testing.T) {

@@ -38,7 +38,7 @@ type runtimeFlags struct {
 func (f *runtimeFlags) register(cmd *cobra.Command) {
 	c, set := &f.config, pflag.NewFlagSet("runtime", pflag.ContinueOnError)
 	set.SortFlags = false
-	set.StringVar(&c.Model, "model", "", "the model's `name` (default deepseek-v4-flash)")
+	set.StringVar(&c.Model, "model", "", "the model's `name` (default deepseek-flash)")
 	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default deepseek-official)")
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
 	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")

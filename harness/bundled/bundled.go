@@ -9,7 +9,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -37,8 +36,8 @@ type Options struct {
 // it is not installed yet. Any number of programs may call it at once.
 func Launch(ctx context.Context, opts Options) (harness.Launch, error) {
 	var none harness.Launch
-	if u, err := url.Parse(opts.BaseURL); opts.BaseURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
-		return none, fmt.Errorf("%w: BaseURL is not an http or https URL", harness.ErrInvalid)
+	if err := (harness.Endpoint{BaseURL: opts.BaseURL, APIKey: opts.APIKey}).Check(); err != nil {
+		return none, fmt.Errorf("%w: %w", harness.ErrInvalid, err)
 	}
 	state, err := stateDir(opts.StateDir)
 	if err == nil {
@@ -62,18 +61,14 @@ func Launch(ctx context.Context, opts Options) (harness.Launch, error) {
 		}
 	}
 
-	env := []string{"DSH_HOME=" + filepath.Join(state, "home")}
-	if opts.APIKey != "" {
-		env = append(env, "DEEPSEEK_API_KEY="+opts.APIKey)
-	}
-	if opts.BaseURL != "" {
-		env = append(env, "DEEPSEEK_BASE_URL="+opts.BaseURL)
-	}
 	return harness.Launch{
 		Command:  node,
 		Args:     []string{filepath.Join(dir, "main.js"), composition, filepath.Join(state, logsDir)},
-		AddEnv:   env,
+		AddEnv:   []string{"DSH_HOME=" + filepath.Join(state, "home")},
 		StateDir: state,
+		Hosted:   true,
+		APIKey:   opts.APIKey,
+		BaseURL:  opts.BaseURL,
 	}, nil
 }
 

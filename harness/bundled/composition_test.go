@@ -82,10 +82,8 @@ func TestOwnComposition(t *testing.T) {
 	})
 }
 
-func TestImagesApprovalsAndAMissingKeyFail(t *testing.T) {
+func TestApprovalsAndAMissingKeyFail(t *testing.T) {
 	s := newSite(t)
-	image := harness.WithBlocks(harness.Image("image/png", []byte("x")))
-	must.As[*harness.TurnError](t, runtest.Failure(t, s.harness(harness.Config{}), "!say x", image))
 
 	asking := s.harness(harness.Config{OnApproval: func(context.Context, harness.Approval) (bool, error) { return true, nil }})
 	must.Is(t, asking.Start(must.Context(t)), errors.ErrUnsupported)

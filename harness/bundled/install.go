@@ -25,6 +25,7 @@ import (
 
 //go:embed runtime/package.json runtime/package-lock.json runtime/.npmrc runtime/cordis.yml
 //go:embed runtime/main.js runtime/plugin.js runtime/sessions.js runtime/oneshots.js
+//go:embed runtime/transport.js runtime/model.js runtime/context.js runtime/logs.js
 var embedded embed.FS
 
 const unfinished = "unfinished-"

@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 )
@@ -16,6 +18,8 @@ type Spec struct {
 	Args        []string
 	Dir         string
 	Env, AddEnv []string
+	// DropEnv names variables that the process must not get from either.
+	DropEnv []string
 	// Inherit, if set, stays open in the process, where the system allows that.
 	Inherit *os.File
 	// KeepDescendants lets the process's descendants keep running after it exits.
@@ -46,7 +50,10 @@ type Process struct {
 func Start(spec Spec) (*Process, error) {
 	cmd := exec.Command(spec.Command, spec.Args...)
 	cmd.Dir, cmd.Env = spec.Dir, spec.Env
-	cmd.Env = append(cmd.Environ(), spec.AddEnv...)
+	cmd.Env = slices.DeleteFunc(append(cmd.Environ(), spec.AddEnv...), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return slices.Contains(spec.DropEnv, strings.ToUpper(name)) // Windows ignores case
+	})
 	tree := newProcessTree(cmd, spec)
 
 	// With the pipes of os/exec, Wait blocks until EOF, which never comes while a descendant holds them open.

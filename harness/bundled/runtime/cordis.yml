@@ -1,11 +1,9 @@
-# The bundled runtime's composition: one row per plugin. Troupe adds the server and the log store.
+# The bundled runtime's composition: one row per plugin. Troupe adds the server, the model adapter and the log store.
 # Stdout carries the protocol, so no row may log there.
 
 # The model and the agent loop.
 - { id: timer, name: '@deepseek-ai/cordis-plugin-timer' }
 - { id: llm, name: '@deepseek-ai/dsh-llm' }
-- { id: llm-retry, name: '@deepseek-ai/dsh-llm-retry' }
-- { id: llm-deepseek, name: '@deepseek-ai/dsh-llm-deepseek' }
 - { id: session, name: '@deepseek-ai/dsh-session' }
 - { id: checkpoints, name: '@deepseek-ai/dsh-session-checkpoint-policy' }
 - { id: agent, name: '@deepseek-ai/dsh-agent' }

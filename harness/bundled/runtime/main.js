@@ -4,18 +4,20 @@ import { boot, installFailLoud, loadOverlayPatches } from '@deepseek-ai/dsh-app-
 import * as plugin from './plugin.js';
 
 const NAME = 'troupe-runtime';
-const STOCK_SERVER = '@deepseek-ai/dsh-sdk-jsonrpc-server';
-const LOGS = '@deepseek-ai/dsh-session-persistence-jsonl';
+const MODEL_ADAPTER = '@deepseek-ai/dsh-llm-deepseek';
+/** Troupe has its own of these, so any that the composition names are disabled. */
+const REPLACED = [MODEL_ADAPTER, '@deepseek-ai/dsh-sdk-jsonrpc-server', '@deepseek-ai/dsh-session-persistence-jsonl'];
 
 const [composition, root] = process.argv.slice(2);
 installFailLoud(NAME);
 
-// Troupe uses its own server and log store, so any that the composition names are disabled.
-const replaced = loadOverlayPatches(NAME, composition)
-  .filter((row) => row.name === STOCK_SERVER || row.name === LOGS)
-  .map((row) => ({ id: row.id, disabled: true }));
-const logs = { id: 'troupe-logs', name: LOGS, config: { root, compression: 'none' } };
-const ctx = await boot(NAME, composition, [...replaced, { insert: [logs] }]);
+const replaced = loadOverlayPatches(NAME, composition).filter((row) => REPLACED.includes(String(row.name)));
+// Ignoring a baseURL there would send the prompts to another server than the user chose.
+if (replaced.some((row) => row.name === MODEL_ADAPTER && Object.keys(row.config ?? {}).length > 0)) {
+  throw new Error(`${NAME}: the composition configures ${MODEL_ADAPTER}, but the host makes the model calls: move its settings to harness.Config`);
+}
+const logs = { id: 'troupe-logs', name: './logs.js', config: { root, compression: 'none' } };
+const ctx = await boot(NAME, composition, [...replaced.map(({ id }) => ({ id, disabled: true })), { insert: [logs] }]);
 
 if (process.stdin.listenerCount('data') > 0) {
   throw new Error(`${NAME}: the composition starts a server of its own, which would run every prompt twice`);

@@ -1,43 +1,55 @@
 // The SDK protocol, plus resume, cancel, close and flush. The stock server
 // still does the handshake and the notifications; Sessions owns the agents.
 import { HarnessSdkJsonRpcServer } from '@deepseek-ai/dsh-sdk-jsonrpc-server';
-import { JsonRpcLineTransport } from '@deepseek-ai/dsh-sdk-protocol';
+import { ContextWindow, recoverFromOverflow } from './context.js';
+import { PROVIDER, registerHostModel } from './model.js';
 import { removeStaleLogs } from './oneshots.js';
 import { Sessions } from './sessions.js';
+import { Transport } from './transport.js';
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { ContentBlock, ReasoningEffortId } from '@deepseek-ai/dsh-llm' */
-/** @import { InitializeParams } from '@deepseek-ai/dsh-sdk-protocol' */
-/** @typedef {Record<string, unknown>} Params */
+/** @import { InitializeParams, JsonRpcTransportPeer } from '@deepseek-ai/dsh-sdk-protocol' */
+/** @import { Params } from './transport.js' */
 
 export const name = 'troupe';
-export const inject = ['agents', 'sessions', 'sessionPersistence'];
+export const inject = ['agents', 'llm', 'sessions', 'sessionPersistence'];
 
 /**
  * @param {Context} ctx
  * @param {{ root: string, exit: () => void }} config
  */
 export function apply(ctx, { root, exit }) {
-  const transport = new JsonRpcLineTransport(process.stdin, process.stdout);
-  const stock = new HarnessSdkJsonRpcServer(ctx, transport);
+  const transport = new Transport(process.stdin, process.stdout, serve);
+  const stock = new HarnessSdkJsonRpcServer(ctx, /** @type {JsonRpcTransportPeer} */ (/** @type {unknown} */ (transport)));
   /** @type {Sessions | undefined} */
   let sessions;
 
-  /** @param {InitializeParams & { reasoningEffort?: ReasoningEffortId }} params */
+  /** @param {InitializeParams & { reasoningEffort?: ReasoningEffortId, contextWindow?: number }} params */
   async function initialize(params) {
     if (sessions) throw new Error('initialize was already called');
+    const { cwd, provider, model, maxTokens, reasoningEffort, contextWindow = 1_000_000 } = params;
+    const window = new ContextWindow(contextWindow, maxTokens);
+    registerHostModel(ctx, transport, window);
+    recoverFromOverflow(ctx, PROVIDER, window);
     const result = await stock.initialize(params);
-    const { cwd, provider, model, maxTokens, reasoningEffort } = params;
-    if (reasoningEffort) ctx.on('agent/request', async (_, next) => ({ ...(await next()), reasoningEffort }));
+    // The host adds the effort to its own calls. Upstream would refuse any that it does not know.
+    ctx.on('agent/request', async (_, next) => {
+      const config = { ...(await next()) };
+      if (config.provider === PROVIDER) delete config.reasoningEffort;
+      else if (reasoningEffort) config.reasoningEffort = reasoningEffort;
+      return config;
+    });
     sessions = new Sessions(ctx, cwd, { provider, model, ...(maxTokens && { maxTokens }) });
     removeStaleLogs(ctx, root).catch((error) => console.error('removing stale one-shot logs:', error));
-    return { ...result, sessionCapabilities: { resume: true, cancel: true, close: true, flush: true } };
+    return { ...result, sessionCapabilities: { resume: true, cancel: true, close: true, flush: true, hosted: true } };
   }
 
   /** @type {Record<string, (sessions: Sessions, id: string, params: Params) => Promise<object | void>>} */
   const methods = {
     'session/prompt': (s, id, { contentBlocks }) => {
       if (!Array.isArray(contentBlocks)) throw new TypeError('contentBlocks is not an array');
+      if (contentBlocks.some((block) => block?.type !== 'text')) throw new TypeError('this runtime takes only text blocks');
       return s.prompt(id, /** @type {ContentBlock[]} */ (contentBlocks));
     },
     'session/resume': (s, id) => s.resume(id),
@@ -47,7 +59,12 @@ export function apply(ctx, { root, exit }) {
     'session/working-directory/set': (s, id, { path }) => s.setDirectory(id, String(path)),
   };
 
-  transport.onRequest(async (method, params) => {
+  /**
+   * @param {string} method
+   * @param {Params} params
+   * @returns {Promise<unknown>}
+   */
+  async function serve(method, params) {
     if (method === 'initialize') return initialize(/** @type {InitializeParams} */ (/** @type {unknown} */ (params)));
     if (method === 'shutdown') {
       await sessions?.closeAll();
@@ -59,7 +76,7 @@ export function apply(ctx, { root, exit }) {
     if (!open) throw new Error('initialize comes first');
     if (typeof id !== 'string' || id === '') throw new TypeError('sessionId is not a string');
     return (await open.enqueue(id, () => methods[method](open, id, params))) ?? {};
-  });
+  }
 
   ctx.effect(() => {
     transport.start();

@@ -9,6 +9,9 @@ import { isOneShot, removeLogs } from './oneshots.js';
 /** @import { SessionHeader } from '@deepseek-ai/dsh-session' */
 /** @import {} from '@deepseek-ai/dsh-subagent' */
 
+/** Why a turn was cancelled. It is frozen because it goes into the log, and fetch would add a stack to it. */
+export const CANCELLED = Object.freeze(/** @type {const} */ ({ kind: 'user' }));
+
 /**
  * @typedef {object} Root
  * @property {AgentHandle | undefined} handle Absent between a cancel and the next prompt.
@@ -110,7 +113,7 @@ export class Sessions {
     const { agent } = handle;
     root.handle = undefined;
     try {
-      agent.cancel({ kind: 'user' });
+      agent.cancel(CANCELLED);
       await this.#ctx.get('subagents')?.drainContinuableDescendants([agent]);
       await agent.whenIdle();
       agent.inbox.clear();

@@ -1,0 +1,128 @@
+package actors
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+const (
+	keyVariable = "DEEPSEEK_API_KEY"
+	urlVariable = "DEEPSEEK_BASE_URL"
+
+	instrumentation = "github.com/troupe/troupe"
+)
+
+// A modelService makes the bundled runtime's model calls. All the runtimes of a Pool share one, and so its limiters.
+type modelService struct {
+	client   *model.Client
+	endpoint messages.Endpoint
+	effort   string
+}
+
+// What a modelService sends to the runtime.
+type (
+	modelItem struct {
+		Kind string      `json:"kind,omitempty"` // of a delta
+		Text string      `json:"text,omitempty"`
+		Wait *model.Wait `json:"wait,omitempty"`
+	}
+	// modelResult is empty if the call was cancelled.
+	modelResult struct {
+		Reply   *model.Reply `json:"reply,omitempty"`
+		Failure *model.Error `json:"failure,omitempty"`
+	}
+)
+
+func newModelService(cfg *Config) (*modelService, error) {
+	var opts model.Options
+	if cfg.TracerProvider != nil {
+		opts.Tracer = cfg.TracerProvider.Tracer(instrumentation)
+	}
+	if cfg.MeterProvider != nil && cfg.Launch.Hosted {
+		opts.Meter = cfg.MeterProvider.Meter(instrumentation)
+	}
+	client, err := model.NewClient(opts)
+	if err != nil {
+		return nil, fmt.Errorf("bad config: MeterProvider: %w", err)
+	}
+	return &modelService{client: client, endpoint: cfg.endpoint(), effort: cfg.ReasoningEffort}, nil
+}
+
+// call is the service for [wire.MethodModel].
+func (s *modelService) call(ctx context.Context, scope scope, in *incoming) (any, error) {
+	var request model.Request
+	if err := wire.Decode(in.params, &request); err != nil {
+		return nil, err
+	}
+	in.params = nil // a history is large, and the call may wait for minutes
+	if request.Purpose == "" {
+		request.ReasoningEffort = s.effort
+	}
+	hooks := model.Hooks{
+		Delta: func(kind, text string) { in.send(modelItem{Kind: kind, Text: text}) },
+		Wait:  func(wait model.Wait) { in.send(modelItem{Wait: &wait}) },
+	}
+	if meter := scope.meter; meter != nil {
+		request.Begun = meter.spentTokens() > 0
+		hooks.Allow = meter.noneLeft
+		hooks.Usage = func(usage wire.Usage, final bool) { meter.update(in, usage, final) }
+	}
+
+	reply, err := s.client.Call(ctx, s.endpoint, &request, hooks)
+	switch failure, failed := errors.AsType[*model.Error](err); {
+	case ctx.Err() != nil:
+		return modelResult{}, nil
+	case failed:
+		return modelResult{Failure: failure}, nil
+	case err != nil:
+		return modelResult{Failure: &model.Error{Code: "TOKEN_BUDGET", Message: err.Error()}}, nil
+	}
+	return modelResult{Reply: reply}, nil
+}
+
+// endpoint returns c.Endpoint, with the URL and the key that the Launch gives if it has none.
+func (c *Config) endpoint() messages.Endpoint {
+	e := c.Endpoint
+	e.BaseURL = cmp.Or(e.BaseURL, c.Launch.variable(urlVariable, c.Launch.BaseURL))
+	e.APIKey = cmp.Or(e.APIKey, c.Launch.variable(keyVariable, c.Launch.APIKey))
+	return e
+}
+
+func (c *Config) checkEndpoint() error {
+	if !c.Launch.Hosted {
+		if c.Endpoint != (messages.Endpoint{}) {
+			return fmt.Errorf("%w: Endpoint is for the bundled runtime; any other calls its model itself", errors.ErrUnsupported)
+		}
+		return nil
+	}
+	if err := c.endpoint().Check(); err != nil {
+		return fmt.Errorf("in Endpoint, or %s and %s: %w", urlVariable, keyVariable, err)
+	}
+	return nil
+}
+
+// variable returns the value that a variable would have in the process, with own between Env and AddEnv.
+func (l *Launch) variable(name, own string) string {
+	env := l.Env
+	if env == nil {
+		env = []string{name + "=" + os.Getenv(name)}
+	}
+	if own != "" {
+		env = []string{name + "=" + own}
+	}
+	for _, pair := range slices.Backward(slices.Concat(env, l.AddEnv)) {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
