@@ -60,12 +60,8 @@ func (a *account) noteRefused(refusal Error) {
 	a.refusal = &refusal
 }
 
-// stall returns for how long the queue has not moved, and the refusal that is to
-// blame. That is nil if only fixed limits hold the queue.
+// stall returns for how long the queue has not moved, and the latest refusal, if any.
 func (a *account) stall() (time.Duration, *Error) {
-	if !a.limiter.Throttling() {
-		return 0, nil
-	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return time.Since(a.stalled), a.refusal

@@ -30,9 +30,10 @@ type call struct {
 	draft   *draft
 	since   time.Time
 
-	failures     int       // of any kind
-	faults       int       // the passing ones
-	firstRefused time.Time // zero until a 429 or 503
+	failures   int           // of any kind
+	faults     int           // the passing ones
+	refusedAt  time.Time     // of the latest 429 or 503
+	refusedFor time.Duration // see countRefusal
 }
 
 func (c *call) run(ctx context.Context) (*Reply, error) {
@@ -113,10 +114,7 @@ func (c *call) plan(f *failure, delays backoff.BackOff) (time.Duration, error) {
 	}
 	switch f.remedy {
 	case waitOut:
-		if c.firstRefused.IsZero() {
-			c.firstRefused = time.Now()
-		}
-		if time.Since(c.firstRefused) >= c.target.maxWait {
+		if c.countRefusal() >= c.target.maxWait {
 			return 0, c.outOfPatience(*f.public(c.target))
 		}
 		return f.retryAfter, nil
@@ -135,6 +133,17 @@ func (c *call) plan(f *failure, delays backoff.BackOff) (time.Duration, error) {
 	return 0, f.public(c.target)
 }
 
+// countRefusal returns for how long the server has refused this call, which it may do
+// for ever while it accepts others. A long gap between two refusals counts only in
+// part, since it may have been spent in a queue that moved.
+func (c *call) countRefusal() time.Duration {
+	if !c.refusedAt.IsZero() {
+		c.refusedFor += min(time.Since(c.refusedAt), c.target.maxWait/4+1)
+	}
+	c.refusedAt = time.Now()
+	return c.refusedFor
+}
+
 // acquire waits for a permit, unless refusals hold the whole queue still for MaxWait.
 func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, error) {
 	defer c.startWaiting(ctx)()
@@ -148,8 +157,11 @@ func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, er
 	for {
 		stalled, refusal := c.account.stall()
 		patience := c.target.maxWait - min(stalled, time.Since(c.since))
-		if refusal != nil && patience <= 0 {
-			return nil, c.outOfPatience(*refusal)
+		if patience <= 0 {
+			if refusal != nil && c.account.limiter.Throttling() {
+				return nil, c.outOfPatience(*refusal)
+			}
+			patience = c.target.maxWait // only fixed limits hold it
 		}
 		// The ticket keeps its place, so nothing is lost by leaving the queue to look again.
 		limited, cancel := context.WithTimeout(ctx, max(patience, minPatience))

@@ -100,11 +100,11 @@ func TestRepairs(t *testing.T) {
 			must.OK(t, checkRequest(encode(&request)))
 			var got []string
 			for _, m := range repairHistory(&request) {
-				line := m.Role + m.ToolCallID + ":" + m.Content
+				line := []string{m.Role + m.ToolCallID + ":" + m.Content}
 				for _, call := range m.ToolCalls {
-					line += " " + call.ID + "=" + call.Function.Name + call.Function.Arguments
+					line = append(line, call.ID+"="+call.Function.Name+call.Function.Arguments)
 				}
-				got = append(got, line)
+				got = append(got, strings.Join(line, " "))
 			}
 			must.Equal(t, strings.Join(got, " | "), c.want)
 		})

@@ -19,10 +19,12 @@ type joiner struct {
 
 // add appends a valid JSON string, and returns the text that is new.
 func (j *joiner) add(quoted []byte) string {
-	raw := append(append(append(j.quoted[:0], '"'), j.held...), quoted[1:len(quoted)-1]...)
-	whole := len(raw) - unfinished(raw)
-	j.held = append(j.held[:0], raw[whole:]...)
-	j.quoted = append(raw[:whole], '"')
+	j.quoted = append(j.quoted[:0], '"')
+	j.quoted = append(j.quoted, j.held...)
+	j.quoted = append(j.quoted, quoted[1:len(quoted)-1]...)
+	whole := len(j.quoted) - unfinished(j.quoted)
+	j.held = append(j.held[:0], j.quoted[whole:]...)
+	j.quoted = append(j.quoted[:whole], '"')
 	j.unquoted, _ = jsontext.AppendUnquote(j.unquoted[:0], j.quoted) // it reports invalid Unicode, having replaced it
 
 	from := j.text.Len()

@@ -18,7 +18,7 @@ func (d *draft) revise(f *failure) bool {
 			d.replyCap = f.replyCap
 			return true
 		}
-		return f.remedy == giveUp && d.toggleFields(f.detail)
+		return d.toggleFields(f.detail)
 	}
 	return false
 }
