@@ -88,8 +88,8 @@ func (c *collector) endTurn() error {
 	if c.turn.Kind == "" {
 		c.turn.Kind, c.turn.Error.Message = "aborted", "the session went idle without ending its turn"
 	}
-	if err := c.meter.noneLeft(); err != nil && c.turn.Kind == "error" {
-		return err // the turn failed because no further attempt was allowed
+	if err := c.meter.noneLeft(); err != nil && c.turn.Error.Code == codeBudget {
+		return err
 	}
 	return turnError(c.turn)
 }

@@ -46,6 +46,12 @@ type Launch struct {
 	APIKey, BaseURL string
 }
 
+// String leaves out the key, the URL and the variables, which may all be secret.
+func (l Launch) String() string { return fmt.Sprintf("%q", append([]string{l.Command}, l.Args...)) }
+
+// GoString is String, so that no format prints them.
+func (l Launch) GoString() string { return l.String() }
+
 // Limits bounds memory. Zero means the default, given in parentheses.
 type Limits struct {
 	// FrameBytes (64 MiB) bounds one line from the runtime. It also bounds a prompt, which the runtime echoes.

@@ -18,6 +18,9 @@ const (
 	keyVariable = "DEEPSEEK_API_KEY"
 	urlVariable = "DEEPSEEK_BASE_URL"
 
+	// codeBudget ends a turn whose token budget allows no further attempt.
+	codeBudget = "TOKEN_BUDGET"
+
 	instrumentation = "github.com/troupe/troupe"
 )
 
@@ -84,7 +87,7 @@ func (s *modelService) call(ctx context.Context, scope scope, in *incoming) (any
 	case failed:
 		return modelResult{Failure: failure}, nil
 	case err != nil:
-		return modelResult{Failure: &model.Error{Code: "TOKEN_BUDGET", Message: err.Error()}}, nil
+		return modelResult{Failure: &model.Error{Code: codeBudget, Message: err.Error()}}, nil
 	}
 	return modelResult{Reply: reply}, nil
 }

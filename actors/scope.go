@@ -11,10 +11,11 @@ import (
 type scope struct {
 	// ctx ends when the answer is no longer wanted. During a run it has the values of the run's context.
 	ctx context.Context
+	// meter is the latest run's.
+	meter *meter
 	// These are the run's, and zero between runs.
 	deadline time.Time
 	handlers map[string]messages.Handler
-	meter    *meter
 }
 
 // withValuesOf returns a context that ends with ctx, and also has the values of another.

@@ -72,6 +72,7 @@ type sessionActor struct {
 
 	state sessionState
 	run   *sessionRun // nil in the states without one
+	meter *meter      // the latest run's, whose budget also binds the subagents that it leaves working
 
 	// life is the context of the steps, and stepDone closes when the latest has returned.
 	life     context.Context
@@ -98,7 +99,6 @@ type sessionRun struct {
 	ctx          context.Context
 	stopWatching func() bool // ends the watch on ctx
 	answered     bool
-	meter        *meter
 
 	prompt    *request   // nil until the session is open
 	actor     *actor.PID // its Run, from then on
@@ -204,10 +204,9 @@ func (s *sessionActor) tellRun(message any) {
 
 // serve answers a request that the process made about this session or one of its subagents.
 func (s *sessionActor) serve(in *incoming) {
-	scope := scope{ctx: s.handlerCtx}
+	scope := scope{ctx: s.handlerCtx, meter: s.meter}
 	if s.run != nil {
 		scope.ctx, scope.handlers = withValuesOf(s.handlerCtx, s.run.ctx), s.run.request.Handlers
-		scope.meter = s.run.meter
 		scope.deadline, _ = s.run.ctx.Deadline()
 	}
 	s.link.handlers.serve(scope, in)
@@ -218,7 +217,8 @@ func (s *sessionActor) begin(m startRun) {
 		s.runtime.post(returnRun(m, errors.New("the session already has a run")))
 		panic("a session was given two runs at once")
 	}
-	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context), meter: &meter{budget: m.request.TokenBudget}}
+	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context)}
+	s.meter = &meter{budget: m.request.TokenBudget}
 	s.run.stopWatching = s.self.postWhenDone(s.run.ctx, runCancelled{m.id})
 	if s.handlerCtx.Err() != nil {
 		s.handlerCtx, s.endHandlers = context.WithCancel(s.life)
@@ -260,7 +260,7 @@ func (s *sessionActor) opened(m sessionOpened) {
 func (s *sessionActor) sendPrompt() {
 	run, link, self := s.run, s.link, s.self
 	collector := &collector{
-		request: run.request, limit: link.cfg.Limits.HistoryBytes, meter: run.meter, hosted: link.dialect.hosted,
+		request: run.request, limit: link.cfg.Limits.HistoryBytes, meter: s.meter, hosted: link.dialect.hosted,
 		result: messages.Result{SessionID: s.id},
 	}
 	if !run.request.NoHistory {

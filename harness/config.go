@@ -96,6 +96,8 @@ type Config struct {
 //
 //	Hosted          bool   // it is the bundled runtime, whose model the host calls
 //	APIKey, BaseURL string // for that
+//
+//	String() string // like GoString, it shows only the command line
 type Launch = actors.Launch
 
 // An Endpoint is a server that speaks streaming chat completions, and how to call it.

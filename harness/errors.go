@@ -28,7 +28,7 @@ var (
 	ErrAuth = messages.ErrAuth
 	// ErrNoBalance means that the account at the model's server has run out of money or quota.
 	ErrNoBalance = messages.ErrNoBalance
-	// ErrRateLimited means that the model's server refused a call for longer than Endpoint.MaxWait.
+	// ErrRateLimited means that the model's server answered 429 for longer than Endpoint.MaxWait.
 	ErrRateLimited = messages.ErrRateLimited
 	// ErrContextOverflow means that the prompt does not fit the model's context window.
 	ErrContextOverflow = messages.ErrContextOverflow

@@ -53,8 +53,17 @@ func (r *runner) run(ctx context.Context, sessionID, prompt string, opts []RunOp
 	if err != nil {
 		return nil, err
 	}
+	var spent Usage // by all attempts
 	attempt := func() (*Result, error) {
-		result, err := r.backend.Call(ctx, messages.Call{Request: o.CallRequest, Observe: toUpdates(o.observers)})
+		request := o.CallRequest
+		if request.TokenBudget != nil && spent.Total() > 0 {
+			request.TokenBudget = new(max(0, *request.TokenBudget-spent.Total()))
+		}
+		result, err := r.backend.Call(ctx, messages.Call{Request: request, Observe: toUpdates(o.observers)})
+		if result != nil {
+			spent = spent.Plus(result.Usage)
+			result.Usage = spent
+		}
 		return (*Result)(result), err
 	}
 	result, err := attempt()

@@ -34,7 +34,7 @@ var (
 	ErrAuth = errors.New("the API key is missing or refused")
 	// ErrNoBalance means that the account at the model's server has run out of money or quota.
 	ErrNoBalance = errors.New("the account has no balance")
-	// ErrRateLimited means that the model's server refused a call for longer than Endpoint.MaxWait.
+	// ErrRateLimited means that the model's server answered 429 for longer than Endpoint.MaxWait.
 	ErrRateLimited = errors.New("rate limited")
 	// ErrContextOverflow means that the prompt does not fit the model's context window.
 	ErrContextOverflow = errors.New("the context window is exceeded")

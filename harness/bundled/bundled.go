@@ -32,6 +32,14 @@ type Options struct {
 	Progress io.Writer
 }
 
+// String leaves out the key and the URL, which may have a password.
+func (o Options) String() string {
+	return fmt.Sprintf("{StateDir:%s CacheDir:%s Composition:%s}", o.StateDir, o.CacheDir, o.Composition)
+}
+
+// GoString is String, so that no format prints them.
+func (o Options) GoString() string { return o.String() }
+
 // Launch returns how to start the bundled runtime, and installs it first if
 // it is not installed yet. Any number of programs may call it at once.
 func Launch(ctx context.Context, opts Options) (harness.Launch, error) {

@@ -161,3 +161,33 @@ func TestConversationsThatWereStuckWorkAgain(t *testing.T) {
 		})
 	}
 }
+
+func TestCapPastTheWindowIsLowered(t *testing.T) {
+	s, model := newSite(t), &windowedModel{window: 20_000}
+	s.limitWindow(model)
+	chat := s.harness(harness.Config{MaxTokens: 32_000}).Session("")
+	runtest.Expect(t, chat, "!say one", "one")
+	runtest.Expect(t, chat, "!recall", "!say one")
+}
+
+func TestSummaryThatIsRefusedCutsNothing(t *testing.T) {
+	s := newSite(t)
+	var broke atomic.Bool
+	s.Intercept(func(call *harnesstest.ModelCall) bool {
+		switch summary := strings.Contains(call.Prompt(), "compaction"); {
+		case summary && broke.Load():
+			call.Fail(402, "no balance")
+		case !summary && len(call.Body)/4 > 30_000:
+			call.Fail(400, "The input exceeds the context window of this model.")
+		default:
+			call.Say("ok")
+		}
+		return true
+	})
+	chat := s.harness(harness.Config{}).Session("")
+	runtest.Answer(t, chat, "one"+filler(20_000))
+	broke.Store(true)
+	must.Is(t, runtest.Failure(t, chat, "two"+filler(10_000)), harness.ErrNoBalance)
+	broke.Store(false)
+	runtest.Expect(t, chat, "three", "ok")
+}

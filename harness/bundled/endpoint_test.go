@@ -177,3 +177,11 @@ func TestProtocolClientHasItsModelCallsMade(t *testing.T) {
 	message, _ := must.Get(messages.Next(must.Context(t))).Event.AssistantMessage()
 	must.Equal(t, message.Text, "ran\n")
 }
+
+func TestNoFormatPrintsTheKey(t *testing.T) {
+	s := newSite(t)
+	s.opts.APIKey, s.opts.BaseURL = "secret", "http://user:secret@127.0.0.1:1"
+	cfg := harness.Config{Launch: must.Get(bundled.Launch(t.Context(), s.opts)), Endpoint: harness.Endpoint{APIKey: s.opts.APIKey, BaseURL: s.opts.BaseURL}}
+	cfg.Launch.AddEnv = []string{"DEEPSEEK_API_KEY=secret"}
+	must.NotContain(t, fmt.Sprintf("%[1]v %+[1]v %#[1]v", []any{s.opts, cfg}), "secret")
+}

@@ -245,3 +245,53 @@ func TestCancelBeforeTheHeadersEndsTheTurn(t *testing.T) {
 	goesOn(t, h.Session("chat"))
 	must.Contain(t, string(must.Get(os.ReadFile(s.logs()[0]))), `"reason":{"kind":"aborted"`)
 }
+
+func TestBudgetHidesNoOtherFailure(t *testing.T) {
+	s := newSite(t)
+	s.Handle("!filtered", func(call *harnesstest.ModelCall) { call.Stream("x"); call.Finish("content_filter") })
+	err := runtest.Failure(t, s.harness(harness.Config{}), "!filtered", harness.WithTokenBudget(15))
+	must.Equal(t, must.As[*harness.TurnError](t, err).Code, "CONTENT_FILTER")
+}
+
+func TestBudgetBindsASubagentThatIsLeftWorking(t *testing.T) {
+	s := newSite(t)
+	released := make(chan struct{})
+	var calls atomic.Int64
+	s.Handle("!spend", func(call *harnesstest.ModelCall) {
+		<-released
+		call.InputTokens = 1000
+		if calls.Add(1) > 3 {
+			call.Say("done")
+		} else {
+			call.CallTool("bash", `{"command":"true","description":"t"}`)
+		}
+	})
+	h := s.harness(harness.Config{})
+	finished := h.Subscribe(func(n harness.Notification) bool { return n.Method == wire.SubagentFinished })
+	runtest.Answer(t, h.Session(""), "!bg !spend", harness.UntilFirstIdle(), harness.WithTokenBudget(500))
+	close(released)
+	must.Get(finished.Next(must.Context(t)))
+	must.Equal(t, calls.Load(), 1)
+}
+
+func TestRetriedRunCountsBothAttempts(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	var crashed atomic.Bool
+	s.Handle("!crash", func(call *harnesstest.ModelCall) {
+		switch {
+		case len(call.ToolResults()) == 0:
+			call.InputTokens = 1000
+			call.CallTool("bash", `{"command":"true","description":"t"}`)
+		case crashed.Swap(true):
+			call.Say("done")
+		default:
+			_ = must.Get(os.FindProcess(h.Stats().Runtimes[0].PID)).Kill()
+			<-call.Context().Done()
+		}
+	})
+	result := runtest.Answer(t, h, "!crash", harness.WithRetry(1))
+	must.True(t, result.Usage.InputTokens > 2000, "usage: %+v", result.Usage)
+	crashed.Store(false)
+	must.As[*harness.LimitError](t, runtest.Failure(t, h, "!crash", harness.WithRetry(1), harness.WithTokenBudget(result.Usage.Total()-500)))
+}

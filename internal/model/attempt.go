@@ -69,8 +69,14 @@ func (a *attempt) exchange(ctx context.Context, body []byte) (*Reply, *failure) 
 		return nil, transportFailure(watch.explain(err), a.target)
 	}
 	if f != nil {
-		if decoder.size == 0 && f.remedy == giveUp { // a rejection, but for its status
+		switch {
+		case decoder.size > 0 && f.remedy == waitOut: // each such attempt costs tokens, so there are only a few
+			f.remedy = retry
+		case decoder.size == 0 && f.remedy != retry: // a rejection, but for its status
 			a.usage = wire.Usage{}
+			// The limiter has seen a success, so it would not lengthen the wait by itself.
+			f.retryAfter = min(firstBackoff<<min(a.failures, 10), maxBackoff)
+			a.noteRefusal(f)
 		}
 		return nil, f
 	}
@@ -83,15 +89,20 @@ func (a *attempt) exchange(ctx context.Context, body []byte) (*Reply, *failure) 
 	return decoder.reply()
 }
 
-// rejected reads a response that has no reply, and tells the limiter of a refusal.
+// rejected reads a response that has no reply.
 func (a *attempt) rejected(response *http.Response, watch *watch) *failure {
 	watch.allow(tailTimeout)
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody)) // the status is enough to go on
 	f := httpFailure(response.StatusCode, response.Header, body)
+	a.noteRefusal(f)
+	return f
+}
+
+// noteRefusal tells the limiter of a failure that is to be waited out.
+func (a *attempt) noteRefusal(f *failure) {
 	if f.remedy == waitOut {
 		a.client.refused.Add(1)
 		a.account.noteRefused(*f.public(a.target))
 		a.permit.Refused(f.Status, f.retryAfter)
 	}
-	return f
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -24,7 +25,7 @@ func TestRejections(t *testing.T) {
 		"403":            {status(403, ""), messages.CodeAuth, "HTTP 403 Forbidden", 1},
 		"402":            {status(402, `{"error":"pay"}`), messages.CodeNoBalance, "pay", 1},
 		"429 for quota":  {status(429, `{"error":{"message":"x","code":"insufficient_quota"}}`), messages.CodeNoBalance, "x", 1},
-		"429, used up":   {complaint(429, "Quota exhausted"), messages.CodeNoBalance, "Quota exhausted", 1},
+		"400, used up":   {complaint(400, "Quota exhausted"), messages.CodeNoBalance, "Quota exhausted", 1},
 		"LiteLLM budget": {status(422, `{"error":{"message":"x","type":"budget_exceeded","code":"422"}}`), messages.CodeNoBalance, "x", 1},
 		"vLLM":           {status(400, `{"object":"error","message":"x","code":400}`), messages.CodeInvalidRequest, "x", 1},
 		"404":            {status(404, `{"detail":"Not Found"}`), messages.CodeInvalidRequest, "Not Found", 1},
@@ -75,7 +76,7 @@ func TestMaxWait(t *testing.T) {
 		refusal answer
 		code    string
 	}{
-		"429":                {complaint(429, "Quota exceeded: requests per minute"), messages.CodeRateLimit},
+		"429":                {complaint(429, "Quota exceeded for this window"), messages.CodeRateLimit},
 		"503":                {status(503, ""), messages.CodeServer},
 		"a long Retry-After": {status(429, "", "Retry-After", "86400"), messages.CodeRateLimit},
 	} {
@@ -194,4 +195,12 @@ func validTarget(e messages.Endpoint) (*target, error) {
 		return nil, err
 	}
 	return t, nil
+}
+
+func TestARefusalInsideAnEmptyStreamIsWaitedOutToo(t *testing.T) {
+	refusals := slices.Repeat([]answer{stream(`{"error":{"code":429,"message":"x"}}`)}, 2*maxFaults)
+	scripted(t, "429", func(f *fixture) {
+		f.succeeds()
+		must.Equal(f, f.client.Stats(), messages.ModelStats{Retries: len(refusals), Refused: len(refusals)})
+	}, append(refusals, hello)...)
 }

@@ -18,7 +18,6 @@ import (
 var (
 	saysNoBalance = regexp.MustCompile(`(?i)insufficient.(quota|balance|credit|funds)|budget.(has been )?exceeded|exceeded.?budget|out of (credit|budget)|(balance|credits?) (is |are )?(exhausted|depleted|too low)`)
 	saysNoQuota   = regexp.MustCompile(`(?i)(quota|usage.limit).(is |has been )?(exceeded|exhausted|reached)|exceeded (your|the) (current )?quota`)
-	saysSoon      = regexp.MustCompile(`(?i)per.?(second|min)|\b[rt]pm\b|(retry|try again) (in|after)`)
 	saysOverflow  = regexp.MustCompile(`(?i)context.?(length|window|size|limit).{0,20}exceeded|max(imum)?( allowed| supported)? (context|prompt|model|input) (length|window|size)|` +
 		`(exceed|longer than|too (long|large) for).{0,40}(context|token limit)|(prompt|input) is too (long|large)|max_model_len`)
 	saysCap = regexp.MustCompile(`(?i)max_(completion_|new_)?tokens|output tokens|(in|for) the (completion|output)`)
@@ -44,11 +43,7 @@ func httpFailure(status int, header http.Header, body []byte) *failure {
 // streamFailure explains an error that came with status 200.
 func streamFailure(body []byte) *failure {
 	message, status := parseComplaint(body)
-	f := classify(status, cmp.Or(message, "the server reported an error in its reply"), string(body), 0)
-	if f.remedy == waitOut { // each such attempt may cost tokens, so there are only a few
-		f.remedy = retry
-	}
-	return f
+	return classify(status, cmp.Or(message, "the server reported an error in its reply"), string(body), 0)
 }
 
 // classify gives a server's complaint its code and its remedy. status is 0 if unknown.
@@ -61,7 +56,7 @@ func classify(status int, message, body string, retryAfter time.Duration) *failu
 	case status == http.StatusServiceUnavailable:
 		f.Code, f.remedy = messages.CodeServer, waitOut
 	case status == http.StatusPaymentRequired, saysNoBalance.MatchString(detail),
-		saysNoQuota.MatchString(detail) && retryAfter == 0 && !saysSoon.MatchString(detail):
+		saysNoQuota.MatchString(detail) && status != http.StatusTooManyRequests: // there it may be one window's quota
 		f.Code = messages.CodeNoBalance
 	case status == http.StatusTooManyRequests:
 		f.Code, f.remedy = messages.CodeRateLimit, waitOut

@@ -84,7 +84,7 @@ var brokenReplies = map[string]struct {
 	"error in a choice":  {events(`{"choices":[{"error":{"code":502},"finish_reason":"stop"}]}`), messages.CodeServer, maxFaults},
 	"error event":        {"event: error\ndata: x\n\n", messages.CodeServer, maxFaults},
 	"error field":        {`error: {"message":"the request exceeds the available context size"}` + "\n\n", messages.CodeContextOverflow, 1},
-	"rate limit within":  {events(`{"error":{"code":429,"message":"x"}}`), messages.CodeRateLimit, maxFaults},
+	"rate limit within":  {events(text("half"), `{"error":{"code":429,"message":"x"}}`), messages.CodeRateLimit, maxFaults},
 	"no finish reason":   {events(text("a"), done), messages.CodeStreamClosed, maxFaults},
 	"early close":        {events(text("a")), messages.CodeStreamClosed, maxFaults},
 	"only keep-alives":   {": keep-alive\n\n", messages.CodeStreamClosed, maxFaults},

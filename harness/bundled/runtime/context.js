@@ -1,6 +1,6 @@
 // Keeps a history that is too large for the model from failing every later turn.
 // Upstream can only summarize old messages, which does not help when one new message is the cause.
-import { CONTEXT_WINDOW_EXCEEDED_CODE, createUserMessage } from '@deepseek-ai/dsh-llm';
+import { CONTEXT_WINDOW_EXCEEDED_CODE, LlmError, createUserMessage } from '@deepseek-ai/dsh-llm';
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
@@ -13,6 +13,8 @@ import { CONTEXT_WINDOW_EXCEEDED_CODE, createUserMessage } from '@deepseek-ai/ds
 const CHARS_PER_TOKEN = 4;
 /** A tool result this small is not worth shortening. */
 const MIN_RESULT_TOKENS = 250;
+/** A summary that fails in one of these ways may succeed later, so nothing is cut in its place. */
+const PASSING = ['AUTH', 'QUOTA', 'RATE_LIMIT', 'SERVER', 'TRANSPORT', 'TIMEOUT', 'STREAM_CLOSED', 'TOKEN_BUDGET'];
 
 /** The model's context window, in tokens. */
 export class ContextWindow {
@@ -129,7 +131,7 @@ function entryLimit(session, all, window, { inputTokens }) {
 }
 
 /**
- * Summarizes the entries, and reports whether that worked.
+ * Summarizes the entries, and reports whether that worked. It throws if the turn should fail.
  * @param {Context} ctx
  * @param {Agent} agent
  * @param {Entry[]} old
@@ -138,7 +140,10 @@ function entryLimit(session, all, window, { inputTokens }) {
 async function compact(ctx, agent, old, signal) {
   const compaction = ctx.get('compaction');
   if (!compaction || old.length === 0) return false;
-  return compaction.compactRegion(old[0].event.seq, old[old.length - 1].event.seq, agent, signal).then(() => true, () => false);
+  return compaction.compactRegion(old[0].event.seq, old[old.length - 1].event.seq, agent, signal).then(() => true, (error) => {
+    if (PASSING.includes(error?.code)) throw new LlmError(error.message, error.code);
+    return false;
+  });
 }
 
 /**

@@ -30,8 +30,8 @@ export function apply(ctx, { root, exit }) {
     if (sessions) throw new Error('initialize was already called');
     const { cwd, provider, model, maxTokens, reasoningEffort, contextWindow = 1_000_000 } = params;
     const window = new ContextWindow(contextWindow, maxTokens);
-    registerHostModel(ctx, transport, window);
     recoverFromOverflow(ctx, PROVIDER, window);
+    registerHostModel(ctx, transport, window); // second, so that its handler comes first, and keeps the host's own retries from the other
     const result = await stock.initialize(params);
     // The host adds the effort to its own calls. Upstream would refuse any that it does not know.
     ctx.on('agent/request', async (_, next) => {
