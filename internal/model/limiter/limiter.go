@@ -1,89 +1,105 @@
-// Package limiter paces the model calls that share an endpoint and a key.
 package limiter
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
 
-// Limits are fixed limits. Zero means none.
-type Limits struct {
-	MaxCalls          int // calls at once
-	RequestsPerMinute int
-	TokensPerMinute   int
-}
+// noticeable is how long a call is held before its OnWait is called.
+const noticeable = 250 * time.Millisecond
 
 // A Ticket describes a call that wants to start.
 type Ticket struct {
 	// Begun says that the call continues work that has begun. It goes before all that do not.
 	Begun bool
-	// Since is when the call first asked, so that it keeps its place across attempts.
+	// Since is when the call first asked, so that it keeps its place across attempts. Zero means now.
 	Since time.Time
 	// Tokens is the estimated input.
 	Tokens int
 	// OnWait, if set, is called at most once, on Acquire's goroutine, if the call
-	// is held noticeably. It gets the expected wait, or 0 if that is unknown.
+	// is held noticeably. It gets the least wait that remains, or 0 if that is unknown.
 	OnWait func(time.Duration)
 }
 
-// A Limiter decides when each call may start. It is safe for concurrent use.
+// A Limiter decides when each call may start. It is safe for concurrent use,
+// and has no goroutine or timer while no call waits.
 type Limiter struct {
-	mu    sync.Mutex
-	until time.Time
+	mu      sync.Mutex
+	queue   queue
+	calls   int // permits that have not ended
+	fixed   fixed
+	learned learned
+	timer   *time.Timer // set while the first waiter is waiting for a time
 }
 
-// New returns a Limiter.
-func New(Limits) *Limiter { return &Limiter{} }
+// New returns a Limiter that keeps to limits, and to what it learns.
+func New(limits Limits) *Limiter { return &Limiter{fixed: newFixed(limits)} }
 
 // Acquire waits until the call may start. The only error is ctx's.
 func (l *Limiter) Acquire(ctx context.Context, t Ticket) (*Permit, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if t.Since.IsZero() {
+		t.Since = time.Now()
+	}
+	w := &waiter{Ticket: t, granted: make(chan *Permit, 1)}
+	l.update(func(time.Time) { l.queue.add(w) })
+
+	var noticed <-chan time.Time
+	if t.OnWait != nil && len(w.granted) == 0 {
+		noticed = time.After(noticeable)
+	}
 	for {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		wait := l.pause()
-		if wait <= 0 {
-			return &Permit{l}, nil
-		}
-		if t.OnWait != nil {
-			t.OnWait(wait)
-			t.OnWait = nil
-		}
 		select {
+		case p := <-w.granted:
+			return p, nil
+		case <-noticed:
+			t.OnWait(l.pauseLeft())
 		case <-ctx.Done():
-		case <-time.After(wait):
+			l.update(func(time.Time) { l.queue.remove(w) })
+			if len(w.granted) > 0 {
+				(<-w.granted).Done(0)
+			}
+			return nil, ctx.Err()
 		}
 	}
 }
 
-// Throttling reports whether calls are being held because of refusals.
-func (l *Limiter) Throttling() bool { return l.pause() > 0 }
-
-func (l *Limiter) pause() time.Duration {
+// Throttling reports whether calls are being held because of refusals, and not merely because of the fixed Limits.
+func (l *Limiter) Throttling() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return time.Until(l.until)
+	now := time.Now()
+	return now.Before(l.learned.pause.until) || l.queue.first() != nil && l.learned.nextStart(l.calls).After(now)
 }
 
-// A Permit lets one request be sent. End it with Refused or Done.
-type Permit struct{ limiter *Limiter }
-
-// Accepted says that the server answered 200. The call is still streaming.
-func (p *Permit) Accepted() {}
-
-// Refused ends the permit of a request that got 429 or 503. retryAfter is 0 if
-// the server named no wait. The next Acquire does the waiting.
-func (p *Permit) Refused(_ int, retryAfter time.Duration) {
-	l := p.limiter
+func (l *Limiter) pauseLeft() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if retryAfter <= 0 {
-		retryAfter = 250 * time.Millisecond
+	return max(0, time.Until(l.learned.pause.until))
+}
+
+// update makes a change under the lock, and then starts the calls that may start.
+func (l *Limiter) update(change func(now time.Time)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	change(now)
+
+	if l.timer != nil {
+		l.timer.Stop()
+		l.timer = nil
 	}
-	l.until = slices.MaxFunc([]time.Time{l.until, time.Now().Add(retryAfter)}, time.Time.Compare)
+	for w := l.queue.first(); w != nil && !l.fixed.full(l.calls); w = l.queue.first() {
+		if wait := max(l.fixed.wait(now), l.learned.hold(now, l.calls)); wait > 0 {
+			l.timer = time.AfterFunc(wait, func() { l.update(func(time.Time) {}) })
+			return
+		}
+		l.queue.remove(w)
+		l.calls++
+		l.fixed.start(now, w.Tokens)
+		w.granted <- &Permit{limiter: l, tokens: w.Tokens, attempt: l.learned.start(now, l.calls)}
+	}
 }
-
-// Done ends the permit, with the tokens that the call used. After Refused it does nothing.
-func (p *Permit) Done(int) {}
