@@ -26,7 +26,7 @@ import (
 
 var (
 	repeats = flag.Int("repeats", 3, "how often each comparison is run; the median is reported")
-	only    = flag.String("only", "cost,wide,real,heap,bundled", "the parts to run; there is also recycle")
+	only    = flag.String("only", "cost,wide,real,heap,bundled", "the parts to run; there are also pacing and recycle")
 	plot    = flag.String("plot", "", "write the plot of cost against concurrency to this SVG file")
 )
 
@@ -38,7 +38,7 @@ func main() {
 	case "troupe":
 		runTroupe(flag.Arg(1))
 	default:
-		parts := map[string]func(){"cost": cost, "wide": wide, "real": realRuntime, "heap": heap, "bundled": bundledRuntime, "recycle": recycle}
+		parts := map[string]func(){"cost": cost, "wide": wide, "real": realRuntime, "heap": heap, "bundled": bundledRuntime, "recycle": recycle, "pacing": pacing}
 		for name := range strings.SplitSeq(*only, ",") {
 			if parts[name] == nil {
 				log.Fatalf("there is no part %q", name)
