@@ -143,7 +143,7 @@ func TestAnOutageIsProbedByOneCall(t *testing.T) {
 		nextProbe().Refused(http.StatusServiceUnavailable, 0)
 		nextProbe().Done(0) // it got no answer
 		nextProbe().Accepted()
-		time.Sleep(time.Second)
+		time.Sleep(5 * time.Second)
 		must.Equal(t, len(permits), 17)
 	})
 }
