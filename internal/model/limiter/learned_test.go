@@ -73,6 +73,9 @@ func TestLimitsAreLearned(t *testing.T) {
 					refused, throughput := 0.0, math.Inf(1)
 					for seed := range *seeds {
 						l := load{jobs: 1000, steps: []int{1, 3, 1}[seed%3], call: call, roundTrip: roundTrip, late200: seed%2 == 0, seed: seed}
+						if seed%4 == 3 {
+							l.startWithin = call / 2
+						}
 						o := simulate(t, l, p.provider(rand.New(rand.NewPCG(seed, parallel))))
 						refused, throughput = max(refused, o.refusedShare()), min(throughput, p.throughput(l, o))
 					}

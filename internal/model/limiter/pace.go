@@ -42,10 +42,14 @@ func (p pace) next(starts []time.Time, after pause) pace {
 		return guessPace(starts, after)
 	}
 	// The provider had no allowance left at either pause, so it gave all that it allows in between.
-	n, span := float64(len(starts)), after.until.Sub(starts[0])
-	least, most := n/span.Seconds(), n/max(span-after.doubt(), span/2).Seconds()
-
-	base := min(max(0.88*p.rate(after.began), least), most)
+	n, refusedAt := float64(len(starts)), p.rate(after.began)
+	least, most := measure(starts, after)
+	if n >= 30 && refusedAt > 1.5*p.base {
+		// Unless the pace began far too low. Then only the last calls show what it allows.
+		lastLeast, lastMost := measure(starts[len(starts)*3/4:], after)
+		least, most = max(least, lastLeast), max(most, lastMost)
+	}
+	base := min(max(0.88*refusedAt, least), most)
 	if n >= 8 && base > 0.85*p.base {
 		p.best = max(p.best, min(base, p.base))
 	}
@@ -59,10 +63,17 @@ func (p pace) next(starts []time.Time, after pause) pace {
 	return p
 }
 
+// measure returns bounds on the rate at which the provider accepted starts, up to the end of a pause.
+func measure(starts []time.Time, after pause) (least, most float64) {
+	n, span := float64(len(starts)), after.until.Sub(starts[0])
+	return n / span.Seconds(), n / max(span-after.doubt(), span/2).Seconds()
+}
+
 // guessPace returns the pace after a first pause. It is not known when the provider's
 // allowance began, so the guess is the highest rate that fits, and it soon rises.
 func guessPace(starts []time.Time, after pause) pace {
-	p := pace{since: after.until, patience: min(6*after.length(), time.Minute)}
+	length := after.length()
+	p := pace{since: after.until, patience: min(6*length, length+5*time.Second, time.Minute)}
 	for i, start := range starts {
 		p.base = max(p.base, float64(len(starts)-i)/after.until.Sub(start).Seconds())
 	}

@@ -25,6 +25,7 @@ type load struct {
 	call        time.Duration // the mean: each call takes from half of it to one and a half
 	roundTrip   time.Duration // the mean: each way varies by a fifth
 	late200     bool          // the 200 comes with the first token, halfway through the call
+	startWithin time.Duration // the first jobs start this far apart at most, as on a busy runtime
 	seed        uint64
 }
 
@@ -79,6 +80,9 @@ func simulate(t *testing.T, l load, p limitertest.Provider) outcome {
 }
 
 func (s *simulation) work(ctx context.Context, random *rand.Rand) {
+	if s.startWithin > 0 {
+		time.Sleep(vary(random, s.startWithin/2, 1))
+	}
 	for s.takeJob() {
 		for step := range s.steps {
 			// No two calls ask at the same instant, so the seed decides the order.
