@@ -152,6 +152,7 @@ func (l *learned) stop(now time.Time, a attempt, status int, retryAfter time.Dur
 	l.state = paused
 	l.pause.closed, l.pause.unavailable = a.sent, status == http.StatusServiceUnavailable
 	if retryAfter <= 0 {
-		l.pause.backOff(now, max(l.settle, l.pace.gap(l.pace.since)))
+		before := l.evidence.pace // l.pace slows with each refused probe
+		l.pause.backOff(now, max(l.settle, before.gap(before.since)))
 	}
 }
