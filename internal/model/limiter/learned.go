@@ -114,7 +114,7 @@ func (l *learned) done(a attempt) {
 
 // refused notes a refusal that leaves calls in flight.
 func (l *learned) refused(now time.Time, a attempt, calls, status int, retryAfter time.Duration) {
-	l.settle = min(now.Sub(a.sent)*3/2, time.Second)
+	l.settle = min(max(now.Sub(a.sent)*3/2, 2*time.Millisecond), time.Second)
 	first, clustered := l.history.remove(a), l.history.refuse(a)
 	stale := a.sent.Sub(l.heldUntil) > staleAfter
 	e := &l.evidence
