@@ -1,0 +1,57 @@
+package files
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+)
+
+var (
+	errNoRead   = errors.New("the sandbox does not allow reading it; the user can allow that with Sandbox.ReadPaths (--allow-read)")
+	errNoWrite  = errors.New("the sandbox does not allow writing to it; the user can allow that with Sandbox.WritePaths (--allow-write)")
+	errReadOnly = errors.New("the sandbox makes the working directory read-only; the user can turn off Sandbox.ReadOnly (--read-only), or add the path to Sandbox.WritePaths (--allow-write)")
+)
+
+// A pathSet holds files, and folders with all that is in them.
+type pathSet []string
+
+func (s pathSet) contains(path string) bool {
+	return slices.ContainsFunc(s, func(allowed string) bool { return allowed == "/" || within(allowed, path) })
+}
+
+// within reports whether path is dir, or lies below it.
+func within(dir, path string) bool {
+	rel, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rel)
+}
+
+// readable returns path without symbolic links, if it may be read.
+func (f *Files) readable(path string) (string, error) {
+	read, write, err := f.access.Paths()
+	if err != nil {
+		return "", fmt.Errorf("sandbox: %w", err)
+	}
+	// A refusal comes before any other error, which would tell something about the path.
+	path, err = resolve(path)
+	if !errors.Is(err, errHostProcess) && !pathSet(read).contains(path) && !pathSet(write).contains(path) {
+		return "", errNoRead
+	}
+	return path, err
+}
+
+// writable returns path without symbolic links, if it may be written to, and all else that may.
+func (f *Files) writable(path string) (string, pathSet, error) {
+	_, write, err := f.access.Paths()
+	if err != nil {
+		return "", nil, fmt.Errorf("sandbox: %w", err)
+	}
+	path, err = resolve(path)
+	if errors.Is(err, errHostProcess) || pathSet(write).contains(path) {
+		return path, write, err
+	}
+	if dir, err := resolve(f.access.Dir); err == nil && within(dir, path) {
+		return "", nil, errReadOnly
+	}
+	return "", nil, errNoWrite
+}
