@@ -1,11 +1,11 @@
 // Package bundled installs and launches a pinned DeepSeek Harness runtime, with
 // a plugin that can resume a session in a new process, and cancel a run.
 //
-// It needs Node 22.19 or newer, with npm. Nothing is installed until [Launch] is called.
+// It needs Node 22.19 or newer, but not 23, and npm to install. Nothing is installed
+// until [Launch] or [Install] is called.
 package bundled
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -21,12 +21,13 @@ type Options struct {
 	// StateDir holds the session logs. The default is "troupe" in the user's state
 	// folder, such as ~/.local/state. It must lie outside the workspace.
 	StateDir string
-	// CacheDir holds the installation. The default is "troupe" in the user's cache folder.
+	// CacheDir holds the installation. The default is $TROUPE_CACHE_DIR, or else "troupe"
+	// in the user's cache folder. No tool should be able to write to it.
 	CacheDir string
 	// APIKey and BaseURL replace the host's DEEPSEEK_API_KEY and DEEPSEEK_BASE_URL.
 	APIKey, BaseURL string
 	// Composition is the path of a cordis.yml to use in place of the bundled one.
-	// It is copied, so later changes to the file have no effect.
+	// It is copied into StateDir, so later changes to the file have no effect.
 	Composition string
 	// Progress gets a few lines of text while the runtime is installed.
 	Progress io.Writer
@@ -41,7 +42,7 @@ func (o Options) String() string {
 func (o Options) GoString() string { return o.String() }
 
 // Launch returns how to start the bundled runtime, and installs it first if
-// it is not installed yet. Any number of programs may call it at once.
+// it is missing or damaged. Any number of programs may call it at once.
 func Launch(ctx context.Context, opts Options) (harness.Launch, error) {
 	var none harness.Launch
 	if err := (harness.Endpoint{BaseURL: opts.BaseURL, APIKey: opts.APIKey}).Check(); err != nil {
@@ -58,26 +59,41 @@ func Launch(ctx context.Context, opts Options) (harness.Launch, error) {
 	if err != nil {
 		return none, err
 	}
-	dir, err := install(ctx, opts.CacheDir, cmp.Or(opts.Progress, io.Discard))
+	dir, err := install(ctx, node, opts)
 	if err != nil {
-		return none, fmt.Errorf("install the bundled runtime: %w", err)
+		return none, err
 	}
-	composition := filepath.Join(dir, "cordis.yml")
+	composition := filepath.Join(dir, ownComposition)
 	if opts.Composition != "" {
-		if composition, err = copyComposition(opts.Composition, dir); err != nil {
+		if composition, err = copyComposition(opts.Composition, state); err != nil {
 			return none, fmt.Errorf("composition: %w", err)
 		}
 	}
+	launch := newLaunch(node, dir, composition, state)
+	launch.APIKey, launch.BaseURL = opts.APIKey, opts.BaseURL
+	return launch, nil
+}
 
+// Install installs the runtime in opts.CacheDir, or repairs it, and returns its folder. Use it
+// to prepare an image: [Launch] then works for any user, without npm, a network or the right
+// to write there. It uses only the options CacheDir and Progress.
+func Install(ctx context.Context, opts Options) (dir string, err error) {
+	node, err := findNode(ctx)
+	if err != nil {
+		return "", err
+	}
+	return install(ctx, node, opts)
+}
+
+// newLaunch returns how to start the runtime that is installed in dir.
+func newLaunch(node, dir, composition, state string) harness.Launch {
 	return harness.Launch{
 		Command:  node,
 		Args:     []string{filepath.Join(dir, "main.js"), composition, filepath.Join(state, logsDir)},
 		AddEnv:   []string{"DSH_HOME=" + filepath.Join(state, "home")},
 		StateDir: state,
 		Hosted:   true,
-		APIKey:   opts.APIKey,
-		BaseURL:  opts.BaseURL,
-	}, nil
+	}
 }
 
 func stateDir(chosen string) (string, error) {

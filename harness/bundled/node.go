@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-const getNode = "install Node.js 22.19 or newer, with npm, from https://nodejs.org"
+const getNode = "install Node.js 22.19 or newer (but not 23), with npm, from https://nodejs.org"
 
 // findNode returns the path of a Node that can run the runtime. An older one
 // would pass the handshake, and crash just after it.
@@ -31,6 +31,9 @@ func findNode(ctx context.Context) (string, error) {
 	}
 	if major < 22 || major == 22 && minor < 19 {
 		return "", fmt.Errorf("%s is %s, too old for the bundled runtime: %s", node, strings.TrimSpace(string(out)), getNode)
+	}
+	if major == 23 {
+		return "", fmt.Errorf("%s is %s, which DeepSeek Harness does not support: %s", node, strings.TrimSpace(string(out)), getNode)
 	}
 	return filepath.Abs(node)
 }

@@ -16,8 +16,9 @@ const replaced = loadOverlayPatches(NAME, composition).filter((row) => REPLACED.
 if (replaced.some((row) => row.name === MODEL_ADAPTER && Object.keys(row.config ?? {}).length > 0)) {
   throw new Error(`${NAME}: the composition configures ${MODEL_ADAPTER}, but the host makes the model calls: move its settings to harness.Config`);
 }
-const logs = { id: 'troupe-logs', name: './logs.js', config: { root, compression: 'none' } };
-const ctx = await boot(NAME, composition, [...replaced.map(({ id }) => ({ id, disabled: true })), { insert: [logs] }]);
+const logs = { id: 'troupe-logs', name: import.meta.resolve('./logs.js'), config: { root, compression: 'none' } };
+// A user's composition lies outside the installation, so Troupe's own rows and the pinned packages resolve from here.
+const ctx = await boot(NAME, composition, [...replaced.map(({ id }) => ({ id, disabled: true })), { insert: [logs] }], undefined, import.meta.url);
 
 if (process.stdin.listenerCount('data') > 0) {
   throw new Error(`${NAME}: the composition starts a server of its own, which would run every prompt twice`);
