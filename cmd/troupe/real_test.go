@@ -1,15 +1,22 @@
 package main
 
 import (
+	"net/http"
+	"sync/atomic"
 	"testing"
 
+	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
 )
 
 // onBundled returns a function that runs a command line on the bundled runtime and a scripted model.
 func onBundled(t *testing.T) func(args ...string) *invocation {
-	model, state := dshtest.Start(t), t.TempDir()
+	return onModel(t, dshtest.Start(t))
+}
+
+func onModel(t *testing.T, model *dshtest.Model) func(args ...string) *invocation {
+	state := t.TempDir()
 	t.Setenv("DEEPSEEK_BASE_URL", model.URL)
 	t.Setenv(keyVariable, "test")
 	t.Chdir(t.TempDir())
@@ -36,4 +43,18 @@ func TestRealBatchResumesItsSessions(t *testing.T) {
 	must.Equal(t, outcomes(t, out), "1=one 2!turn 2=two 3=!say one")
 
 	troupe("batch", jobs, "--out", resultsPath(t)).exits(exitOK, "saved history of 1 session")
+}
+
+func TestRealRunShowsThatTheModelCallWaits(t *testing.T) {
+	model := dshtest.Start(t)
+	var refused atomic.Bool
+	model.Handle("!busy", func(call *harnesstest.ModelCall) {
+		if refused.Swap(true) {
+			call.Say("at last")
+		} else {
+			call.Fail(http.StatusTooManyRequests, "slow down")
+		}
+	})
+	c := onModel(t, model)("run", "!busy").exits(exitOK, "… waiting ", "attempt 1 failed with RATE_LIMIT (HTTP 429)\n")
+	must.Equal(t, c.stdout.String(), "at last\n")
 }

@@ -115,7 +115,7 @@ func (p *printer) show(u harness.Update) {
 	if u.Root && (event.Type == wire.EventAssistantMessage || event.Type == wire.EventRetry) {
 		p.endLine()
 	}
-	line := activity(event)
+	line := activity(u.Notification)
 	if line == "" {
 		return
 	}
@@ -128,7 +128,11 @@ func (p *printer) show(u harness.Update) {
 	p.stderr.printf("%s", line)
 }
 
-func activity(event harness.Event) string {
+func activity(n harness.Notification) string {
+	if wait, ok := n.ModelWait(); ok {
+		return "… " + oneLine(describeWait(wait))
+	}
+	event := n.Event
 	if call, ok := event.ToolCall(); ok {
 		return "→ " + oneLine(call.Name+" "+call.Arguments)
 	}
@@ -141,6 +145,20 @@ func activity(event harness.Event) string {
 		return "↻ the model call failed, and its reply starts again"
 	}
 	return ""
+}
+
+func describeWait(wait wire.ModelWait) string {
+	text := "waiting for the model"
+	if delay := wait.Delay.Round(100 * time.Millisecond); delay > 0 {
+		text = fmt.Sprintf("waiting %v for the model", delay)
+	}
+	switch {
+	case wait.Status != 0:
+		return fmt.Sprintf("%s: attempt %d failed with %s (HTTP %d)", text, wait.Attempt, wait.Code, wait.Status)
+	case wait.Code != "":
+		return fmt.Sprintf("%s: attempt %d failed with %s", text, wait.Attempt, wait.Code)
+	}
+	return text + ": calls are being paced"
 }
 
 // write prints text. If that fails, it cancels the run, since nobody is reading the answer.
