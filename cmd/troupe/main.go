@@ -60,7 +60,7 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(a), batchCommand(a), sessionsCommand(a))
+	root.AddCommand(runCommand(a), batchCommand(a), sessionsCommand(a), installCommand(a))
 	root.AddCommand(clusterCommands(a)...)
 	root.SetArgs(args)
 	root.SetOut(a.stdout)

@@ -20,6 +20,7 @@ import (
 const (
 	keyVariable   = "DEEPSEEK_API_KEY"
 	stateDirUsage = "the `folder` where the bundled runtime keeps its sessions"
+	cacheDirUsage = "the `folder` where the bundled runtime is installed (default $TROUPE_CACHE_DIR, or one in your cache folder)"
 )
 
 var fake = harnesstest.Register("troupe", harnesstest.Runtime{
@@ -30,9 +31,9 @@ var fake = harnesstest.Register("troupe", harnesstest.Runtime{
 type runtimeFlags struct {
 	set *pflag.FlagSet
 
-	config                harness.Config
-	stateDir, composition string
-	fake, verbose         bool
+	config                          harness.Config
+	stateDir, cacheDir, composition string
+	fake, verbose                   bool
 }
 
 func (f *runtimeFlags) register(cmd *cobra.Command) {
@@ -48,6 +49,7 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
 	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
+	set.StringVar(&f.cacheDir, "cache-dir", "", cacheDirUsage)
 	set.StringVar(&f.composition, "composition", "", "a `file` that replaces the bundled runtime's composition")
 	set.BoolVar(&f.fake, "fake", false, "use a fake runtime that repeats the prompt: no model, Node or key")
 	set.BoolVarP(&f.verbose, "verbose", "v", false, "log each runtime's starts, failures and exits")
@@ -97,8 +99,8 @@ func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) 
 	switch {
 	case f.fake && len(command) > 0:
 		return none, errors.New("give --fake or a command after --, not both")
-	case !f.usesBundled(command) && (f.stateDir != "" || f.composition != ""):
-		return none, errors.New("--state-dir and --composition are for the bundled runtime only")
+	case !f.usesBundled(command) && (f.stateDir != "" || f.cacheDir != "" || f.composition != ""):
+		return none, errors.New("--state-dir, --cache-dir and --composition are for the bundled runtime only")
 	case f.fake:
 		a.stderr.notef("this runtime is a fake: it repeats each prompt, and calls no model")
 		return fake.Launch(), nil
@@ -107,7 +109,7 @@ func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) 
 	case strings.TrimSpace(os.Getenv(keyVariable)) == "":
 		return none, errors.New(keyVariable + " is not set: export it, or try --fake, which needs no key")
 	}
-	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir, Composition: f.composition, Progress: a.stderr})
+	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir, CacheDir: f.cacheDir, Composition: f.composition, Progress: a.stderr})
 }
 
 func (f *runtimeFlags) usesBundled(command []string) bool { return !f.fake && len(command) == 0 }
