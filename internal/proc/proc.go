@@ -1,4 +1,4 @@
-// Package proc starts a runtime's process and makes sure that it ends, with its descendants.
+// Package proc starts runtimes and commands, and makes sure that they end, with their descendants.
 package proc
 
 import (
@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -36,10 +37,9 @@ type Exit struct {
 
 // A Process is a running or ended child. It is safe for concurrent use.
 type Process struct {
-	cmd    *exec.Cmd
-	tree   *processTree
+	tree   *Tree
 	stdin  *os.File
-	stdout *pipe
+	stdout *Pipe
 	tail   *tail
 
 	done chan struct{}
@@ -54,54 +54,66 @@ func Start(spec Spec) (*Process, error) {
 		name, _, _ := strings.Cut(pair, "=")
 		return slices.Contains(spec.DropEnv, strings.ToUpper(name)) // Windows ignores case
 	})
-	tree := newProcessTree(cmd, spec)
+	if spec.Inherit != nil && runtime.GOOS != "windows" {
+		cmd.ExtraFiles = []*os.File{spec.Inherit}
+	}
 
 	// With the pipes of os/exec, Wait blocks until EOF, which never comes while a descendant holds them open.
 	inR, inW, err1 := os.Pipe()
 	outR, outW, err2 := os.Pipe()
 	errR, errW, err3 := os.Pipe()
 	defer closeAll(inR, outW, errW)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = inR, outW, errW
+	p := &Process{
+		stdin: inW, stdout: NewPipe(outR),
+		tail: &tail{maxLines: spec.StderrLines, maxBytes: spec.StderrBytes},
+		done: make(chan struct{}),
+	}
 	err := errors.Join(err1, err2, err3)
 	if err == nil {
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = inR, outW, errW
-		err = cmd.Start()
+		started := make(chan error)
+		go p.run(cmd, spec.KeepDescendants, NewPipe(errR), started)
+		err = <-started
 	}
 	if err != nil {
 		closeAll(inW, outR, errR)
 		return nil, err
 	}
-	tree.track(cmd.Process.Pid)
-
-	p := &Process{
-		cmd: cmd, tree: tree, stdin: inW, stdout: &pipe{file: outR},
-		tail: &tail{maxLines: spec.StderrLines, maxBytes: spec.StderrBytes},
-		done: make(chan struct{}),
-	}
-	go p.reap(&pipe{file: errR})
 	return p, nil
 }
 
-func (p *Process) reap(stderr *pipe) {
+// run starts the process, reports that on started, and stays until the process has ended.
+func (p *Process) run(cmd *exec.Cmd, keep bool, stderr *Pipe, started chan<- error) {
+	tree, release, err := startRuntime(cmd, keep)
+	p.tree = tree
+	started <- err
+	if err != nil {
+		return
+	}
 	var copying sync.WaitGroup
 	copying.Go(func() { _, _ = io.Copy(p.tail, stderr) })
 
-	p.tree.wait(p.cmd)
-	p.exit.Code = p.cmd.ProcessState.ExitCode()
-	if state := p.cmd.ProcessState; state != nil { // nil if the host reaps its children itself
+	state := tree.wait(!keep)
+	if !keep {
+		Kill(tree)
+	}
+	release()
+	p.exit.Code = state.ExitCode()
+	if state != nil { // nil if the host reaps its children itself
 		if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 			p.exit.Signal = status.Signal().String()
 		}
 	}
 
-	p.stdout.endAfterBuffered()
-	stderr.endAfterBuffered()
+	p.stdout.EndAfterBuffered()
+	stderr.EndAfterBuffered()
 	copying.Wait()
 	closeAll(p.stdin, stderr.file)
 	close(p.done)
 }
 
 // PID returns the process id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
+func (p *Process) PID() int { return p.tree.process.Pid }
 
 // Stdin returns the process's input. Closing it ends a blocked write.
 func (p *Process) Stdin() io.WriteCloser { return p.stdin }
@@ -114,10 +126,10 @@ func (p *Process) Stdout() io.ReadCloser { return p.stdout }
 func (p *Process) Stderr() string { return p.tail.String() }
 
 // Terminate sends SIGTERM, unless the process has been reaped.
-func (p *Process) Terminate() { _ = p.cmd.Process.Signal(syscall.SIGTERM) }
+func (p *Process) Terminate() { _ = p.tree.process.Signal(syscall.SIGTERM) }
 
 // Kill sends SIGKILL, unless the process has been reaped.
-func (p *Process) Kill() { _ = p.cmd.Process.Kill() }
+func (p *Process) Kill() { _ = p.tree.process.Kill() }
 
 // Done closes once the process is reaped and its descendants are ended.
 func (p *Process) Done() <-chan struct{} { return p.done }

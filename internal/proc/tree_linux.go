@@ -1,111 +1,128 @@
 package proc
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
-	"strconv"
-	"time"
+	"runtime"
+	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// killTimeout bounds the wait for descendants that are stuck in the kernel.
-const killTimeout = 5 * time.Second
+// A Tree is a process and its descendants. They may start process groups
+// and sessions of their own, so they are found by a [Mark] that they inherit.
+type Tree struct {
+	process  *os.Process
+	mark     Mark
+	variable []byte // a runtime's second mark, which is there from its first instruction
 
-// A processTree is a process and its descendants. Tools start their own process group
-// and session, so they are found by two marks that they inherit. One is an environment
-// variable. The other is a huge random soft RLIMIT_LOCKS, a limit that Linux does not
-// enforce; it survives "env -i" and daemons that overwrite their environment.
-type processTree struct {
-	keepDescendants bool
-	limit           uint64
-	variable        []byte
+	mu     sync.Mutex
+	reaped bool // from then on the process's id may name another group
 }
 
-func newProcessTree(cmd *exec.Cmd, spec Spec) *processTree {
-	detach(cmd, spec)
-	t := &processTree{keepDescendants: spec.KeepDescendants, limit: 1<<62 | rand.Uint64()>>2}
-	// The unique part is in the name, so that a nested Troupe adds its variable and does not overwrite ours.
-	t.variable = fmt.Appendf(nil, "TROUPE_RUNTIME_%X=1", t.limit)
-	cmd.Env = append(cmd.Env, string(t.variable))
-	return t
+// StartTree starts cmd in a session of its own. The process is marked just after its start, and must
+// not fork until StartTree has returned. If keep is set, the watchdog leaves the tree running.
+func StartTree(cmd *exec.Cmd, keep bool) (*Tree, error) {
+	return StartMarked(keep, func(mark Mark) (*os.Process, error) { return startAndMark(cmd, mark) })
 }
 
-// track sets the RLIMIT_LOCKS mark on the process, which has just started.
-func (t *processTree) track(pid int) {
-	var limit unix.Rlimit
-	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil {
-		limit.Cur = t.limit
-		_ = unix.Prlimit(pid, unix.RLIMIT_LOCKS, &limit, nil) // if this fails, the variable still marks the process
+// StartMarked is [StartTree] for a caller that starts the process itself, in a session of its own and with the mark.
+func StartMarked(keep bool, start func(Mark) (*os.Process, error)) (*Tree, error) {
+	children.starting.RLock()
+	defer children.starting.RUnlock()
+	mark := newMark(keep)
+	process, err := start(mark)
+	if err != nil {
+		return nil, err
+	}
+	children.awaited.Store(process.Pid, mark)
+	return &Tree{process: process, mark: mark}, nil
+}
+
+func startAndMark(cmd *exec.Cmd, mark Mark) (*os.Process, error) {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = new(syscall.SysProcAttr)
+	}
+	cmd.SysProcAttr.Setsid = true
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	mark.set(cmd.Process.Pid)
+	return cmd.Process, nil
+}
+
+// startRuntime starts a process that ends with the host, unless keep is set.
+// The same goroutine calls release once the process has ended.
+func startRuntime(cmd *exec.Cmd, keep bool) (tree *Tree, release func(), err error) {
+	unwatch, watched := Watch("")
+	release = unwatch
+	if !watched && !keep {
+		// The kernel sends this signal when the thread that started the process ends, so keep that thread.
+		runtime.LockOSThread()
+		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		release = func() { runtime.UnlockOSThread(); unwatch() }
+	}
+	var variable []byte
+	tree, err = StartMarked(keep, func(mark Mark) (*os.Process, error) {
+		// The unique part is in the name, so that a nested Troupe adds its variable and does not overwrite ours.
+		variable = fmt.Appendf(nil, "TROUPE_RUNTIME_%X=1", mark)
+		cmd.Env = append(cmd.Env, string(variable))
+		return startAndMark(cmd, mark)
+	})
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	tree.variable = variable
+	return tree, release, nil
+}
+
+// Mark returns the mark of the tree's processes.
+func (t *Tree) Mark() Mark { return t.mark }
+
+// Wait reaps the first process and leaves its descendants running. It returns nil if the host reaped it.
+func (t *Tree) Wait() *os.ProcessState { return t.wait(false) }
+
+func (t *Tree) wait(killGroup bool) *os.ProcessState {
+	pid := t.process.Pid
+	if awaitExit(pid) == nil && killGroup {
+		t.killGroup()
+	}
+	t.mu.Lock()
+	t.reaped = true
+	t.mu.Unlock()
+	defer children.awaited.CompareAndDelete(pid, t.mark)
+	state, _ := t.process.Wait()
+	return state
+}
+
+func (t *Tree) killGroup() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.reaped {
+		_ = unix.Kill(-t.process.Pid, unix.SIGKILL)
 	}
 }
 
-// wait reaps the process and ends its descendants.
-func (t *processTree) wait(cmd *exec.Cmd) {
-	pid := cmd.Process.Pid
-	err := error(unix.EINTR)
-	for errors.Is(err, unix.EINTR) {
-		err = unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
+// awaitExit waits for a child to exit, and does not reap it. With a pidfd, the wait holds no thread.
+func awaitExit(pid int) error {
+	if pidfd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK); err == nil {
+		file := os.NewFile(uintptr(pidfd), "pidfd")
+		if raw, err := file.SyscallConn(); err == nil {
+			_ = raw.Read(func(fd uintptr) bool {
+				n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+				return n > 0 || err != nil
+			})
+		}
+		closeAll(file)
 	}
-	if err == nil && !t.keepDescendants {
-		_ = unix.Kill(-pid, unix.SIGKILL) // the process is not reaped yet, so its group id cannot have been reused
-	}
-	_ = cmd.Wait()
-
-	// Repeat until none is found, because a descendant may fork while the others are being killed.
-	for deadline := time.Now().Add(killTimeout); !t.keepDescendants && time.Now().Before(deadline); {
-		if !t.killMarked(deadline) {
-			return
+	for {
+		err := unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil)
+		if !errors.Is(err, unix.EINTR) {
+			return err
 		}
 	}
-}
-
-// killMarked kills every marked process, and reports whether any was alive.
-func (t *processTree) killMarked(deadline time.Time) (found bool) {
-	entries, _ := os.ReadDir("/proc")
-	var killed []int
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || !t.marked(pid) {
-			continue
-		}
-		// The pid may have been reused since the check. A pidfd always means the same process, so open one and check again.
-		pidfd, err := unix.PidfdOpen(pid, 0)
-		if err != nil {
-			continue
-		}
-		if !t.marked(pid) {
-			_ = unix.Close(pidfd)
-			continue
-		}
-		if !exited(pidfd, 0) && unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0) == nil {
-			found = true
-		}
-		killed = append(killed, pidfd)
-	}
-	for _, pidfd := range killed {
-		exited(pidfd, time.Until(deadline))
-		// When the host is PID 1 in a container, it inherits orphans and must reap them.
-		_ = unix.Waitid(unix.P_PIDFD, pidfd, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG, nil)
-		_ = unix.Close(pidfd)
-	}
-	return found
-}
-
-func (t *processTree) marked(pid int) bool {
-	var limit unix.Rlimit
-	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == t.limit {
-		return true
-	}
-	environ, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
-	return bytes.Contains(environ, t.variable)
-}
-
-func exited(pidfd int, wait time.Duration) bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(max(0, wait.Milliseconds())))
-	return n > 0
 }

@@ -1,29 +1,37 @@
 package proc
 
 import (
+	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
 )
 
-// A processTree is a job object. Its processes are killed when its handle closes, which also happens when the host exits.
-type processTree struct {
-	keepDescendants bool
-	job             windows.Handle
+// A Tree is a job object. Its processes are killed when its handle closes, which also happens when the host exits.
+type Tree struct {
+	process *os.Process
+	job     windows.Handle // 0 if the tree is kept
+	kill    sync.Once
 }
 
-func newProcessTree(cmd *exec.Cmd, spec Spec) *processTree {
+// StartTree starts cmd in a process group of its own. If keep is set, its descendants are not tracked.
+func StartTree(cmd *exec.Cmd, keep bool) (*Tree, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP}
-	return &processTree{keepDescendants: spec.KeepDescendants}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	t := &Tree{process: cmd.Process}
+	if !keep {
+		t.track()
+	}
+	return t, nil
 }
 
-func (t *processTree) track(pid int) {
-	if t.keepDescendants {
-		return
-	}
-	process, err := windows.OpenProcess(windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE, false, uint32(pid))
+func (t *Tree) track() {
+	process, err := windows.OpenProcess(windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE, false, uint32(t.process.Pid))
 	if err != nil {
 		return
 	}
@@ -38,10 +46,19 @@ func (t *processTree) track(pid int) {
 	_ = windows.AssignProcessToJobObject(t.job, process)
 }
 
-// wait reaps the process and ends its job.
-func (t *processTree) wait(cmd *exec.Cmd) {
-	_ = cmd.Wait()
-	if t.job != 0 {
-		_ = windows.CloseHandle(t.job)
+func (t *Tree) wait(bool) *os.ProcessState {
+	state, _ := t.process.Wait()
+	return state
+}
+
+// Kill kills every process of the trees.
+func Kill(trees ...*Tree) {
+	for _, t := range trees {
+		t.kill.Do(func() {
+			_ = t.process.Kill()
+			if t.job != 0 {
+				_ = windows.CloseHandle(t.job)
+			}
+		})
 	}
 }
