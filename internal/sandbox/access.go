@@ -1,0 +1,113 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+)
+
+// An access is what a session may reach, apart from its own folder. Symlinks are resolved once, when it is made.
+type access struct {
+	workDir     string
+	read, write []string // the working directory, and the policy's paths
+	system      []string // programs, libraries, configuration and toolchains
+	private     []string
+	variables   []string // what the toolchains need, since the home folder is another
+}
+
+func newAccess(opts Options, workDir string) (*access, error) {
+	if err := checkVariables(opts.Policy.Env); err != nil {
+		return nil, err
+	}
+	dir, err := resolve(workDir)
+	if err != nil {
+		return nil, fmt.Errorf("sandbox: working directory %q: %w", workDir, err)
+	}
+	a := &access{workDir: dir.path, private: privatePaths(opts)}
+	if opts.Unconfined {
+		return a, nil
+	}
+	if withinAny(a.workDir, a.private) {
+		return nil, fmt.Errorf("sandbox: the working directory %q lies in the state folder, which no session may reach", workDir)
+	}
+	if a.read, a.write, err = policyPaths(opts, []string{a.workDir}); err != nil {
+		return nil, err
+	}
+
+	// An agent may have written to these, so nothing in them decides what else is readable.
+	untrusted := append([]string{a.workDir}, a.write...)
+	if link := dir.linkIn(untrusted); link != "" && !withinAny(a.workDir, a.write) {
+		return nil, fmt.Errorf("sandbox: working directory %q: %w", workDir, untrustedLink(link))
+	}
+	defaults := findDefaults(opts)
+	a.system, a.variables = defaults.pathsOutside(untrusted), defaults.variables
+
+	if opts.Policy.ReadOnly {
+		a.read = append(a.read, a.workDir)
+	} else {
+		a.write = append(a.write, a.workDir)
+	}
+	return a, nil
+}
+
+// paths returns what the session may reach now. It changes when a folder that contains a private one gains an entry.
+func (a *access) paths(f *folder) (read, write []string) {
+	hidden := a.hidden(f)
+	for _, root := range slices.Concat(a.system, a.read) {
+		read = append(read, without(root, hidden)...)
+	}
+	for _, root := range a.write {
+		write = append(write, without(root, hidden)...)
+	}
+	return read, append(write, f.home(), f.temp())
+}
+
+func (a *access) hidden(f *folder) []string {
+	return append([]string{f.parent.path}, a.private...)
+}
+
+// policyPaths resolves and checks the policy's paths. They may not pass through a symlink in untrusted or in one that is writable.
+func policyPaths(opts Options, untrusted []string) (read, write []string, err error) {
+	policy := opts.Policy
+	if len(policy.ReadPaths)+len(policy.WritePaths) == 0 {
+		return nil, nil, nil
+	}
+	for _, path := range policy.WritePaths {
+		untrusted = append(untrusted, resolveExisting(path))
+	}
+	private := privatePaths(opts)
+	resolveAll := func(setting string, paths []string) (all []string, err error) {
+		for _, path := range paths {
+			r, err := resolve(path)
+			if link := r.linkIn(untrusted); err == nil && link != "" {
+				err = untrustedLink(link)
+			} else if err == nil && withinAny(r.path, private) {
+				err = errors.New("no session may reach the state folder")
+			}
+			if err != nil {
+				return nil, fmt.Errorf("sandbox: %s %q: %w", setting, path, err)
+			}
+			all = append(all, r.path)
+		}
+		return all, nil
+	}
+	if read, err = resolveAll("Sandbox.ReadPaths (--allow-read)", policy.ReadPaths); err != nil {
+		return nil, nil, err
+	}
+	write, err = resolveAll("Sandbox.WritePaths (--allow-write)", policy.WritePaths)
+	return read, write, err
+}
+
+func untrustedLink(link string) error {
+	return fmt.Errorf("an agent could have made the symlink %s; give its target instead", link)
+}
+
+func privatePaths(opts Options) (paths []string) {
+	for _, path := range opts.Private {
+		if abs, err := filepath.Abs(path); err == nil && path != "" {
+			paths = append(paths, resolveExisting(abs))
+		}
+	}
+	return paths
+}

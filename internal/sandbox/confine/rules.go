@@ -1,0 +1,152 @@
+//go:build linux && (amd64 || arm64)
+
+package confine
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// A variant is all that the filter depends on.
+type variant struct {
+	abi                  int
+	network, keepDaemons bool
+}
+
+var filters sync.Map // from variant to []unix.SockFilter
+
+func (v variant) filter() ([]unix.SockFilter, error) {
+	if filter, ok := filters.Load(v); ok {
+		return filter.([]unix.SockFilter), nil
+	}
+	filter, err := compile(slices.Concat(refusals(), v.fileRules(), v.processRules(), v.socketRules()))
+	if err == nil {
+		filters.Store(v, filter)
+	}
+	return filter, err
+}
+
+func each(a action, numbers ...uint32) (rules []rule) {
+	for _, number := range numbers {
+		rules = append(rules, on(number, a))
+	}
+	return rules
+}
+
+// refusals leaves out the calls that need a capability.
+func refusals() []rule {
+	return slices.Concat(
+		// The filter cannot see the arguments of these, or has no need to: programs fall back to older calls.
+		each(fail(unix.ENOSYS), unix.SYS_IO_URING_SETUP, unix.SYS_OPENAT2, unix.SYS_CLONE3, unix.SYS_PIDFD_SEND_SIGNAL),
+		// These reach objects that all of a user's processes share.
+		each(fail(unix.ENOSYS),
+			unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL,
+			unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
+			unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL),
+		each(fail(unix.EPERM),
+			unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_SYSLOG, unix.SYS_FANOTIFY_INIT, unix.SYS_SETNS),
+		[]rule{
+			// A user namespace would bring capabilities back.
+			on(unix.SYS_CLONE, fail(unix.EPERM), has(0, unix.CLONE_NEWUSER)),
+			on(unix.SYS_UNSHARE, fail(unix.EPERM), has(0, unix.CLONE_NEWUSER)),
+			on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, unix.TIOCSTI)),
+		},
+	)
+}
+
+// fileIoctls change a file through a descriptor that is only open for reading.
+var fileIoctls = []uint32{
+	unix.FS_IOC_SETFLAGS, unix.FS_IOC_ENABLE_VERITY, unix.FS_IOC_SET_ENCRYPTION_POLICY,
+	0x401c5820, // FS_IOC_FSSETXATTR
+	0x40087602, // FS_IOC_SETVERSION
+	0x40086604, // EXT4_IOC_SETVERSION
+}
+
+func (v variant) fileRules() []rule {
+	rules := each(askHost, slices.Collect(maps.Keys(metadataCalls))...)
+	rules = append(rules,
+		on(unix.SYS_INOTIFY_ADD_WATCH, askHost),
+		on(unix.SYS_FCNTL, fail(unix.EPERM), is(1, unix.F_SETLEASE)),  // a lease holds up others who open the file
+		on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, unix.TIOCGPTPEER)), // so that the terminal is opened by its name
+		on(unix.SYS_IOCTL, allow, is(1, unix.FICLONE)),
+		on(unix.SYS_IOCTL, allow, is(1, unix.FICLONERANGE)),
+		on(unix.SYS_IOCTL, fail(unix.ENOTTY), masked(1, 0xff00, 0x9400)), // those of Btrfs, which make and remove subvolumes
+	)
+	for _, request := range fileIoctls {
+		rules = append(rules, on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, request)))
+	}
+	if v.abi < abiTruncate {
+		rules = append(rules, on(unix.SYS_TRUNCATE, askHost))
+	}
+	for number, flags := range openFlags {
+		// With this mode, a file is neither read nor written, so Landlock allows any.
+		rules = append(rules, on(number, fail(unix.EACCES), has(flags, unix.O_ACCMODE)))
+		if v.abi < abiTruncate {
+			rules = append(rules, on(number, fail(unix.EACCES), masked(flags, unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDONLY|unix.O_TRUNC)))
+		}
+	}
+	if v.keepDaemons { // once the host has exited, a call that is handed to it fails, and a daemon must be able to open files
+		return rules
+	}
+	for number, flags := range openFlags {
+		rules = append(rules, on(number, askHost, lacks(flags, unix.O_WRONLY|unix.O_DIRECTORY|unix.O_PATH)))
+	}
+	return append(rules, sharedMemoryRules...)
+}
+
+func (v variant) processRules() []rule {
+	const whoProcess = 1 // IOPRIO_WHO_PROCESS
+	rules := []rule{
+		// That limit is the mark by which the session's processes are known.
+		on(unix.SYS_SETRLIMIT, fail(unix.EPERM), is(0, unix.RLIMIT_LOCKS)),
+		on(unix.SYS_PRLIMIT64, allow, is(0, 0), is(2, 0), highZero(2)),
+		on(unix.SYS_PRLIMIT64, fail(unix.EPERM), is(1, unix.RLIMIT_LOCKS)),
+
+		on(unix.SYS_SETPRIORITY, allow, is(0, unix.PRIO_PROCESS), is(1, 0)),
+		on(unix.SYS_SETPRIORITY, askHost, is(0, unix.PRIO_PROCESS)),
+		on(unix.SYS_SETPRIORITY, fail(unix.EPERM)),
+		on(unix.SYS_IOPRIO_SET, askHost, is(0, whoProcess)),
+		on(unix.SYS_IOPRIO_SET, fail(unix.EPERM)),
+	}
+	for _, number := range append([]uint32{unix.SYS_KILL}, processCalls...) {
+		rules = append(rules, on(number, allow, is(0, 0)), on(number, askHost))
+	}
+	if v.abi >= abiScopes {
+		return rules
+	}
+	return slices.Concat(rules, each(askHost, threadSignalCalls...), []rule{
+		// The owner of a descriptor gets SIGIO.
+		on(unix.SYS_FCNTL, askHost, is(1, unix.F_SETOWN)),
+		on(unix.SYS_FCNTL, fail(unix.EPERM), is(1, unix.F_SETOWN_EX)),
+		on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, 0x8901)), // FIOSETOWN
+		on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, unix.SIOCSPGRP)),
+	})
+}
+
+func (v variant) socketRules() []rule {
+	network := askHost
+	if v.network {
+		network = allow
+	}
+	rules := []rule{
+		on(unix.SYS_SOCKET, network, is(0, unix.AF_INET)),
+		on(unix.SYS_SOCKET, network, is(0, unix.AF_INET6)),
+		on(unix.SYS_SOCKET, network, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)), // lists the interfaces
+	}
+	if v.abi >= abiUnixSockets {
+		rules = append(rules, on(unix.SYS_SOCKET, allow, is(0, unix.AF_UNIX)), on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX)))
+	} else {
+		rules = append(rules,
+			on(unix.SYS_SOCKET, askHost, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_STREAM)),
+			on(unix.SYS_BIND, askHost),
+			on(unix.SYS_CONNECT, askHost),
+			// One of a pair of datagram sockets could still send to any path.
+			on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_STREAM)),
+			on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_SEQPACKET)),
+		)
+	}
+	return append(rules, each(fail(unix.EAFNOSUPPORT), unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)...)
+}

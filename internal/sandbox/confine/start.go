@@ -1,0 +1,86 @@
+//go:build linux && (amd64 || arm64)
+
+package confine
+
+import (
+	"io"
+	"math"
+	"os"
+	"os/exec"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/proc"
+)
+
+// start starts cmd, confined by ruleset and filter. It also returns the descriptor on which the filter's calls arrive.
+func start(cmd *exec.Cmd, mark proc.Mark, ruleset int, filter []unix.SockFilter) (_ *os.Process, listener int, err error) {
+	// This pipe closes once the new program has replaced the host's memory, which is a little after vfork returns.
+	started, starting, err := os.Pipe()
+	if err != nil {
+		return nil, -1, err
+	}
+	defer func() { _ = started.Close() }()
+
+	c := new(child)
+	c.add("setsid", unix.SYS_SETSID)
+	c.add("chdir", unix.SYS_CHDIR, c.text(cmd.Dir))
+	c.resetSignals()
+	seccomp := c.confine(mark, ruleset, filter)
+	for fd, stream := range []any{cmd.Stdin, cmd.Stdout, cmd.Stderr} {
+		c.add("dup3", unix.SYS_DUP3, stream.(*os.File).Fd(), uintptr(fd))
+	}
+	c.add("sigprocmask", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(c, new(uint64)), 0, 8)
+	c.add("execve", unix.SYS_EXECVE, c.text(cmd.Path), c.texts(cmd.Args), c.texts(cmd.Environ()))
+
+	pid, err := c.start(uintptr(unix.SIGCHLD))
+	_ = starting.Close()
+	if listener = c.descriptor(seccomp); err != nil {
+		closeFD(listener)
+		return nil, -1, err
+	}
+	_, _ = io.Copy(io.Discard, started)
+	process, _ := os.FindProcess(pid) // never fails on Unix
+	return process, listener, nil
+}
+
+// confine adds the calls that confine the child, and returns the index of the one that opens the listener. After
+// them the child has descriptors of its own. It must then make no call that goes to the host, which waits for it.
+func (c *child) confine(mark proc.Mark, ruleset int, filter []unix.SockFilter) (seccomp int) {
+	c.add("setrlimit", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, pin(c, &unix.Rlimit{Cur: uint64(mark), Max: uint64(mark)}))
+	c.restrict(ruleset)
+	pin(c, &filter[0])
+	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	// Once the host has taken a call, only SIGKILL interrupts it. Otherwise the host might make it twice.
+	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV | unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW
+	seccomp = c.add("seccomp", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, pin(c, program))
+	c.add("close_range", unix.SYS_CLOSE_RANGE, 3, math.MaxUint32, unix.CLOSE_RANGE_UNSHARE|unix.CLOSE_RANGE_CLOEXEC)
+	return seccomp
+}
+
+// resetSignals gives every signal its default action, so that none of the host's handlers runs before execve.
+func (c *child) resetSignals() {
+	defaultAction := pin(c, new([4]uint64))
+	for sig := unix.Signal(1); sig <= 64; sig++ {
+		if sig != unix.SIGKILL && sig != unix.SIGSTOP {
+			c.add("sigaction", unix.SYS_RT_SIGACTION, uintptr(sig), defaultAction, 0, 8)
+		}
+	}
+}
+
+// restrict drops the child's privileges for good, and applies ruleset.
+func (c *child) restrict(ruleset int) {
+	c.add("prctl", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	// Root keeps its right to ignore file modes, since a workspace often belongs to another user. Landlock still applies.
+	kept := capabilities() & (1 << unix.CAP_DAC_OVERRIDE)
+	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	c.add("capset", unix.SYS_CAPSET, pin(c, header), pin(c, &[2]unix.CapUserData{{Effective: kept, Permitted: kept}}))
+	c.add("landlock_restrict_self", unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset))
+}
+
+// capabilities returns the first 32 of the host's effective capabilities.
+func capabilities() uint32 {
+	var sets [2]unix.CapUserData
+	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return sets[0].Effective
+}

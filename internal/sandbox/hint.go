@@ -1,0 +1,49 @@
+package sandbox
+
+import (
+	"slices"
+	"strings"
+)
+
+// hintWindow is how much of the end of each stream is searched for a refusal.
+const hintWindow = 4096
+
+// What programs print, in lower case, when the sandbox refuses them something.
+var (
+	networkRefusals = []string{
+		"network is unreachable", "enetunreach", "could not resolve", "name resolution", "eai_again", "getaddrinfo",
+		"name or service not known", "no such host", "connection refused", "econnrefused", "couldn't connect to server",
+		"address family not supported", "eafnosupport",
+	}
+	fileRefusals = []string{"permission denied", "eacces", "read-only file system"}
+)
+
+// hint names the setting that would allow what the command seems to have been refused.
+func hint(opts Options, a *access, r Result) string {
+	if opts.Unconfined {
+		return ""
+	}
+	output := end(r.Stderr.Text)
+	if r.ExitCode != 0 { // a command that succeeds may well print such words from a file
+		output += end(r.Stdout.Text)
+	}
+	output = strings.ToLower(output)
+	has := func(phrase string) bool { return strings.Contains(output, phrase) }
+
+	const paths = "Sandbox.ReadPaths (--allow-read) or Sandbox.WritePaths (--allow-write) allows other paths."
+	switch {
+	case !opts.Policy.Network && slices.ContainsFunc(networkRefusals, has):
+		return "The sandbox reaches no network, nor the host's loopback, unless Sandbox.Network (--network) is set."
+	case !slices.ContainsFunc(fileRefusals, has):
+		return ""
+	case containsAny(a.workDir, a.private):
+		return "The working directory contains the state folder, so the sandbox allows only the other entries that it " +
+			"already has, and cannot list it or add to it; a state folder elsewhere would allow that."
+	case opts.Policy.ReadOnly:
+		return "With Sandbox.ReadOnly (--read-only) the sandbox writes only to $HOME and $TMPDIR; " + paths
+	default:
+		return "The sandbox allows the working directory, $HOME and $TMPDIR, and reading the system's programs; " + paths
+	}
+}
+
+func end(text string) string { return text[max(0, len(text)-hintWindow):] }

@@ -1,0 +1,53 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Options say what a session may do.
+type Options struct {
+	// Policy's paths are absolute.
+	Policy messages.Sandbox
+	// Unconfined runs commands with the host's rights and all of Environ.
+	// They still end with the session, and their output is still bounded.
+	Unconfined bool
+	// KeepDaemons lets the processes that commands leave running outlive the session and the host.
+	KeepDaemons bool
+	// Private holds folders that are never reached, even if they lie under an allowed one.
+	Private []string
+	// Environ holds the host's variables.
+	Environ []string
+}
+
+// Check reports a policy's bad entries. It also reports, with an error that matches
+// [errors.ErrUnsupported], a Linux system that cannot confine commands. It is cheap after the first call.
+func Check(opts Options) error {
+	if err := checkVariables(opts.Policy.Env); err != nil || opts.Unconfined {
+		return err
+	}
+	if _, _, err := policyPaths(opts, nil); err != nil {
+		return err
+	}
+	return checkSystem()
+}
+
+func checkVariables(entries []string) error {
+	bad := slices.IndexFunc(entries, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return name == "" || strings.ContainsAny(name, " \t\r\n") || strings.Contains(entry, "\x00")
+	})
+	if bad >= 0 { // not quoted, since it may hold a secret
+		return fmt.Errorf("sandbox: entry %d of Sandbox.Env (--env) is not NAME or NAME=value", bad+1)
+	}
+	return nil
+}
+
+func unsupported(cause error) error {
+	return fmt.Errorf("commands cannot be confined here: %w; Config.NoSandbox (--no-sandbox) runs them unconfined: %w",
+		cause, errors.ErrUnsupported)
+}

@@ -1,0 +1,7 @@
+package sandbox
+
+import "os"
+
+func signalName(*os.ProcessState) string { return "" }
+
+func descriptorLimit() int { return 1 << 20 }

@@ -1,0 +1,118 @@
+// Package sandbox runs a session's shell commands, confined by a policy, and ends them with the session.
+//
+// It decides what a session may reach. On Linux, package confine has the kernel enforce that.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+	"sync"
+
+	"github.com/troupe/troupe/internal/proc"
+)
+
+// ErrClosed means that the Sandbox has been closed.
+var ErrClosed = errors.New("the sandbox is closed")
+
+// A Sandbox belongs to one session and its subagents. It is safe for concurrent use.
+type Sandbox struct {
+	opts    Options
+	workDir string
+
+	closed  context.Context // ends when Close is called
+	cancel  context.CancelFunc
+	close   sync.Once
+	running sync.WaitGroup // calls of Run; added to under mu
+	outputs outputStore
+
+	mu        sync.Mutex
+	access    *access // nil until first used
+	folder    *folder // nil until first used
+	processes processes
+}
+
+// processes starts a session's commands, and knows what they left running. It is called under the Sandbox's lock.
+type processes interface {
+	start(cmd *exec.Cmd, a *access, f *folder) (*proc.Tree, error)
+	stop()
+	close()
+}
+
+// New returns a Sandbox for a session that works in workDir. It touches nothing until it is first used.
+func New(opts Options, workDir string) *Sandbox {
+	s := &Sandbox{opts: opts, workDir: workDir, processes: newProcesses(opts)}
+	s.closed, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// prepare works out the session's access, and makes its folder, again if someone has removed it.
+func (s *Sandbox) prepare() (err error) {
+	if s.closed.Err() != nil {
+		return ErrClosed
+	}
+	if s.access == nil {
+		if s.access, err = newAccess(s.opts, s.workDir); err != nil {
+			return err
+		}
+	}
+	if s.folder != nil && s.folder.repair() {
+		return nil
+	}
+	old := s.folder
+	s.folder, err = newFolder()
+	old.remove()
+	return err
+}
+
+// Paths returns the files and folders that the file tools may read and write. They
+// are absolute, have no symlinks, and contain no private folder. read includes write.
+func (s *Sandbox) Paths() (read, write []string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.opts.Unconfined && s.closed.Err() == nil {
+		return systemRoots(), systemRoots(), nil
+	}
+	if err := s.prepare(); err != nil {
+		return nil, nil, err
+	}
+	read, write = s.access.paths(s.folder)
+	return filesOnly(append(read, write...)), filesOnly(write), nil
+}
+
+// Home returns the commands' home folder, or "" if there is none.
+func (s *Sandbox) Home() string {
+	if s.opts.Unconfined {
+		return hostHome(s.opts.Environ)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.prepare() != nil {
+		return ""
+	}
+	return s.folder.home()
+}
+
+// StopProcesses ends every process of the session's commands, unless
+// KeepDaemons is set, and returns once they are gone. The Sandbox stays usable.
+func (s *Sandbox) StopProcesses() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.opts.KeepDaemons {
+		s.processes.stop()
+	}
+}
+
+// Close cancels the commands that are running, stops the session's processes,
+// and removes its home and temporary folder. Later calls fail with [ErrClosed].
+func (s *Sandbox) Close() {
+	s.close.Do(func() {
+		s.mu.Lock()
+		s.cancel()
+		s.mu.Unlock()
+		s.running.Wait()
+		s.StopProcesses()
+		s.processes.close()
+		s.folder.remove()
+	})
+}

@@ -1,0 +1,105 @@
+package sandbox_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/sandbox"
+)
+
+func TestOrdinaryWork(t *testing.T) {
+	for _, c := range []struct{ name, needs, script, want string }{
+		{"git", "git", `git init -q . && echo a >f && git add f && git commit -qm first && git clone -q . $TMPDIR/copy && git -C $TMPDIR/copy log --format=%s`, "first"},
+		{"streams", "cat", `cat <(echo a) | cat >/dev/stdout; echo b >/dev/stderr; cat /dev/stdin; cat <<<c`, "a\nc"},
+		{"mktemp", "mktemp", `f=$(mktemp) && echo a >$f && mkdir d && mv $f d/f && ln d/f g && cat g`, "a"},
+		{"chmod", "chmod", `echo 'echo a' >f && chmod +x f && ./f`, "a"},
+		{"tar", "tar", `mkdir a b && echo x >a/f && ln -s f a/l && chmod 640 a/f && touch -d @1000 a/f && touch -hd @2000 a/l &&
+			tar -cf - a | tar -C b -xpf - && cp -a b/a c && stat -c '%a %Y' c/f c/l`, "640 1000\n777 2000"},
+		{"names", "id", `id -un >/dev/null && df . >/dev/null && nproc >/dev/null && nice -n 1 echo a`, "a"},
+		{"ps", "pgrep", `sleep 401 & until pgrep -fx 'sleep 401' >/dev/null; do :; done; ps -o args= -p $!; pkill -P $$`, "sleep 401"},
+		{"terminal", "script", `script -qec 'test -t 0 && echo a >/dev/tty' /dev/null`, "a"},
+		{"c", "cc", `echo 'int main(){return 7;}' >a.c && cc a.c && ./a.out; echo $?`, "7"},
+		{"node", "node", `node -e 'process.memoryUsage(); fs.watch(".").close(); console.log(child_process.execSync("echo a") + os.cpus()[0].model.slice(0, 0))'`, "a"},
+		{"python", "python3", `cat >a.py <<END
+import asyncio, multiprocessing as mp, os, pty, ssl
+from multiprocessing import shared_memory
+async def main():
+    child = await asyncio.create_subprocess_exec("true")
+    return await child.wait()
+if __name__ == "__main__":
+    for method in "fork", "spawn", "forkserver":
+        with mp.get_context(method).Pool(2) as pool:
+            assert pool.map(abs, [-1, -2]) == [1, 2]
+    with mp.Manager() as manager:
+        assert manager.list([1])[0] == 1
+    shared_memory.SharedMemory(create=True, size=10).unlink()
+    assert os.isatty(pty.openpty()[1])
+    print(asyncio.run(main()))
+END
+			python3 a.py`, "0"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			needs(t, c.needs)
+			must.Equal(t, open(t, byDefault).ok(c.script), c.want)
+		})
+	}
+}
+
+func TestGoTest(t *testing.T) {
+	needs(t, "go")
+	if testing.Short() {
+		t.Skip("compiles a part of the standard library")
+	}
+	s := open(t, byDefault)
+	write(t, "module m\n", 0o644, s.dir, "go.mod")
+	write(t, "package m\nimport \"testing\"\nfunc TestA(t *testing.T) { t.Log(t.TempDir()) }\n", 0o644, s.dir, "a_test.go")
+	result, err := s.Run(t.Context(), sandbox.Command{Script: `go test -vet=off -gcflags=all='-N -l'`})
+	must.OK(t, err)
+	must.Contain(t, result.Stdout.Text+result.Stderr.Text, "PASS")
+}
+
+func TestScriptOfAnyLength(t *testing.T) {
+	bothWays(t, func(t *testing.T, opts sandbox.Options) {
+		text := strings.Repeat("é\\ $x\t'\x01\n", 300_000)
+		s := open(t, opts)
+		s.ok("cat >f <<'END'\n" + text + "END")
+		must.True(t, string(must.Get(os.ReadFile(s.dir+"/f"))) == text, "the script arrives unchanged")
+	})
+}
+
+func BenchmarkCommand(b *testing.B) {
+	for name, opts := range map[string]sandbox.Options{"confined": byDefault, "unconfined": unconfined} {
+		b.Run(name, func(b *testing.B) {
+			s := open(b, opts)
+			s.ok("true")
+			for b.Loop() {
+				s.ok("true")
+			}
+		})
+	}
+}
+
+// BenchmarkSession opens a session, runs one command and closes it, while 2,000 others are open.
+func BenchmarkSession(b *testing.B) {
+	opts, dir := sandbox.Options{Environ: os.Environ()}, b.TempDir()
+	for range 2000 {
+		openIn(b, opts, dir).ok("true")
+	}
+	for b.Loop() {
+		s := session{sandbox.New(opts, dir), b, dir}
+		s.ok("true")
+		s.Close()
+	}
+}
+
+// BenchmarkOpen measures one opening of a file, which the host looks at.
+func BenchmarkOpen(b *testing.B) {
+	for name, opts := range map[string]sandbox.Options{"confined": byDefault, "unconfined": unconfined} {
+		b.Run(name, func(b *testing.B) {
+			open(b, opts).ok(fmt.Sprintf(`for ((i = 0; i < %d; i++)); do exec 3</dev/null; done`, b.N))
+		})
+	}
+}
