@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/internal/proc"
+	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 	"github.com/troupe/troupe/wire"
@@ -39,7 +40,7 @@ type Launch struct {
 	// workspace that contains it.
 	StateDir string
 
-	// Hosted marks the bundled runtime, whose model calls the host makes. Its
+	// Hosted marks the bundled runtime, whose model calls and tools the host runs. Its
 	// process gets neither DEEPSEEK_API_KEY nor DEEPSEEK_BASE_URL.
 	Hosted bool
 	// APIKey and BaseURL are for those calls. They win over the two variables, except in AddEnv.
@@ -86,6 +87,8 @@ type Config struct {
 
 	Restart     supervisor.Policy
 	Limits      Limits
+	Sandbox     messages.Sandbox
+	NoSandbox   bool
 	KeepDaemons bool
 
 	OnApproval func(context.Context, wire.Approval) (bool, error)
@@ -103,6 +106,7 @@ type settings struct {
 	// noHandshake makes a Runtime ready as soon as its process exists.
 	noHandshake bool
 	model       *modelService
+	sandbox     sandbox.Options
 	start       func(proc.Spec) (process, error)
 	// dispatcher runs the actors below a Runtime. The synchronized one runs an idle
 	// actor on its sender's goroutine, which saves a wake-up for each message.
@@ -115,7 +119,7 @@ func newSettings(cfg Config) (*settings, error) {
 		return nil, err
 	}
 	model, err := newModelService(&cfg)
-	return &settings{Config: cfg, model: model, start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300)}, err
+	return &settings{Config: cfg, model: model, sandbox: cfg.sandboxOptions(), start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300)}, err
 }
 
 // childProps returns the Props of an actor below a Runtime.
@@ -129,6 +133,7 @@ func (c Config) Resolve() (Config, error) {
 	errs := []error{
 		c.resolvePaths(),
 		c.checkEndpoint(),
+		c.resolveSandbox(),
 		withDefault("MaxTokens", &c.MaxTokens, 0),
 		withDefault("Runtimes", &c.Runtimes, 1),
 		withDefault("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, 64),

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -120,6 +121,14 @@ func turnError(end wire.TurnEnd) error {
 		return fmt.Errorf("%w: %w", messages.ErrSessionLost, err)
 	}
 	return err
+}
+
+// blamesRuntime reports whether a run's error is the runtime's own fault, and not the model's or the caller's.
+func blamesRuntime(err error) bool {
+	if turn, ok := errors.AsType[*messages.TurnError](err); ok {
+		return turn.Code == "UNKNOWN" // upstream's code for an exception that is not a model's
+	}
+	return slices.Contains([]string{"rpc", "timeout", "try_again"}, messages.ErrorKind(err))
 }
 
 func unsupported(what string) error {

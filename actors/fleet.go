@@ -16,6 +16,9 @@ const (
 	recycleWithClose    = 30_000
 )
 
+// minFaults is how many runs in a row a runtime may fail by its own fault before it is replaced.
+const minFaults = 5
+
 // A fleet is the runtimes of a Pool. It decides where new sessions go, which
 // processes to start, and which to recycle. Until the Pool closes, exactly
 // cfg.Runtimes members are not retired.
@@ -24,6 +27,9 @@ type fleet struct {
 	members  []*member // oldest first
 	lastID   runtimeID
 	restarts int // those of removed members included
+	// replaced counts the runtimes replaced for their faults since a run last succeeded. Each doubles
+	// the faults that the next is allowed, because the cause may be one that they all share.
+	replaced int
 }
 
 // A member is what a Pool knows of one Runtime actor, across its restarts.
@@ -48,6 +54,7 @@ type processInfo struct {
 	sessions            int // that it has been given so far
 	conversations       int // that it holds now
 	runs                int // in flight
+	faults              int // runs in a row that failed by its own fault
 	unanswered          int // those of the runs whose callers still wait
 }
 
@@ -133,16 +140,41 @@ func (f *fleet) toStart(waiting int) (start []*member) {
 	return start
 }
 
-// shouldRetire reports whether m has had enough sessions, and a successor could
-// start without waiting for a run to end. Otherwise m keeps taking sessions.
-func (f *fleet) shouldRetire(m *member) bool {
+// recordOutcome counts a run's outcome against the runtime that had it.
+func (f *fleet) recordOutcome(m *member, err error) {
+	if err == nil {
+		m.faults, f.replaced = 0, 0
+	} else if blamesRuntime(err) {
+		m.faults++
+	}
+}
+
+// The reasons to retire a runtime.
+const (
+	retireSessions  = "sessions"
+	retireFailing   = "failing"
+	retireAbandoned = "abandoned"
+)
+
+// retireReason returns why m should be retired now, or "". It waits until a successor could
+// start without waiting for a run to end, and until then m keeps taking sessions.
+func (f *fleet) retireReason(m *member) string {
 	limit := f.cfg.RecycleAfter
 	if limit == 0 && m.canClose {
 		limit = recycleWithClose
 	}
-	if limit = cmp.Or(limit, recycleWithoutClose); m.retired || limit < 0 || m.sessions < limit {
-		return false
+	limit = cmp.Or(limit, recycleWithoutClose)
+	switch {
+	case m.retired || limit < 0:
+	case m.faults >= minFaults<<f.replaced && f.hasRoomForSuccessor():
+		return retireFailing
+	case m.sessions >= limit && f.hasRoomForSuccessor():
+		return retireSessions
 	}
+	return ""
+}
+
+func (f *fleet) hasRoomForSuccessor() bool {
 	staying := 0
 	for _, other := range f.members {
 		if !other.retired || other.state != messages.StateStopping {

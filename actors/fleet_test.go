@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"context"
 	"testing"
 
 	"github.com/troupe/troupe/internal/must"
@@ -48,10 +49,23 @@ func TestProcessesStartWithLoad(t *testing.T) {
 
 func TestRetiringNeedsRoomForASuccessor(t *testing.T) {
 	f := readyFleet(Config{Runtimes: 1}, processInfo{sessions: recycleWithoutClose}, processInfo{sessions: recycleWithoutClose, canClose: true}, processInfo{})
-	must.True(t, f.shouldRetire(f.get(1)), "a runtime that cannot close sessions retires early")
-	must.True(t, !f.shouldRetire(f.get(2)), "one that can serves on")
+	must.Equal(t, f.retireReason(f.get(1)), retireSessions)
+	must.Equal(t, f.retireReason(f.get(2)), "")
 	f.add()
-	must.True(t, !f.shouldRetire(f.get(1)), "none retires while the fleet is at its bound")
+	must.Equal(t, f.retireReason(f.get(1)), "")
+}
+
+func TestOnlyARuntimesOwnFaultsInARowRetireIt(t *testing.T) {
+	f := readyFleet(Config{Runtimes: 1}, processInfo{})
+	m, own, models := f.get(1), &messages.TurnError{Kind: "error", Code: "UNKNOWN"}, &messages.TurnError{Kind: "error", Code: messages.CodeAuth}
+	for _, err := range []error{own, own, own, own, nil, own, own, own, own, models, context.Canceled} {
+		f.recordOutcome(m, err)
+		must.Equal(t, f.retireReason(m), "")
+	}
+	f.recordOutcome(m, &messages.RPCError{})
+	must.Equal(t, f.retireReason(m), retireFailing)
+	f.replaced = 1
+	must.Equal(t, f.retireReason(m), "")
 }
 
 func TestAbandonedRunsTakeUpRoom(t *testing.T) {

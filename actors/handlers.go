@@ -39,9 +39,9 @@ type handlers struct {
 	parts    map[string][]json.RawMessage // of the requests that have yet to come, by id
 }
 
-func newHandlers(cfg *settings, write func(*outgoing)) *handlers {
+func newHandlers(cfg *settings, tools *toolService, write func(*outgoing)) *handlers {
 	h := &handlers{
-		services: map[string]service{wire.MethodModel: cfg.model.call},
+		services: map[string]service{wire.MethodModel: cfg.model.call, wire.MethodTools: tools.list, wire.MethodTool: tools.call},
 		table:    map[string]messages.Handler{}, fallback: cfg.OnRequest,
 		write: write, logger: cfg.Logger, accepted: map[string]*incoming{}, parts: map[string][]json.RawMessage{},
 	}

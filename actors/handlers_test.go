@@ -13,7 +13,7 @@ import (
 func testHandlers(t *testing.T, cfg Config) (*handlers, <-chan string) {
 	responses := make(chan string, 9)
 	cfg.Launch.Command = "unused"
-	h := newHandlers(must.Get(newSettings(cfg)), func(o *outgoing) { responses <- string(o.take()) })
+	h := newHandlers(must.Get(newSettings(cfg)), nil, func(o *outgoing) { responses <- string(o.take()) })
 	t.Cleanup(h.close)
 	return h, responses
 }

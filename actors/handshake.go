@@ -3,6 +3,7 @@ package actors
 import (
 	"context"
 
+	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -14,7 +15,7 @@ type handshakeDone struct {
 }
 
 // handshake initializes a process, and checks that it can serve cfg.
-func handshake(ctx context.Context, cfg *Config, conn *rpc) (wire.Capabilities, error) {
+func handshake(ctx context.Context, cfg *settings, conn *rpc) (wire.Capabilities, error) {
 	params := cfg.InitializeParams()
 	result, err := conn.call(ctx, wire.MethodInitialize, params, cfg.InitializeTimeout)
 	if err != nil {
@@ -24,12 +25,15 @@ func handshake(ctx context.Context, cfg *Config, conn *rpc) (wire.Capabilities, 
 	if err == nil && (params.ApprovalRequests || params.Capabilities.UserQuestions) {
 		err = checkAsksForApproval(ctx, cfg, conn)
 	}
+	if err == nil && server.Capabilities.Hosted {
+		err = sandbox.Check(cfg.sandbox) // now, so that no token is spent on a run whose commands would be refused
+	}
 	return server.Capabilities, err
 }
 
 // checkAsksForApproval refuses an older runtime, which would ignore the opt-in and
 // run its tools unapproved. The only sign of one is that it lacks session/wait.
-func checkAsksForApproval(ctx context.Context, cfg *Config, conn *rpc) error {
+func checkAsksForApproval(ctx context.Context, cfg *settings, conn *rpc) error {
 	_, err := conn.call(ctx, wire.MethodWait, wire.SessionParams{SessionID: messages.NewOneShotID()}, cfg.InitializeTimeout)
 	switch {
 	case isUnknownMethod(err):

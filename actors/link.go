@@ -23,6 +23,7 @@ type link struct {
 	rpc      *rpc
 	dialect  *dialect
 	handlers *handlers
+	tools    *toolService
 	holder   *claim.Holder // nil without a StateDir
 
 	// lastRunLength is how many notifications the last run kept. It sizes the next
@@ -133,17 +134,24 @@ func (l *link) flush(ctx context.Context, session string) sessionFlushed {
 	return sessionFlushed{}
 }
 
-// stopTurn sends session/cancel or session/close. The run already has its
-// answer, so a failure is only logged.
-func (l *link) stopTurn(ctx context.Context, method, session string) {
-	l.warn(method, l.call(ctx, method, wire.SessionParams{SessionID: session}))
+// cancel stops a session's work. Its run already has its answer, so a failure is only logged.
+func (l *link) cancel(ctx context.Context, session string) {
+	l.tools.stop(session)
+	l.warn(wire.MethodCancel, l.call(ctx, wire.MethodCancel, wire.SessionParams{SessionID: session}))
+}
+
+// closeInProcess closes a session's workspace, and the session in the process. It logs a failure too.
+func (l *link) closeInProcess(ctx context.Context, session string) error {
+	l.tools.close(session)
+	err := l.call(ctx, wire.MethodClose, wire.SessionParams{SessionID: session})
+	l.warn(wire.MethodClose, err)
+	return err
 }
 
 // close closes a conversation, if the process can, and then gives up its claim.
 func (l *link) close(ctx context.Context, session string, wasOpen bool) sessionClosed {
 	if l.dialect.canClose {
-		if err := l.call(ctx, wire.MethodClose, wire.SessionParams{SessionID: session}); err != nil {
-			l.warn(wire.MethodClose, err)
+		if err := l.closeInProcess(ctx, session); err != nil {
 			return sessionClosed{session: session, stillOpen: true, err: err}
 		}
 	}

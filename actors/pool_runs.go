@@ -123,6 +123,7 @@ func (p *poolActor) stopWaiting(id runID) queueID {
 func (p *poolActor) runReported(m runReport) {
 	if m.answer != nil {
 		err := m.answer.err
+		p.fleet.recordOutcome(p.fleet.get(p.runs[m.id].runtime), err)
 		if errors.Is(err, messages.ErrClosed) && p.err != nil && !errors.Is(p.err, messages.ErrClosed) {
 			err = fmt.Errorf("%w: %w", err, p.err) // the Pool closed by itself, so say why
 		}

@@ -63,7 +63,7 @@ func (p *poolActor) runtimeChanged(runtime *member, message runtimeMessage) {
 		p.setState(runtime, messages.StateIdle)
 	case abandonGraceOver:
 		if !runtime.retired {
-			p.retire(runtime, "abandoned")
+			p.retire(runtime, retireAbandoned)
 		}
 		p.closeRuntime(runtime)
 	}
@@ -103,8 +103,8 @@ func (p *poolActor) recycle(runtime *member) {
 	if runtime.state != messages.StateReady {
 		return
 	}
-	if p.fleet.shouldRetire(runtime) {
-		p.retire(runtime, "sessions").eager = true
+	if reason := p.fleet.retireReason(runtime); reason != "" {
+		p.retire(runtime, reason).eager = true
 	}
 	needed := runtime.unanswered > 0 || runtime.isPinned()
 	switch timer := (abandonGraceOver{runtime.id}); {
@@ -121,6 +121,9 @@ func (p *poolActor) recycle(runtime *member) {
 func (p *poolActor) retire(runtime *member, reason string) (successor *member) {
 	runtime.retired = true
 	runtime.strategy.Retire()
+	if reason == retireFailing {
+		p.fleet.replaced++
+	}
 	p.announce(runtime, messages.LifecycleEvent{Kind: messages.LifecycleRecycle, Reason: reason})
 	for _, c := range p.directory.heldBy(runtime.id) {
 		p.advanceConversation(c)

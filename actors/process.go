@@ -30,6 +30,7 @@ func startOSProcess(spec proc.Spec) (process, error) { return proc.Start(spec) }
 type (
 	processStarted struct {
 		process process
+		tools   *toolService
 		holder  *claim.Holder // nil without a StateDir
 	}
 	launchFailed  struct{ err error }
@@ -44,6 +45,7 @@ func runProcess(ctx context.Context, cfg *settings, runtime address) {
 		runtime.post(launchFailed{&messages.LaunchError{Command: cfg.Launch.Command, Err: err}})
 		return
 	}
+	started.tools = newToolService(cfg)
 	runtime.post(started)
 
 	p := started.process
@@ -55,9 +57,11 @@ func runProcess(ctx context.Context, cfg *settings, runtime address) {
 		select {
 		case <-p.Done():
 		case <-time.After(supervisor.KillGrace):
+			started.tools.closeAll()
 			return // it is stuck in the kernel, so it keeps its claims
 		}
 	}
+	started.tools.closeAll()
 	if started.holder != nil {
 		started.holder.Close()
 	}

@@ -123,9 +123,7 @@ func (r *router) observe(n *wire.Notification) {
 	if n.Method != wire.SessionEvent {
 		subagent, ok := n.Subagent()
 		if child = subagent.ChildSessionID; ok && n.Method == wire.SubagentStarted {
-			if r.cfg.noHandshake && r.routes[n.SessionID] == nil { // the host prompted it with a request of its own
-				r.routes.addRoot(n.SessionID, nil)
-			}
+			r.hostsRoot(n.SessionID)
 			r.routes.addSubagent(n.SessionID, child)
 		} else if n.Method == wire.QuestionCanceled {
 			r.link.handlers.withdrawQuestion(questionKey(n.Params))
@@ -145,8 +143,20 @@ func (r *router) routeRequest(frame *wire.Frame) {
 	case session != nil:
 		r.ctx.Send(session, in)
 	default:
-		r.link.handlers.serve(scope{ctx: in.ctx}, in)
+		r.link.handlers.serve(scope{ctx: in.ctx, session: r.hostsRoot(frame.SessionID)}, in)
 	}
+}
+
+// hostsRoot returns the root of a session that the host prompts with requests of
+// its own, and learns it if it is new. It returns "" if the host cannot do that.
+func (r *router) hostsRoot(id string) string {
+	if !r.cfg.noHandshake || id == "" {
+		return ""
+	}
+	if r.routes[id] == nil {
+		r.routes.addRoot(id, nil)
+	}
+	return r.routes[id].root.id
 }
 
 func (r *router) subscribe(m *messages.Subscribe) {

@@ -178,7 +178,7 @@ func (r *runtimeActor) attach(m processStarted) {
 	r.state, r.process, r.running = stateHandshaking, p, partProcess|partReader|partWriter
 	writer := r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &writerActor{runtime: self, stdin: p.Stdin()} }))
 	write := func(line *outgoing) { self.root.Send(writer, line) }
-	r.link = &link{cfg: cfg, pid: p.PID(), rpc: newRPC(write, p.Stderr), handlers: newHandlers(cfg, write), holder: m.holder}
+	r.link = &link{cfg: cfg, pid: p.PID(), rpc: newRPC(write, p.Stderr), handlers: newHandlers(cfg, m.tools, write), tools: m.tools, holder: m.holder}
 	r.writer, r.router.link = writer, r.link
 	r.reader = r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &readerActor{runtime: self, stdout: p.Stdout(), limits: cfg.Limits} }))
 	r.announce(messages.LifecycleEvent{Kind: messages.LifecycleStart})
@@ -191,7 +191,7 @@ func (r *runtimeActor) attach(m processStarted) {
 	default:
 		r.running |= partHandshake
 		go func(ctx context.Context, conn *rpc) {
-			announced, err := handshake(ctx, &cfg.Config, conn)
+			announced, err := handshake(ctx, cfg, conn)
 			self.post(handshakeDone{announced, err})
 		}(r.life, r.link.rpc)
 	}

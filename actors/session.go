@@ -204,7 +204,7 @@ func (s *sessionActor) tellRun(message any) {
 
 // serve answers a request that the process made about this session or one of its subagents.
 func (s *sessionActor) serve(in *incoming) {
-	scope := scope{ctx: s.handlerCtx, meter: s.meter}
+	scope := scope{ctx: s.handlerCtx, session: s.id, meter: s.meter}
 	if s.run != nil {
 		scope.ctx, scope.handlers = withValuesOf(s.handlerCtx, s.run.ctx), s.run.request.Handlers
 		scope.deadline, _ = s.run.ctx.Deadline()
@@ -328,12 +328,9 @@ func (s *sessionActor) finish(m runOutcome) {
 
 // endTurn sends the run's answer, and releases the run once the process is done with it.
 func (s *sessionActor) endTurn(answer *runAnswer, turn turnStatus) {
-	var method string
+	closing := s.isOneShot() && s.link.dialect.canClose
 	switch {
-	case s.isOneShot() && s.link.dialect.canClose:
-		method = wire.MethodClose
-	case turn != turnEnded && s.link.dialect.canCancel:
-		method = wire.MethodCancel
+	case closing, turn != turnEnded && s.link.dialect.canCancel:
 	case turn == turnAbandoned: // the Run reports again when the session is idle
 		s.report(answer, nil)
 		return
@@ -343,8 +340,13 @@ func (s *sessionActor) endTurn(answer *runAnswer, turn turnStatus) {
 		return
 	}
 	s.report(answer, nil)
+	s.endHandlers()
 	s.startStep(sessionStopping, func(ctx context.Context) any {
-		s.link.stopTurn(ctx, method, s.id)
+		if closing {
+			_ = s.link.closeInProcess(ctx, s.id) // the run has its answer, and the failure is logged
+		} else {
+			s.link.cancel(ctx, s.id)
+		}
 		return turnStopped{}
 	})
 }
@@ -396,6 +398,7 @@ func (s *sessionActor) close() {
 		return
 	}
 	wasOpen := s.isOpen()
+	s.endHandlers()
 	s.startStep(sessionClosing, func(ctx context.Context) any { return s.link.close(ctx, s.id, wasOpen) })
 }
 
@@ -423,6 +426,7 @@ func (s *sessionActor) cleanUp() {
 		s.runtime.post(sessionClosed{session: s.id, stillOpen: true, err: cause})
 	case s.run == nil:
 	case s.link.dialect.canClose: // nobody follows the turn any more, so stop it
+		s.link.tools.close(s.id)
 		s.link.rpc.start(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.id}, s.link.cfg.RequestTimeout, func([]byte, error) {})
 		s.state = sessionUnopened
 	case s.run.prompt == nil:

@@ -37,7 +37,8 @@ type Config struct {
 	// MaxRunsPerRuntime (64) bounds the runs in flight on one process. The rest wait their turn.
 	MaxRunsPerRuntime int
 	// RecycleAfter is how many sessions a process is given before a fresh one takes
-	// over (300, or 30,000 if it can close sessions). Negative means never. With the
+	// over (300, or 30,000 if it can close sessions). A process that fails
+	// five runs in a row by its own fault is replaced too. Negative means neither. With the
 	// old ones that are draining, there are at most 3×Runtimes+1 processes.
 	RecycleAfter int
 
@@ -66,7 +67,14 @@ type Config struct {
 	Restart RestartPolicy
 	// Limits bounds memory.
 	Limits Limits
-	// KeepDaemons lets processes that tools started outlive their runtime.
+
+	// Sandbox is what the bundled runtime's commands and file tools may do. The zero
+	// value is safe. Other runtimes run their tools themselves, and refuse it.
+	Sandbox Sandbox
+	// NoSandbox runs those tools unconfined and with all the host's variables but the
+	// key. It is for hosts that are themselves confined, one to a tenant.
+	NoSandbox bool
+	// KeepDaemons lets processes that tools started outlive their session and their runtime.
 	KeepDaemons bool
 
 	// OnApproval decides whether a tool may run, and OnQuestion answers the agent's
@@ -94,7 +102,7 @@ type Config struct {
 //	AddEnv   []string // "NAME=value" pairs that are added to Env
 //	StateDir string   // where runtimes that share logs record who writes which
 //
-//	Hosted          bool   // it is the bundled runtime, whose model the host calls
+//	Hosted          bool   // it is the bundled runtime, whose model and tools the host runs
 //	APIKey, BaseURL string // for that
 //
 //	String() string // like GoString, it shows only the command line
@@ -114,6 +122,17 @@ type Launch = actors.Launch
 //	Check() error
 //	String() string // like GoString, it shows no key or password
 type Endpoint = messages.Endpoint
+
+// A Sandbox widens or narrows what a session's tools may do. With the zero value
+// they write only to the working directory, read only that and the system's
+// programs, get none of the host's secrets, and reach no network. It is [messages.Sandbox].
+//
+//	ReadOnly   bool     // no writing to the working directory
+//	Network    bool     // the host's network, its loopback included
+//	ReadPaths  []string // further files and folders to read
+//	WritePaths []string // and to write
+//	Env        []string // further variables: "NAME=value", or "NAME" for the host's value
+type Sandbox = messages.Sandbox
 
 // Limits bounds memory. Zero means the default. It is [actors.Limits].
 //

@@ -49,7 +49,7 @@ const (
 //	Runtime int           // as in RuntimeStats.ID
 //	PID     int
 //	Rung    string        // "shutdown", "eof", "sigterm" or "sigkill"
-//	Reason  string        // "sessions" or "abandoned"
+//	Reason  string        // "sessions", "failing" or "abandoned"
 //	Delay   time.Duration
 //	Err     error
 //

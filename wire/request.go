@@ -23,11 +23,14 @@ const (
 	MethodQuestion = "user-question/ask"
 )
 
-// The methods between the bundled runtime and its host, which makes its model calls.
+// The methods between the bundled runtime and its host, which makes its model calls and runs its tools.
 // Each frame has the id of the runtime's request, and only the request itself is answered.
 const (
 	// MethodModel is the request for one model call.
 	MethodModel = "host/model"
+	// MethodTools asks which tools the host has, and MethodTool runs one.
+	MethodTools = "host/tools"
+	MethodTool  = "host/tool"
 	// MethodPart comes before a large request. The strings of its parts, joined, are the request's params.
 	MethodPart = "host/part"
 	// MethodWithdraw says that the runtime no longer wants a request answered.
@@ -68,7 +71,7 @@ type Capabilities struct {
 	Cancel bool `json:"cancel"`
 	Close  bool `json:"close"`
 	Flush  bool `json:"flush"`
-	// Hosted means that the runtime leaves its model calls to the host, and takes only text.
+	// Hosted means that the runtime leaves its model calls and its tools to the host, and takes only text.
 	Hosted bool `json:"hosted,omitempty"`
 }
 

@@ -11,19 +11,8 @@
 - { id: system-prompt, name: '@deepseek-ai/dsh-system-prompt', config: { persona: 'You are a coding agent.' } }
 - { id: agent-loop, name: '@deepseek-ai/dsh-agent-loop', config: { agents: [] } }
 
-# Tools may write only to the session's working directory and the temporary folder.
-- { id: sandbox, name: '@deepseek-ai/dsh-sandbox-local' }
-- { id: sandbox-policy, name: '@deepseek-ai/dsh-sandbox-policy', config: { mode: workspace-write } }
-
-# bash. The time limit leaves room for a build or a test suite.
-- { id: subprocess, name: '@deepseek-ai/dsh-subprocess-local' }
-- { id: shell-env, name: '@deepseek-ai/dsh-shell-env' }
-- { id: bash, name: '@deepseek-ai/dsh-bash-sandbox', config: { timeoutMs: 600000 } }
-- { id: tool-bash, name: '@deepseek-ai/dsh-tool-bash', config: { enableRunInBackground: false } }
-
-# read, write and edit.
-- { id: fs, name: '@deepseek-ai/dsh-fs-sandbox' }
-- { id: fs-observation-policy, name: '@deepseek-ai/dsh-fs-observation-policy' }
+# bash, and read, write and edit. These rows only ask for the tools: the host runs them, in its sandbox.
+- { id: tool-bash, name: '@deepseek-ai/dsh-tool-bash' }
 - { id: tool-fs, name: '@deepseek-ai/dsh-tool-fs' }
 
 # Subagents, in the same process.

@@ -1,25 +1,23 @@
 // The bundled runtime's entry point: node main.js COMPOSITION LOG_FOLDER.
 // Unlike the stock one it reads no .env file, and listens only once boot is complete.
 import { boot, installFailLoud, loadOverlayPatches } from '@deepseek-ai/dsh-app-boot';
+import { readComposition } from './composition.js';
 import * as plugin from './plugin.js';
 
 const NAME = 'troupe-runtime';
-const MODEL_ADAPTER = '@deepseek-ai/dsh-llm-deepseek';
-/** Troupe has its own of these, so any that the composition names are disabled. */
-const REPLACED = [MODEL_ADAPTER, '@deepseek-ai/dsh-sdk-jsonrpc-server', '@deepseek-ai/dsh-session-persistence-jsonl'];
 
 const [composition, root] = process.argv.slice(2);
 installFailLoud(NAME);
 
-const replaced = loadOverlayPatches(NAME, composition).filter((row) => REPLACED.includes(String(row.name)));
-// Ignoring a baseURL there would send the prompts to another server than the user chose.
-if (replaced.some((row) => row.name === MODEL_ADAPTER && Object.keys(row.config ?? {}).length > 0)) {
-  throw new Error(`${NAME}: the composition configures ${MODEL_ADAPTER}, but the host makes the model calls: move its settings to harness.Config`);
-}
+const { disabled, tools } = readComposition(loadOverlayPatches(NAME, composition));
 const logs = { id: 'troupe-logs', name: import.meta.resolve('./logs.js'), config: { root, compression: 'none' } };
 // A user's composition lies outside the installation, so Troupe's own rows and the pinned packages resolve from here.
-const ctx = await boot(NAME, composition, [...replaced.map(({ id }) => ({ id, disabled: true })), { insert: [logs] }], undefined, import.meta.url);
+const ctx = await boot(NAME, composition, [...disabled, { insert: [logs] }], undefined, import.meta.url);
 
+// A row inside a group or an included file cannot be disabled from here.
+if (['shell', 'fs', 'subprocess'].some((service) => ctx.get(service))) {
+  throw new Error(`${NAME}: the composition runs commands or opens files itself, outside the host's sandbox`);
+}
 if (process.stdin.listenerCount('data') > 0) {
   throw new Error(`${NAME}: the composition starts a server of its own, which would run every prompt twice`);
 }
@@ -36,8 +34,8 @@ function exit() {
   })();
 }
 
-const server = ctx.plugin(plugin, { root, exit });
+const server = ctx.plugin(plugin, { root, tools, exit });
 await server;
 process.stdin.on('end', exit);
-process.stdout.on('error', exit); // the host was killed: the tools must still be stopped
+process.stdout.on('error', exit); // the host was killed
 process.on('SIGTERM', exit);

@@ -5,21 +5,23 @@ import { ContextWindow, recoverFromOverflow } from './context.js';
 import { PROVIDER, registerHostModel } from './model.js';
 import { removeStaleLogs } from './oneshots.js';
 import { Sessions } from './sessions.js';
+import { registerHostTools } from './tools.js';
 import { Transport } from './transport.js';
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { ContentBlock, ReasoningEffortId } from '@deepseek-ai/dsh-llm' */
 /** @import { InitializeParams, JsonRpcTransportPeer } from '@deepseek-ai/dsh-sdk-protocol' */
+/** @import { ToolSettings } from './composition.js' */
 /** @import { Params } from './transport.js' */
 
 export const name = 'troupe';
-export const inject = ['agents', 'llm', 'sessions', 'sessionPersistence'];
+export const inject = ['agents', 'llm', 'sessions', 'sessionPersistence', 'systemPrompt', 'tools'];
 
 /**
  * @param {Context} ctx
- * @param {{ root: string, exit: () => void }} config
+ * @param {{ root: string, tools: ToolSettings, exit: () => void }} config
  */
-export function apply(ctx, { root, exit }) {
+export function apply(ctx, { root, tools, exit }) {
   const transport = new Transport(process.stdin, process.stdout, serve);
   const stock = new HarnessSdkJsonRpcServer(ctx, /** @type {JsonRpcTransportPeer} */ (/** @type {unknown} */ (transport)));
   /** @type {Sessions | undefined} */
@@ -32,6 +34,7 @@ export function apply(ctx, { root, exit }) {
     const window = new ContextWindow(contextWindow, maxTokens);
     recoverFromOverflow(ctx, PROVIDER, window);
     registerHostModel(ctx, transport, window); // second, so that its handler comes first, and keeps the host's own retries from the other
+    await registerHostTools(ctx, transport, tools);
     const result = await stock.initialize(params);
     // The host adds the effort to its own calls. Upstream would refuse any that it does not know.
     ctx.on('agent/request', async (_, next) => {

@@ -51,6 +51,14 @@ export class Transport {
   }
 
   /**
+   * Sends a request that the host answers without items.
+   * @param {Parameters<Transport['stream']>} args
+   */
+  async request(...args) {
+    return (await this.stream(...args).next()).value;
+  }
+
+  /**
    * Sends a request about a session. It yields the items that the host sends, and returns the result.
    * @param {string} method
    * @param {Params & { sessionId: string | undefined }} params

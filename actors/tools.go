@@ -1,0 +1,157 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/internal/tool"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// A toolService runs the tools of one process's sessions. It is safe for concurrent use.
+//
+// A Session stops and closes its own workspace. The table is the process's
+// so that all of them can be closed when it exits, before any run is told.
+type toolService struct {
+	cfg *settings
+
+	mu         sync.Mutex
+	workspaces map[string]*tool.Workspace // by root session; nil once the process has exited
+	closing    sync.WaitGroup             // workspaces that have left the table
+}
+
+func newToolService(cfg *settings) *toolService {
+	return &toolService{cfg: cfg, workspaces: map[string]*tool.Workspace{}}
+}
+
+// list is the service for [wire.MethodTools].
+func (s *toolService) list(context.Context, scope, *incoming) (any, error) {
+	return struct {
+		Tools     []*tool.Tool `json:"tools"`
+		ReadOnly  bool         `json:"readOnly"`
+		NoSandbox bool         `json:"noSandbox"`
+	}{tool.Builtin(), s.cfg.Sandbox.ReadOnly, s.cfg.NoSandbox}, nil
+}
+
+// call is the service for [wire.MethodTool].
+func (s *toolService) call(ctx context.Context, scope scope, in *incoming) (any, error) {
+	var call tool.Call
+	if err := wire.Decode(in.params, &call); err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(tool.Builtin(), func(t *tool.Tool) bool { return t.Name == call.Name })
+	if i < 0 {
+		return nil, fmt.Errorf("unknown tool %q", call.Name)
+	}
+	workspace, err := s.workspace(ctx, scope.session, &call)
+	if err != nil {
+		return nil, err
+	}
+	return tool.Builtin()[i].Run(ctx, workspace, &call)
+}
+
+// workspace returns a root session's Workspace, which its first tool call creates.
+func (s *toolService) workspace(ctx context.Context, session string, call *tool.Call) (*tool.Workspace, error) {
+	dir, err := s.cfg.workingDir(call.Dir) // a resumed session's comes from its log, and has not been checked
+	if err != nil {
+		return nil, fmt.Errorf("working directory: %w", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A Session ends ctx before it closes its workspace, so a late call cannot create another.
+	if ctx.Err() != nil || session == "" || s.workspaces == nil {
+		return nil, errors.New("the session's work has been stopped")
+	}
+	if s.workspaces[session] == nil {
+		opts := s.cfg.sandbox
+		opts.Policy.ReadOnly = opts.Policy.ReadOnly || call.ReadOnly
+		s.workspaces[session] = tool.NewWorkspace(opts, dir)
+	}
+	return s.workspaces[session], nil
+}
+
+// stop ends the processes that a session's commands left running, and waits for that.
+func (s *toolService) stop(session string) {
+	s.mu.Lock()
+	workspace := s.workspaces[session]
+	s.mu.Unlock()
+	if workspace != nil {
+		workspace.StopProcesses()
+	}
+}
+
+// close is stop, and also removes the session's private folders.
+func (s *toolService) close(session string) {
+	s.mu.Lock()
+	workspace := s.workspaces[session]
+	if workspace != nil {
+		delete(s.workspaces, session)
+		s.closing.Add(1)
+	}
+	s.mu.Unlock()
+	if workspace != nil {
+		defer s.closing.Done()
+		workspace.Close()
+	}
+}
+
+// closeAll closes every workspace, and refuses new ones.
+func (s *toolService) closeAll() {
+	s.mu.Lock()
+	for workspace := range maps.Values(s.workspaces) {
+		s.closing.Go(workspace.Close)
+	}
+	s.workspaces = nil
+	s.mu.Unlock()
+	s.closing.Wait()
+}
+
+// resolveSandbox checks the policy, and makes its paths absolute.
+func (c *Config) resolveSandbox() error {
+	if !c.Launch.Hosted && (c.NoSandbox || !reflect.DeepEqual(c.Sandbox, messages.Sandbox{})) {
+		return fmt.Errorf("%w: Sandbox and NoSandbox are for the bundled runtime; any other runs its tools itself", errors.ErrUnsupported)
+	}
+	if c.NoSandbox && c.Sandbox.ReadOnly {
+		return errors.New("Sandbox.ReadOnly cannot hold with NoSandbox")
+	}
+	c.Sandbox.Env = slices.Clone(c.Sandbox.Env)
+	for _, paths := range []*[]string{&c.Sandbox.ReadPaths, &c.Sandbox.WritePaths} {
+		*paths = slices.Clone(*paths)
+		for i, path := range *paths {
+			_, err := os.Stat(path) // first, because Abs would turn an empty path into the current directory
+			if err == nil {
+				(*paths)[i], err = filepath.Abs(path)
+			}
+			if err != nil {
+				return fmt.Errorf("a path in Sandbox: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+// sandboxOptions returns the policy of every session under a resolved c.
+func (c *Config) sandboxOptions() sandbox.Options {
+	environ := c.Launch.Env
+	if environ == nil {
+		environ = os.Environ()
+	}
+	opts := sandbox.Options{Policy: c.Sandbox, Unconfined: c.NoSandbox, KeepDaemons: c.KeepDaemons}
+	opts.Environ = slices.DeleteFunc(slices.Concat(environ, c.Launch.AddEnv), func(pair string) bool {
+		return strings.HasPrefix(pair, keyVariable+"=") || strings.HasPrefix(pair, urlVariable+"=")
+	})
+	if c.Launch.StateDir != "" {
+		opts.Private = append(opts.Private, c.Launch.StateDir)
+	}
+	return opts
+}
