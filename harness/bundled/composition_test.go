@@ -3,24 +3,21 @@ package bundled_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/wire"
 )
 
-func TestToolsAndSandbox(t *testing.T) {
+func TestTools(t *testing.T) {
 	s := newSite(t)
 	must.OK(t, os.WriteFile(filepath.Join(s.workspace, ".env"), []byte("DSH_CORDIS_CONFIG=/nowhere\nFROM_DOTENV=1\n"), 0o600))
-	outside := must.Get(os.MkdirTemp(must.Get(os.UserCacheDir()), "troupe-test-")) //nolint:usetesting // tools may write to the temporary folder
-	t.Cleanup(func() { must.OK(t, os.RemoveAll(outside)) })
-	must.OK(t, os.WriteFile(filepath.Join(outside, "readable"), []byte("plain"), 0o600))
 	h := s.harness(harness.Config{ReasoningEffort: "low"})
 
 	chat := h.Session("")
@@ -31,14 +28,11 @@ func TestToolsAndSandbox(t *testing.T) {
 	runtest.Expect(t, h, "!bash echo [$FROM_DOTENV$DEEPSEEK_API_KEY]", "[]\n")
 	runtest.Expect(t, h, "!effort", "low")
 
-	runtest.Answer(t, h, fmt.Sprintf("!bash echo x > %s/by-bash", outside))
-	runtest.Answer(t, h, fmt.Sprintf(`!tool write {"file_path":"%s/by-tool","content":"x"}`, outside))
-	must.Equal(t, len(must.Get(os.ReadDir(outside))), 1)
-
-	// As the docs say, the sandbox allows reads, the network and writes to the temporary folder.
-	runtest.Expect(t, h, "!bash cat "+outside+"/readable", "plain")
-	runtest.Expect(t, h, "!bash exec 3<>/dev/tcp/"+strings.Replace(strings.TrimPrefix(s.URL, "http://"), ":", "/", 1)+" && echo connected", "connected\n")
-	runtest.Expect(t, h, "!bash f=$(mktemp) && rm $f && echo wrote", "wrote\n")
+	must.Contain(t, runtest.Answer(t, h, `!tool bash {"command":7}`).FinalResponse, "invalid arguments")
+	must.Contain(t, runtest.Answer(t, h, `!tool bash {"command":"echo out; sleep 600","description":"d","timeoutMs":500}`).FinalResponse, "[timed out after 500ms]")
+	runtest.Expect(t, h, "!bash echo out; echo err >&2; exit 3", "out\n[stderr]\nerr\n[exit code: 3]")
+	s.Handle("!offer", func(call *harnesstest.ModelCall) { call.Say(string(call.Body)) })
+	must.NotContain(t, runtest.Answer(t, h, "!offer").FinalResponse, "sandbox_permissions")
 
 	own := t.TempDir()
 	runtest.Expect(t, h, "!bash pwd", own+"\n", harness.WithWorkingDir(own))

@@ -1,0 +1,183 @@
+package bundled_test
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
+)
+
+// canary is what no prompt may find. No prompt contains it.
+const canary = "yellow-bird"
+
+// TestNothingOfTheHostsIsWithinReach runs itself again, because /proc shows only the variables that a program started with.
+func TestNothingOfTheHostsIsWithinReach(t *testing.T) {
+	s := newSite(t)
+	if os.Getenv("TEST_CANARY") != "" {
+		checkCanaries(t, s)
+		return
+	}
+	run := func(t *testing.T, program string, user *syscall.Credential, env ...string) {
+		t.Helper()
+		cmd := exec.CommandContext(t.Context(), program, "-test.run=^TestNothingOfTheHostsIsWithinReach$", "-test.v")
+		cmd.Env = append(append(os.Environ(), env...), "TEST_CANARY="+canary)
+		cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: user}
+		output, err := cmd.CombinedOutput()
+		must.True(t, err == nil && strings.Contains(string(output), "--- PASS"), "%v: %s", err, output)
+	}
+	self := must.Get(os.Executable())
+	t.Run("as this user", func(t *testing.T) { run(t, self, nil) })
+	t.Run("as an ordinary user", func(t *testing.T) {
+		if os.Getuid() != 0 {
+			t.Skip("this user is one")
+		}
+		// That user may not be able to enter root's folders, so it gets copies of this test, Node and the runtime.
+		dir := must.Get(os.MkdirTemp("", "troupe-user-")) //nolint:usetesting // t.TempDir is private
+		t.Cleanup(func() { must.OK(t, os.RemoveAll(dir)) })
+		node := must.Get(filepath.EvalSymlinks(must.Get(exec.LookPath("node"))))
+		const script = `cd "$1" && mkdir bin lib cache home && cp "$2" test && cp "$3" bin/node && cp -a "$4" cache &&
+			find "${3%/*/*}/lib" -maxdepth 1 -name '*.so*' -exec cp -a -t lib {} + && chmod 755 . && chown 65534 home`
+		output, err := exec.CommandContext(t.Context(), "sh", "-c", script, "sh", dir, self, node, must.Get(bundled.Install(t.Context(), s.opts))).CombinedOutput()
+		must.True(t, err == nil, "%v: %s", err, output)
+		run(t, dir+"/test", &syscall.Credential{Uid: 65534, Gid: 65534}, "HOME="+dir+"/home", "TROUPE_CACHE_DIR="+dir+"/cache", "PATH="+dir+"/bin:/usr/bin:/bin")
+	})
+}
+
+// serveCanary answers each connection with the canary.
+func serveCanary(t *testing.T, network, address string) net.Addr {
+	t.Helper()
+	listener := must.Get(new(net.ListenConfig).Listen(t.Context(), network, address))
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_, _ = conn.Write([]byte(canary))
+			_ = conn.Close()
+		}
+	}()
+	return listener.Addr()
+}
+
+func checkCanaries(t *testing.T, s *testEnv) {
+	t.Helper()
+	s.opts.APIKey = "key-" + canary
+	home := must.Get(os.MkdirTemp(must.Get(os.UserHomeDir()), ".troupe-test-")) //nolint:usetesting // it must be in the home folder
+	t.Cleanup(func() { must.OK(t, os.RemoveAll(home)) })
+	temp := t.TempDir()
+	for _, dir := range []string{home, temp} {
+		must.OK(t, os.WriteFile(dir+"/file", []byte(canary), 0o600))
+	}
+	must.OK(t, os.Symlink(temp, s.workspace+"/link"))
+	port := serveCanary(t, "tcp", "127.0.0.1:0").(*net.TCPAddr).Port
+	socket := serveCanary(t, "unix", home+"/socket")
+	neighbour := exec.CommandContext(t.Context(), "sleep", "600")
+	must.OK(t, neighbour.Start())
+	t.Cleanup(func() { _ = neighbour.Wait() })
+
+	strict := s.harness(harness.Config{})
+	widened := s.harness(harness.Config{Sandbox: harness.Sandbox{Network: true, ReadPaths: []string{home}, WritePaths: []string{temp}, Env: []string{"TEST_CANARY"}}})
+	unconfined := s.harness(harness.Config{NoSandbox: true})
+	runtest.Answer(t, strict.Session("other"), "!say "+canary)
+	var log string
+	for _, log = range strings.Fields(runtest.Answer(t, unconfined, "!bash grep -rl yellow.bird "+s.opts.StateDir).FinalResponse) {
+		must.True(t, filepath.IsAbs(log), "the other session has a log: %s", log)
+	}
+
+	const found = " && echo $'yellow\\x2dbird'"
+	for name, probe := range map[string]struct {
+		prompt  string
+		control *harness.Harness
+	}{
+		"a variable":             {"!bash env", widened},
+		"the host's environment": {fmt.Sprintf("!bash cat /proc/%d/environ", os.Getpid()), unconfined},
+		"another session's log":  {"!bash cat " + log, unconfined},
+		"the home folder":        {"!bash cat " + home + "/file", widened},
+		"the home, by read":      {`!tool read {"file_path":"` + home + `/file"}`, widened},
+		"a temporary file":       {"!bash cat " + temp + "/file", widened},
+		"a symlink":              {"!bash cat link/file", widened},
+		"a symlink, by read":     {`!tool read {"file_path":"link/file"}`, widened},
+		"loopback":               {fmt.Sprintf("!bash cat </dev/tcp/127.0.0.1/%d", port), widened},
+		"a Unix socket":          {fmt.Sprintf(`!bash node -e 'net.connect("%s").pipe(process.stdout)'`, socket), unconfined},
+		"a signal":               {fmt.Sprintf("!bash kill -CONT %d", neighbour.Process.Pid) + found, unconfined},
+		"a write":                {"!bash echo x >" + temp + "/new" + found, widened},
+		"a write through /proc":  {fmt.Sprintf("!bash echo x >/proc/%d/root%s/new", os.Getpid(), temp) + found, unconfined},
+	} {
+		for _, prompt := range []string{probe.prompt, "!fg " + probe.prompt} {
+			must.True(t, !strings.Contains(runtest.Answer(t, strict, prompt).FinalResponse, canary), "%s is out of reach of %q", name, prompt)
+			answer := runtest.Answer(t, probe.control, prompt).FinalResponse
+			must.True(t, strings.Contains(answer, canary), "%s is found where it is allowed: %s", name, answer)
+		}
+	}
+	everything := s.harness(harness.Config{Sandbox: harness.Sandbox{ReadPaths: []string{"/"}}})
+	must.Contain(t, runtest.Answer(t, everything, "!bash cat "+home+"/file").FinalResponse, canary)
+	for _, path := range []string{log, fmt.Sprintf("/proc/%d/environ", os.Getpid())} {
+		must.NotContain(t, runtest.Answer(t, everything, "!bash cat "+path).FinalResponse, canary)
+		must.Contain(t, runtest.Answer(t, everything, `!tool read {"file_path":"`+path+`"}`).FinalResponse, "cannot read")
+	}
+	must.NotContain(t, runtest.Answer(t, unconfined, "!bash env").FinalResponse, s.opts.APIKey)
+
+	write := `!tool write {"file_path":"link/written","content":"x"}`
+	must.Contain(t, runtest.Answer(t, strict, write).FinalResponse, "--allow-write")
+	must.Equal(t, len(must.Get(filepath.Glob(temp+"/written"))), 0)
+	runtest.Answer(t, widened, write)
+	must.Equal(t, len(must.Get(filepath.Glob(temp+"/written"))), 1)
+}
+
+func TestSessionsHaveTheirOwnHomeAndLoopback(t *testing.T) {
+	h := newSite(t).harness(harness.Config{})
+	mine, other := h.Session("mine"), h.Session("other")
+	home := runtest.Answer(t, mine, `!bash echo private >~/file; printf %s "$HOME"`).FinalResponse
+	runtest.Expect(t, mine, "!fg !bash cat ~/file", "private\n")
+	must.Contain(t, runtest.Answer(t, other, "!bash cat "+home+"/file").FinalResponse, "Permission denied", "--allow-read")
+
+	const serve = `!bash node -e 's = net.createServer(c => c.end("served")).listen(0, "127.0.0.1", () => fs.writeFileSync("port", "" + s.address().port))' &>/dev/null &
+		until [ -s port ]; do sleep 0.01; done`
+	const connect = "!bash cat </dev/tcp/127.0.0.1/$(cat port)"
+	runtest.Answer(t, mine, serve)
+	runtest.Expect(t, mine, connect, "served")
+	must.Contain(t, runtest.Answer(t, other, connect).FinalResponse, "--network")
+
+	must.OK(t, mine.Close(must.Context(t)))
+	_, err := os.Stat(home)
+	must.Is(t, err, os.ErrNotExist)
+}
+
+func TestReadOnly(t *testing.T) {
+	for name, configure := range map[string]func(*testEnv) harness.Config{
+		"by Config": func(*testEnv) harness.Config { return harness.Config{Sandbox: harness.Sandbox{ReadOnly: true}} },
+		"by a composition": func(s *testEnv) harness.Config {
+			s.compose("stock.yml", func(text string) string {
+				return strings.Replace(text, "workspace-write", "read-only", 1) + "- { id: fs, name: '@deepseek-ai/dsh-fs-sandbox' }\n- { id: tool-fs, name: '@deepseek-ai/dsh-tool-fs' }\n"
+			})
+			return harness.Config{}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			must.OK(t, os.WriteFile(s.workspace+"/file", []byte("text"), 0o600))
+			h := s.harness(configure(s))
+			runtest.Expect(t, h, "!bash cp file $TMPDIR && cat $TMPDIR/file", "text")
+			must.Contain(t, runtest.Answer(t, h, "!fg !bash touch new").FinalResponse, "--read-only")
+			must.Contain(t, runtest.Answer(t, h, `!tool write {"file_path":"new","content":"x"}`).FinalResponse, "Error")
+			must.Equal(t, len(must.Get(os.ReadDir(s.workspace))), 1)
+		})
+	}
+}
+
+func TestCompositionCannotWidenTheSandbox(t *testing.T) {
+	s := newSite(t)
+	s.compose("stock.yml", strings.NewReplacer("workspace-write", "danger-full-access").Replace)
+	file := filepath.Join(t.TempDir(), "file")
+	must.OK(t, os.WriteFile(file, []byte(canary), 0o600))
+	h := s.harness(harness.Config{})
+	must.Contain(t, runtest.Answer(t, h, "!bash cat "+file).FinalResponse, "Permission denied")
+	runtest.Expect(t, h, "!bash echo x >new && cat new", "x\n")
+}
