@@ -45,6 +45,8 @@ type Launch struct {
 	Hosted bool
 	// APIKey and BaseURL are for those calls. They win over the two variables, except in AddEnv.
 	APIKey, BaseURL string
+	// Private holds folders that, like StateDir, its tools never reach, whatever their sandbox allows.
+	Private []string
 }
 
 // String leaves out the key, the URL and the variables, which may all be secret.

@@ -150,8 +150,6 @@ func (c *Config) sandboxOptions() sandbox.Options {
 	opts.Environ = slices.DeleteFunc(slices.Concat(environ, c.Launch.AddEnv), func(pair string) bool {
 		return strings.HasPrefix(pair, keyVariable+"=") || strings.HasPrefix(pair, urlVariable+"=")
 	})
-	if c.Launch.StateDir != "" {
-		opts.Private = append(opts.Private, c.Launch.StateDir)
-	}
+	opts.Private = append(slices.Clone(c.Launch.Private), c.Launch.StateDir)
 	return opts
 }

@@ -104,6 +104,7 @@ type Config struct {
 //
 //	Hosted          bool   // it is the bundled runtime, whose model and tools the host runs
 //	APIKey, BaseURL string // for that
+//	Private         []string // folders that its tools never reach, like StateDir
 //
 //	String() string // like GoString, it shows only the command line
 type Launch = actors.Launch

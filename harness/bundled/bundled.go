@@ -22,7 +22,7 @@ type Options struct {
 	// folder, such as ~/.local/state. It must lie outside the workspace.
 	StateDir string
 	// CacheDir holds the installation. The default is $TROUPE_CACHE_DIR, or else "troupe"
-	// in the user's cache folder. No tool should be able to write to it.
+	// in the user's cache folder.
 	CacheDir string
 	// APIKey and BaseURL replace the host's DEEPSEEK_API_KEY and DEEPSEEK_BASE_URL.
 	APIKey, BaseURL string
@@ -71,6 +71,11 @@ func Launch(ctx context.Context, opts Options) (harness.Launch, error) {
 	}
 	launch := newLaunch(node, dir, composition, state)
 	launch.APIKey, launch.BaseURL = opts.APIKey, opts.BaseURL
+	// The runtime's code runs outside the sandbox, and the default folder may hold other conversations and the cluster's key.
+	launch.Private = []string{dir}
+	if usual, err := DefaultStateDir(); err == nil {
+		launch.Private = append(launch.Private, usual)
+	}
 	return launch, nil
 }
 

@@ -181,3 +181,10 @@ func TestCompositionCannotWidenTheSandbox(t *testing.T) {
 	must.Contain(t, runtest.Answer(t, h, "!bash cat "+file).FinalResponse, "Permission denied")
 	runtest.Expect(t, h, "!bash echo x >new && cat new", "x\n")
 }
+
+func TestToolsCannotChangeTheRuntime(t *testing.T) {
+	s := newSite(t)
+	dir := must.Get(bundled.Install(t.Context(), s.opts))
+	h := s.harness(harness.Config{Sandbox: harness.Sandbox{WritePaths: []string{filepath.Dir(dir)}}})
+	must.Contain(t, runtest.Answer(t, h, "!bash : >>"+dir+"/main.js").FinalResponse, "Permission denied")
+}
