@@ -44,6 +44,7 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
 	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")
 	set.StringVar(&c.Workspace, "workspace", "", "the `folder` that the agent works in (default the current one)")
+	registerSandbox(set, c)
 	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtime processes (default 1, or as many as --parallel needs)")
 	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 64, "allow at most `N` runs at a time in one process")
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")

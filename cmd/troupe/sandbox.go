@@ -1,0 +1,19 @@
+package main
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/troupe/troupe/harness"
+)
+
+// registerSandbox adds the flags that say what the agent's tools may do.
+// The lists are arrays, not slices, which pflag would split at commas.
+func registerSandbox(set *pflag.FlagSet, c *harness.Config) {
+	s := &c.Sandbox
+	set.BoolVar(&s.Network, "network", false, "let commands use the network, this machine's loopback included")
+	set.BoolVar(&s.ReadOnly, "read-only", false, "forbid tools to write to the workspace")
+	set.StringArrayVar(&s.ReadPaths, "allow-read", nil, "let tools read the file or folder at `PATH` (repeatable)")
+	set.StringArrayVar(&s.WritePaths, "allow-write", nil, "let tools read and write the file or folder at `PATH` (repeatable)")
+	set.StringArrayVar(&s.Env, "env", nil, "give commands the variable `NAME[=VALUE]`, by default with your value (repeatable)")
+	set.BoolVar(&c.NoSandbox, "no-sandbox", false, "do not confine tools: for a machine or container that is itself the sandbox")
+}
