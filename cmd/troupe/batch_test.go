@@ -57,11 +57,11 @@ func TestAFailureStopsOnlyItsSession(t *testing.T) {
 	out := resultsPath(t)
 	jobs := tempFile(t, "jobs", inSession("a", "fail"), inSession("a", "recall"), inSession("b", "y"))
 	invoke(t, onObedient("batch", jobs, "--out", out)...).exits(exitFailed, "job 1 failed", "1 succeeded, 2 failed", "--resume")
-	must.Equal(t, outcomes(t, out), "1!turn 2!skipped 3=y")
+	must.Equal(t, outcomes(t, out), "1!auth 2!skipped 3=y")
 
 	jobs = tempFile(t, "jobs", inSession("a", "x"), inSession("a", "recall"), inSession("b", "y"))
 	invoke(t, onObedient("batch", jobs, "--out", out, "--resume")...).exits(exitOK, "2 succeeded, 0 failed, 1 done earlier")
-	must.Equal(t, outcomes(t, out), "1!turn 1=x 2!skipped 2=x 3=y")
+	must.Equal(t, outcomes(t, out), "1!auth 1=x 2!skipped 2=x 3=y")
 }
 
 func TestResumeNeverAnswersWithoutTheHistory(t *testing.T) {

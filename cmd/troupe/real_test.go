@@ -40,7 +40,7 @@ func TestRealBatchResumesItsSessions(t *testing.T) {
 	troupe("batch", tempFile(t, "jobs", first, second), "--out", out).exits(exitFailed, "HTTP 401")
 	jobs := tempFile(t, "jobs", first, `{"prompt":"!say two"}`, inSession("s", "!recall"))
 	troupe("batch", jobs, "--out", out, "--resume").exits(exitOK)
-	must.Equal(t, outcomes(t, out), "1=one 2!turn 2=two 3=!say one")
+	must.Equal(t, outcomes(t, out), "1=one 2!auth 2=two 3=!say one")
 
 	troupe("batch", jobs, "--out", resultsPath(t)).exits(exitOK, "saved history of 1 session")
 }
