@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -48,7 +49,7 @@ func tryToStart(ctx context.Context, node, dir string) error {
 	state := filepath.Join(dir, "trial")
 	launch := newLaunch(node, dir, filepath.Join(dir, ownComposition), state)
 	cmd := exec.CommandContext(ctx, launch.Command, launch.Args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), launch.AddEnv...)
+	cmd.Dir, cmd.Env = dir, slices.Concat(os.Environ(), launch.AddEnv, []string{"DEEPSEEK_API_KEY="}) // the runtime never holds the key
 	return cmp.Or(run(ctx, "the new runtime does not start", cmd), os.RemoveAll(state))
 }
 
