@@ -24,7 +24,7 @@ func adoptsOrphans() bool {
 
 // reapOrphan reaps pid if it is an exited orphan of a tree. The host's other children have no mark.
 func reapOrphan(pid int) {
-	if MarkOf(pid) == 0 || !adoptsOrphans() {
+	if MarkOf(pid) == 0 || !hasZombie(unix.P_PID, pid) {
 		return
 	}
 	children.starting.Lock()
@@ -44,7 +44,7 @@ func reapOrphans(stop <-chan struct{}) {
 		case <-stop:
 			stopped = true
 		}
-		if adoptsOrphans() && hasZombie() {
+		if adoptsOrphans() && hasZombie(unix.P_ALL, 0) {
 			pids, _ := List()
 			for _, pid := range pids {
 				reapOrphan(pid)
@@ -53,8 +53,9 @@ func reapOrphans(stop <-chan struct{}) {
 	}
 }
 
-func hasZombie() bool {
+// hasZombie reports whether a child has exited, and does not reap it.
+func hasZombie(idType, id int) bool {
 	var info unix.Siginfo
-	err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	err := unix.Waitid(idType, id, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
 	return err == nil && info.Signo != 0
 }

@@ -4,7 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
+
+	"github.com/troupe/troupe/internal/sandbox/confine"
 )
 
 // An access is what a session may reach, apart from its own folder. Symlinks are resolved once, when it is made.
@@ -18,6 +19,10 @@ type access struct {
 
 func newAccess(opts Options, workDir string) (*access, error) {
 	if err := checkVariables(opts.Policy.Env); err != nil {
+		return nil, err
+	}
+	workDir, err := filepath.Abs(workDir)
+	if err != nil {
 		return nil, err
 	}
 	dir, err := resolve(workDir)
@@ -52,19 +57,18 @@ func newAccess(opts Options, workDir string) (*access, error) {
 }
 
 // paths returns what the session may reach now. It changes when a folder that contains a private one gains an entry.
-func (a *access) paths(f *folder) (read, write []string) {
-	hidden := a.hidden(f)
-	for _, root := range slices.Concat(a.system, a.read) {
-		read = append(read, without(root, hidden)...)
+func (a *access) paths(f *folder) confine.Paths {
+	hidden := append([]string{f.parent.path}, a.private...)
+	visible := func(roots []string) (paths []string) {
+		for _, root := range roots {
+			paths = append(paths, without(root, hidden)...)
+		}
+		return paths
 	}
-	for _, root := range a.write {
-		write = append(write, without(root, hidden)...)
+	return confine.Paths{
+		System: visible(a.system), Read: visible(a.read), Write: append(visible(a.write), f.home(), f.temp()),
+		SharedMemory: f.sharedMemory(),
 	}
-	return read, append(write, f.home(), f.temp())
-}
-
-func (a *access) hidden(f *folder) []string {
-	return append([]string{f.parent.path}, a.private...)
 }
 
 // policyPaths resolves and checks the policy's paths. They may not pass through a symlink in untrusted or in one that is writable.

@@ -28,8 +28,7 @@ func (c confined) start(cmd *exec.Cmd, a *access, f *folder) (*proc.Tree, error)
 	if err := checkSystem(); err != nil {
 		return nil, err
 	}
-	read, write := a.paths(f)
-	return c.session.Start(cmd, confine.Paths{Read: read, Write: write, SharedMemory: f.sharedMemory()})
+	return c.session.Start(cmd, a.paths(f))
 }
 
 func (c confined) stop()  { c.session.Stop() }

@@ -49,7 +49,12 @@ func findDefaults(opts Options) *defaults {
 	if known.byKey[key] == nil {
 		search.run()
 		d := &defaults{variables: search.variables}
-		d.add(slices.Concat(search.found, resolveAll(systemFolders), configuration()), secretMounts())
+		secrets := secretMounts()
+		for _, root := range slices.Concat(search.found, resolveAll(systemFolders)) {
+			// A whole toolchain may well lie in a mount that is kept in memory.
+			d.add([]resolved{root}, slices.DeleteFunc(slices.Clone(secrets), func(mount string) bool { return within(root.path, mount) }))
+		}
+		d.add(configuration(), secrets)
 		d.add(resolveAll(slices.Concat(identityFiles, trustedCertificates, certificates)), nil)
 		known.byKey[key] = d
 	}

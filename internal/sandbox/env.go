@@ -42,6 +42,9 @@ func environment(opts Options, a *access, f *folder) []string {
 		}
 	}
 	env = append(env, "HOME="+f.home(), "TMPDIR="+f.temp())
+	if shell, err := findBash(); err == nil { // or bash would look up the user's, which may be nologin
+		env = append(env, "SHELL="+shell)
+	}
 	if runtime.GOOS == "windows" {
 		env = append(env, "USERPROFILE="+f.home(), "APPDATA="+f.home(), "LOCALAPPDATA="+f.home(), "TEMP="+f.temp(), "TMP="+f.temp())
 	}

@@ -1,12 +1,14 @@
 package sandbox
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // gitIdentity lets "git commit" work. A repository's own settings come first.
@@ -19,16 +21,30 @@ type folder struct {
 	path   string
 }
 
+// newFolder makes a folder in the first temporary folder that has room.
 func newFolder() (*folder, error) {
-	p, err := useParent()
-	if err == nil {
-		f := &folder{parent: p, path: filepath.Join(p.path, rand.Text()[:10])} // short, as a socket's path must be
-		if err = f.create(); err == nil {
-			return f, nil
+	var failures error
+	for _, dir := range tempDirs() {
+		p, err := useParent(dir)
+		if err == nil {
+			f := &folder{parent: p, path: filepath.Join(p.path, rand.Text()[:10])} // short, as a socket's path must be
+			if err = f.create(); err == nil {
+				return f, nil
+			}
+			f.remove()
 		}
-		f.remove()
+		failures = errors.Join(failures, err)
 	}
-	return nil, fmt.Errorf("sandbox: cannot make the session's temporary folder: %w", err)
+	return nil, fmt.Errorf("sandbox: cannot make the session's temporary folder (TMPDIR says where): %w", failures)
+}
+
+// tempDirs prefers /var/tmp because policies often allow /tmp, and nothing
+// can be created directly in an allowed folder that contains a hidden one.
+func tempDirs() []string {
+	if runtime.GOOS != "linux" {
+		return []string{os.TempDir()}
+	}
+	return []string{cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "/var/tmp", "/tmp", "/dev/shm"}
 }
 
 func (f *folder) home() string { return filepath.Join(f.path, "home") }
@@ -65,8 +81,9 @@ func (f *folder) remove() {
 }
 
 // removeAll is [os.RemoveAll] that also removes read-only folders, such as those of Go's module cache.
+// It leaves a folder that belongs to another user.
 func removeAll(path string) {
-	if os.RemoveAll(path) == nil {
+	if !ours(path) || os.RemoveAll(path) == nil {
 		return
 	}
 	root, err := os.OpenRoot(path) // a process that is left may swap a folder for a symlink

@@ -82,8 +82,12 @@ func (s session) pid(script string) int {
 
 // python returns a script that runs code.
 func python(t testing.TB, code string) string {
-	needs(t, "python3")
-	return "python3 - <<'END'\n" + code + "\nEND"
+	program := "/usr/bin/python3" // starts much faster than a version manager's
+	if gone(program) {
+		program = "python3"
+	}
+	needs(t, program)
+	return program + " -S - <<'END'\n" + code + "\nEND"
 }
 
 func needs(t testing.TB, programs ...string) {

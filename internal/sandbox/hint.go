@@ -16,6 +16,7 @@ var (
 		"address family not supported", "eafnosupport",
 	}
 	fileRefusals = []string{"permission denied", "eacces", "read-only file system"}
+	sessionFiles = []string{"/proc/", "/dev/pts", "/dev/shm", "semlock", "pty"}
 )
 
 // hint names the setting that would allow what the command seems to have been refused.
@@ -39,6 +40,8 @@ func hint(opts Options, a *access, r Result) string {
 	case containsAny(a.workDir, a.private):
 		return "The working directory contains the state folder, so the sandbox allows only the other entries that it " +
 			"already has, and cannot list it or add to it; a state folder elsewhere would allow that."
+	case opts.KeepDaemons && slices.ContainsFunc(sessionFiles, has):
+		return "With Config.KeepDaemons the sandbox has no files in /proc, no terminals and no /dev/shm; " + paths
 	case opts.Policy.ReadOnly:
 		return "With Sandbox.ReadOnly (--read-only) the sandbox writes only to $HOME and $TMPDIR; " + paths
 	default:

@@ -23,3 +23,9 @@ func descriptorLimit() int {
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	return int(min(limit.Cur, 1<<20))
 }
+
+// ours reports whether path belongs to the host's user.
+func ours(path string) bool {
+	var stat unix.Stat_t
+	return unix.Lstat(path, &stat) == nil && int(stat.Uid) == os.Geteuid()
+}

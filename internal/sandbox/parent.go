@@ -2,10 +2,8 @@ package sandbox
 
 import (
 	"crypto/rand"
-	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -22,50 +20,35 @@ const (
 // A parent holds the folders of a host's sessions, for as long as it has any. If the host dies, the
 // watchdog removes it. If that dies too, the next host does, which can tell by the lock.
 type parent struct {
-	path    string
-	info    os.FileInfo
-	lock    *os.File
-	unwatch func()
-	users   int // guarded by parents
+	tempDir, path string
+	info          os.FileInfo
+	lock          *os.File
+	unwatch       func()
+	users         int // guarded by parents
 }
 
-var parents struct {
+// hostPrefix starts the names of this host's parents.
+var hostPrefix = parentPrefix + rand.Text()[:8]
+
+var parents = struct {
 	sync.Mutex
-	current *parent
-	prefix  string   // of this host's
-	swept   sync.Map // the temporary folders that have been searched for dead hosts' parents
-}
+	in map[string]*parent // by temporary folder; nil for one that has been used before
+}{in: map[string]*parent{}}
 
-// tempDirs returns where a parent may go. /var/tmp comes first because policies often allow
-// /tmp, and nothing can be created directly in an allowed folder that contains a hidden one.
-func tempDirs() []string {
-	if runtime.GOOS != "linux" {
-		return []string{os.TempDir()}
-	}
-	return []string{os.Getenv("TMPDIR"), "/var/tmp", "/tmp", "/dev/shm"}
-}
-
-func useParent() (_ *parent, err error) {
+func useParent(tempDir string) (*parent, error) {
 	parents.Lock()
 	defer parents.Unlock()
-	if parents.prefix == "" {
-		parents.prefix = parentPrefix + rand.Text()[:8]
-	}
-	if p := parents.current; p != nil && p.intact() {
+	p, used := parents.in[tempDir]
+	if p != nil && p.intact() {
 		p.users++
 		return p, nil
 	}
-	for _, dir := range tempDirs() {
-		p, failure := newParent(dir)
-		if failure == nil {
-			parents.current = p
-			return p, nil
-		}
-		if dir != "" {
-			err = errors.Join(err, failure)
-		}
+	if !used {
+		sweep(tempDir)
 	}
-	return nil, err
+	p, err := newParent(tempDir)
+	parents.in[tempDir] = p
+	return p, err
 }
 
 func newParent(tempDir string) (p *parent, err error) {
@@ -73,12 +56,9 @@ func newParent(tempDir string) (p *parent, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, swept := parents.swept.LoadOrStore(dir.path, true); !swept {
-		sweep(dir.path)
-	}
-	p = &parent{users: 1}
-	p.unwatch, _ = proc.Watch(filepath.Join(dir.path, parents.prefix))
-	if p.path, err = os.MkdirTemp(dir.path, parents.prefix); err == nil {
+	p = &parent{tempDir: tempDir, users: 1}
+	p.unwatch, _ = proc.Watch(filepath.Join(dir.path, hostPrefix))
+	if p.path, err = os.MkdirTemp(dir.path, hostPrefix); err == nil {
 		if p.lock, err = os.Create(filepath.Join(p.path, lockName)); err == nil {
 			_ = flock.Try(p.lock, flock.Exclusive) // where locks fail, they also fail for a sweep
 			p.info, err = p.lock.Stat()
@@ -103,8 +83,8 @@ func (p *parent) release() {
 	if p.users--; p.users > 0 {
 		return
 	}
-	if parents.current == p {
-		parents.current = nil
+	if parents.in[p.tempDir] == p {
+		parents.in[p.tempDir] = nil
 	}
 	p.remove()
 }
@@ -122,7 +102,7 @@ func sweep(tempDir string) {
 		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), parentPrefix) {
 			continue
 		}
-		if path := filepath.Join(tempDir, entry.Name()); abandoned(path) {
+		if path := filepath.Join(tempDir, entry.Name()); ours(path) && abandoned(path) {
 			removeAll(path)
 		}
 	}

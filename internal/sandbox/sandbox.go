@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+	"slices"
 	"sync"
 
 	"github.com/troupe/troupe/internal/proc"
@@ -76,8 +77,8 @@ func (s *Sandbox) Paths() (read, write []string, err error) {
 	if err := s.prepare(); err != nil {
 		return nil, nil, err
 	}
-	read, write = s.access.paths(s.folder)
-	return filesOnly(append(read, write...)), filesOnly(write), nil
+	paths := s.access.paths(s.folder)
+	return filesOnly(slices.Concat(paths.System, paths.Read, paths.Write)), filesOnly(paths.Write), nil
 }
 
 // Home returns the commands' home folder, or "" if there is none.

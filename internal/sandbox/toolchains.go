@@ -20,7 +20,7 @@ var layouts = []struct {
 }{
 	{"pkg/tool", []string{"pkg", "src", "api", "misc", "go.env", "VERSION"}},                            // Go
 	{"lib/modules", []string{"conf", "jmods", "release"}},                                               // Java
-	{"bin/m2.conf", []string{"boot", "conf/logging"}},                                                   // Maven
+	{"boot", []string{"boot", "conf/logging"}},                                                          // Maven
 	{"pyvenv.cfg", []string{"pyvenv.cfg"}},                                                              // a Python environment
 	{"conda-meta", []string{"conda-meta", "ssl", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"}},  // conda
 	{"shims", []string{"versions", "version", "installs", "plugins", "pyenv.d", "rbenv.d", "nodenv.d"}}, // pyenv and its kin
@@ -94,8 +94,9 @@ func (s *toolchainSearch) addToolchain(prefix resolved) {
 	s.addParts(prefix, names...)
 
 	rustup := cmp.Or(s.rustupHome, filepath.Join(s.home, ".rustup"))
-	if dir, err := resolve(rustup); err == nil && exists(prefix.path, "bin", "rustup") {
-		s.addParts(resolved{dir.path, slices.Concat(prefix.links, dir.links)}, "toolchains", "settings.toml")
+	program := filepath.Join(prefix.path, "bin", "rustup") // counts as a link, since an agent could make it too
+	if dir, err := resolve(rustup); err == nil && exists(program) {
+		s.addParts(resolved{dir.path, slices.Concat(prefix.links, dir.links, []string{program})}, "toolchains", "settings.toml")
 		s.variables = append(s.variables, "RUSTUP_HOME="+dir.path)
 	}
 	if prefix.path == filepath.Join(s.home, ".local") {

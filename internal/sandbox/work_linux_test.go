@@ -1,7 +1,6 @@
 package sandbox_test
 
 import (
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -68,38 +67,4 @@ func TestScriptOfAnyLength(t *testing.T) {
 		s.ok("cat >f <<'END'\n" + text + "END")
 		must.True(t, string(must.Get(os.ReadFile(s.dir+"/f"))) == text, "the script arrives unchanged")
 	})
-}
-
-func BenchmarkCommand(b *testing.B) {
-	for name, opts := range map[string]sandbox.Options{"confined": byDefault, "unconfined": unconfined} {
-		b.Run(name, func(b *testing.B) {
-			s := open(b, opts)
-			s.ok("true")
-			for b.Loop() {
-				s.ok("true")
-			}
-		})
-	}
-}
-
-// BenchmarkSession opens a session, runs one command and closes it, while 2,000 others are open.
-func BenchmarkSession(b *testing.B) {
-	opts, dir := sandbox.Options{Environ: os.Environ()}, b.TempDir()
-	for range 2000 {
-		openIn(b, opts, dir).ok("true")
-	}
-	for b.Loop() {
-		s := session{sandbox.New(opts, dir), b, dir}
-		s.ok("true")
-		s.Close()
-	}
-}
-
-// BenchmarkOpen measures one opening of a file, which the host looks at.
-func BenchmarkOpen(b *testing.B) {
-	for name, opts := range map[string]sandbox.Options{"confined": byDefault, "unconfined": unconfined} {
-		b.Run(name, func(b *testing.B) {
-			open(b, opts).ok(fmt.Sprintf(`for ((i = 0; i < %d; i++)); do exec 3</dev/null; done`, b.N))
-		})
-	}
 }

@@ -106,9 +106,9 @@ func (c *call) locate(dir int, path string, follow bool) (fd int, err error) {
 func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // liesIn reports whether the file that is open as fd is one of roots, or lies in one.
-func liesIn(fd int, roots ...string) bool {
+func liesIn(fd int, roots ...[]string) bool {
 	path, err := os.Readlink(pathOf(fd))
-	return err == nil && within(path, roots)
+	return err == nil && within(path, slices.Concat(roots...))
 }
 
 func within(path string, roots []string) bool {

@@ -26,7 +26,7 @@ var usableVersion = sync.OnceValues(func() (int, error) {
 	case abi < abiRefer:
 		return 0, errors.New("the kernel's Landlock is too old: it takes Linux 5.19")
 	}
-	return abi, nil
+	return min(abi, MaxVersion), nil
 })
 
 var checked atomic.Bool

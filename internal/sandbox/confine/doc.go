@@ -14,6 +14,12 @@ package confine
 // Paths are what a command may reach. They are absolute, and have no symlinks.
 type Paths struct {
 	Read, Write []string
+	// System may be read too. If one of these is replaced, the new file may be refused for a few seconds.
+	System []string
 	// SharedMemory is a folder, out of the command's reach, that stands in for /dev/shm. It need not exist.
 	SharedMemory string
 }
+
+// MaxVersion is the last version of Landlock whose features are used. Tests lower it, before
+// the first command, to run what runs on older kernels.
+var MaxVersion = 9

@@ -83,6 +83,7 @@ func newRuleset(abi int, paths Paths) (fd int, err error) {
 		return -1, os.NewSyscallError("landlock_create_ruleset", errno)
 	}
 	r := ruleset{fd: int(created), handled: attr.Handled_access_fs}
+	r.allow(readRights, paths.System...)
 	r.allow(readRights, paths.Read...)
 	r.allow(readRights, machineFacts...)
 	r.allow(unix.LANDLOCK_ACCESS_FS_READ_DIR, "/proc")

@@ -72,23 +72,38 @@ func (cmd *command) serve() {
 	if err != nil {
 		return
 	}
-	c := &call{command: cmd}
-	_ = raw.Read(func(fd uintptr) (done bool) {
-		for c.listener = int(fd); !cmd.released.Load(); {
-			poll := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-			if _, err := unix.Poll(poll, 0); err != nil {
-				continue
-			}
-			if poll[0].Revents&unix.POLLIN == 0 {
-				return poll[0].Revents&unix.POLLHUP != 0
-			}
-			c.notification = notification{}
-			if ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &c.notification) == nil { // fails if the caller was interrupted
-				c.send(handlers[c.number](c))
-			}
+	c, done := &call{command: cmd}, false
+	answer := func(fd uintptr) {
+		c.listener = int(fd)
+		done = c.answerAll()
+	}
+	for !done {
+		// Read also fails after the listener has reported an error, which it does when a signal interrupts a poll.
+		if raw.Read(func(fd uintptr) bool { answer(fd); return done }) != nil && raw.Control(answer) != nil {
+			return
 		}
-		return true
-	})
+	}
+}
+
+// lingerMillis is how long a thread waits for the next call. Calls come in bursts, and the runtime's poller is slower.
+const lingerMillis = 1
+
+// answerAll answers calls until there is a pause, and reports whether no more will come.
+func (c *call) answerAll() (done bool) {
+	for !c.released.Load() {
+		poll := []unix.PollFd{{Fd: int32(c.listener), Events: unix.POLLIN}}
+		if _, err := unix.Poll(poll, lingerMillis); err != nil || poll[0].Revents&unix.POLLERR != 0 {
+			continue
+		}
+		if poll[0].Revents&unix.POLLIN == 0 {
+			return poll[0].Revents&unix.POLLHUP != 0
+		}
+		c.notification = notification{}
+		if ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &c.notification) == nil { // fails if the caller was interrupted
+			c.send(handlers[c.number](c))
+		}
+	}
+	return true
 }
 
 func (c *call) send(r reply) {
@@ -139,7 +154,7 @@ func ioctl[T any](fd int, request uintptr, arg *T) error {
 // newListener wraps fd so that waiting on it holds no thread.
 func newListener(fd int) *os.File {
 	_ = unix.SetNonblock(fd, true)
-	// Since Linux 6.6, this keeps the caller and the host on one core, which makes a call several times cheaper.
+	// Since Linux 6.6, this keeps the caller and the host on one core.
 	_ = unix.IoctlSetInt(fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	return os.NewFile(uintptr(fd), "seccomp")
 }

@@ -39,7 +39,7 @@ func change(find finder, set setter) handler {
 			return result(err)
 		}
 		defer closeFD(fd)
-		if !liesIn(fd, c.paths.Write...) && !liesIn(fd, c.paths.SharedMemory) {
+		if !liesIn(fd, c.paths.Write, []string{c.paths.SharedMemory}) {
 			return result(unix.EACCES)
 		}
 		return result(set(c, pathOf(fd)))
@@ -181,7 +181,7 @@ func (c *call) watch() reply {
 		return result(err)
 	}
 	defer closeFD(fd)
-	if !liesIn(fd, c.paths.Write...) && !liesIn(fd, c.paths.Read...) {
+	if !liesIn(fd, c.paths.Write, c.paths.Read, c.paths.System) {
 		return result(unix.EACCES)
 	}
 	return proceed

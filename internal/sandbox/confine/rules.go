@@ -39,7 +39,7 @@ func each(a action, numbers ...uint32) (rules []rule) {
 // refusals leaves out the calls that need a capability.
 func refusals() []rule {
 	return slices.Concat(
-		// The filter cannot see the arguments of these, or has no need to: programs fall back to older calls.
+		// The filter cannot see what these act on. Programs fall back to older calls.
 		each(fail(unix.ENOSYS), unix.SYS_IO_URING_SETUP, unix.SYS_OPENAT2, unix.SYS_CLONE3, unix.SYS_PIDFD_SEND_SIGNAL),
 		// These reach objects that all of a user's processes share.
 		each(fail(unix.ENOSYS),
@@ -52,6 +52,7 @@ func refusals() []rule {
 			// A user namespace would bring capabilities back.
 			on(unix.SYS_CLONE, fail(unix.EPERM), has(0, unix.CLONE_NEWUSER)),
 			on(unix.SYS_UNSHARE, fail(unix.EPERM), has(0, unix.CLONE_NEWUSER)),
+			on(unix.SYS_CLONE, fail(unix.EPERM), has(0, unix.CLONE_PARENT)), // the host would not know of its new child
 			on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, unix.TIOCSTI)),
 		},
 	)

@@ -24,6 +24,7 @@ type Session struct {
 	KeepDaemons bool
 
 	loopback loopback
+	rulesets rulesetCache
 
 	mu       sync.Mutex
 	commands map[proc.Mark]*command // those that still have a process
@@ -51,16 +52,14 @@ func (s *Session) Start(cmd *exec.Cmd, paths Paths) (*proc.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	ruleset, err := newRuleset(abi, paths)
-	if err != nil {
-		return nil, err
-	}
-	defer closeFD(ruleset)
-
 	var listener int
-	tree, err := proc.StartMarked(s.KeepDaemons, func(mark proc.Mark) (process *os.Process, err error) {
-		process, listener, err = start(cmd, mark, ruleset, filter)
-		return process, err
+	var tree *proc.Tree
+	err = s.rulesets.use(abi, paths, func(ruleset int) (err error) {
+		tree, err = proc.StartMarked(s.KeepDaemons, func(mark proc.Mark) (process *os.Process, err error) {
+			process, listener, err = start(cmd, mark, ruleset, filter)
+			return process, err
+		})
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -143,6 +142,7 @@ func (c *command) hasProcesses() (left bool) {
 
 // Close frees what the session holds, as soon as it has no processes.
 func (s *Session) Close() {
+	s.rulesets.clear()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed = true; len(s.commands) == 0 {

@@ -52,7 +52,7 @@ func (c *call) connect() reply {
 			return err
 		}
 		defer closeFD(server)
-		if !liesIn(server, c.paths.Write...) {
+		if !liesIn(server, c.paths.Write) {
 			return unix.EACCES
 		}
 		// The server's queue may be full. The wait is bounded, because the server's own calls wait meanwhile.

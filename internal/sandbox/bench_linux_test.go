@@ -1,0 +1,70 @@
+package sandbox_test
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/internal/sandbox"
+)
+
+func benchBothWays(b *testing.B, bench func(*testing.B, sandbox.Options)) {
+	b.Run("confined", func(b *testing.B) { bench(b, byDefault) })
+	b.Run("unconfined", func(b *testing.B) { bench(b, unconfined) })
+}
+
+// cpuTime returns what this process and its reaped children have used.
+func cpuTime() (total time.Duration) {
+	for _, who := range []int{syscall.RUSAGE_SELF, syscall.RUSAGE_CHILDREN} {
+		var usage syscall.Rusage
+		_ = syscall.Getrusage(who, &usage)
+		total += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	return total
+}
+
+func reportCPU(b *testing.B, since time.Duration) {
+	b.ReportMetric(float64(cpuTime()-since)/float64(b.N), "cpu-ns/op")
+}
+
+func BenchmarkCommand(b *testing.B) {
+	benchBothWays(b, func(b *testing.B, opts sandbox.Options) {
+		s := open(b, opts)
+		s.ok("true")
+		defer reportCPU(b, cpuTime())
+		for b.Loop() {
+			s.ok("true")
+		}
+	})
+}
+
+// BenchmarkSession opens a session, runs one command and closes it, while others are open.
+func BenchmarkSession(b *testing.B) {
+	for _, others := range []int{1, 2000} {
+		b.Run(fmt.Sprint("others=", others), func(b *testing.B) {
+			opts, dir := sandbox.Options{Environ: os.Environ()}, b.TempDir()
+			for range others {
+				openIn(b, opts, dir).ok("true")
+			}
+			defer reportCPU(b, cpuTime())
+			for b.Loop() {
+				s := session{sandbox.New(opts, dir), b, dir}
+				s.ok("true")
+				s.Close()
+			}
+		})
+	}
+}
+
+// BenchmarkOpen measures a command's opening of a file, which the host looks at.
+func BenchmarkOpen(b *testing.B) {
+	benchBothWays(b, func(b *testing.B, opts sandbox.Options) {
+		s := open(b, opts)
+		s.ok("true")
+		b.ResetTimer()
+		defer reportCPU(b, cpuTime())
+		s.ok(fmt.Sprintf(`for ((i = 0; i < %d; i++)); do exec 3</dev/null; done`, b.N))
+	})
+}

@@ -1,0 +1,216 @@
+package sandbox_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/messages"
+)
+
+func TestReading(t *testing.T) {
+	file := write(t, canary, 0o644, t.TempDir(), "secret")
+	dir := filepath.Dir(file)
+	s, allowed := open(t, byDefault), open(t, with(messages.Sandbox{ReadPaths: []string{dir}}))
+	for _, script := range []string{"cat " + file, "ls " + dir, "ln -s " + file + " l && cat l", "cat /proc/self/root" + file} {
+		must.Contain(t, s.refused(script).Hint, "--allow-read")
+		allowed.ok(script)
+	}
+	s.refused("ln " + file + " hard")
+	allowed.refused("ln " + file + " hard")
+
+	watch := python(t, fmt.Sprintf("import ctypes\nc = ctypes.CDLL(None)\nassert c.inotify_add_watch(c.inotify_init(), b%q, 256) > 0", dir))
+	s.refused(watch)
+	allowed.ok(watch)
+}
+
+func TestWriting(t *testing.T) {
+	for name, script := range map[string]string{
+		"append":     `echo a >>$F`,
+		"create":     `echo a >$F.new`,
+		"remove":     `rm -f $F`,
+		"move":       `mv $F .`,
+		"chmod":      `chmod 600 $F`,
+		"by link":    `ln -s $F l && chmod 600 l`,
+		"by /proc":   `exec 3<$F && chmod 600 /proc/self/fd/3`,
+		"chown":      `chown $(id -u) $F`,
+		"touch":      `touch -c -d @1 $F`,
+		"fchmod":     `py:os.fchmod(os.open(F, os.O_RDONLY), 0o600)`,
+		"futimens":   `py:os.utime(os.open(F, os.O_RDONLY), (1, 1))`,
+		"truncate":   `py:os.truncate(F, 0)`,
+		"O_TRUNC":    `py:os.open(F, os.O_RDWR | os.O_TRUNC)`,
+		"attributes": `py:os.setxattr(F, "user.a", b"b"); assert os.getxattr(F, "user.a") == b"b"; os.removexattr(F, "user.a")`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			if code, ok := strings.CutPrefix(script, "py:"); ok {
+				script = python(t, "import os\nF = os.environ['F']\n"+code)
+			}
+			file := write(t, canary, 0o644, t.TempDir(), "file")
+			dir, env := []string{filepath.Dir(file)}, []string{"F=" + file}
+			var before, after unix.Stat_t
+			must.OK(t, unix.Stat(file, &before))
+
+			open(t, with(messages.Sandbox{ReadPaths: dir, Env: env})).refused(script)
+			must.OK(t, unix.Stat(file, &after))
+			after.Atim = before.Atim
+			must.Equal(t, after, before)
+			open(t, with(messages.Sandbox{WritePaths: dir, Env: env})).ok(script)
+		})
+	}
+}
+
+func TestReadingDescriptorChangesNothing(t *testing.T) {
+	for _, code := range []string{
+		`os.open("f", os.O_RDONLY | os.O_TRUNC)`,
+		`os.open("f", os.O_ACCMODE | os.O_TRUNC)`,
+		`f = open("f"); fcntl.ioctl(f, 0x40086602, fcntl.ioctl(f, 0x80086601, bytes(8)))`, // FS_IOC_SETFLAGS
+		`fcntl.fcntl(open("f"), fcntl.F_SETLEASE, fcntl.F_RDLCK)`,
+	} {
+		s, script := open(t, with(messages.Sandbox{ReadOnly: true})), python(t, "import fcntl, os\n"+code)
+		file := write(t, canary, 0o644, s.dir, "f")
+		s.refused(script)
+		must.Equal(t, string(must.Get(os.ReadFile(file))), canary)
+		openIn(t, unconfined, s.dir).ok(script)
+	}
+}
+
+func TestReadOnly(t *testing.T) {
+	s := open(t, with(messages.Sandbox{ReadOnly: true}))
+	write(t, "a", 0o644, s.dir, "f")
+	must.Equal(t, s.ok("cp f ~ && cp f $TMPDIR && cat f"), "a")
+	must.Contain(t, s.refused("echo b >f").Hint, "--read-only")
+	s.refused("chmod +x f")
+}
+
+func TestNoProgramRunsAsTheHostsUser(t *testing.T) {
+	must.Equal(t, open(t, byDefault).ok(">f; chmod 6755 f; stat -c %a f"), "755")
+}
+
+func TestRootWorksInAnotherUsersFolder(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("not root")
+	}
+	s := open(t, byDefault)
+	must.OK(t, os.Chown(s.dir, nobody, nobody))
+	must.OK(t, os.Chown(write(t, "", 0o600, s.dir, "f"), nobody, nobody))
+	must.Equal(t, s.ok("echo echo a >f && chmod +x f && mv f g && ./g"), "a")
+}
+
+func TestPrivateFolderInAnAllowedOne(t *testing.T) {
+	top := t.TempDir()
+	secret := write(t, canary, 0o755, top, "a", "state", "bin", "log")
+	other := write(t, "", 0o644, top, "a", "other")
+	opts := with(messages.Sandbox{WritePaths: []string{top}, Env: []string{"PATH=/usr/bin:/bin:" + filepath.Dir(secret)}})
+	must.Equal(t, open(t, opts).ok("cat "+secret), canary)
+
+	opts.Private = []string{top + "/a/state"}
+	s := open(t, opts)
+	for _, script := range []string{"cat " + secret, "ls " + top + "/a/state", "chmod 0 " + secret, "mv " + top + "/a ."} {
+		s.refused(script)
+	}
+	s.ok("echo a >" + other)
+	read, written, err := s.Paths()
+	must.OK(t, err)
+	must.True(t, slices.Contains(written, other), "%s is in %q", other, written)
+	for _, path := range read {
+		must.True(t, !strings.HasPrefix(secret, path+"/"), "%s does not contain the private folder", path)
+	}
+	must.Contain(t, openIn(t, sandbox.Options{Private: opts.Private}, top).refused("ls").Hint, "state folder")
+}
+
+func TestSessionsHaveTheirOwnFolders(t *testing.T) {
+	temp := t.TempDir()
+	t.Setenv("TMPDIR", temp)
+	a, b := open(t, byDefault), open(t, with(messages.Sandbox{WritePaths: []string{temp}}))
+	shared := fmt.Sprintf("/dev/shm/troupe-test-%d", os.Getpid())
+	for _, file := range []string{a.Home() + "/f", a.ok("echo $TMPDIR/f"), shared} {
+		must.Equal(t, a.ok("echo "+canary+" 1<>"+file+"; cat "+file), canary)
+		b.refused("cat " + file)
+	}
+
+	must.True(t, gone(shared), "the host's /dev/shm is untouched")
+	write(t, canary, 0o644, shared)
+	defer func() { must.OK(t, os.Remove(shared)) }()
+	b.refused("cat " + shared)
+	must.Equal(t, open(t, with(messages.Sandbox{ReadPaths: []string{shared}})).ok("cat "+shared), canary)
+}
+
+func TestToolchainsInTheHomeFolder(t *testing.T) {
+	home := t.TempDir()
+	var secrets []string
+	for _, name := range []string{
+		"notes", ".ssh/key", ".cargo/credentials.toml", ".local/share/keyrings/login", ".local/state/log", "scripts/.env", "relative/bin/f",
+	} {
+		secrets = append(secrets, write(t, canary, 0o600, home, name))
+	}
+	programs := map[string]string{ // each prints a file that it needs
+		".cargo/bin/rustup":             ".rustup/toolchains/stable/lib/std",
+		".pyenv/shims/py":               ".pyenv/versions/3/lib/os.py",
+		".nvm/versions/24/bin/js":       ".nvm/versions/24/lib/npm",
+		".local/share/pipx/x/bin/lintx": ".local/share/pipx/x/lib/x.py",
+		"scripts/mine":                  "scripts/data",
+	}
+	for program, library := range programs {
+		write(t, "#!/bin/sh\ncat "+write(t, "works", 0o644, home, library), 0o755, home, program)
+	}
+	must.OK(t, os.Mkdir(home+"/.local/bin", 0o755))
+	must.OK(t, os.Symlink("../share/pipx/x/bin/lintx", home+"/.local/bin/lintx"))
+	must.OK(t, os.Symlink("../.ssh", home+"/.cargo/lib"))
+	must.OK(t, os.Symlink("../../notes", home+"/.local/bin/notes"))
+	t.Chdir(home)
+
+	path := strings.ReplaceAll("PATH=/usr/bin:/bin:~:~/.cargo/bin:~/.pyenv/shims:~/.nvm/versions/24/bin:~/.local/bin:~/scripts:relative/bin:.:", "~", home)
+	s := open(t, sandbox.Options{Environ: []string{"HOME=" + home, path}})
+	for program := range programs {
+		must.Equal(t, s.ok(filepath.Base(program)), "works")
+	}
+	for _, secret := range secrets {
+		s.refused("cat " + secret)
+	}
+}
+
+func TestSymlinksInTheWorkspaceWidenNothing(t *testing.T) {
+	secret := write(t, canary, 0o755, t.TempDir(), "bin", "secret")
+	dir := t.TempDir()
+	openIn(t, byDefault, dir).ok(fmt.Sprintf("mkdir -p a b/bin c/bin; ln -s %s a/bin; ln -s %[1]s b/lib; ln -s %s c/bin/x", filepath.Dir(secret), secret))
+
+	opts := sandbox.Options{Environ: []string{strings.ReplaceAll("PATH=/usr/bin:/bin:~/a/bin:~/b/bin:~/c/bin", "~", dir)}}
+	openIn(t, opts, dir).refused("cat " + secret)
+	must.Equal(t, open(t, opts).ok("cat "+secret), canary) // for another session, those are the user's programs
+
+	_, _, err := openIn(t, with(messages.Sandbox{ReadPaths: []string{dir + "/a/bin"}}), dir).Paths()
+	must.Contain(t, fmt.Sprint(err), "symlink "+dir+"/a/bin")
+
+	s := openIn(t, with(messages.Sandbox{ReadPaths: []string{dir + "/c"}}), dir)
+	s.ok("rm -r c; ln -s " + filepath.Dir(secret) + " c")
+	s.refused("cat " + secret)
+}
+
+func TestOthersTerminals(t *testing.T) {
+	master := must.Get(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))
+	defer func() { must.OK(t, master.Close()) }()
+	must.OK(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	terminal := fmt.Sprint("/dev/pts/", must.Get(unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)))
+
+	s, allowed := open(t, byDefault), open(t, with(messages.Sandbox{WritePaths: []string{terminal}}))
+	for _, redirection := range []string{"<", ">", "<>"} {
+		script := "exec 3<>/dev/ptmx; (: 4" + redirection + terminal + ")"
+		s.refused(script)
+		allowed.ok(script)
+	}
+}
+
+func TestHostsDescriptorsAreNotInherited(t *testing.T) {
+	fd := must.Get(unix.Open(write(t, canary, 0o644, t.TempDir(), "f"), unix.O_RDONLY, 0))
+	defer func() { must.OK(t, unix.Close(fd)) }()
+	script := fmt.Sprintf("cat <&%d", fd)
+	open(t, byDefault).refused(script)
+	must.Equal(t, open(t, unconfined).ok(script), canary)
+}
