@@ -1,4 +1,4 @@
-# Ends a host's processes and removes its folders, once the host has died.
+# Troupe's watchdog. Ends a host's processes and removes its folders, once the host has died.
 # $1 is the start of the host's marks. Each line of input is the start of some folders' paths.
 trap '' HUP INT TERM
 host=$1

@@ -79,16 +79,17 @@ func (s *toolchainSearch) addToolchain(prefix resolved) {
 		return
 	}
 	names := slices.Clone(libraryFolders)
-	if prefix.path == s.home || filepath.Base(prefix.path) == ".local" {
+	switch {
+	case prefix.path == s.home || filepath.Base(prefix.path) == ".local":
 		// There, "share" holds the user's data, keyrings included.
 		names = slices.DeleteFunc(names, func(name string) bool { return name == "share" })
-	} else if !s.tooWide(prefix.path) {
+	case !s.tooWide(prefix.path):
 		for _, layout := range layouts {
 			if exists(prefix.path, layout.marker) {
 				names = append(names, layout.needs...)
 			}
 		}
-	} else if prefix.path != "/" {
+	case prefix.path != "/":
 		return
 	}
 	s.addParts(prefix, names...)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -100,13 +101,12 @@ func newRuleset(abi int, paths Paths) (fd int, err error) {
 func (r *ruleset) allow(rights uint64, paths ...string) {
 	for _, path := range paths {
 		fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-		switch err {
-		case nil:
+		if err == nil {
 			if err = r.add(fd, rights); errors.Is(err, unix.EINVAL) { // not a folder
 				err = r.add(fd, rights&fileRights)
 			}
 			closeFD(fd)
-		case unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES:
+		} else if slices.Contains([]error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES}, err) {
 			continue
 		}
 		if err != nil && r.err == nil {

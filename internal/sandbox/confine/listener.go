@@ -44,7 +44,7 @@ type notification struct {
 // response is struct seccomp_notif_resp.
 type response struct {
 	id    uint64
-	value int64
+	_     int64 // the call's result, always 0
 	errno int32 // negative
 	flags uint32
 }
