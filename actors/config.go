@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/supervisor"
 	"github.com/troupe/troupe/wire"
 )
@@ -79,6 +80,7 @@ type Config struct {
 	Workspace, Provider, Model, ReasoningEffort string
 	MaxTokens                                   int
 	Endpoint                                    messages.Endpoint
+	Store                                       store.Store
 
 	Runtimes, MaxRunsPerRuntime, RecycleAfter int
 

@@ -73,7 +73,12 @@ func (c *Client) Close() error {
 // backend is a Client as a [harness.Backend]. It keeps Call out of Client's methods.
 type backend struct{ *Client }
 
-func (c backend) Call(ctx context.Context, call messages.Call) (*messages.Result, error) {
+func (c backend) Call(ctx context.Context, call messages.Call) (messages.Outcome, error) {
+	result, err := c.call(ctx, call)
+	return messages.Outcome{Result: result}, err
+}
+
+func (c backend) call(ctx context.Context, call messages.Call) (*messages.Result, error) {
 	if call.Request.Close {
 		return nil, c.closeSession(ctx, call)
 	}

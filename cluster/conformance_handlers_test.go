@@ -23,7 +23,7 @@ type handlingBackend struct {
 	serves  []string
 }
 
-func (h handlingBackend) Call(ctx context.Context, call messages.Call) (*messages.Result, error) {
+func (h handlingBackend) Call(ctx context.Context, call messages.Call) (messages.Outcome, error) {
 	call.Handle, call.Request.Serves = h.handle, h.serves
 	return h.backend.Call(ctx, call)
 }

@@ -42,7 +42,8 @@ func relayCall(ctx context.Context, backend harness.Backend, req request, in, ou
 		defer cancel()
 		refusal <- r.readRecords(in)
 	}()
-	result, err := backend.Call(ctx, call)
+	outcome, err := backend.Call(ctx, call)
+	result := outcome.Result
 	cancel()
 	if refused := <-refusal; refused != nil {
 		if errors.Is(err, harness.ErrNotSent) {

@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
 )
 
 // A Backend is what a [Runner] is built on. It matters only to code that
 // carries runs to another machine, as package cluster does.
 type Backend interface {
-	// Call runs a prompt once, or closes a conversation. See [messages.Call].
-	Call(ctx context.Context, call messages.Call) (*messages.Result, error)
+	// Call runs a prompt once, closes a conversation, or asks the store. See [messages.Call].
+	Call(ctx context.Context, call messages.Call) (messages.Outcome, error)
 }
 
 // NewRunner builds a Runner on backend. Its fan-outs keep parallel runs going by default.
@@ -34,12 +36,30 @@ func (b LocalBackend) Room() *Subscription[messages.Room] {
 }
 
 // Call implements [Backend].
-func (b LocalBackend) Call(ctx context.Context, call messages.Call) (*messages.Result, error) {
-	if call.Request.Close {
-		return nil, b.closeSession(ctx, call.Request.SessionID)
+func (b LocalBackend) Call(ctx context.Context, call messages.Call) (outcome messages.Outcome, err error) {
+	switch request := call.Request; {
+	case request.Close:
+		return outcome, b.closeSession(ctx, request.SessionID)
+	case request.Store != nil:
+		outcome.Store, err = b.askStore(ctx, request.Prompt, *request.Store)
+		return outcome, err
 	}
 	done := b.h.telemetry.record(ctx, call, b.run)
-	return done.Result, done.Err
+	return messages.Outcome{Result: done.Result}, done.Err
+}
+
+func (b LocalBackend) askStore(ctx context.Context, about messages.Prompt, request messages.StoreRequest) (reply messages.StoreReply, err error) {
+	switch {
+	case b.h.tree.life.Err() != nil:
+		return reply, ErrClosed
+	case b.h.store == nil:
+		return reply, fmt.Errorf("%w: only the bundled runtime keeps its conversations in a store", errors.ErrUnsupported)
+	case request.Op == messages.OpDelete:
+		if err := b.closeSession(ctx, about.SessionID); err != nil {
+			return reply, err
+		}
+	}
+	return sessionlog.Serve(ctx, b.h.store, about, request)
 }
 
 func (b LocalBackend) closeSession(ctx context.Context, id string) error {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/supervisor"
 )
 
@@ -31,6 +32,9 @@ type Config struct {
 	// APIKey default to those in bundled.Options, and then to DEEPSEEK_BASE_URL and
 	// DEEPSEEK_API_KEY. Other runtimes call their model themselves, and refuse it.
 	Endpoint Endpoint
+	// Store (the state folder) keeps the bundled runtime's conversations. Replicas that
+	// share one can each take any conversation's next turn. Other runtimes refuse it.
+	Store store.Store
 
 	// Runtimes (1) is how many processes take new sessions. They start as load needs them.
 	Runtimes int

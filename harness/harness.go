@@ -7,12 +7,14 @@ import (
 
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
 )
 
 // A Harness runs prompts on a supervised pool of runtimes. It is safe for concurrent use.
 type Harness struct {
 	runner
 	tree      *tree
+	store     store.Store // nil unless the runtime is the bundled one
 	backlog   int
 	telemetry *telemetry
 }
@@ -29,7 +31,7 @@ func New(cfg Config) (*Harness, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Harness{tree: startTree(props), backlog: resolved.Limits.BacklogBytes}
+	h := &Harness{tree: startTree(props), store: resolved.Store, backlog: resolved.Limits.BacklogBytes}
 	h.runner = runner{backend: BackendOf(h), parallel: resolved.Runtimes * resolved.MaxRunsPerRuntime}
 	if h.telemetry, err = newTelemetry(&resolved, h.Stats); err != nil {
 		h.tree.close()

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"iter"
 	"sync/atomic"
+	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
 )
 
 // A Runner runs prompts: a [*Harness] on this machine, or a cluster's client on many.
@@ -17,6 +19,8 @@ type Runner interface {
 	FanOut(ctx context.Context, prompts iter.Seq[string], opts ...RunOption) iter.Seq[Outcome]
 	RunAll(ctx context.Context, prompts []string, opts ...RunOption) []Outcome
 	Session(id string) *Session
+	Sessions(ctx context.Context, cursor string, limit int) (page []store.Info, next string, err error)
+	DeleteIdle(ctx context.Context, idle time.Duration) (int, error)
 }
 
 type runner struct {
@@ -59,12 +63,12 @@ func (r *runner) run(ctx context.Context, sessionID, prompt string, opts []RunOp
 		if request.TokenBudget != nil && spent.Total() > 0 {
 			request.TokenBudget = new(max(0, *request.TokenBudget-spent.Total()))
 		}
-		result, err := r.backend.Call(ctx, messages.Call{Request: request, Observe: toUpdates(o.observers)})
-		if result != nil {
+		outcome, err := r.backend.Call(ctx, messages.Call{Request: request, Observe: toUpdates(o.observers)})
+		if result := outcome.Result; result != nil {
 			spent = spent.Plus(result.Usage)
 			result.Usage = spent
 		}
-		return (*Result)(result), err
+		return (*Result)(outcome.Result), err
 	}
 	result, err := attempt()
 	for range o.retries {

@@ -29,9 +29,19 @@ type CallRequest struct {
 	// Close asks to close the conversation Prompt.SessionID once its runs are
 	// over, rather than to run a prompt.
 	Close bool `json:"close,omitempty"`
+	// Store, if set, asks about stored conversations, rather than to run a prompt.
+	Store *StoreRequest `json:"store,omitempty"`
 	// Serves lists the methods that the caller answers itself during this run,
 	// in place of the handlers in the backend's Config.
 	Serves []string `json:"serves,omitempty"`
+}
+
+// An Outcome is what a [Call] returns beside its error.
+type Outcome struct {
+	// Result is a run's. It is nil if the prompt was not sent.
+	Result *Result `json:"result,omitempty"`
+	// Store answers a [StoreRequest].
+	Store StoreReply `json:"store,omitzero"`
 }
 
 // Handlers returns Handle for each method in Request.Serves.

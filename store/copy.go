@@ -37,7 +37,7 @@ func Copy(ctx context.Context, to, from Store, id string) error {
 	if err != nil {
 		return err
 	}
-	return withLock(ctx, to, id, func(w Writer) error {
+	return WithLock(ctx, to, id, func(w Writer) error {
 		if info := w.Info(); info.Bytes > 0 || info.Damaged {
 			return ErrExists
 		}
@@ -47,7 +47,7 @@ func Copy(ctx context.Context, to, from Store, id string) error {
 
 // snapshot returns a whole log as one entry.
 func snapshot(ctx context.Context, s Store, id string) (entry Entry, err error) {
-	err = withLock(ctx, s, id, func(w Writer) error {
+	err = WithLock(ctx, s, id, func(w Writer) error {
 		log, err := s.Read(ctx, id)
 		if err != nil {
 			return err
@@ -59,7 +59,8 @@ func snapshot(ctx context.Context, s Store, id string) (entry Entry, err error) 
 	return entry, err
 }
 
-func withLock(ctx context.Context, s Store, id string, f func(Writer) error) error {
+// WithLock calls f while it holds a conversation.
+func WithLock(ctx context.Context, s Store, id string, f func(Writer) error) error {
 	w, err := s.Lock(ctx, id)
 	if err != nil {
 		return err

@@ -16,6 +16,8 @@ var (
 	ErrNotFound = errors.New("no such conversation")
 	// ErrDamaged means that a log exists, but will never be read whole. It can still be locked and deleted.
 	ErrDamaged = errors.New("the log is damaged")
+	// ErrBadCursor means that a cursor did not come from that store's List.
+	ErrBadCursor = errors.New("bad cursor")
 	// ErrLockLost means that a Writer no longer holds its lock, or that its log has been removed.
 	ErrLockLost = errors.New("the lock on the conversation was lost")
 )
@@ -37,7 +39,8 @@ type Store interface {
 	Read(ctx context.Context, id string) (io.ReadCloser, error)
 
 	// List returns up to limit conversations, in an order of the store's choosing.
-	// The first page's cursor is empty, and so is next after the last page.
+	// The first page's cursor is empty, and so is next after the last page. One that
+	// exists throughout is on exactly one page, whatever else is written or deleted.
 	List(ctx context.Context, cursor string, limit int) (page []Info, next string, err error)
 }
 

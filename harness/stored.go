@@ -1,0 +1,71 @@
+package harness
+
+import (
+	"context"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
+)
+
+// A Message is one entry of a conversation's history. It is [messages.Message].
+//
+//	Role      string // "user" for a prompt, "assistant" for a reply, "tool" for a tool's result
+//	Text      string
+//	Time      time.Time
+//	ToolCalls []wire.ToolCall // a reply's: ID, Name, Arguments
+//	Usage     Usage           // a reply's
+//	CallID    string          // a result's
+//	IsError   bool            // a result's
+type Message = messages.Message
+
+// History returns the conversation's prompts, replies and tool results, oldest first,
+// as far as they are stored. It is empty for a conversation that has not begun.
+//
+// Like Fork and Delete it starts no runtime, and works only with the bundled one.
+func (s *Session) History(ctx context.Context) ([]Message, error) {
+	reply, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpHistory})
+	return reply.History, err
+}
+
+// Fork starts the conversation newID with this one's finished turns and its
+// working directory. An empty id makes a new one; one in use gives [ErrInvalid].
+func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
+	fork := s.runner.Session(newID)
+	if _, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpFork, ForkID: fork.id}); err != nil {
+		return nil, err
+	}
+	fork.answered.Store(true)
+	return fork, nil
+}
+
+// Delete waits for the conversation's runs, and deletes its history, if it has one. A later run starts it anew.
+func (s *Session) Delete(ctx context.Context) error {
+	_, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpDelete})
+	if err == nil {
+		s.answered.Store(false)
+	}
+	return err
+}
+
+func (s *Session) ask(ctx context.Context, request messages.StoreRequest) (messages.StoreReply, error) {
+	return s.runner.ask(ctx, messages.Prompt{SessionID: s.id, MustResume: s.answered.Load()}, request)
+}
+
+// Sessions returns a page of up to limit stored conversations, in the store's order.
+// The first page's cursor is empty, and so is next after the last page.
+func (r *runner) Sessions(ctx context.Context, cursor string, limit int) (page []store.Info, next string, err error) {
+	reply, err := r.ask(ctx, messages.Prompt{}, messages.StoreRequest{Op: messages.OpList, Cursor: cursor, Limit: limit})
+	return reply.Page, reply.Next, err
+}
+
+// DeleteIdle deletes the conversations that have been idle for longer than idle, and returns how many it deleted.
+func (r *runner) DeleteIdle(ctx context.Context, idle time.Duration) (int, error) {
+	reply, err := r.ask(ctx, messages.Prompt{}, messages.StoreRequest{Op: messages.OpDeleteIdle, Idle: idle})
+	return reply.Deleted, err
+}
+
+func (r *runner) ask(ctx context.Context, about messages.Prompt, request messages.StoreRequest) (messages.StoreReply, error) {
+	outcome, err := r.backend.Call(ctx, messages.Call{Request: messages.CallRequest{Prompt: about, Store: &request}})
+	return outcome.Store, err
+}

@@ -1,0 +1,45 @@
+package sessionlog
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
+)
+
+// Fork returns the log of a conversation id that has the root's finished turns.
+// It has the results of their subagents, but not the subagents' own logs.
+func Fork(log io.Reader, id string) (store.Entry, error) {
+	var header map[string]json.RawMessage
+	var events []byte
+	finished := 0
+	err := eachRootLine(log, func(event wire.Event) error {
+		if event.Type == headerType {
+			header = nil
+			return json.Unmarshal(event.Raw, &header)
+		}
+		events = append(append(events, bytes.TrimSpace(event.Raw)...), '\n')
+		if event.Type == wire.EventTurnEnd {
+			finished = len(events)
+		}
+		return nil
+	})
+	if err != nil {
+		return store.Entry{}, err
+	} else if finished == 0 {
+		return store.Entry{}, fmt.Errorf("%w: the conversation has no finished turn", messages.ErrInvalid)
+	}
+
+	entry := store.Entry{Time: time.Now()}
+	_ = json.Unmarshal(header["cwd"], &entry.Workspace) // it is only shown in listings
+	header["id"], _ = json.Marshal(id)
+	line, err := json.Marshal(header)
+	entry.Data = slices.Concat(line, []byte("\n"), events[:finished])
+	return entry, err
+}

@@ -1,0 +1,121 @@
+package sessionlog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
+)
+
+const (
+	maxPage = 10_000
+	// busyAfter is how long deleteIdle waits for a lock. It is longer than a dead holder keeps one.
+	busyAfter = 15 * time.Second
+)
+
+// Serve carries out a request about the conversations in s. Its errors are those of package messages.
+func Serve(ctx context.Context, s store.Store, about messages.Prompt, request messages.StoreRequest) (reply messages.StoreReply, err error) {
+	if err := check(about.SessionID, request); err != nil {
+		return reply, fmt.Errorf("%w: %w", messages.ErrInvalid, err)
+	}
+	switch id := about.SessionID; request.Op {
+	case messages.OpHistory:
+		if reply.History, err = read(ctx, s, id, History); errors.Is(err, store.ErrNotFound) && !about.MustResume {
+			err = nil
+		}
+	case messages.OpFork:
+		err = fork(ctx, s, id, request.ForkID)
+	case messages.OpDelete:
+		err = store.WithLock(ctx, s, id, func(w store.Writer) error { return w.Delete(ctx) })
+	case messages.OpList:
+		reply.Page, reply.Next, err = s.List(ctx, request.Cursor, request.Limit)
+	case messages.OpDeleteIdle:
+		reply.Deleted, err = deleteIdle(ctx, s, time.Now().Add(-request.Idle))
+	default:
+		return reply, fmt.Errorf("%w: the operation %q", errors.ErrUnsupported, request.Op)
+	}
+	switch {
+	case err == nil, errors.Is(err, messages.ErrInvalid):
+		return reply, err
+	case errors.Is(err, store.ErrBadCursor):
+		return reply, fmt.Errorf("%w: %w", messages.ErrInvalid, err)
+	}
+	return reply, cmp.Or(ctx.Err(), messages.StoreError(err))
+}
+
+func check(id string, request messages.StoreRequest) error {
+	switch request.Op {
+	case messages.OpList:
+		if request.Limit < 1 || request.Limit > maxPage {
+			return fmt.Errorf("a page has 1 to %d conversations", maxPage)
+		}
+		return nil
+	case messages.OpDeleteIdle:
+		if request.Idle <= 0 {
+			return errors.New("the idle time is not positive")
+		}
+		return nil
+	case messages.OpFork:
+		if messages.IsOneShot(request.ForkID) {
+			return errors.New("the new id has the form of a one-shot run's")
+		}
+		return cmp.Or(wire.CheckSessionID(id), wire.CheckSessionID(request.ForkID))
+	default:
+		return wire.CheckSessionID(id)
+	}
+}
+
+func read[T any](ctx context.Context, s store.Store, id string, parse func(io.Reader) (T, error)) (parsed T, err error) {
+	log, err := s.Read(ctx, id)
+	if err != nil {
+		return parsed, fmt.Errorf("%s: %w", id, err)
+	}
+	defer log.Close() //nolint:errcheck // it was only read
+	return parse(log)
+}
+
+func fork(ctx context.Context, s store.Store, id, newID string) error {
+	entry, err := read(ctx, s, id, func(log io.Reader) (store.Entry, error) { return Fork(log, newID) })
+	if err != nil {
+		return err
+	}
+	return store.WithLock(ctx, s, newID, func(w store.Writer) error {
+		if info := w.Info(); info.Bytes > 0 || info.Damaged {
+			return fmt.Errorf("%w: %s: %w", messages.ErrInvalid, newID, store.ErrExists)
+		}
+		return w.Append(ctx, entry)
+	})
+}
+
+func deleteIdle(ctx context.Context, s store.Store, before time.Time) (deleted int, err error) {
+	isIdle := func(info store.Info) bool { return !info.Updated.IsZero() && info.Updated.Before(before) }
+	for info, err := range store.All(ctx, s) {
+		if err == nil && isIdle(info) {
+			waiting, cancel := context.WithTimeout(ctx, busyAfter)
+			err = store.WithLock(waiting, s, info.ID, func(w store.Writer) error {
+				if !isIdle(w.Info()) { // it has had a turn since it was listed
+					return nil
+				}
+				err := w.Delete(ctx)
+				if err == nil {
+					deleted++
+				}
+				return err
+			})
+			if errors.Is(err, context.DeadlineExceeded) && waiting.Err() != nil {
+				err = ctx.Err() // a long turn holds it
+			}
+			cancel()
+		}
+		if err != nil {
+			return deleted, err
+		}
+	}
+	return deleted, nil
+}

@@ -1,0 +1,70 @@
+package messages
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
+)
+
+// A StoreRequest reads or changes stored conversations. It needs no runtime.
+type StoreRequest struct {
+	Op StoreOp `json:"op"`
+	// ForkID names the new conversation, for [OpFork].
+	ForkID string `json:"forkId,omitempty"`
+	// Cursor and Limit choose the page, for [OpList].
+	Cursor string `json:"cursor,omitempty"`
+	Limit  int    `json:"limit,omitempty"`
+	// Idle is for [OpDeleteIdle].
+	Idle time.Duration `json:"idle,omitempty"`
+}
+
+// A StoreOp says what a [StoreRequest] does. The first three are about the conversation Prompt.SessionID.
+type StoreOp string
+
+// The operations. Each is documented with the method of harness.Session or harness.Runner that asks for it.
+const (
+	OpHistory    StoreOp = "history"
+	OpFork       StoreOp = "fork"
+	OpDelete     StoreOp = "delete"
+	OpList       StoreOp = "list"
+	OpDeleteIdle StoreOp = "delete-idle"
+)
+
+// A StoreReply has what a [StoreRequest] asked for.
+type StoreReply struct {
+	History []Message    `json:"history,omitempty"`
+	Page    []store.Info `json:"page,omitempty"`
+	Next    string       `json:"next,omitempty"` // the cursor of the next page
+	Deleted int          `json:"deleted,omitempty"`
+}
+
+// A Message is one entry of a conversation's history.
+type Message struct {
+	// Role is "user" for a prompt, "assistant" for a reply of the model, or "tool" for a tool's result.
+	Role string    `json:"role"`
+	Text string    `json:"text"`
+	Time time.Time `json:"time"`
+
+	// These are for an assistant's message.
+	ToolCalls []wire.ToolCall `json:"toolCalls,omitempty"`
+	Usage     wire.Usage      `json:"usage,omitzero"`
+
+	// These are for a tool's result.
+	CallID  string `json:"callId,omitempty"`
+	IsError bool   `json:"isError,omitempty"`
+}
+
+// StoreError returns the error that callers get for one of a store, or nil for nil.
+func StoreError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrDamaged):
+		return fmt.Errorf("%w: %w", ErrSessionLost, err)
+	}
+	// The store's own timeouts must not look like the end of the caller's context.
+	return fmt.Errorf("the store failed: %s: %w", err.Error(), ErrTryAgain)
+}
