@@ -99,7 +99,7 @@ func spawnServers(t testing.TB, n int) (servers []*os.Process, urls []string) {
 	for i := range n {
 		dir, clients, peers := t.TempDir(), listeners[i], listeners[n+i]
 		file := filepath.Join(dir, "server.conf")
-		must.OK(t, os.WriteFile(file, fmt.Appendf(nil, "server_name: s%d\nlisten: %q\njetstream { store_dir: %q }\ncluster { name: test, listen: %q, routes: [%s] }",
+		must.OK(t, os.WriteFile(file, fmt.Appendf(nil, "server_name: s%d\nlisten: %q\njetstream { store_dir: %q, sync_interval: always }\ncluster { name: test, listen: %q, routes: [%s], no_advertise: true }",
 			i, clients.Addr(), dir, peers.Addr(), strings.Join(routes, ",")), 0o600))
 		must.OK(t, errors.Join(clients.Close(), peers.Close()))
 		servers, urls = append(servers, spawn(t, childSpec{ServerFile: file})), append(urls, "nats://"+clients.Addr().String())

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
@@ -45,4 +49,39 @@ func (r RawCall) Outcome(ctx context.Context) (*messages.Result, error) {
 			return out.Result, cmp.Or(err, out.Err.Decode())
 		}
 	}
+}
+
+// Silence stops s answering for its locks, until resume is called.
+func Silence(s *Store) (resume func()) {
+	_ = s.subscription.Unsubscribe()
+	return func() { s.subscription, _ = s.conn.nats.Subscribe(s.conn.holderSubject(s.id), s.receive) }
+}
+
+// AckLoser returns a function that loses the acknowledgement of s's next write that completes
+// an entry. Every other time, s also gives up at once, and leaves the retry to its caller.
+func AckLoser(s *Store) (loseAck func()) {
+	js, giveUp := &lossyJetStream{JetStream: s.conn.js}, false
+	s.conn.js = js
+	return func() {
+		var err error = nats.ErrTimeout
+		if giveUp = !giveUp; giveUp {
+			err = permanentError{err}
+		}
+		js.next.Store(&err)
+	}
+}
+
+type lossyJetStream struct {
+	jetstream.JetStream
+	next atomic.Pointer[error]
+}
+
+func (js *lossyJetStream) PublishMsg(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
+	ack, err := js.JetStream.PublishMsg(ctx, msg, opts...)
+	if js.next.Load() != nil && err == nil {
+		if state, _ := decodeLogMessage(msg.Data); state.Final {
+			return nil, *js.next.Swap(nil)
+		}
+	}
+	return ack, err
 }

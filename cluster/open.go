@@ -26,57 +26,61 @@ func openCluster(ctx context.Context, conn *nats.Conn, cfg Config) (*connection,
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{nats: conn, prefix: "troupe." + cfg.Name + "."}
-	// Servers fail for a while when they elect a leader, or create the same streams
-	// for another member. This timing has retry go on for openTimeout.
-	c.timing = timing{timeout: defaultTimeout, lease: openTimeout}
-	var stored timing
-	err = c.retry(ctx, func(ctx context.Context) (err error) {
-		stored, err = c.open(ctx, js, cfg)
+	c := &connection{nats: conn, js: js, config: cfg}
+	if err = c.create(ctx, c.open); err != nil {
+		return nil, fmt.Errorf("cannot set up cluster %q: %w", cfg.Name, err)
+	}
+	c.config.Timeout, c.config.Lease, c.config.Replicas = c.timeout, c.lease, c.queue.CachedInfo().Config.Replicas
+	c.setUp = func(ctx context.Context) error {
+		again := &connection{nats: conn, js: js, config: c.config} // because c is in use
+		return again.open(ctx)
+	}
+	return c, nil
+}
+
+// create is retry for a member's start. Servers fail for a while when they elect
+// a leader, or create the same streams for another member.
+func (c *connection) create(ctx context.Context, try func(context.Context) error) error {
+	return c.retryWith(ctx, timing{timeout: defaultTimeout, lease: openTimeout}, func(ctx context.Context) error {
+		err := try(ctx)
 		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 500 || errors.Is(err, nats.ErrNoResponders) ||
 			errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
 			return permanentError{fmt.Errorf("%w: JetStream is off, or refuses: %w", ErrUnavailable, err)}
 		}
 		return err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("cannot set up cluster %q: %w", cfg.Name, err)
-	}
-	c.timing = stored
-	return c, nil
 }
 
 // open makes one attempt. Each step is safe to repeat, so any member can finish what another began.
-func (c *connection) open(ctx context.Context, js jetstream.JetStream, cfg Config) (t timing, err error) {
-	name := "troupe_" + cfg.Name
-	if c.queue, err = js.Stream(ctx, name+"_queue"); errors.Is(err, jetstream.ErrStreamNotFound) {
-		c.queue, err = js.CreateStream(ctx, c.queueConfig(name+"_queue", cfg))
+func (c *connection) open(ctx context.Context) (err error) {
+	if c.queue, err = c.js.Stream(ctx, c.streamName("queue")); errors.Is(err, jetstream.ErrStreamNotFound) {
+		c.queue, err = c.js.CreateStream(ctx, c.queueConfig())
 	}
 	if err != nil {
-		return t, err
+		return err
 	}
 	queue := c.queue.CachedInfo().Config
-	if t, err = storedTiming(cfg, queue); err != nil {
-		return t, permanentError{err}
+	if c.timing, err = storedTiming(c.config, queue); err != nil {
+		return permanentError{err}
 	}
-	if c.leases, err = openBucket(ctx, js, name+"_leases", t.lease, queue.Replicas); err != nil {
-		return t, err
+	if c.leases, err = openBucket(ctx, c.js, c.streamName("leases"), c.lease, queue.Replicas); err != nil {
+		return err
 	}
-	if c.sessions, err = openBucket(ctx, js, name+"_sessions", 0, queue.Replicas); err != nil {
-		return t, err
+	if c.sessions, err = openBucket(ctx, c.js, c.streamName("sessions"), 0, queue.Replicas); err != nil {
+		return err
 	}
-	if err = c.upgrade(ctx, js, queue); err != nil {
-		return t, err
+	if err = c.upgrade(ctx, queue); err != nil {
+		return err
 	}
 	if c.tickets, err = c.queue.Consumer(ctx, consumerName); errors.Is(err, jetstream.ErrConsumerNotFound) {
 		if err = c.deleteV1Consumer(ctx); err != nil {
-			return t, err
+			return err
 		}
 		c.tickets, err = c.queue.CreateConsumer(ctx, jetstream.ConsumerConfig{
-			Durable: consumerName, AckWait: t.heartbeat(), MaxAckPending: -1, MaxWaiting: maxNodes,
+			Durable: consumerName, AckWait: c.heartbeat(), MaxAckPending: -1, MaxWaiting: maxNodes,
 		})
 	}
-	return t, err
+	return err
 }
 
 func openBucket(ctx context.Context, js jetstream.JetStream, name string, ttl time.Duration, replicas int) (jetstream.KeyValue, error) {
@@ -87,14 +91,15 @@ func openBucket(ctx context.Context, js jetstream.JetStream, name string, ttl ti
 	return bucket, err
 }
 
-func (c *connection) queueConfig(name string, cfg Config) jetstream.StreamConfig {
+func (c *connection) queueConfig() jetstream.StreamConfig {
+	cfg := c.config
 	t := timing{cmp.Or(cfg.Timeout, defaultTimeout), cmp.Or(cfg.Lease, defaultLease)}
 	replicas := 1
 	if c.nats.ConnectedClusterName() != "" {
 		replicas = 3
 	}
 	return jetstream.StreamConfig{
-		Name: name, Subjects: []string{c.queueSubject()}, Retention: jetstream.WorkQueuePolicy,
+		Name: c.streamName("queue"), Subjects: []string{c.queueSubject()}, Retention: jetstream.WorkQueuePolicy,
 		Replicas: cmp.Or(cfg.Replicas, replicas),
 		MaxAge:   t.timeout + 2*t.heartbeat(), // by then a live client has replaced its ticket
 		Metadata: map[string]string{"version": version, "timeout": t.timeout.String(), "lease": t.lease.String()},

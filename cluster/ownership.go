@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 
@@ -17,14 +16,9 @@ type ownership struct {
 	Inherited bool `json:"inherited,omitempty"`
 }
 
-// ownershipKey encodes the id, because dots, spaces and wildcards have a meaning in NATS keys.
-func ownershipKey(sessionID string) string {
-	return base64.RawURLEncoding.EncodeToString([]byte(sessionID))
-}
-
 // readOwnership returns the zero record for a session that never ran.
 func (c *connection) readOwnership(ctx context.Context, sessionID string) (o ownership, revision uint64, err error) {
-	stored, err := c.sessions.Get(ctx, ownershipKey(sessionID))
+	stored, err := c.sessions.Get(ctx, sessionKey(sessionID))
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
 		return o, 0, nil
 	} else if err != nil {
@@ -70,13 +64,13 @@ func (l *lease) claim(ctx context.Context, sessionID string) (o ownership, err e
 		value, _ := json.Marshal(o) // strings and booleans always marshal
 		// If two nodes claim at once, one write fails, and that node's next attempt finds the other.
 		if revision != 0 {
-			_, err = l.sessions.Update(ctx, ownershipKey(sessionID), value, revision)
+			_, err = l.sessions.Update(ctx, sessionKey(sessionID), value, revision)
 			return err
 		}
 		// Mark it first: once the record exists, another run may start and remove the mark.
 		l.neverRan.Store(sessionID, nil)
 		// Unlike Update, Create also succeeds on a key that was deleted.
-		if _, err = l.sessions.Create(ctx, ownershipKey(sessionID), value); err != nil {
+		if _, err = l.sessions.Create(ctx, sessionKey(sessionID), value); err != nil {
 			l.neverRan.Delete(sessionID)
 		}
 		return err
@@ -91,7 +85,7 @@ func (l *lease) releaseNeverRan(ctx context.Context) {
 		id := key.(string)
 		if o, revision, err := l.readOwnership(ctx, id); err == nil && o.Lease == l.id {
 			// If this fails, the id gives ErrSessionLost, which is safe.
-			_ = l.sessions.Delete(ctx, ownershipKey(id), jetstream.LastRevision(revision))
+			_ = l.sessions.Delete(ctx, sessionKey(id), jetstream.LastRevision(revision))
 		}
 	}
 }

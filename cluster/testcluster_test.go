@@ -1,6 +1,8 @@
 package cluster_test
 
 import (
+	"cmp"
+	"net"
 	"testing"
 	"time"
 
@@ -40,12 +42,22 @@ func newTestClusterAt(t testing.TB, cfg cluster.Config, url string) *testCluster
 
 func startServer(t testing.TB, opts *server.Options) *server.Server {
 	t.Helper()
-	opts.Host, opts.Port, opts.NoSigs, opts.JetStream, opts.StoreDir = "127.0.0.1", server.RANDOM_PORT, true, true, t.TempDir()
+	opts.Host, opts.Port, opts.NoSigs, opts.JetStream = "127.0.0.1", cmp.Or(opts.Port, server.RANDOM_PORT), true, true
+	opts.StoreDir = cmp.Or(opts.StoreDir, t.TempDir())
 	s := must.Get(server.NewServer(opts))
 	s.Start()
 	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
 	must.Eventually(t, func() bool { return s.ReadyForConnections(time.Second) })
 	return s
+}
+
+// restartServer starts another server at s's address, on the data in dir. Without dir it is empty.
+func restartServer(t testing.TB, s *server.Server, dir string) *server.Server {
+	t.Helper()
+	port := s.Addr().(*net.TCPAddr).Port
+	s.Shutdown()
+	s.WaitForShutdown()
+	return startServer(t, &server.Options{Port: port, StoreDir: dir})
 }
 
 func dial(url string) (*nats.Conn, error) {
@@ -67,6 +79,14 @@ func (tc *testCluster) client(conn *nats.Conn, cfg cluster.Config) *cluster.Clie
 	must.OK(tc.t, err)
 	tc.t.Cleanup(func() { must.OK(tc.t, client.Close()) })
 	return client
+}
+
+func (tc *testCluster) store(conn *nats.Conn) *cluster.Store {
+	tc.t.Helper()
+	s, err := cluster.OpenStore(must.Context(tc.t), conn, cluster.Config{})
+	must.OK(tc.t, err)
+	tc.t.Cleanup(func() { must.OK(tc.t, s.Close()) })
+	return s
 }
 
 // A localNode is a node in this process.

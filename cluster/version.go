@@ -26,12 +26,12 @@ func checkVersion(theirs string) error {
 
 // upgrade marks a version 1 cluster as version 2, so that no version 1 member can
 // open it again. It refuses while a version 1 node holds a lease.
-func (c *connection) upgrade(ctx context.Context, js jetstream.JetStream, queue jetstream.StreamConfig) error {
+func (c *connection) upgrade(ctx context.Context, queue jetstream.StreamConfig) error {
 	if err := c.checkNoV1Node(ctx, queue); err != nil || queue.Metadata["version"] == version {
 		return err
 	}
 	queue.Metadata["version"], queue.Metadata[upgradedFromKey] = version, version1
-	_, err := js.UpdateStream(ctx, queue)
+	_, err := c.js.UpdateStream(ctx, queue)
 	return err
 }
 

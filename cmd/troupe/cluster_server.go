@@ -21,7 +21,7 @@ type embeddedServer struct {
 	lock *os.File // keeps other servers out of its data folder
 }
 
-// listen starts a server at address. Its data, which records each session's owner, is kept across restarts.
+// listen starts a server at address. Its data, which has the cluster's conversations, is kept across restarts.
 func listen(address, keyFile string) (*embeddedServer, error) {
 	// Listening here first gives a clear error if the address is in use, and turns port 0 into a real port.
 	probe, err := net.Listen("tcp", address)
@@ -45,6 +45,7 @@ func listen(address, keyFile string) (*embeddedServer, error) {
 	s.Server, err = server.NewServer(&server.Options{
 		Host: at.IP.String(), Port: at.Port, NoSigs: true, JetStream: true, StoreDir: filepath.Dir(lock.Name()),
 		TLSConfig: key, TLSVerify: true, TLSTimeout: handshakeTimeout.Seconds(),
+		SyncAlways: true, // so that an answered turn outlasts a power cut
 	})
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
