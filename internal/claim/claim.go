@@ -24,7 +24,10 @@ import (
 // ErrHeld means that another holder, which is still running, has claimed the session.
 var ErrHeld = errors.New("claimed by a live holder")
 
-const holderPrefix = "holder-"
+const (
+	holderPrefix = "holder-"
+	nameLength   = len(holderPrefix) + 26
+)
 
 // A Holder claims sessions for one runtime. It is safe for concurrent use, on different sessions.
 type Holder struct {
@@ -33,13 +36,18 @@ type Holder struct {
 }
 
 // NewHolder registers a holder under stateDir.
-func NewHolder(stateDir string) (*Holder, error) {
-	dir := filepath.Join(stateDir, "claims")
+func NewHolder(stateDir string) (*Holder, error) { return newHolder(stateDir, holderPrefix) }
+
+// Dir returns the folder of claims, which changes whenever one begins or is released.
+func Dir(stateDir string) string { return filepath.Join(stateDir, "claims") }
+
+func newHolder(stateDir, prefix string) (*Holder, error) {
+	dir := Dir(stateDir)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	// Each attempt uses a new name, because another program that saw the last file unlocked may be about to remove it.
-	file, err := lock(func() string { return filepath.Join(dir, holderPrefix+rand.Text()) })
+	file, err := lock(func() string { return filepath.Join(dir, (prefix + rand.Text())[:nameLength]) })
 	if err != nil {
 		return nil, err
 	}
@@ -85,10 +93,7 @@ func (h *Holder) Release(sessionID string) error {
 
 // open locks a session's claim file and returns the name of its owner.
 func (h *Holder) open(sessionID string) (file *os.File, owner string, err error) {
-	if runtime.GOOS == "darwin" || runtime.GOOS == "windows" {
-		sessionID = strings.ToLower(sessionID) // ids that differ in case share a log there
-	}
-	path := filepath.Join(h.dir, fmt.Sprintf("session-%x", sha256.Sum256([]byte(sessionID))))
+	path := h.path(sessionID)
 	if file, err = lock(func() string { return path }); err != nil {
 		return nil, "", err
 	}
@@ -98,6 +103,13 @@ func (h *Holder) open(sessionID string) (file *os.File, owner string, err error)
 		return nil, "", err
 	}
 	return file, string(content), nil
+}
+
+func (h *Holder) path(sessionID string) string {
+	if runtime.GOOS == "darwin" || runtime.GOOS == "windows" {
+		sessionID = strings.ToLower(sessionID) // ids that differ in case share a log there
+	}
+	return filepath.Join(h.dir, fmt.Sprintf("session-%x", sha256.Sum256([]byte(sessionID))))
 }
 
 // alive reports whether a holder's file is locked, and removes the file if it is not.

@@ -1,0 +1,100 @@
+// Package dirlock gives out named locks to the programs that share a directory, first come first served.
+//
+// Whoever wants a lock adds a ticket, an empty directory, to that lock's queue, and holds the
+// lock once no ticket is ahead of it. A ticket names its program's heartbeat. Waiters remove
+// the tickets of a program that has died or been paused, so a holder can lose its lock at any moment.
+package dirlock
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+)
+
+// ErrLost means that a lock's ticket has been removed.
+var ErrLost = errors.New("the lock was lost")
+
+// A Dir is one program's use of a directory of locks. It is safe for concurrent use,
+// and has a goroutine and an open file only while a lock is held or awaited.
+type Dir struct {
+	queues, heartbeats string
+
+	mu        sync.Mutex
+	gates     map[string]*gate
+	heartbeat *heartbeat          // for new tickets; nil if there are none
+	seen      map[string]sighting // of other programs' heartbeats, by name
+	swept     time.Time
+}
+
+// New returns the locks in path. It does no I/O.
+func New(path string) *Dir {
+	return &Dir{
+		queues:     filepath.Join(path, "queues"),
+		heartbeats: filepath.Join(path, "heartbeats"),
+		gates:      map[string]*gate{},
+		seen:       map[string]sighting{},
+	}
+}
+
+// A Lock is a ticket at the front of its queue. It is not safe for concurrent use.
+type Lock struct {
+	dir       *Dir
+	name      string
+	heartbeat *heartbeat
+	ticket    string // a path
+}
+
+// Lock waits for the lock called name. It takes a free one even if ctx has ended.
+func (d *Dir) Lock(ctx context.Context, name string) (*Lock, error) {
+	if err := d.enter(ctx, name); err != nil {
+		return nil, err
+	}
+	d.sweep()
+	hash := sha256.Sum256([]byte(name))
+	queue := filepath.Join(d.queues, hex.EncodeToString(hash[:16]))
+	for {
+		l := &Lock{dir: d, name: name}
+		err := l.join(queue)
+		if err == nil {
+			err = l.wait(ctx)
+		}
+		if err == nil {
+			return l, nil
+		}
+		_ = l.withdraw() // the heartbeat tries again
+		if errors.Is(err, ErrLost) {
+			err = ctx.Err()
+		}
+		if err != nil {
+			d.leave(name)
+			return nil, err
+		}
+	}
+}
+
+// Check returns nil if nobody else has had the lock since it was taken.
+func (l *Lock) Check() error {
+	// A network file system may answer Stat from its cache, but not this.
+	now := time.Now()
+	err := os.Chtimes(l.ticket, now, now)
+	if errors.Is(err, fs.ErrNotExist) {
+		return ErrLost
+	}
+	return err
+}
+
+// TempDir returns a directory that is gone before anybody else has the lock.
+// A rename into or out of it therefore succeeds only while the lock is held.
+func (l *Lock) TempDir() string { return l.ticket }
+
+// Unlock frees the lock. If that fails, it is freed as soon as it can be. Call it once.
+func (l *Lock) Unlock() error {
+	defer l.dir.leave(l.name)
+	return l.withdraw()
+}

@@ -1,0 +1,99 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// List implements [Store]. It goes by shard, and within one by id.
+func (f *Folder) List(ctx context.Context, cursor string, limit int) (page []Info, next string, err error) {
+	first, after, err := parseCursor(cursor)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, "", err
+	} else if limit < 1 {
+		return nil, "", fmt.Errorf("the limit %d is not positive", limit)
+	}
+	// The old logs are looked for first, so that one that is being imported is seen in at least one place.
+	if err := f.v1.Refresh(cursor == ""); err != nil {
+		return nil, "", err
+	}
+	for shard := first; shard < shards; shard, after = shard+1, "" {
+		old := f.v1.IDs(shard)
+		ids, err := f.idsIn(shard)
+		if err != nil {
+			return nil, "", err
+		}
+		ids = append(ids, old...)
+		slices.Sort(ids)
+		for _, id := range slices.Compact(ids) {
+			if id <= after {
+				continue
+			}
+			info, err := f.describe(id)
+			switch err = cmp.Or(ctx.Err(), err); {
+			case errors.Is(err, ErrNotFound):
+			case err != nil:
+				return nil, "", err
+			case len(page) == limit:
+				return page, cursorAfter(page[limit-1].ID), nil
+			default:
+				page = append(page, info)
+			}
+		}
+	}
+	return page, "", nil
+}
+
+// describe returns the Info of a conversation that has a log, in either format.
+func (f *Folder) describe(id string) (Info, error) {
+	if info, err := f.describeLog(id); !errors.Is(err, ErrNotFound) {
+		return info, err
+	}
+	old, oldErr := f.v1.Known(id)
+	if info, err := f.describeLog(id); !errors.Is(err, ErrNotFound) { // it has just been imported
+		return info, err
+	}
+	switch {
+	case old == nil:
+		f.expire(id)
+		return Info{}, cmp.Or(oldErr, ErrNotFound)
+	case old.Damaged:
+		return damagedInfo(id), nil
+	}
+	return Info{ID: id, Workspace: old.Workspace, Updated: old.Updated, Bytes: old.Bytes, Revision: old.Revision}, nil
+}
+
+func (f *Folder) describeLog(id string) (Info, error) {
+	file, log, err := f.load(id)
+	if errors.Is(err, ErrDamaged) {
+		return damagedInfo(id), nil
+	} else if err != nil {
+		return Info{}, err
+	}
+	_ = file.Close()
+	if log.Bytes == 0 {
+		return Info{}, ErrNotFound
+	}
+	return infoOf(id, log.State), nil
+}
+
+func cursorAfter(id string) string {
+	return shardName(shardOf(id)) + "." + base64.RawURLEncoding.EncodeToString([]byte(id))
+}
+
+func parseCursor(cursor string) (shard int, after string, err error) {
+	if cursor == "" {
+		return 0, "", nil
+	}
+	_, encoded, _ := strings.Cut(cursor, ".")
+	id, err := base64.RawURLEncoding.DecodeString(encoded)
+	if err != nil || cursorAfter(string(id)) != cursor {
+		return 0, "", ErrBadCursor
+	}
+	return shardOf(string(id)), string(id), nil
+}

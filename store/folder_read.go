@@ -1,0 +1,96 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/logfile"
+)
+
+// Read implements [Store].
+func (f *Folder) Read(ctx context.Context, id string) (io.ReadCloser, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	log, err := f.openLog(id)
+	if errors.Is(err, ErrNotFound) {
+		// An import may be removing the old files, but it will have written the new one first.
+		old, oldErr := f.openV1(id)
+		if log, err = f.openLog(id); errors.Is(err, ErrNotFound) {
+			log, err = old, oldErr
+		} else if oldErr == nil {
+			_ = old.Close()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &folderReader{log, ctx, id}, nil
+}
+
+func (f *Folder) openLog(id string) (io.ReadCloser, error) {
+	file, log, err := f.load(id)
+	if err != nil {
+		return nil, err
+	} else if log.Bytes == 0 {
+		_ = file.Close()
+		return nil, ErrNotFound
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{log.Reader(), file}, nil
+}
+
+func (f *Folder) openV1(id string) (io.ReadCloser, error) {
+	switch old, err := f.v1.Find(id); {
+	case err != nil:
+		return nil, err
+	case old == nil:
+		return nil, ErrNotFound
+	case old.Damaged:
+		return nil, damagedError(id)
+	default:
+		return old.Open()
+	}
+}
+
+// load opens a conversation's file for reading.
+func (f *Folder) load(id string) (*os.File, *logfile.Log, error) {
+	file, err := disk.Open(f.path(id), os.O_RDONLY)
+	if disk.Missing(err) {
+		return nil, nil, ErrNotFound
+	} else if err != nil {
+		return nil, nil, err
+	}
+	log, err := logfile.Load(file)
+	if err != nil {
+		_ = file.Close()
+		return nil, nil, readError(id, err)
+	}
+	return file, log, nil
+}
+
+type folderReader struct {
+	io.ReadCloser
+	ctx context.Context
+	id  string
+}
+
+func (r *folderReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := r.ReadCloser.Read(p)
+	return n, readError(r.id, err)
+}
+
+func readError(id string, err error) error {
+	if errors.Is(err, logfile.ErrDamaged) {
+		return damagedError(id)
+	}
+	return err
+}

@@ -1,0 +1,56 @@
+package store
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// Delete leaves a marker: a log that has a revision and no data.
+const (
+	markerLife    = 25 * time.Hour // a day, even if the file system's clock is not ours
+	maxMarkerSize = 256
+	sweepEvery    = time.Hour
+)
+
+// sweep now and then removes a shard's old markers. It ignores errors: the next sweep tries again.
+func (f *Folder) sweep(shard int) {
+	f.mu.Lock()
+	due := time.Since(f.swept[shard]) > sweepEvery
+	if due {
+		f.swept[shard] = time.Now()
+	}
+	f.mu.Unlock()
+	if due {
+		ids, _ := f.idsIn(shard)
+		for _, id := range ids {
+			f.expire(id)
+		}
+	}
+}
+
+// expire removes a conversation's file if it is an old marker, and nobody holds the conversation.
+func (f *Folder) expire(id string) {
+	path := f.path(id)
+	isOld := func() bool {
+		info, err := os.Stat(path)
+		return err == nil && info.Size() <= maxMarkerSize && time.Since(info.ModTime()) > markerLife
+	}
+	if !isOld() {
+		return
+	}
+	noWait, cancel := context.WithCancel(context.Background())
+	cancel()
+	w, err := f.lock(noWait, id)
+	if err != nil {
+		return
+	}
+	defer w.Unlock(noWait) //nolint:errcheck // the lock is then freed later
+	if w.isEmpty() && isOld() && w.remove() == nil {
+		for dir := filepath.Dir(path); strings.HasPrefix(filepath.Base(dir), namePrefix); dir = filepath.Dir(dir) {
+			_ = os.Remove(dir) // fails unless it is empty
+		}
+	}
+}

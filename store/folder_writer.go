@@ -1,0 +1,137 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/troupe/troupe/internal/dirlock"
+	"github.com/troupe/troupe/internal/logfile"
+	"github.com/troupe/troupe/internal/statev1"
+)
+
+type folderWriter struct {
+	folder   *Folder
+	id, path string
+	lock     *dirlock.Lock // nil once unlocked
+
+	file    *os.File     // nil if there is none
+	log     *logfile.Log // nil if there is no file, or it is damaged
+	damaged bool         // the file is, or the first release's
+}
+
+// lock takes a conversation, without regard to the first release.
+func (f *Folder) lock(ctx context.Context, id string) (*folderWriter, error) {
+	lock, err := f.locks.Lock(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	w := &folderWriter{folder: f, id: id, path: f.path(id), lock: lock}
+	if err := w.open(); err != nil {
+		_ = w.Unlock(ctx)
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *folderWriter) Info() Info {
+	if w.damaged {
+		return damagedInfo(w.id)
+	}
+	return infoOf(w.id, w.state())
+}
+
+func (w *folderWriter) state() logfile.State {
+	if w.log == nil {
+		return logfile.State{}
+	}
+	return w.log.State
+}
+
+// isEmpty reports whether the conversation was never written, or has been deleted.
+func (w *folderWriter) isEmpty() bool { return !w.damaged && w.state().Bytes == 0 }
+
+func (w *folderWriter) Append(ctx context.Context, entry Entry) error {
+	if err := w.begin(ctx); err != nil {
+		return err
+	}
+	data := bytes.NewReader(entry.Data)
+	state := logfile.State{Updated: entry.Time, Workspace: entry.Workspace, Revision: rand.Text(), Imported: w.state().Imported}
+	switch {
+	case len(entry.Data) == 0:
+		return errors.New("the entry is empty")
+	case w.damaged:
+		return damagedError(w.id)
+	case w.isEmpty():
+		return w.create(data, state)
+	}
+	return w.log.Append(data, state, w.check)
+}
+
+func (w *folderWriter) Delete(ctx context.Context) error {
+	if err := w.begin(ctx); err != nil {
+		return err
+	}
+	// The first release's log goes first, or it would be imported in place of the deleted one.
+	if err := w.folder.v1.Take(ctx, w.id, w.deleteV1); err != nil {
+		return err
+	}
+	if err := w.create(bytes.NewReader(nil), logfile.State{Revision: rand.Text()}); err != nil {
+		return err
+	}
+	w.folder.sweep(shardOf(w.id))
+	return nil
+}
+
+func (w *folderWriter) Unlock(context.Context) error {
+	if w.lock == nil {
+		return nil
+	}
+	w.setFile(nil) // first, or the next holder would take this one to be paused
+	lock := w.lock
+	w.lock = nil
+	return lock.Unlock()
+}
+
+func (w *folderWriter) begin(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return w.check()
+}
+
+// create replaces the log, if there is one, with a log of one entry.
+func (w *folderWriter) create(data io.Reader, state logfile.State) error {
+	return w.replace(func(file *os.File) error { return logfile.Create(file, data, state) })
+}
+
+// importV1 makes the first release's log the conversation's, and then removes it.
+func (w *folderWriter) importV1(old *statev1.Conversation) error {
+	if old.Damaged {
+		w.damaged = true
+		return nil
+	}
+	data, err := old.Open()
+	if err != nil {
+		return err
+	}
+	err = w.create(data, logfile.State{Updated: old.Updated, Workspace: old.Workspace, Revision: old.Revision, Imported: old.Revision})
+	if _ = data.Close(); err == nil {
+		_ = old.Remove() // what is left is ignored from now on, and goes with Delete
+	}
+	return err
+}
+
+// deleteV1 removes the first release's log if it is this conversation's. Any other was
+// written by that release after this conversation began here, and nobody has asked to delete it.
+func (w *folderWriter) deleteV1(old *statev1.Conversation) error {
+	if err := w.check(); err != nil {
+		return err
+	} else if state := w.state(); old.Revision == state.Imported || old.Damaged && state.Bytes == 0 {
+		return old.Remove()
+	}
+	return old.MoveAside()
+}
