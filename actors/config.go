@@ -137,6 +137,7 @@ func (c Config) Resolve() (Config, error) {
 	errs := []error{
 		c.resolvePaths(),
 		c.checkEndpoint(),
+		c.resolveStore(),
 		c.resolveSandbox(),
 		withDefault("MaxTokens", &c.MaxTokens, 0),
 		withDefault("Runtimes", &c.Runtimes, 1),

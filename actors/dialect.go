@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -128,7 +127,7 @@ func blamesRuntime(err error) bool {
 	if turn, ok := errors.AsType[*messages.TurnError](err); ok {
 		return turn.Code == "UNKNOWN" // upstream's code for an exception that is not a model's
 	}
-	return slices.Contains([]string{"rpc", "timeout", "try_again"}, messages.ErrorKind(err))
+	return isRefusal(err) || messages.ErrorKind(err) == "timeout"
 }
 
 func unsupported(what string) error {

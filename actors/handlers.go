@@ -31,7 +31,7 @@ type handlers struct {
 	logger   *zap.Logger
 
 	ctx   context.Context // ends when the process is no longer served
-	close context.CancelFunc
+	close context.CancelCauseFunc
 	users atomic.Int64 // requests that users' handlers have
 
 	mu       sync.Mutex
@@ -39,9 +39,9 @@ type handlers struct {
 	parts    map[string][]json.RawMessage // of the requests that have yet to come, by id
 }
 
-func newHandlers(cfg *settings, tools *toolService, write func(*outgoing)) *handlers {
+func newHandlers(cfg *settings, services map[string]service, write func(*outgoing)) *handlers {
 	h := &handlers{
-		services: map[string]service{wire.MethodModel: cfg.model.call, wire.MethodTools: tools.list, wire.MethodTool: tools.call},
+		services: services,
 		table:    map[string]messages.Handler{}, fallback: cfg.OnRequest,
 		write: write, logger: cfg.Logger, accepted: map[string]*incoming{}, parts: map[string][]json.RawMessage{},
 	}
@@ -51,7 +51,7 @@ func newHandlers(cfg *settings, tools *toolService, write func(*outgoing)) *hand
 	if cfg.OnQuestion != nil {
 		h.table[wire.MethodQuestion] = questionHandler(cfg.OnQuestion)
 	}
-	h.ctx, h.close = context.WithCancel(context.Background())
+	h.ctx, h.close = context.WithCancelCause(context.Background())
 	return h
 }
 

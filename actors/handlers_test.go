@@ -14,7 +14,7 @@ func testHandlers(t *testing.T, cfg Config) (*handlers, <-chan string) {
 	responses := make(chan string, 9)
 	cfg.Launch.Command = "unused"
 	h := newHandlers(must.Get(newSettings(cfg)), nil, func(o *outgoing) { responses <- string(o.take()) })
-	t.Cleanup(h.close)
+	t.Cleanup(func() { h.close(nil) })
 	return h, responses
 }
 

@@ -2,6 +2,8 @@ package actors
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
@@ -24,6 +26,9 @@ func handshake(ctx context.Context, cfg *settings, conn *rpc) (wire.Capabilities
 	server, err := messages.ParseInitializeResult(result)
 	if err == nil && (params.ApprovalRequests || params.Capabilities.UserQuestions) {
 		err = checkAsksForApproval(ctx, cfg, conn)
+	}
+	if err == nil && server.Capabilities.Hosted && !cfg.Launch.Hosted {
+		err = fmt.Errorf("%w: this is the bundled runtime, which needs the Launch that bundled.Launch returns", errors.ErrUnsupported)
 	}
 	if err == nil && server.Capabilities.Hosted {
 		err = sandbox.Check(cfg.sandbox) // now, so that no token is spent on a run whose commands would be refused

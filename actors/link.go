@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,8 @@ type link struct {
 	dialect  *dialect
 	handlers *handlers
 	tools    *toolService
-	holder   *claim.Holder // nil without a StateDir
+	logs     *logService
+	holder   *claim.Holder // as in processStarted
 
 	// lastRunLength is how many notifications the last run kept. It sizes the next
 	// run's history, because growing those is the largest source of garbage.
@@ -42,6 +44,15 @@ type (
 	// turnStopped follows the cancelling or closing of a run's session.
 	turnStopped struct{}
 )
+
+// services returns the work that the bundled runtime leaves to its host, by method.
+func (l *link) services() map[string]service {
+	return map[string]service{
+		wire.MethodModel: l.cfg.model.call,
+		wire.MethodTools: l.tools.list, wire.MethodTool: l.tools.call,
+		wire.MethodLog: l.logs.read, wire.MethodAppend: l.logs.append,
+	}
+}
 
 func (l *link) call(ctx context.Context, method string, params wire.SessionParams) error {
 	_, err := l.rpc.call(ctx, method, params, l.cfg.RequestTimeout)
@@ -63,7 +74,7 @@ func (l *link) open(ctx context.Context, run startRun, resume bool) sessionOpene
 	}
 	result.state = sessionIdle
 	if run.request.Dir != "" {
-		result.err = l.setDir(ctx, run)
+		result.err = l.setDir(ctx, run, run.request.Dir)
 	}
 	return result
 }
@@ -112,24 +123,25 @@ func (l *link) resume(ctx context.Context, run startRun) (history, error) {
 	return run.history, nil // it starts from nothing, and loses nothing by that
 }
 
-func (l *link) setDir(ctx context.Context, run startRun) error {
-	if _, err := l.cfg.workingDir(run.request.Dir); err != nil {
+func (l *link) setDir(ctx context.Context, run startRun, dir string) error {
+	if _, err := l.cfg.workingDir(dir); err != nil {
 		return fmt.Errorf("%w: working directory: %w", messages.ErrInvalid, err)
 	}
 	if err := orBackground(run.request.Context).Err(); err != nil {
 		return err // a run that was cancelled must not move the conversation
 	}
-	err := l.call(ctx, wire.MethodSetDir, wire.SessionParams{SessionID: run.session, Path: run.request.Dir})
+	err := l.call(ctx, wire.MethodSetDir, wire.SessionParams{SessionID: run.session, Path: dir})
 	if isUnknownMethod(err) {
 		return unsupported("a working directory per session")
 	}
 	return err
 }
 
-// flush waits until the session's log is on disk.
-func (l *link) flush(ctx context.Context, session string) sessionFlushed {
-	if err := l.call(ctx, wire.MethodFlush, wire.SessionParams{SessionID: session}); err != nil {
-		return sessionFlushed{fmt.Errorf("the turn may not be on disk: %w", err)}
+// flush waits until the session's log is stored, and then frees the conversation for other replicas.
+func (l *link) flush(ctx context.Context, run startRun) sessionFlushed {
+	err := l.call(ctx, wire.MethodFlush, wire.SessionParams{SessionID: run.session})
+	if err = cmp.Or(l.logs.unlock(run), err); err != nil {
+		return sessionFlushed{fmt.Errorf("the turn may not be stored: %w", err)}
 	}
 	return sessionFlushed{}
 }
@@ -155,6 +167,7 @@ func (l *link) close(ctx context.Context, session string, wasOpen bool) sessionC
 			return sessionClosed{session: session, stillOpen: true, err: err}
 		}
 	}
+	l.logs.forget(session)
 	if l.holder != nil {
 		l.warn("releasing a claim", l.holder.Release(session))
 	}

@@ -31,7 +31,8 @@ type (
 	processStarted struct {
 		process process
 		tools   *toolService
-		holder  *claim.Holder // nil without a StateDir
+		logs    *logService
+		holder  *claim.Holder // nil unless the process writes logs of its own in a StateDir
 	}
 	launchFailed  struct{ err error }
 	processExited struct{ exit proc.Exit }
@@ -45,7 +46,7 @@ func runProcess(ctx context.Context, cfg *settings, runtime address) {
 		runtime.post(launchFailed{&messages.LaunchError{Command: cfg.Launch.Command, Err: err}})
 		return
 	}
-	started.tools = newToolService(cfg)
+	started.tools, started.logs = newToolService(cfg), newLogService(cfg.Store)
 	runtime.post(started)
 
 	p := started.process
@@ -58,10 +59,12 @@ func runProcess(ctx context.Context, cfg *settings, runtime address) {
 		case <-p.Done():
 		case <-time.After(supervisor.KillGrace):
 			started.tools.closeAll()
+			started.logs.closeAll()
 			return // it is stuck in the kernel, so it keeps its claims
 		}
 	}
 	started.tools.closeAll()
+	started.logs.closeAll() // after the tools, so that none runs beside the conversation's next turn
 	if started.holder != nil {
 		started.holder.Close()
 	}
@@ -81,8 +84,7 @@ func launch(cfg *settings) (started processStarted, err error) {
 	}
 	if l.Hosted {
 		spec.DropEnv = []string{keyVariable, urlVariable}
-	}
-	if l.StateDir != "" {
+	} else if l.StateDir != "" {
 		if started.holder, err = claim.NewHolder(l.StateDir); err != nil {
 			return started, fmt.Errorf("state folder: %w", err)
 		}

@@ -75,7 +75,7 @@ func (r *router) failWork(err error) {
 	if r.link == nil {
 		return
 	}
-	r.link.handlers.close()
+	r.link.handlers.close(err)
 	r.link.rpc.close(err)
 	for _, route := range r.routes {
 		if route.session != nil {

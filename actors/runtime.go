@@ -178,7 +178,8 @@ func (r *runtimeActor) attach(m processStarted) {
 	r.state, r.process, r.running = stateHandshaking, p, partProcess|partReader|partWriter
 	writer := r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &writerActor{runtime: self, stdin: p.Stdin()} }))
 	write := func(line *outgoing) { self.root.Send(writer, line) }
-	r.link = &link{cfg: cfg, pid: p.PID(), rpc: newRPC(write, p.Stderr), handlers: newHandlers(cfg, m.tools, write), tools: m.tools, holder: m.holder}
+	r.link = &link{cfg: cfg, pid: p.PID(), rpc: newRPC(write, p.Stderr), tools: m.tools, logs: m.logs, holder: m.holder}
+	r.link.handlers = newHandlers(cfg, r.link.services(), write)
 	r.writer, r.router.link = writer, r.link
 	r.reader = r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &readerActor{runtime: self, stdout: p.Stdout(), limits: cfg.Limits} }))
 	r.announce(messages.LifecycleEvent{Kind: messages.LifecycleStart})

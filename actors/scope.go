@@ -18,6 +18,16 @@ type scope struct {
 	handlers map[string]messages.Handler
 }
 
+// contextUntil returns a context like ctx, which also ends when any of the others does.
+func contextUntil(ctx context.Context, others ...context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	for _, other := range others {
+		stop := context.AfterFunc(other, cancel)
+		context.AfterFunc(ctx, func() { stop() })
+	}
+	return ctx, cancel
+}
+
 // withValuesOf returns a context that ends with ctx, and also has the values of another.
 func withValuesOf(ctx, values context.Context) context.Context { return valuesContext{ctx, values} }
 

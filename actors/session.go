@@ -44,7 +44,7 @@ const (
 	// With a run:
 	sessionOpening
 	sessionRunning
-	sessionFlushing // the answer waits until its turn is on disk
+	sessionFlushing // the answer waits until its turn is stored
 	sessionStopping // the run has its answer, and the process is stopping the turn
 )
 
@@ -228,6 +228,9 @@ func (s *sessionActor) begin(m startRun) {
 	switch err := cmp.Or(s.run.ctx.Err(), s.link.dialect.check(&m.request.Prompt)); {
 	case err != nil:
 		s.release(s.makeAnswer(nil, err), nil)
+	case s.link.dialect.hosted && !s.isOneShot():
+		from := s.state
+		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.openStored(ctx, m, from) })
 	case resume || m.request.Dir != "":
 		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.open(ctx, m, resume) })
 	default:
@@ -314,7 +317,8 @@ func (s *sessionActor) finish(m runOutcome) {
 	}
 	if m.turn == turnEnded && !s.run.answered && !s.isOneShot() && s.link.dialect.canFlush {
 		s.run.collected = m
-		s.startStep(sessionFlushing, func(ctx context.Context) any { return s.link.flush(ctx, s.id) })
+		run := s.run.startRun
+		s.startStep(sessionFlushing, func(ctx context.Context) any { return s.link.flush(ctx, run) })
 		if s.run.ctx.Err() != nil { // abandonRun may have reached a Run that was already over
 			s.cancel()
 		}
@@ -372,6 +376,7 @@ func (s *sessionActor) makeAnswer(result *messages.Result, err error) *runAnswer
 func (s *sessionActor) release(answer *runAnswer, requeueCause error) {
 	run := s.run
 	run.stopWatching()
+	s.link.logs.unlockSoon(run.startRun)
 	if run.actor != nil {
 		s.ctx.Stop(run.actor)
 	}

@@ -31,6 +31,9 @@ const (
 	// MethodTools asks which tools the host has, and MethodTool runs one.
 	MethodTools = "host/tools"
 	MethodTool  = "host/tool"
+	// MethodLog asks for a conversation's stored log, which comes as items. MethodAppend adds to it.
+	MethodLog    = "host/log"
+	MethodAppend = "host/append"
 	// MethodPart comes before a large request. The strings of its parts, joined, are the request's params.
 	MethodPart = "host/part"
 	// MethodWithdraw says that the runtime no longer wants a request answered.

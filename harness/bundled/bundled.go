@@ -94,7 +94,7 @@ func Install(ctx context.Context, opts Options) (dir string, err error) {
 func newLaunch(node, dir, composition, state string) harness.Launch {
 	return harness.Launch{
 		Command:  node,
-		Args:     []string{filepath.Join(dir, "main.js"), composition, filepath.Join(state, logsDir)},
+		Args:     []string{filepath.Join(dir, "main.js"), composition},
 		AddEnv:   []string{"DSH_HOME=" + filepath.Join(state, "home")},
 		StateDir: state,
 		Hosted:   true,

@@ -11,7 +11,7 @@
 
 const PREFIX = '@deepseek-ai/dsh-';
 const REPLACED = [
-  'llm-deepseek', 'sdk-jsonrpc-server', 'session-persistence-jsonl',
+  'llm-deepseek', 'sdk-jsonrpc-server', 'session-persistence-jsonl', 'session-checkpoint-policy',
   'tool-bash', 'bash-local', 'bash-sandbox', 'shell-env', 'subprocess-local', 'sandbox-local', 'sandbox-policy',
   'tool-fs', 'fs-local', 'fs-sandbox', 'fs-observation-policy',
 ].map((name) => PREFIX + name);

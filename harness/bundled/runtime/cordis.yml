@@ -5,7 +5,6 @@
 - { id: timer, name: '@deepseek-ai/cordis-plugin-timer' }
 - { id: llm, name: '@deepseek-ai/dsh-llm' }
 - { id: session, name: '@deepseek-ai/dsh-session' }
-- { id: checkpoints, name: '@deepseek-ai/dsh-session-checkpoint-policy' }
 - { id: agent, name: '@deepseek-ai/dsh-agent' }
 - { id: tools, name: '@deepseek-ai/dsh-tools' }
 - { id: system-prompt, name: '@deepseek-ai/dsh-system-prompt', config: { persona: 'You are a coding agent.' } }

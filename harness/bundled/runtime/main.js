@@ -1,4 +1,4 @@
-// The bundled runtime's entry point: node main.js COMPOSITION LOG_FOLDER.
+// The bundled runtime's entry point: node main.js COMPOSITION.
 // Unlike the stock one it reads no .env file, and listens only once boot is complete.
 import { boot, installFailLoud, loadOverlayPatches } from '@deepseek-ai/dsh-app-boot';
 import { readComposition } from './composition.js';
@@ -6,13 +6,13 @@ import * as plugin from './plugin.js';
 
 const NAME = 'troupe-runtime';
 
-const [composition, root] = process.argv.slice(2);
+const composition = process.argv[2];
 installFailLoud(NAME);
 
 const { disabled, tools } = readComposition(loadOverlayPatches(NAME, composition));
-const logs = { id: 'troupe-logs', name: import.meta.resolve('./logs.js'), config: { root, compression: 'none' } };
+const persistence = { id: 'troupe-persistence', name: import.meta.resolve('./persistence.js') };
 // A user's composition lies outside the installation, so Troupe's own rows and the pinned packages resolve from here.
-const ctx = await boot(NAME, composition, [...disabled, { insert: [logs] }], undefined, import.meta.url);
+const ctx = await boot(NAME, composition, [...disabled, { insert: [persistence] }], undefined, import.meta.url);
 
 // A row inside a group or an included file cannot be disabled from here.
 if (['shell', 'fs', 'subprocess'].some((service) => ctx.get(service))) {
@@ -34,7 +34,7 @@ function exit() {
   })();
 }
 
-const server = ctx.plugin(plugin, { root, tools, exit });
+const server = ctx.plugin(plugin, { tools, exit });
 await server;
 process.stdin.on('end', exit);
 process.stdout.on('error', exit); // the host was killed

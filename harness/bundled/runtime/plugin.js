@@ -3,7 +3,6 @@
 import { HarnessSdkJsonRpcServer } from '@deepseek-ai/dsh-sdk-jsonrpc-server';
 import { ContextWindow, recoverFromOverflow } from './context.js';
 import { PROVIDER, registerHostModel } from './model.js';
-import { removeStaleLogs } from './oneshots.js';
 import { Sessions } from './sessions.js';
 import { registerHostTools } from './tools.js';
 import { Transport } from './transport.js';
@@ -19,9 +18,9 @@ export const inject = ['agents', 'llm', 'sessions', 'sessionPersistence', 'syste
 
 /**
  * @param {Context} ctx
- * @param {{ root: string, tools: ToolSettings, exit: () => void }} config
+ * @param {{ tools: ToolSettings, exit: () => void }} config
  */
-export function apply(ctx, { root, tools, exit }) {
+export function apply(ctx, { tools, exit }) {
   const transport = new Transport(process.stdin, process.stdout, serve);
   const stock = new HarnessSdkJsonRpcServer(ctx, /** @type {JsonRpcTransportPeer} */ (/** @type {unknown} */ (transport)));
   /** @type {Sessions | undefined} */
@@ -43,8 +42,7 @@ export function apply(ctx, { root, tools, exit }) {
       else if (reasoningEffort) config.reasoningEffort = reasoningEffort;
       return config;
     });
-    sessions = new Sessions(ctx, cwd, { provider, model, ...(maxTokens && { maxTokens }) });
-    removeStaleLogs(ctx, root).catch((error) => console.error('removing stale one-shot logs:', error));
+    sessions = new Sessions(ctx, transport, cwd, { provider, model, ...(maxTokens && { maxTokens }) });
     return { ...result, sessionCapabilities: { resume: true, cancel: true, close: true, flush: true, hosted: true } };
   }
 
@@ -84,9 +82,9 @@ export function apply(ctx, { root, tools, exit }) {
   ctx.effect(() => {
     transport.start();
     return async () => {
+      transport.close();
       await sessions?.closeAll();
       await stock.shutdown();
-      transport.close();
     };
   });
 }

@@ -1,50 +1,50 @@
 import { resolve } from 'node:path';
 import { createUserMessage } from '@deepseek-ai/dsh-llm';
 import { SessionId } from '@deepseek-ai/dsh-session';
-import { isOneShot, removeLogs } from './oneshots.js';
+import { Conversation, logs } from './conversation.js';
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { AgentHandle, AgentOptions } from '@deepseek-ai/dsh-agent' */
 /** @import { ContentBlock } from '@deepseek-ai/dsh-llm' */
-/** @import { SessionHeader } from '@deepseek-ai/dsh-session' */
 /** @import {} from '@deepseek-ai/dsh-subagent' */
+/** @import { Transport } from './transport.js' */
 
 /** Why a turn was cancelled. It is frozen because it goes into the log, and fetch would add a stack to it. */
 export const CANCELLED = Object.freeze(/** @type {const} */ ({ kind: 'user' }));
 
 /**
  * @typedef {object} Root
- * @property {AgentHandle | undefined} handle Absent between a cancel and the next prompt.
- * @property {string} cwd
- * @property {boolean} logged Whether it had any event when it was last cancelled, and so has a log to resume from.
- * @property {SessionHeader[]} headers Its own header, and those of its subagents.
+ * @property {Conversation} conversation
+ * @property {AgentHandle} [handle] Absent between a cancel and the next prompt.
  */
 
 /** The root sessions that are open in this process. Call the methods for a session through enqueue. */
 export class Sessions {
   /** @type {Map<string, Root>} */
   #roots = new Map();
-  /** @type {Map<string, Root>} Each session's root, subagents included. */
-  #rootOf = new Map();
   /** @type {Map<string, Promise<unknown>>} */
   #lastRequest = new Map(); // for each session, the last request in its queue
   #closing = false;
   #ctx;
+  #transport;
   #cwd;
   #agentOptions;
 
   /**
    * @param {Context} ctx
+   * @param {Transport} transport
    * @param {string} cwd
    * @param {AgentOptions} agentOptions
    */
-  constructor(ctx, cwd, agentOptions) {
+  constructor(ctx, transport, cwd, agentOptions) {
     this.#ctx = ctx;
+    this.#transport = transport;
     this.#cwd = resolve(cwd);
     this.#agentOptions = agentOptions;
-    ctx.on('session/created', ({ header }) => {
-      const root = header.parentSession && this.#rootOf.get(header.parentSession);
-      if (root) this.#addToRoot(root, header);
+    ctx.on('session/created', (session) => {
+      const { id, parentSession } = session.header;
+      const conversation = (parentSession ? logs.get(parentSession) : this.#roots.get(id))?.conversation;
+      if (conversation) conversation.log(session.header).source = session;
     });
   }
 
@@ -78,27 +78,34 @@ export class Sessions {
   /** @param {string} id */
   async resume(id) {
     if (this.#roots.get(id)?.handle) throw new Error(`session "${id}" is already open`);
-    // The host locks only root sessions, so another process may be writing a subagent's log.
-    const { meta } = await this.#ctx.sessionPersistence.inspect(SessionId(id));
-    if (meta.parentSession) throw new Error(`session "${id}" belongs to a subagent`);
-    await this.#load(id);
+    try {
+      if (!this.#roots.has(id)) await this.#addRoot(id).conversation.load();
+      await this.#handle(id, this.#cwd);
+    } catch (error) {
+      await this.close(id);
+      throw error;
+    }
   }
 
   /**
+   * A session's header cannot change, so one that moves is stopped, and resumed with another.
    * @param {string} id
    * @param {string} path
    */
   async setDirectory(id, path) {
-    const wanted = resolve(this.#cwd, path);
-    const { cwd } = (await this.#handle(id, wanted)).agent.session.header;
-    if (cwd !== wanted) throw new Error(`session "${id}" works in ${cwd}, and this runtime cannot move it`);
+    const cwd = resolve(this.#cwd, path);
+    const conversation = this.#roots.get(id)?.conversation;
+    if (conversation?.root && conversation.root.header.cwd !== cwd) {
+      await this.cancel(id);
+      conversation.move(cwd);
+    }
+    await this.#handle(id, cwd);
     return { cwd };
   }
 
   /** @param {string} id */
   async flush(id) {
-    const handle = this.#roots.get(id)?.handle;
-    if (handle) await this.#ctx.sessions.flush(handle.agent.session);
+    await this.#roots.get(id)?.conversation.flush();
   }
 
   /**
@@ -117,8 +124,7 @@ export class Sessions {
       await this.#ctx.get('subagents')?.drainContinuableDescendants([agent]);
       await agent.whenIdle();
       agent.inbox.clear();
-      root.logged = agent.session.events.length > 0;
-      await this.#ctx.sessions.flush(agent.session);
+      await root.conversation.flush();
     } finally {
       await handle.dispose();
     }
@@ -126,12 +132,9 @@ export class Sessions {
 
   /** @param {string} id */
   async close(id) {
-    const root = this.#roots.get(id);
-    if (!root) return;
-    await this.cancel(id);
+    await this.cancel(id).catch(() => {}); // the host knows if its store has failed, and the session must be freed all the same
+    this.#roots.get(id)?.conversation.close();
     this.#roots.delete(id);
-    for (const header of root.headers) this.#rootOf.delete(header.id);
-    if (isOneShot(id)) await removeLogs(this.#ctx, root.headers);
   }
 
   async closeAll() {
@@ -141,45 +144,27 @@ export class Sessions {
   }
 
   /**
-   * Returns the session's agent. If none is open, it resumes a cancelled session or creates a new one in cwd.
+   * Returns the session's agent. If it has none, one is resumed from its log, or else created in cwd.
    * @param {string} id
    * @param {string} cwd
    */
   async #handle(id, cwd) {
     if (this.#closing) throw new Error('the runtime is shutting down');
-    const root = this.#roots.get(id);
-    if (root?.handle) return root.handle;
-    if (root?.logged) return this.#load(id);
-    const meta = { cwd: root?.cwd ?? cwd };
-    return this.#register(id, await this.#ctx.agents.create({ sessionId: SessionId(id), meta, agentOptions: this.#agentOptions }));
+    const root = this.#roots.get(id) ?? this.#addRoot(id);
+    const [sessionId, agentOptions] = [SessionId(id), this.#agentOptions];
+    if (!root.handle && root.conversation.root) {
+      root.handle = await this.#ctx.agents.resume({ resumeSessionId: sessionId, agentOptions });
+      root.handle.agent.inbox.clear(); // prompts that were queued at a crash must not run by themselves
+    }
+    return (root.handle ??= await this.#ctx.agents.create({ sessionId, meta: { cwd }, agentOptions }));
   }
 
   /** @param {string} id */
-  async #load(id) {
-    const handle = await this.#ctx.agents.resume({ resumeSessionId: SessionId(id), agentOptions: this.#agentOptions });
-    handle.agent.inbox.clear(); // prompts that were queued at a crash must not run by themselves
-    return this.#register(id, handle);
-  }
-
-  /**
-   * @param {string} id
-   * @param {AgentHandle} handle
-   */
-  #register(id, handle) {
-    const { header } = handle.agent.session;
-    const root = this.#roots.get(id) ?? { handle, cwd: header.cwd ?? this.#cwd, logged: false, headers: [] };
-    root.handle = handle;
+  #addRoot(id) {
+    if (logs.has(id)) throw new Error(`session "${id}" belongs to a subagent`);
+    /** @type {Root} */
+    const root = { conversation: new Conversation(this.#transport, id) };
     this.#roots.set(id, root);
-    this.#addToRoot(root, header);
-    return handle;
-  }
-
-  /**
-   * @param {Root} root
-   * @param {SessionHeader} header
-   */
-  #addToRoot(root, header) {
-    if (!this.#rootOf.has(header.id)) root.headers.push(header);
-    this.#rootOf.set(header.id, root);
+    return root;
   }
 }

@@ -8,11 +8,13 @@
 
 /** In characters. Other sessions' frames go between the parts of a larger request. */
 const PART_LENGTH = 128 * 1024;
+const CLOSED = 'the connection to the host is closed';
 
 export class Transport {
   /** @type {Map<unknown, (frame: Frame) => void>} What to do with the frames that answer each request. */
   #pending = new Map();
   #lastId = 0;
+  #closed = false;
   #partialLine = '';
   #input;
   #output;
@@ -33,8 +35,11 @@ export class Transport {
     this.#input.setEncoding('utf8').on('data', this.#read);
   }
 
+  /** Fails the pending requests, and all later ones: the host may be gone. */
   close() {
     this.#input.off('data', this.#read);
+    this.#closed = true;
+    for (const deliver of this.#pending.values()) deliver({ error: { message: CLOSED } });
   }
 
   /**
@@ -67,6 +72,7 @@ export class Transport {
    */
   async *stream(method, params, signal) {
     signal?.throwIfAborted();
+    if (this.#closed) throw new Error(CLOSED);
     const id = ++this.#lastId;
     /** @type {Frame[]} */
     const frames = [];

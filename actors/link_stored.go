@@ -1,0 +1,82 @@
+package actors
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
+)
+
+// openStored is open for a conversation whose log the host keeps. It locks the conversation for
+// the run, and has the process load it, unless the copy that it has is still the same.
+func (l *link) openStored(ctx context.Context, run startRun, from sessionState) sessionOpened {
+	result := sessionOpened{state: sessionUnopened, history: run.history}
+	if from == sessionIdle || from == sessionCancelled {
+		result.state = sessionIdle
+	}
+	log, info, current, err := l.lock(ctx, run)
+	if err != nil {
+		result.err = err
+		return result
+	}
+	dir := cmp.Or(run.request.Dir, info.Workspace, l.cfg.Workspace)
+	if result.err = l.checkStored(run, info, dir); result.err != nil {
+		return result
+	}
+
+	if !current || result.state != sessionIdle {
+		result.state = sessionUnopened
+		if from != sessionNew {
+			if result.err = l.closeInProcess(ctx, run.session); result.err != nil {
+				return result
+			}
+		}
+		log.dropCopy()
+		if exists(info) {
+			run.history = historyAnswered
+			if result.history, err = l.resume(ctx, run); err != nil {
+				result.err = cmp.Or(log.err(), err)
+				return result
+			}
+		}
+		result.state = sessionIdle
+	}
+
+	if dir != cmp.Or(info.Workspace, l.cfg.Workspace) {
+		l.tools.close(run.session)
+		log.markMoved()
+		result.err = l.setDir(ctx, run, dir)
+	}
+	return result
+}
+
+// lock waits for the conversation until the run is cancelled, or the process ends.
+func (l *link) lock(ctx context.Context, run startRun) (log *storedLog, info store.Info, current bool, err error) {
+	waiting, cancel := contextUntil(orBackground(run.request.Context), ctx, l.logs.ctx, l.handlers.ctx)
+	defer cancel()
+	if log = l.logs.open(run.session); log != nil {
+		if info, current, err = log.lock(waiting, run.id); err == nil || l.logs.ctx.Err() == nil && l.handlers.ctx.Err() == nil {
+			return log, info, current, err
+		}
+	}
+	select {
+	case <-l.handlers.ctx.Done(): // it has the reason why the process ended
+		return nil, info, false, unsentError{context.Cause(l.handlers.ctx)}
+	case <-ctx.Done():
+		return nil, info, false, ctx.Err()
+	}
+}
+
+// checkStored refuses a run whose conversation has lost its history, or its working directory.
+func (l *link) checkStored(run startRun, info store.Info, dir string) error {
+	deleted := info.Revision != "" // on purpose, if it does not exist
+	if !exists(info) && (run.request.MustResume || run.history == historyAnswered && !deleted) {
+		return fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, run.session)
+	}
+	if _, err := l.cfg.workingDir(dir); err != nil {
+		return fmt.Errorf("%w: the working directory of %s (WithWorkingDir or --workspace moves it): %w", messages.ErrInvalid, run.session, err)
+	}
+	return nil
+}
