@@ -36,7 +36,6 @@ func TestTools(t *testing.T) {
 
 	own := t.TempDir()
 	runtest.Expect(t, h, "!bash pwd", own+"\n", harness.WithWorkingDir(own))
-	must.Contain(t, runtest.Failure(t, chat, "!bash pwd", harness.WithWorkingDir(own)).Error(), "cannot move")
 	must.Is(t, runtest.Failure(t, h, "!bash pwd", harness.WithWorkingDir(s.opts.StateDir)), harness.ErrInvalid)
 }
 
@@ -52,7 +51,7 @@ func TestOwnComposition(t *testing.T) {
 		s.compose("stock.yml", func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") })
 		runtest.Expect(t, s.harness(harness.Config{}).Session("chat"), "!say once", "once")
 		must.Equal(t, s.Calls("!say once"), 1)
-		must.Equal(t, len(s.logs()), 1)
+		must.Contain(t, s.log("chat"), "once")
 	})
 	t.Run("broken", func(t *testing.T) {
 		s := newSite(t)

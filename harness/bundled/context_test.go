@@ -155,7 +155,7 @@ func TestConversationsThatWereStuckWorkAgain(t *testing.T) {
 	must.Equal(t, len(must.Get(bundled.Sessions(s.opts.StateDir))), len(want))
 	for id, history := range want {
 		t.Run(id, func(t *testing.T) {
-			got := runtest.Answer(t, h.Session(id), "!recall", harness.MustResume()).FinalResponse
+			got := runtest.Answer(t, h.Session(id), "!recall", harness.MustResume(), harness.WithWorkingDir(s.workspace)).FinalResponse
 			must.True(t, strings.HasPrefix(got, history), "the history %q starts with %q", got, history)
 			goesOn(t, h.Session(id))
 		})

@@ -25,13 +25,14 @@ func TestMain(m *testing.M) {
 	}))
 }
 
-// host runs as a second program. It runs one prompt in the session "shared", prints its runtime's pid and waits to be killed.
+// host runs as a second program. It prints its runtime's pid, and then the kind of error that a turn of the session "shared" ends with.
 func host() {
-	launch := must.Get(bundled.Launch(context.Background(), bundled.Options{StateDir: os.Getenv("TEST_HOST_STATE")}))
-	h := must.Get(harness.New(harness.Config{Launch: launch}))
-	must.Get(h.Session("shared").Run(context.Background(), "!say first"))
+	ctx := context.Background()
+	h := must.Get(harness.New(harness.Config{Launch: must.Get(bundled.Launch(ctx, bundled.Options{StateDir: os.Getenv("TEST_HOST_STATE")}))}))
+	_ = h.Start(ctx) // the run reports a failure
 	fmt.Println(h.Stats().Runtimes[0].PID)
-	_, _ = os.Stdin.Read(make([]byte, 1))
+	_, err := h.Session("shared").Run(ctx, "!hold g")
+	fmt.Println(harness.ErrorKind(err))
 	os.Exit(0)
 }
 

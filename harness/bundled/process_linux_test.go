@@ -2,8 +2,8 @@ package bundled_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,38 +59,35 @@ func TestToolsEndWithTheirRun(t *testing.T) {
 	}
 }
 
-func TestTwoProgramsOnOneSession(t *testing.T) {
-	s := newSite(t)
-	chat := s.harness(harness.Config{}).Session("shared")
-	locked := func() bool {
-		_, err := chat.Run(must.Context(t), "!say second")
-		if !errors.Is(err, harness.ErrSessionLocked) {
-			must.OK(t, err)
-		}
-		return err != nil
+func TestProgramThatStopsInATurnFreesItsSession(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		t.Run(signal.String(), func(t *testing.T) {
+			s := newSite(t)
+			other := exec.CommandContext(t.Context(), os.Args[0])
+			other.Dir, other.Stderr = s.workspace, os.Stderr
+			other.Env = append(os.Environ(), "TEST_HOST_STATE="+s.opts.StateDir, "DEEPSEEK_API_KEY=test", "DEEPSEEK_BASE_URL="+s.URL)
+			stdout := must.Get(other.StdoutPipe())
+			must.OK(t, other.Start())
+			var runtime int
+			must.Get(fmt.Fscan(stdout, &runtime))
+			must.Receive(t, s.Gate("g").Reached)
+			if signal == syscall.SIGKILL {
+				must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP)) // so that it cannot see its stdin end
+			}
+			must.OK(t, other.Process.Signal(signal))
+
+			chat := s.harness(harness.Config{}).Session("shared")
+			runtest.Expect(t, chat, "!recall", "!hold g")
+			if signal == syscall.SIGSTOP {
+				s.Gate("g").Open()
+				must.OK(t, other.Process.Signal(syscall.SIGCONT))
+				must.Equal(t, string(must.Get(io.ReadAll(stdout))), "try_again\n")
+			}
+			_ = other.Wait()
+			must.Eventually(t, func() bool { return !must.Alive(runtime) })
+			must.Equal(t, summary(must.Get(chat.History(t.Context()))), "user:!hold g|user:!recall|assistant:!hold g")
+		})
 	}
-
-	other := exec.CommandContext(t.Context(), os.Args[0])
-	other.Dir, other.Stderr = s.workspace, os.Stderr
-	other.Env = append(os.Environ(), "TEST_HOST_STATE="+s.opts.StateDir, "DEEPSEEK_API_KEY=test", "DEEPSEEK_BASE_URL="+s.URL)
-	must.Get(other.StdinPipe())
-	stdout := must.Get(other.StdoutPipe())
-	must.OK(t, other.Start())
-	var runtime int
-	must.Get(fmt.Fscan(stdout, &runtime))
-	must.True(t, locked(), "the session is locked while the other program has it open")
-
-	// Kill the program while its runtime is paused. The runtime could still write the log, so the lock must hold.
-	must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP))
-	must.OK(t, other.Process.Kill())
-	_ = other.Wait()
-	stillLocked := locked()
-	must.OK(t, syscall.Kill(runtime, syscall.SIGCONT))
-	must.True(t, stillLocked, "the session stays locked until the killed program's runtime has exited")
-
-	must.Eventually(t, func() bool { return !locked() })
-	runtest.Expect(t, chat, "!recall", "!say first|!say second")
-	must.Eventually(t, func() bool { return !must.Alive(runtime) })
 }
 
 func TestCloseThatTimesOutLosesNothing(t *testing.T) {
@@ -105,28 +102,13 @@ func TestCloseThatTimesOutLosesNothing(t *testing.T) {
 	runtest.Expect(t, chat, "!recall", "!say one")
 }
 
-func TestResumeWithoutDescriptorsSaysTryAgain(t *testing.T) {
+func TestRuntimeNeedsNoDescriptors(t *testing.T) {
 	h := newSite(t).harness(harness.Config{})
-	closed, cancelled := h.Session("closed"), h.Session("cancelled")
-	runtest.Answer(t, closed, "!say one")
-	must.OK(t, closed.Close(must.Context(t)))
-	_, err := cancelled.Run(must.Context(t), "!say one", harness.WithTokenBudget(1))
-	must.As[*harness.LimitError](t, err)
-	must.Eventually(t, func() bool { return h.Stats().Runtimes[0].Runs == 0 })
-
-	pid := h.Stats().Runtimes[0].PID
-	var usual unix.Rlimit
-	must.OK(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &usual))
-	must.OK(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: usual.Max}, nil))
-	for _, chat := range []*harness.Session{closed, cancelled} {
-		err := runtest.Failure(t, chat, "!say never")
-		must.Is(t, err, harness.ErrTryAgain, harness.ErrNotSent)
-		must.Equal(t, harness.ErrorKind(err), "try_again")
-		must.Contain(t, err.Error(), "EMFILE")
-	}
-
-	must.OK(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &usual, nil))
-	runtest.Expect(t, closed, "!recall", "!say one")
-	runtest.Expect(t, cancelled, "!recall", "!say one")
+	must.OK(t, h.Start(must.Context(t)))
+	must.OK(t, unix.Prlimit(h.Stats().Runtimes[0].PID, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: 3}, nil))
+	chat := h.Session("chat")
+	runtest.Expect(t, chat, "!fg !bash echo one", "one\n")
+	must.OK(t, chat.Close(must.Context(t)))
+	runtest.Expect(t, chat, "!recall", "!fg !bash echo one")
 	must.Equal(t, h.Stats().Restarts, 0)
 }

@@ -243,7 +243,7 @@ func TestCancelBeforeTheHeadersEndsTheTurn(t *testing.T) {
 	end, _ := must.Get(ends.Next(must.Context(t))).Event.TurnEnd()
 	must.Equal(t, end.Kind, "aborted")
 	goesOn(t, h.Session("chat"))
-	must.Contain(t, string(must.Get(os.ReadFile(s.logs()[0]))), `"reason":{"kind":"aborted"`)
+	must.Contain(t, s.log("chat"), `"reason":{"kind":"aborted"`)
 }
 
 func TestBudgetHidesNoOtherFailure(t *testing.T) {

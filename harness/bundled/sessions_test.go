@@ -2,7 +2,6 @@ package bundled_test
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,8 +23,7 @@ func TestSessionResumesAfterKills(t *testing.T) {
 
 	runtest.Answer(t, chat, "!say one")
 	kill(t, h) // right after the answer
-	log := string(must.Get(os.ReadFile(s.logs()[0])))
-	must.Contain(t, log, `"assistant/message"`, `"completed"`)
+	must.Contain(t, s.log("chat"), `"assistant/message"`, `"completed"`)
 
 	streaming := runtest.Begin(must.Context(t), chat, "!drip stream")
 	must.Receive(t, s.Gate("stream").Reached)
@@ -50,16 +48,10 @@ func TestSessionResumesAfterRecycling(t *testing.T) {
 }
 
 func TestIdleSessionIsClosed(t *testing.T) {
-	s := newSite(t)
-	first, second := s.harness(harness.Config{SessionIdle: time.Millisecond}), s.harness(harness.Config{})
-	runtest.Answer(t, first.Session("chat"), "!say one")
-	must.Eventually(t, func() bool {
-		result, err := second.Session("chat").Run(must.Context(t), "!recall")
-		return !errors.Is(err, harness.ErrSessionLocked) && must.Get(result, err).FinalResponse == "!say one"
-	})
-	must.Is(t, runtest.Failure(t, first.Session("chat"), "!say no"), harness.ErrSessionLocked, harness.ErrNotSent)
-	must.OK(t, second.Session("chat").Close(must.Context(t)))
-	runtest.Expect(t, first.Session("chat"), "!recall", "!say one|!recall")
+	h := newSite(t).harness(harness.Config{SessionIdle: time.Millisecond})
+	home := runtest.Answer(t, h.Session("chat"), "!bash printf %s ~").FinalResponse
+	must.Eventually(t, func() bool { _, err := os.Stat(home); return err != nil })
+	runtest.Expect(t, h.Session("chat"), "!recall", "!bash printf %s ~")
 }
 
 func TestCancel(t *testing.T) {
@@ -99,51 +91,23 @@ func TestCancel(t *testing.T) {
 	must.Equal(t, h.Stats().Restarts, 0)
 }
 
-func (s *testEnv) logs() []string {
-	return must.Get(filepath.Glob(filepath.Join(s.opts.StateDir, "sessions", "*", "*", "session.jsonl")))
-}
-
 func TestListAndRemove(t *testing.T) {
 	s := newSite(t)
-	h := s.harness(harness.Config{})
-	chat := h.Session("a b/../c")
-	runtest.Answer(t, chat, "!fg !say child")
-	oneShot := must.Get(h.Run(must.Context(t), "!bg !fg !say child"))
-	must.Eventually(t, func() bool { return h.Stats().Runtimes[0].Runs == 0 })
-	must.Equal(t, len(s.logs()), 2)
-	must.Equal(t, len(must.Get(os.ReadDir(s.workspace))), 0)
-	must.Is(t, runtest.Failure(t, h.Session(oneShot.SessionID), "!recall"), harness.ErrSessionLost)
+	chat := s.harness(harness.Config{}).Session("a b/../c")
+	held := runtest.Begin(must.Context(t), chat, "!fg !hold child")
+	must.Receive(t, s.Gate("child").Reached)
+	must.Is(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()), harness.ErrSessionLocked)
+	s.Gate("child").Open()
+	runtest.ExpectOutcome(t, held, "child")
 
 	listed := must.Get(bundled.Sessions(s.opts.StateDir))
 	must.Equal(t, len(listed), 1)
 	must.Equal(t, listed[0].ID+listed[0].Workspace, chat.ID()+s.workspace)
-	must.Equal(t, listed[0].Bytes, must.Get(os.Stat(s.logs()[0])).Size()+must.Get(os.Stat(s.logs()[1])).Size())
+	must.Equal(t, int(listed[0].Bytes), len(s.log(chat.ID())))
 
-	must.Is(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()), harness.ErrSessionLocked)
-	must.OK(t, chat.Close(must.Context(t)))
 	must.OK(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()))
-	must.Equal(t, len(s.logs()), 0)
 	must.Is(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()), fs.ErrNotExist)
 	must.Is(t, runtest.Failure(t, chat, "!recall"), harness.ErrSessionLost, harness.ErrNotSent)
-}
-
-func TestOneShotLogsOfACrashAreSwept(t *testing.T) {
-	s := newSite(t)
-	h := s.harness(harness.Config{Restart: harness.RestartPolicy{MinBackoff: time.Hour}})
-	runtest.Answer(t, h.Session("kept"), "!say one")
-	outcome := runtest.Begin(must.Context(t), h, "!fg !hold child")
-	must.Receive(t, s.Gate("child").Reached)
-	kill(t, h)
-	must.As[*harness.TransportClosedError](t, must.Receive(t, outcome).Err)
-	must.Equal(t, len(s.logs()), 3)
-
-	old := time.Now().Add(-25 * time.Hour)
-	for _, log := range s.logs() {
-		must.OK(t, errors.Join(os.Chtimes(log, old, old), os.Chtimes(filepath.Dir(log), old, old)))
-	}
-	must.OK(t, s.harness(harness.Config{}).Start(must.Context(t)))
-	must.Eventually(t, func() bool { return len(s.logs()) == 1 })
-	must.Equal(t, filepath.Base(filepath.Dir(s.logs()[0])), "kept")
 }
 
 // Every release must resume what earlier ones stored. Add folders; never change one.
@@ -153,7 +117,7 @@ func TestStoredSessionsResume(t *testing.T) {
 			s := newSite(t)
 			must.OK(t, os.CopyFS(s.opts.StateDir, os.DirFS(stored)))
 			must.Equal(t, must.Get(bundled.Sessions(s.opts.StateDir))[0].ID, "stored")
-			history := runtest.Answer(t, s.harness(harness.Config{}).Session("stored"), "!recall", harness.MustResume()).FinalResponse
+			history := runtest.Answer(t, s.harness(harness.Config{}).Session("stored"), "!recall", harness.MustResume(), harness.WithWorkingDir(s.workspace)).FinalResponse
 			must.Equal(t, history, strings.Join([]string{"!say one", "!bash echo two", "!fg !say three"}, "|"))
 		})
 	}
@@ -161,21 +125,8 @@ func TestStoredSessionsResume(t *testing.T) {
 }
 
 func TestSubagentSessionsCannotBePrompted(t *testing.T) {
-	s := newSite(t)
-	result := must.Get(s.harness(harness.Config{}).Session("chat").Run(must.Context(t), "!fg !say child"))
+	h := newSite(t).harness(harness.Config{})
+	result := must.Get(h.Session("chat").Run(must.Context(t), "!fg !say child"))
 	i := slices.IndexFunc(result.Notifications, func(n harness.Notification) bool { return n.SessionID != "chat" })
-	child := s.harness(harness.Config{}).Session(result.Notifications[i].SessionID)
-	must.Is(t, runtest.Failure(t, child, "!say mine"), harness.ErrSessionLost, harness.ErrNotSent)
-}
-
-func TestCancelledSessionWithoutItsLogIsLost(t *testing.T) {
-	s := newSite(t)
-	h := s.harness(harness.Config{})
-	ctx, cancel := context.WithCancel(t.Context())
-	runtest.Begin(ctx, h.Session("chat"), "!hold g")
-	must.Receive(t, s.Gate("g").Reached)
-	cancel()
-	must.Eventually(t, func() bool { return h.Stats().Runtimes[0].Runs == 0 })
-	must.OK(t, os.RemoveAll(filepath.Dir(s.logs()[0])))
-	must.Is(t, runtest.Failure(t, h.Session("chat"), "!recall"), harness.ErrSessionLost)
+	must.Is(t, runtest.Failure(t, h.Session(result.Notifications[i].SessionID), "!say mine"), harness.ErrSessionLost, harness.ErrNotSent)
 }

@@ -2,6 +2,7 @@
 package dshtest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -20,7 +21,7 @@ import (
 //	!tool NAME JSON  the same for any tool
 //	!fg PROMPT       the same for a subagent
 //	!bg PROMPT       start a background subagent; reply "heard: ..." to its notice
-//	!recall          reply with the earlier commands, joined by "|"
+//	!recall          reply with the earlier commands, joined by "|", or "nothing"
 //	!hold GATE       wait at the gate before the first byte, then reply GATE
 //	!drip GATE       send a first delta, wait at the gate, then finish
 //	!loop            call bash for ever
@@ -132,7 +133,7 @@ func (m *Model) serve(call *harnesstest.ModelCall) {
 	case "!fg", "!bg":
 		callTool(call, "subagent", object{"prompt": argument, "description": "test", "run_in_background": verb == "!bg"})
 	case "!recall":
-		say(call, strings.Join(commands[1:len(commands)-1], "|"))
+		say(call, cmp.Or(strings.Join(commands[1:len(commands)-1], "|"), "nothing"))
 	case "!hold", "!drip":
 		if verb == "!drip" {
 			call.Stream("drip ")
