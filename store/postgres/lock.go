@@ -1,0 +1,108 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"time"
+
+	"github.com/troupe/troupe/store"
+)
+
+const (
+	// A waiter polls, since LISTEN would need a connection of its own and no pooler.
+	firstPoll, slowestPoll = 2 * time.Millisecond, 50 * time.Millisecond
+	// grace is how long a Lock whose context has ended may take to leave nothing behind.
+	grace = 250 * time.Millisecond
+)
+
+// In these statements $1 is the id, $2 the caller's token, and $3 how long it has waited.
+const (
+	isNextSQL = `(l.waiter = $2 OR l.waiter_expires < now() OR l.waiter_since > now() - $3)`
+
+	// $4 is this Store's own holder, which is alive whatever its lease says.
+	takeSQL = `
+		INSERT INTO troupe_locks AS l (id, holder, expires) VALUES ($1, $2, ` + leaseEndSQL + `)
+		ON CONFLICT (id) DO UPDATE SET holder = $2, expires = ` + leaseEndSQL + `, waiter = '', waiter_expires = '-infinity'
+		WHERE l.holder = $2 OR (l.holder = '' OR l.expires < now() AND l.holder <> $4) AND ` + isNextSQL
+
+	// A lock that is taken must survive a crash of the server, but a place in line need not.
+	waitSQL = `
+		WITH waiting AS (
+			UPDATE troupe_locks l SET waiter = $2, waiter_since = now() - $3, waiter_expires = now() + interval '1 second'
+			WHERE id = $1 AND holder <> $2 AND ` + isNextSQL + `)
+		SELECT set_config('synchronous_commit', 'off', true) FROM troupe_locks WHERE id = $1 AND holder <> $2`
+
+	// This is a statement of its own, so that it sees an append that takeSQL had to wait for.
+	heldSQL = `
+		SELECT ` + logColumns + ` FROM troupe_locks LEFT JOIN troupe_conversations USING (id)
+		WHERE id = $1 AND holder = $2`
+
+	leaveSQL = `
+		UPDATE troupe_locks SET
+			holder = CASE holder WHEN $2 THEN '' ELSE holder END,
+			waiter_expires = CASE waiter WHEN $2 THEN '-infinity' ELSE waiter_expires END
+		WHERE id = $1 AND $2 IN (holder, waiter)`
+
+	dropUnusedSQL = `DELETE FROM troupe_locks WHERE id = $1 AND holder = '' AND waiter_expires < now()`
+)
+
+// Lock implements [store.Store]. Waiters on all replicas are served about in the order
+// in which they came. The lock of a program that has died or been paused lapses in five seconds.
+func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
+	since := time.Now()
+	q := s.queues.join(id)
+	defer s.queues.leave(q)
+	select {
+	case q.first <- struct{}{}:
+		defer func() { <-q.first }()
+	case <-q.failed.Done():
+	case <-ctx.Done():
+	}
+	if err := cmp.Or(ctx.Err(), context.Cause(q.failed)); err != nil {
+		return nil, err
+	}
+
+	// A request that is cut short might still take the lock, for nobody.
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
+
+	token := rand.Text()
+	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
+		switch held, err := s.tryLock(lingering, id, token, time.Since(since)); {
+		case err != nil && ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err != nil:
+			q.fail(err)
+			return nil, err
+		case len(held) > 0:
+			s.leases.add(id, token)
+			return &writer{store: s, token: token, log: held[0]}, nil
+		}
+		select {
+		case <-q.unlocked:
+		case <-time.After(pause):
+		case <-ctx.Done():
+			_ = s.release(lingering, id, token) // or its place lapses
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// tryLock takes the lock and returns its one log, or else asks to be next.
+func (s *Store) tryLock(ctx context.Context, id, token string, waited time.Duration) (held []log, err error) {
+	err = s.db.do(ctx,
+		durable,
+		sql(takeSQL, id, token, waited, s.leases.token(id)),
+		sql(waitSQL, id, token, waited),
+		collect(sql(heldSQL, id, token), &held, scanLog))
+	return held, err
+}
+
+// release gives up token's lock, or its place in line. If a crash of the server undoes that, the lease lapses.
+func (s *Store) release(ctx context.Context, id, token string) error {
+	s.leases.remove(id, token)
+	defer s.queues.wake(id)
+	return s.db.do(ctx, notDurable, sql(leaveSQL, id, token), sql(dropUnusedSQL, id))
+}
