@@ -1,0 +1,96 @@
+package storechaos
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// A process is a host, a runtime or a store's server.
+type process interface {
+	Kill() error
+	Start() error
+	Pause() error
+	Resume() error
+}
+
+// beyondLease is longer than any store lets a silent host keep a lock.
+const beyondLease = 6 * time.Second
+
+type fault struct {
+	name   string
+	busy   *sync.Mutex  // a host and its runtime have one fault at a time, and so has the server
+	inject func() error // returns when the fault is over
+}
+
+// planFaults returns rounds that each have every kind of fault once, in a random order. server may be nil.
+func (c *chaos) planFaults(rng *rand.Rand, rounds int, server process) (plan []fault) {
+	upTo := func(most time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(most))) }
+	var serverBusy sync.Mutex
+	for range rounds {
+		order := rng.Perm(len(c.hosts))
+		x, y, z := c.hosts[order[0]], c.hosts[order[1]], c.hosts[order[2]]
+		contested := session(rng.IntN(conversations))
+		round := []fault{
+			{"host killed", &x.busy, kill(x, 0)},
+			{"host paused", &x.busy, pause(x, upTo(beyondLease))},
+			{"host paused and overtaken", &y.busy, func() error { return c.overtake(y, z, contested) }},
+			{"runtime killed", &z.busy, kill(runtimeOf{z}, 0)},
+			{"runtime paused", &z.busy, pause(runtimeOf{z}, upTo(beyondLease))},
+		}
+		if server != nil {
+			round = append(round,
+				fault{"store killed", &serverBusy, kill(server, upTo(3*time.Second))},
+				fault{"store paused", &serverBusy, pause(server, beyondLease)})
+		}
+		rng.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
+		plan = append(plan, round...)
+	}
+	return plan
+}
+
+func kill(p process, lasts time.Duration) func() error  { return interval(p.Kill, lasts, p.Start) }
+func pause(p process, lasts time.Duration) func() error { return interval(p.Pause, lasts, p.Resume) }
+
+func interval(begin func() error, lasts time.Duration, end func() error) func() error {
+	return func() error {
+		err := begin()
+		time.Sleep(lasts)
+		return errors.Join(err, end())
+	}
+}
+
+// overtake pauses holder in the middle of a turn, until rival has answered one in the same
+// conversation. Only fencing then keeps holder from writing. A pause at a random time seldom tests that.
+func (c *chaos) overtake(holder, rival *host, session string) error {
+	c.overtaking.Lock() // two at once could wait for each other
+	defer c.overtaking.Unlock()
+	deadline := time.Now().Add(turnLimit)
+	result := make(chan error, 1)
+	var paused sync.Once
+	duringModelCall := func() {
+		paused.Do(func() {
+			err := holder.Pause()
+			go func() { result <- errors.Join(err, c.insist(rival, session, deadline), holder.Resume()) }()
+		})
+	}
+	for time.Now().Before(deadline) {
+		if c.record.take(holder, session, duringModelCall).calls > 0 {
+			return <-result
+		}
+	}
+	return fmt.Errorf("no turn of %s reached the model", session)
+}
+
+// insist takes turns until one is answered.
+func (c *chaos) insist(h *host, session string, deadline time.Time) error {
+	for {
+		if turn := c.record.take(h, session, nil); turn.answered() {
+			return nil
+		} else if time.Now().After(deadline) {
+			return fmt.Errorf("%s gets no answer: %s", session, turn.Error)
+		}
+	}
+}
