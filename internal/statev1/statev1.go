@@ -27,7 +27,7 @@ type Folder struct {
 	byID, byParent   map[string][]*session
 	byShard          map[int][]*session
 	unread           map[*session]bool // those whose header has not been read, or was damaged
-	swept            time.Time
+	nextSweep        time.Time
 }
 
 // New returns the Folder in stateDir, whose ids are listed in the groups that shardOf puts them in. It does no I/O.
