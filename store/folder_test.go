@@ -2,10 +2,13 @@ package store_test
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +16,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/flock"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/store/storetest"
@@ -24,34 +29,96 @@ func TestFolder(t *testing.T) {
 	t.Parallel()
 	storetest.Run(t, func(t *testing.T) func() store.Store {
 		dir := t.TempDir()
-		return func() store.Store { return store.NewFolder(dir) }
+		return func() store.Store { return pausable{store.NewFolder(dir), dir} }
 	})
 }
 
-func BenchmarkFolder(b *testing.B) {
-	storetest.Benchmark(b, func(b *testing.B) store.Store { return store.NewFolder(b.TempDir()) })
+type pausable struct {
+	*store.Folder
+	dir string
 }
 
-func TestReleasedFolderOpensWhole(t *testing.T) {
+// Pause removes the heartbeats, which has the effect of five seconds without a beat.
+func (p pausable) Pause() (resume func()) {
+	_ = os.RemoveAll(filepath.Join(p.dir, "conversations/locks/heartbeats"))
+	return func() {}
+}
+
+// A writer may be paused after it has checked its lock, and just before it writes.
+func TestLateWriteMissesTheLog(t *testing.T) {
 	s := newSite(t)
-	must.OK(t, os.CopyFS(s.dir, os.DirFS("../testdata/state-v1")))
-	root := filepath.Join(s.dir, "sessions/--tmp-troupe-stored--/stored/session.jsonl")
-	child := filepath.Join(s.dir, "sessions/--tmp-troupe-stored--/7359058a-ed4c-4ac5-8d7c-c2981065c9e0/session.jsonl")
-	log := string(must.Get(os.ReadFile(root))) + string(must.Get(os.ReadFile(child)))
-	updated := time.UnixMilli(1_700_000_000_123)
-	must.OK(t, os.Chtimes(root, updated, updated))
+	s.write("c", "one")
+	paused := must.Get(disk.Open(s.logPath("c"), os.O_RDWR))
+	must.OK(t, flock.Try(paused, flock.Exclusive))
+	end := must.Get(paused.Stat()).Size()
 
-	listed := s.list()
-	must.Equal(t, len(listed), 1)
-	want := store.Info{ID: "stored", Workspace: "/tmp/troupe-stored", Updated: updated, Bytes: int64(len(log)), Revision: listed[0].Revision}
-	must.Equal(t, listed[0], want)
-	must.Equal(t, s.read("stored"), log)
-	must.Equal(t, len(s.files()), 2) // looking imports nothing
+	s.write("c", "two")
+	must.Get(paused.WriteAt([]byte("late"), end))
+	must.OK(t, paused.Close())
+	must.Equal(t, s.read("c"), "onetwo")
+}
 
-	must.Equal(t, s.info("stored"), want)
-	must.Equal(t, strings.Join(s.files(), " "), s.rel(s.logPath("stored")))
-	must.OK(t, s.lock("stored").Append(s.ctx, entry("more\n")))
-	must.Equal(t, s.reopen().read("stored"), log+"more\n")
+func TestLockingLeavesNothing(t *testing.T) {
+	s := newSite(t)
+	_, err := s.tryRead("c")
+	must.Is(t, err, store.ErrNotFound)
+	must.Equal(t, len(s.list()), 0)
+	_, err = os.Stat(s.dir)
+	must.Is(t, err, fs.ErrNotExist)
+
+	s.info("c")
+	must.Equal(t, len(s.files()), 0)
+	must.Equal(t, len(s.glob("conversations/locks/*/*")), 0)
+}
+
+func TestFilesArePrivateAndIgnoreCase(t *testing.T) {
+	s := newSite(t)
+	for _, id := range []string{"a", "A", "../../a", strings.Repeat("X", 240)} {
+		s.write(id, "one")
+	}
+	s.lock("a")
+	must.OK(t, filepath.WalkDir(s.dir, func(path string, entry fs.DirEntry, _ error) error {
+		mode := must.Get(entry.Info()).Mode()
+		must.True(t, runtime.GOOS == "windows" || mode == 0o600 || mode == fs.ModeDir|0o700, "%s is private", path)
+		name := s.rel(path)
+		must.True(t, strings.Contains(name, "/locks/") || name == strings.ToLower(name), "%s has no capital", name)
+		return nil
+	}))
+}
+
+func TestDeleteLeavesAMarkerForADay(t *testing.T) {
+	for name, sweep := range map[string]func(site){
+		"List":   func(s site) { s.list() },
+		"Delete": func(s site) { s.remove(s.neighbor("c")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.write("c", "secret")
+			s.remove("c")
+			path := s.logPath("c")
+			must.NotContain(t, string(must.Get(os.ReadFile(path))), "secret", "/srv")
+
+			s.age(path, 24*time.Hour)
+			sweep(s.reopen())
+			held := s.lock("c")
+			must.True(t, held.Info().Revision != "", "the marker is kept")
+
+			s.age(path, 26*time.Hour)
+			sweep(s.reopen())
+			must.Get(os.Stat(path))
+			must.OK(t, held.Unlock(s.ctx))
+			sweep(s.reopen())
+			must.Equal(t, s.info("c"), store.Info{ID: "c"})
+		})
+	}
+}
+
+func TestSweepKeepsOldLogs(t *testing.T) {
+	s := newSite(t)
+	s.write("c", "x")
+	s.age(s.logPath("c"), 1000*time.Hour)
+	s.remove(s.neighbor("c"))
+	must.Equal(t, s.read("c"), "x")
 }
 
 // A site is one program's use of a state folder.
@@ -146,7 +213,51 @@ func (s site) files() (paths []string) {
 // logPath returns the file of an id that needs no escaping.
 func (s site) logPath(id string) string {
 	s.t.Helper()
-	paths := must.Get(filepath.Glob(filepath.Join(s.dir, "conversations", "??", "_"+id+".log")))
+	paths := s.glob("conversations/??/_" + id + ".log")
 	must.Equal(s.t, len(paths), 1)
 	return paths[0]
+}
+
+func (s site) glob(pattern string) []string {
+	return must.Get(filepath.Glob(filepath.Join(s.dir, pattern)))
+}
+
+func (s site) remove(id string) {
+	s.t.Helper()
+	s.with(id, func(w store.Writer) error { return w.Delete(s.ctx) })
+}
+
+func (s site) ids() string {
+	var ids []string
+	for _, info := range s.list() {
+		ids = append(ids, info.ID)
+	}
+	return strings.Join(ids, " ")
+}
+
+// neighbor returns another id in the same shard.
+func (site) neighbor(id string) string {
+	for n := 0; ; n++ {
+		if other := fmt.Sprint("n", n); sha256.Sum256([]byte(other))[0] == sha256.Sum256([]byte(id))[0] {
+			return other
+		}
+	}
+}
+
+func (s site) age(path string, age time.Duration) {
+	then := time.Now().Add(-age)
+	must.OK(s.t, os.Chtimes(path, then, then))
+}
+
+func (s site) put(name, content string) {
+	path := filepath.Join(s.dir, name)
+	must.OK(s.t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must.OK(s.t, os.WriteFile(path, []byte(content), 0o600))
+}
+
+func (s site) wantHeld(id string) {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.ctx, 100*time.Millisecond)
+	defer cancel()
+	must.Is(s.t, store.WithLock(ctx, s, id, func(store.Writer) error { return nil }), context.DeadlineExceeded)
 }
