@@ -47,8 +47,8 @@ const (
 	dropUnusedSQL = `DELETE FROM troupe_locks WHERE id = $1 AND holder = '' AND waiter_expires < now()`
 )
 
-// Lock implements [store.Store]. Waiters on all replicas are served about in the order
-// in which they came. The lock of a program that has died or been paused lapses in five seconds.
+// Lock implements [store.Store]. Of the waiters on all replicas, the one that has waited longest
+// is next from its next poll on. The lock of a program that has died or been paused lapses in five seconds.
 func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 	since := time.Now()
 	q := s.queues.join(id)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/pgtest"
@@ -55,39 +56,28 @@ func TestTurnIsFourRoundTrips(t *testing.T) {
 	})
 }
 
-func TestWaitersOnOtherReplicasGoInOrder(t *testing.T) {
+func TestLongestWaiterIsNext(t *testing.T) {
 	url, ctx := pgtest.Database(t), must.Context(t)
-	first, second, holder := openReplica(t, url), open(t, url), open(t, url)
-	w := lock(t, holder, "c")
-	var waiters sync.WaitGroup
-	wait := func(s store.Store, name string) {
-		waiters.Go(func() {
-			if err := store.WithLock(ctx, s, "c", func(w store.Writer) error { return w.Append(ctx, entry(name)) }); err != nil {
-				t.Error(err)
-			}
-		})
+	s := open(t, url)
+	takes := func(token string, waited time.Duration) bool {
+		held := must.Get(s.tryLock(ctx, "c", token, waited))
+		// So that a slow test does not lose a waiter its place.
+		pgtest.Exec(t, url, `UPDATE troupe_locks SET waiter_expires = 'infinity' WHERE waiter <> ''`)
+		return len(held) > 0
 	}
-	nextWaiter := func(other string) (token string) {
-		must.Eventually(t, func() bool {
-			token = pgtest.Exec(t, url, `SELECT waiter FROM troupe_locks`)
-			return token != other
-		})
-		return token
-	}
-
-	// The first to wait is the last to reach the database.
-	reconnect := first.Disconnect()
-	wait(first, "first ")
-	must.Eventually(t, func() bool { return waiting(first.Store) == 1 })
-	wait(second, "second ")
-	token := nextWaiter("")
-	reconnect()
-	nextWaiter(token)
+	w := lock(t, s, "c")
+	must.Equal(t, takes("second", time.Hour), false)
+	must.Equal(t, takes("first", 2*time.Hour), false)
 	must.OK(t, w.Unlock(ctx))
-	wait(holder, "third")
-	waiters.Wait()
-	must.Equal(t, read(t, holder, "c"), "first second third")
-	must.Equal(t, rowCounts(t, url), "1 conversations, 3 chunks, 0 locks")
+	must.Equal(t, takes("newcomer", 0), false)
+	must.Equal(t, takes("second", time.Hour), false)
+	must.Equal(t, takes("first", 2*time.Hour), true)
+
+	// A waiter that dies loses its place.
+	must.Equal(t, takes("second", time.Hour), false)
+	must.OK(t, s.release(ctx, "c", "first"))
+	pgtest.Exec(t, url, `UPDATE troupe_locks SET waiter_expires = now()`)
+	must.Equal(t, takes("newcomer", 0), true)
 }
 
 func TestWaiterThatGivesUpLeavesNothing(t *testing.T) {
