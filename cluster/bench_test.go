@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/cluster"
@@ -96,13 +95,7 @@ func BenchmarkNodeLoss(b *testing.B) {
 func BenchmarkQueue(b *testing.B) {
 	for _, servers := range []int{1, 3} {
 		b.Run(fmt.Sprint("servers=", servers), func(b *testing.B) {
-			var urls []string
-			if servers == 1 {
-				urls = []string{startServer(b, &server.Options{}).ClientURL()}
-			} else {
-				_, urls = spawnServers(b, servers)
-			}
-			tc := newTestClusterAt(b, cluster.Config{}, strings.Join(urls, ","))
+			tc := newTestClusterAt(b, cluster.Config{}, strings.Join(startServers(b, servers), ","))
 			conn := tc.dial(tc.url)
 			tickets := must.Get(must.Get(jetstream.New(conn)).Consumer(b.Context(), "troupe_default_queue", "nodes-v2"))
 			outstanding := make(chan struct{}, 256)

@@ -42,8 +42,12 @@ func runChild(encoded string) {
 	ctx := context.Background()
 	switch {
 	case spec.Node != nil:
-		h := must.Get(harness.New(spec.Node.config(spec.Monitor)))
-		node := must.Get(cluster.Serve(ctx, must.Get(dial(spec.URL)), h, cluster.Config{}))
+		cfg, conn := spec.Node.config(spec.Monitor), must.Get(dial(spec.URL))
+		if spec.Node.SharedStore {
+			cfg.Store = must.Get(cluster.OpenStore(ctx, conn, cluster.Config{}))
+		}
+		h := must.Get(harness.New(cfg))
+		node := must.Get(cluster.Serve(ctx, conn, h, cluster.Config{}))
 		defer func() { _, _ = h.Close(), node.Close() }()
 	case spec.Prompt != "":
 		runtest.Begin(ctx, must.Get(cluster.Connect(ctx, must.Get(dial(spec.URL)), cluster.Config{})), spec.Prompt)

@@ -26,8 +26,10 @@ type Client struct {
 	conn     *connection
 	waitList *waitList
 	sessions sessionLocks
-	runs     atomic.Int64 // unfinished
-	maxRuns  int64
+	// lastNodes has the lease that answered each session's last run.
+	lastNodes recent[string]
+	runs      atomic.Int64 // unfinished
+	maxRuns   int64
 
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
@@ -73,21 +75,18 @@ func (c *Client) Close() error {
 // backend is a Client as a [harness.Backend]. It keeps Call out of Client's methods.
 type backend struct{ *Client }
 
-func (c backend) Call(ctx context.Context, call messages.Call) (messages.Outcome, error) {
-	result, err := c.call(ctx, call)
-	return messages.Outcome{Result: result}, err
-}
-
-func (c backend) call(ctx context.Context, call messages.Call) (*messages.Result, error) {
+func (c backend) Call(ctx context.Context, call messages.Call) (out messages.Outcome, err error) {
 	if call.Request.Close {
-		return nil, c.closeSession(ctx, call)
+		return out, c.closeSession(ctx, call)
+	} else if call.Request.Store != nil {
+		return c.askStore(ctx, call)
 	}
 	if _, err := call.Request.Check(); err != nil {
-		return nil, messages.NotSent(err)
+		return out, messages.NotSent(err)
 	}
 	defer c.runs.Add(-1)
 	if c.runs.Add(1) > c.maxRuns && !call.Request.WaitForRoom {
-		return nil, messages.NotSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
+		return out, messages.NotSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
 	}
 	return c.send(ctx, call)
 }
@@ -102,14 +101,28 @@ func (c *Client) closeSession(ctx context.Context, call messages.Call) error {
 	return nil
 }
 
+func (c *Client) askStore(ctx context.Context, call messages.Call) (out messages.Outcome, err error) {
+	if id := call.Request.SessionID; id != "" {
+		if err := wire.CheckSessionID(id); err != nil {
+			return out, fmt.Errorf("%w: %w", harness.ErrInvalid, err)
+		}
+	}
+	out, err = c.send(ctx, call)
+	if op := call.Request.Store.Op; errors.Is(err, ErrNodeLost) && (op == messages.OpHistory || op == messages.OpList) {
+		return c.send(ctx, call) // reading twice does no harm
+	}
+	return out, err
+}
+
 // send tries one node after another, until one may have acted on the request.
-func (c *Client) send(caller context.Context, call messages.Call) (*messages.Result, error) {
+func (c *Client) send(caller context.Context, call messages.Call) (none messages.Outcome, _ error) {
+	req := call.Request
 	request, err := encodeRequest(caller, call)
 	if err != nil {
-		return nil, messages.NotSent(err)
+		return none, messages.NotSent(err)
 	}
 	accepting := c.accepting
-	if call.Request.Close {
+	if req.Close {
 		accepting = c.ctx // a client that is draining can still close sessions
 	}
 	ctx, cancel := contextUntil(caller, c.ctx)
@@ -126,35 +139,38 @@ func (c *Client) send(caller context.Context, call messages.Call) (*messages.Res
 		return err
 	}
 	if err := causeOr(nil); err != nil {
-		return nil, messages.NotSent(err)
+		return none, messages.NotSent(err)
 	}
-	if id := call.Request.SessionID; id != "" {
-		unlock, err := c.sessions.lock(waiting, id)
+	if req.SessionID != "" && (req.Store == nil || req.Store.Op == messages.OpDelete) { // reading waits for no run
+		unlock, err := c.sessions.lock(waiting, req.SessionID)
 		if err != nil {
-			return nil, messages.NotSent(causeOr(err))
+			return none, messages.NotSent(causeOr(err))
 		}
 		defer unlock()
 	}
 
 	for retrying := false; ; retrying = true {
-		opened, err := c.openCall(waiting, call.Request, retrying)
+		opened, err := c.openCall(waiting, req, retrying)
 		switch {
 		case errors.Is(err, errElsewhere):
+		case errors.Is(err, errNoOwner):
+			return none, causeOr(c.closeEverywhere(ctx, call, request))
 		case err != nil:
-			return nil, messages.NotSent(causeOr(err))
-		case opened == nil:
-			return nil, nil
+			return none, messages.NotSent(causeOr(err))
 		default:
-			result, err := opened.run(ctx, call, request)
+			out, err := opened.run(ctx, call, request)
+			if req.SessionID != "" && isRun(req) {
+				c.rememberNode(req.SessionID, opened.leaseID, err)
+			}
 			if errors.Is(err, errInterrupted) {
-				return result, causeOr(err)
+				return out, causeOr(err)
 			} else if !errors.Is(err, errElsewhere) {
-				return result, err
+				return out, err
 			}
 		}
 		sleep(waiting, c.conn.retryDelay())
 		if err := causeOr(nil); err != nil {
-			return nil, messages.NotSent(err)
+			return none, messages.NotSent(err)
 		}
 	}
 }
@@ -172,25 +188,4 @@ func encodeRequest(ctx context.Context, call messages.Call) ([]byte, error) {
 		return nil, &harness.LimitError{Limit: "a cluster's prompt size", Max: maxClientRecord}
 	}
 	return body, nil
-}
-
-// openCall opens a call on the session's owner, or else on a node with room.
-// It returns nil for a request to close a session that has no owner.
-func (c *Client) openCall(ctx context.Context, req messages.CallRequest, retrying bool) (opened *clientCall, err error) {
-	var owner string
-	if req.SessionID != "" {
-		if owner, err = c.conn.owner(ctx, req.SessionID); err != nil {
-			return nil, err
-		}
-	}
-	switch {
-	case owner != "" && req.Close:
-		return dial(ctx, c.conn, owner, opOpenNoSlot)
-	case owner != "":
-		return dial(ctx, c.conn, owner, opOpen)
-	case req.Close:
-		return nil, nil
-	default:
-		return c.waitList.wait(ctx, retrying)
-	}
 }

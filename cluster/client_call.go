@@ -30,14 +30,14 @@ func newClientCall(conn *connection, leaseID, id string) *clientCall {
 	return &clientCall{connection: conn, leaseID: leaseID, id: id, out: newStream(), in: newStream()}
 }
 
-// dial opens a call on the node that holds a lease.
+// dial opens a call on the node that holds a lease, which may be anyLease.
 func dial(ctx context.Context, conn *connection, leaseID, op string) (*clientCall, error) {
 	c := newClientCall(conn, leaseID, "")
 	reply, err := c.roundTrip(ctx, c.newMsg(op), false)
 	if err != nil {
 		return nil, c.failure(err)
 	}
-	c.id = reply.Header.Get(headerCall)
+	c.leaseID, c.id = reply.Header.Get(headerLease), reply.Header.Get(headerCall)
 	return c, nil
 }
 
@@ -45,7 +45,7 @@ func dial(ctx context.Context, conn *connection, leaseID, op string) (*clientCal
 //
 // The observer runs on this goroutine, and another talks to the node. So a slow observer
 // neither looks like a dead client, nor holds up the runtime's requests.
-func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte) (*messages.Result, error) {
+func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte) (messages.Outcome, error) {
 	var exchanging sync.WaitGroup
 	defer exchanging.Wait() // in case the observer panics
 	ctx, cancel := context.WithCancel(ctx)
@@ -72,7 +72,7 @@ func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte
 	if out.Result != nil {
 		out.Result.SetHistory(history)
 	}
-	return out.Result, runError(ctx, err, observerErr)
+	return out.Outcome, runError(ctx, err, observerErr)
 }
 
 // exchange acts on the node's records until the outcome, and then ends the call.
@@ -171,7 +171,7 @@ func runError(ctx context.Context, err, observerErr error) error {
 // partialResult is the Result of a run whose outcome never came.
 func (c *clientCall) partialResult(req messages.CallRequest, history []harness.Notification) *messages.Result {
 	switch {
-	case !c.committed || req.Close:
+	case !c.committed || !isRun(req):
 		return nil
 	case len(history) > 0:
 		return &messages.Result{SessionID: history[0].SessionID}

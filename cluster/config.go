@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 )
 
-// Config configures a [Node] or a [Client]. Zero means the default, given in parentheses.
+// Config configures a [Node], a [Client] or a [Store]. Zero means the default, given in parentheses.
 //
 // Timeout, Lease and Replicas belong to the cluster: whoever connects first sets
 // them. Later members must leave them zero, or give the same values.
@@ -19,15 +19,15 @@ type Config struct {
 	Name string
 	// Timeout (5 s) is how long a run's node or client may be silent, before the other side gives up.
 	Timeout time.Duration
-	// Lease (20 s) is how long a silent node keeps its sessions. It should
-	// outlast a JetStream election, which can take 9 s.
+	// Lease (20 s) is how long a silent node stays a member, and keeps the sessions
+	// that it owns. It should outlast a JetStream election, which can take 9 s.
 	Lease time.Duration
-	// Replicas (3 on clustered NATS servers, else 1) is how many servers keep the cluster's state.
+	// Replicas (3 on clustered NATS servers, else 1) is how many servers keep the cluster's state and its Store.
 	Replicas int
 	// QueuedRuns (100,000) limits a client's unfinished runs. One more gives
 	// [harness.ErrOverloaded], except in a fan-out, whose runs wait.
 	QueuedRuns int
-	// Logger (silent) gets an entry when a Node joins, loses its lease or leaves.
+	// Logger (silent) gets an entry when a Node joins, becomes unwell or well, loses its lease or leaves.
 	Logger *zap.Logger
 }
 

@@ -132,6 +132,13 @@ var conformance = map[string]func(*testing.T, runnerUnderTest){
 		must.Is(t, runtest.Failure(t, s.Session("chat"), "four"), harness.ErrSessionLost, harness.ErrNotSent)
 	},
 
+	"only the bundled runtime has a store": func(t *testing.T, s runnerUnderTest) {
+		_, err := s.Session("chat").History(must.Context(t))
+		must.Is(t, err, errors.ErrUnsupported)
+		_, _, err = s.Sessions(must.Context(t), "", 1)
+		must.Is(t, err, errors.ErrUnsupported)
+	},
+
 	"fan-out": func(t *testing.T, s runnerUnderTest) {
 		prompts := runtest.Numbered("prompt", 100)
 		for i, outcome := range s.RunAll(must.Context(t), prompts) {

@@ -39,6 +39,7 @@ func (c *connection) subject(name string) string    { return "troupe." + c.confi
 func (c *connection) queueSubject() string               { return c.subject("queue") }
 func (c *connection) clientSubject(client string) string { return c.subject("client." + client) }
 func (c *connection) nodeSubject(leaseID string) string  { return c.subject("node." + leaseID) }
+func (c *connection) wellSubject() string                { return c.subject("well") }
 func (c *connection) logSubject(key string) string       { return c.subject("log." + key) }
 func (c *connection) indexSubject() string               { return c.subject("index") }
 func (c *connection) holderSubject(store string) string  { return c.subject("holder." + store) }

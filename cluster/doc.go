@@ -18,6 +18,9 @@
 // A prompt is never in the queue, and its client sends the last chunk of it on one
 // call only. That is why no redelivery can run it twice.
 //
-// A session's runs go to the node that owns it, for as long as that node holds
-// its lease. Leases and ownership are kept in two key-value buckets.
+// # Where a session's turns go
+//
+// Nodes whose Harnesses share a store, such as the cluster's own [Store], each take
+// any turn. Otherwise a session's runs go to the node that owns it, for as long as
+// that node holds its lease. Leases and ownership are kept in two key-value buckets.
 package cluster

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -51,6 +52,16 @@ func (r RawCall) Outcome(ctx context.Context) (*messages.Result, error) {
 	}
 }
 
+// FullDisks holds the folders that count as full, whatever their disks have.
+var FullDisks sync.Map
+
+func init() {
+	diskIsFull = func(dir string) bool {
+		_, full := FullDisks.Load(dir)
+		return full || isFull(dir)
+	}
+}
+
 // Silence stops s answering for its locks, until resume is called.
 func Silence(s *Store) (resume func()) {
 	_ = s.subscription.Unsubscribe()
@@ -63,7 +74,7 @@ func AckLoser(s *Store) (loseAck func()) {
 	js, giveUp := &lossyJetStream{JetStream: s.conn.js}, false
 	s.conn.js = js
 	return func() {
-		var err error = nats.ErrTimeout
+		err := nats.ErrTimeout
 		if giveUp = !giveUp; giveUp {
 			err = permanentError{err}
 		}

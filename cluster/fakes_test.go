@@ -18,7 +18,11 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-const monitorVariable, logsVariable = "TEST_MONITOR", "TEST_LOGS"
+const (
+	monitorVariable, logsVariable = "TEST_MONITOR", "TEST_LOGS"
+	// statusVariable names a file. While it exists, the model refuses every call with the HTTP status in it.
+	statusVariable = "TEST_STATUS"
+)
 
 var (
 	// stock can neither resume nor cancel.
@@ -30,6 +34,10 @@ var (
 // runScript reports to the monitor, and then does what "VERB ARGUMENT ..." says. Any other prompt is echoed.
 func runScript(t *harnesstest.Turn, history []string) {
 	report(t.SessionID, t.Prompt)
+	if status, err := os.ReadFile(os.Getenv(statusVariable)); err == nil {
+		t.Fail("AUTH", must.Get(strconv.Atoi(string(status))), "no, secret-key")
+		return
+	}
 	switch verb, argument, _ := strings.Cut(t.Prompt, " "); verb {
 	case "recall":
 		t.Say(strings.Join(history, "|"))
@@ -139,6 +147,8 @@ type nodeSpec struct {
 	Logs string
 	// Launch, if set, replaces the fakes.
 	Launch *harness.Launch
+	// SharedStore has a node in another process use the cluster's store.
+	SharedStore bool
 }
 
 func (spec nodeSpec) config(monitorURL string) harness.Config {

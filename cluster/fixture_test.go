@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -20,7 +21,7 @@ import (
 	"github.com/troupe/troupe/internal/runtest"
 )
 
-var writeFixture = flag.String("write-fixture", "", "have TestWriteFixture write what a cluster stores to this new `folder`")
+var writeFixture = flag.String("write-fixture", "", "have TestWriteFixture or TestWriteStoreFixture write what a cluster stores to this new `folder`")
 
 // A storedStream is one stream in a fixture's jetstream.json. A bucket is a stream too.
 type storedStream struct {
@@ -30,6 +31,7 @@ type storedStream struct {
 }
 
 type storedMessage struct {
+	Seq     uint64      `json:"seq,omitempty"`
 	Subject string      `json:"subject"`
 	Header  nats.Header `json:"header,omitempty"`
 	Data    string      `json:"data,omitempty"`
@@ -63,6 +65,11 @@ func TestWriteFixture(t *testing.T) {
 	for _, id := range []string{"owner left", "moved", "owner killed"} {
 		must.OK(t, os.WriteFile(filepath.Join(*writeFixture, "logs", digest(id)), must.Get(os.ReadFile(filepath.Join(logs, digest(id)))), 0o644))
 	}
+	writeStreams(t, js)
+}
+
+func writeStreams(t *testing.T, js jetstream.JetStream) {
+	t.Helper()
 	var streams []storedStream
 	for name := range js.StreamNames(t.Context()).Name() {
 		streams = append(streams, dumpStream(t, must.Get(js.Stream(t.Context(), name))))
@@ -78,7 +85,7 @@ func dumpStream(t *testing.T, stream jetstream.Stream) storedStream {
 		stored.Consumers = append(stored.Consumers, consumer.Config)
 	}
 	host := regexp.MustCompile(`"host":"[^"]*"`)
-	for seq := info.State.FirstSeq; seq <= info.State.LastSeq; seq++ {
+	for seq := max(1, info.State.FirstSeq); seq <= info.State.LastSeq; seq++ {
 		msg, err := stream.GetMsg(t.Context(), seq)
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			continue
@@ -86,7 +93,7 @@ func dumpStream(t *testing.T, stream jetstream.Stream) storedStream {
 		must.OK(t, err)
 		// Leave out the headers that the server adds to a read, and those that were conditions on the write.
 		maps.DeleteFunc(msg.Header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Nats-") })
-		stored.Messages = append(stored.Messages, storedMessage{msg.Subject, msg.Header, host.ReplaceAllString(string(msg.Data), `"host":"example"`)})
+		stored.Messages = append(stored.Messages, storedMessage{seq, msg.Subject, msg.Header, host.ReplaceAllString(string(msg.Data), `"host":"example"`)})
 	}
 	return stored
 }
@@ -102,7 +109,9 @@ func restore(t *testing.T, dir string) restoredCluster {
 	t.Helper()
 	tc := &testCluster{monitor: newMonitor(t), url: startServer(t, &server.Options{}).ClientURL()}
 	r := restoredCluster{tc, must.Get(jetstream.New(tc.dial(tc.url))), t.TempDir()}
-	must.OK(t, os.CopyFS(r.logs, os.DirFS(filepath.Join(dir, "logs"))))
+	if err := os.CopyFS(r.logs, os.DirFS(filepath.Join(dir, "logs"))); !errors.Is(err, fs.ErrNotExist) {
+		must.OK(t, err)
+	}
 	var streams []storedStream
 	must.OK(t, json.Unmarshal(must.Get(os.ReadFile(filepath.Join(dir, "jetstream.json"))), &streams))
 	for _, stored := range streams {
@@ -111,7 +120,12 @@ func restore(t *testing.T, dir string) restoredCluster {
 			must.Get(stream.CreateConsumer(t.Context(), consumer))
 		}
 		for _, msg := range stored.Messages {
-			must.Get(r.js.PublishMsg(t.Context(), &nats.Msg{Subject: msg.Subject, Header: msg.Header, Data: []byte(msg.Data)}))
+			publish := func() uint64 {
+				return must.Get(r.js.PublishMsg(t.Context(), &nats.Msg{Subject: msg.Subject, Header: msg.Header, Data: []byte(msg.Data)})).Sequence
+			}
+			for seq := publish(); seq < msg.Seq; seq = publish() { // leave the same gaps
+				must.OK(t, stream.DeleteMsg(t.Context(), seq))
+			}
 		}
 	}
 	return r

@@ -26,9 +26,10 @@ var fence = []byte("{}")
 // A lease is a node's right to work. Its id is used once, and is also the node's address.
 type lease struct {
 	*connection
-	id       string
-	revision uint64                    // of the last write; only the goroutine that renews uses it
-	renewed  atomic.Pointer[time.Time] // when that write was sent
+	id         string
+	revision   uint64                    // of the last write; only the goroutine that renews uses it
+	renewed    atomic.Pointer[time.Time] // when that write was sent
+	reconnects atomic.Uint64             // how often the connection had reconnected by then
 	// neverRan holds the ids of the sessions that were created under this lease, until a prompt of theirs may have run.
 	neverRan sync.Map
 }
@@ -42,21 +43,30 @@ func (l *lease) timeLeft() time.Duration {
 	return l.leaseValidity() - max(time.Since(*renewed), time.Since(renewed.Round(0)))
 }
 
+// isCertain reports whether new work may start. After a reconnection that takes
+// another renewal, which shows that NATS has not lost its data.
+func (l *lease) isCertain() bool {
+	return l.timeLeft() > 0 && l.reconnects.Load() == l.nats.Stats().Reconnects
+}
+
 // renew takes or extends the lease, unless another member has written to it since the last renewal.
 func (l *lease) renew(ctx context.Context, status NodeStatus) error {
 	value, err := json.Marshal(leaseEntry{Node: &status, Version: version})
 	if err != nil {
 		return err
 	}
-	sent := time.Now()
+	sent, reconnects := time.Now(), l.nats.Stats().Reconnects
 	revision, err := l.leases.Update(ctx, l.id, value, l.revision)
 	if err == nil {
 		l.revision = revision
 		l.renewed.Store(&sent)
+		l.reconnects.Store(reconnects)
 		return nil
 	}
 	// An earlier write may have been stored although its reply was lost.
 	switch entry, revision, readErr := l.readLease(ctx, l.id); {
+	case errors.Is(readErr, jetstream.ErrKeyNotFound) && isConflict(err) && l.revision != 0:
+		return errLeaseLost // NATS has lost its data
 	case readErr != nil:
 	case entry.Node == nil:
 		return errLeaseLost
@@ -80,6 +90,7 @@ func (l *lease) keepRenewing(ctx context.Context, status func() NodeStatus) erro
 		}
 		attempt, cancel := context.WithTimeout(ctx, min(2*l.renewInterval(), l.timeLeft()))
 		err := l.renew(attempt, status())
+		l.repair(attempt, err)
 		cancel()
 		if errors.Is(err, errLeaseLost) {
 			return err
@@ -107,6 +118,15 @@ func (c *connection) leaseEnded(ctx context.Context, leaseID string) (bool, erro
 		_, err = c.leases.Update(ctx, leaseID, fence, 0)
 	}
 	return err == nil && entry.Node == nil, err
+}
+
+// liveLeases is listLeases with retries.
+func (c *connection) liveLeases(ctx context.Context) (leases map[string]leaseEntry, err error) {
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		leases, err = c.listLeases(ctx)
+		return err
+	})
+	return leases, err
 }
 
 // listLeases returns the live leases by id.

@@ -186,6 +186,8 @@ func TestRunsFailWhenTheServerIsGone(t *testing.T) {
 	tc := newTestClusterAt(t, cluster.Config{Timeout: 500 * time.Millisecond, Lease: time.Second}, s.ClientURL())
 	s.Shutdown()
 	oneShot, turn := runtest.Begin(t.Context(), tc, "hi"), runtest.Begin(t.Context(), tc.Session("chat"), "hi")
+	_, _, err := tc.Sessions(must.Context(t), "", 1)
+	must.Is(t, err, cluster.ErrUnavailable)
 	must.Is(t, must.Receive(t, oneShot).Err, cluster.ErrUnavailable, harness.ErrNotSent)
 	must.Is(t, must.Receive(t, turn).Err, cluster.ErrUnavailable, harness.ErrNotSent)
 }

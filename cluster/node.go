@@ -15,16 +15,22 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
 )
 
 // A Node serves a Harness to a cluster. It is safe for concurrent use.
 type Node struct {
-	conn        *connection
-	harness     *harness.Harness
-	id          string
-	log         *zap.Logger
-	slots       chan struct{} // holds a token for each slot in use
-	roomChanged chan struct{} // wakes waitForRoom when room changes or a slot is freed
+	conn          *connection
+	harness       *harness.Harness
+	store         store.Store // the one that the Harness was given, or nil
+	id            string
+	log           *zap.Logger
+	slots         chan struct{} // holds a token for each slot in use
+	roomChanged   chan struct{} // wakes waitForRoom when room changes or a slot is freed
+	recheckHealth chan struct{} // wakes watchHealth
+
+	histories      recent[struct{}] // the sessions that have had a history here, in case NATS forgets them
+	clusterCreated time.Time        // changes when it does
 
 	ctx       context.Context // ends when the node must stop its work
 	stop      context.CancelCauseFunc
@@ -35,6 +41,7 @@ type Node struct {
 	mu         sync.Mutex
 	membership *membership   // nil between two leases
 	room       messages.Room // the Harness's latest report
+	health     health
 	calls      map[string]*nodeCall
 	idle       chan struct{} // closed while there is no call
 }
@@ -43,6 +50,9 @@ var errNodeClosed = errors.New("was closed")
 
 // Serve starts h's runtimes, joins the cluster, and serves in the background
 // until Shutdown or Close. ctx bounds only the start.
+//
+// If h was given a Config.Store, all nodes must share that store, and any of them
+// runs any turn. Otherwise a session stays with the node that first ran it.
 //
 // The node counts on all of h's capacity. It closes neither h nor conn, which
 // should reconnect for ever: see [nats.MaxReconnects].
@@ -63,7 +73,8 @@ func Serve(ctx context.Context, conn *nats.Conn, h *harness.Harness, cfg Config)
 		return nil, err
 	}
 	n := &Node{
-		conn: c, harness: h, id: rand.Text()[:12], slots: make(chan struct{}, h.Capacity()), roomChanged: make(chan struct{}, 1),
+		conn: c, harness: h, store: harness.BackendOf(h).GivenStore(), id: rand.Text()[:12], clusterCreated: c.queue.CachedInfo().Created,
+		slots: make(chan struct{}, h.Capacity()), roomChanged: make(chan struct{}, 1), recheckHealth: make(chan struct{}, 1),
 		done: make(chan struct{}), calls: map[string]*nodeCall{}, idle: make(chan struct{}),
 	}
 	n.log = cfg.Logger.With(zap.String("node", n.id))
@@ -71,17 +82,31 @@ func Serve(ctx context.Context, conn *nats.Conn, h *harness.Harness, cfg Config)
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
 	n.accepting, n.drain = context.WithCancel(n.ctx)
 
-	subscription, err := conn.Subscribe(c.nodeSubject(n.id+".*"), n.receive)
+	n.checkDisks()
+	unsubscribe, err := n.subscribe()
 	if err != nil {
 		return nil, err
 	}
 	m, err := n.join(ctx)
 	if err != nil {
-		_ = subscription.Unsubscribe()
+		unsubscribe()
 		return nil, err
 	}
-	go n.serve(m, subscription)
+	go n.serve(m, unsubscribe)
 	return n, nil
+}
+
+// subscribe listens at the node's own addresses, and at the one that all nodes share.
+func (n *Node) subscribe() (unsubscribe func(), err error) {
+	own, err := n.conn.nats.Subscribe(n.conn.nodeSubject(n.id+".*"), n.receive)
+	if err != nil {
+		return nil, err
+	}
+	shared, err := n.conn.nats.QueueSubscribe(n.conn.nodeSubject(anyLease), queueGroup, n.receive)
+	if err != nil {
+		return nil, errors.Join(err, own.Unsubscribe())
+	}
+	return func() { _, _ = own.Unsubscribe(), shared.Unsubscribe() }, nil
 }
 
 // ID returns the name that the node has in logs, errors and [NodeStatus].
@@ -105,8 +130,8 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	return cmp.Or(n.Close(), cutShort)
 }
 
-// Close fails the node's runs with [ErrNodeLost], closes its sessions and gives up
-// its lease, so that they can resume elsewhere at once. It may be called again.
+// Close fails the node's runs with [ErrNodeLost], closes the sessions that it owns and
+// gives up its lease, so that they can resume elsewhere at once. It may be called again.
 // If the node had stopped by itself, Close returns an error that wraps the cause.
 func (n *Node) Close() error {
 	n.stop(errNodeClosed)
@@ -122,9 +147,10 @@ func (n *Node) Close() error {
 func (n *Node) Done() <-chan struct{} { return n.done }
 
 // serve holds one lease after another, until the node stops.
-func (n *Node) serve(m *membership, subscription *nats.Subscription) {
+func (n *Node) serve(m *membership, unsubscribe func()) {
 	var watching sync.WaitGroup
 	watching.Go(n.watchRoom)
+	watching.Go(n.watchHealth)
 	for m != nil {
 		cause := m.keepRenewing(m.ctx, n.status)
 		if errors.Is(cause, errConnectionClosed) {
@@ -145,7 +171,7 @@ func (n *Node) serve(m *membership, subscription *nats.Subscription) {
 	case <-idle:
 	case <-time.After(n.conn.heartbeat()):
 	}
-	_ = subscription.Unsubscribe()
+	unsubscribe()
 	n.endAllCalls()
 	n.logLeft(context.Cause(n.ctx))
 	close(n.done)
@@ -167,10 +193,11 @@ func (n *Node) status() NodeStatus {
 	host, _ := os.Hostname()
 	status := NodeStatus{
 		ID: n.id, Host: host, PID: os.Getpid(), Capacity: cap(n.slots), Runs: len(n.slots),
-		Draining: n.accepting.Err() != nil, Stats: n.harness.Stats(),
+		Draining: n.accepting.Err() != nil, SharedStore: n.store != nil, Stats: n.harness.Stats(),
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	status.Unwell = n.health.problem()
 	if n.membership != nil {
 		status.Sessions = len(n.membership.owned)
 	}

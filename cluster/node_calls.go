@@ -14,10 +14,10 @@ import (
 
 // A nodeCall is a node's end of a call.
 type nodeCall struct {
-	id      string
-	ctx     context.Context // ends with the membership, or when the client cancels or is gone
-	cancel  context.CancelFunc
-	in, out *stream
+	id, leaseID string
+	ctx         context.Context // ends with the membership, or when the client cancels or is gone
+	cancel      context.CancelFunc
+	in, out     *stream
 
 	// Guarded by Node.mu:
 	lastMessage time.Time   // from the client
@@ -38,7 +38,7 @@ func (n *Node) openCall(leaseID string, need slotNeed) *nodeCall {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	m := n.membership
-	if m == nil || m.id != leaseID || m.timeLeft() <= 0 || n.accepting.Err() != nil {
+	if m == nil || leaseID != m.id && leaseID != anyLease || !m.isCertain() || n.accepting.Err() != nil {
 		return nil
 	}
 	if need == slotNow {
@@ -51,7 +51,10 @@ func (n *Node) openCall(leaseID string, need slotNeed) *nodeCall {
 			return nil
 		}
 	}
-	c := &nodeCall{id: rand.Text(), in: newStream(), out: newStream(), lastMessage: time.Now()}
+	c := &nodeCall{id: rand.Text(), leaseID: m.id, in: newStream(), out: newStream(), lastMessage: time.Now()}
+	if need == slotNow {
+		n.health.begin(c.id)
+	}
 	c.ctx, c.cancel = context.WithCancel(m.ctx)
 	c.timeout = time.AfterFunc(m.timeout, func() { n.endCall(c) })
 	if len(n.calls) == 0 {
@@ -100,7 +103,7 @@ func (n *Node) touchCall(id string) *nodeCall {
 	return c
 }
 
-// receive handles all clients' messages, one at a time, so it must not wait for a run.
+// receive handles all clients' messages, so it must not wait for a run.
 func (n *Node) receive(msg *nats.Msg) {
 	if msg.Header.Get(headerVersion) != version {
 		refuse(msg, refusedVersion)
@@ -115,6 +118,8 @@ func (n *Node) receive(msg *nats.Msg) {
 		return
 	case opOpen:
 		c = n.openCall(leaseID, slotLater)
+	case opOpenNow:
+		c = n.openCall(leaseID, slotNow)
 	case opOpenNoSlot:
 		c = n.openCall(leaseID, slotNever)
 	default:
@@ -123,8 +128,8 @@ func (n *Node) receive(msg *nats.Msg) {
 	switch {
 	case c == nil:
 		refuse(msg, refusedGone)
-	case op == opOpen, op == opOpenNoSlot:
-		respond(msg, nil, headerCall, c.id)
+	case op == opOpen, op == opOpenNow, op == opOpenNoSlot:
+		respond(msg, nil, headerLease, c.leaseID, headerCall, c.id)
 	case op == opWrite:
 		c.serveWrite(msg)
 	case op == opRead:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 )
@@ -31,6 +32,7 @@ func (n *Node) join(ctx context.Context) (*membership, error) {
 	defer n.mu.Unlock()
 	n.membership = m
 	m.work.Go(func() { n.pullTickets(m) })
+	wake(n.recheckHealth)
 	n.log.Info("node joined", zap.Int("capacity", cap(n.slots)))
 	return m, nil
 }
@@ -40,6 +42,9 @@ func (n *Node) rejoin() *membership {
 	for n.ctx.Err() == nil {
 		var m *membership
 		err := n.conn.retry(n.ctx, n.conn.checkCluster) // it may have been upgraded while the node was away
+		if err == nil {
+			err = n.recoverIfEmptied()
+		}
 		if err == nil {
 			m, err = n.join(n.ctx)
 		}
@@ -52,6 +57,23 @@ func (n *Node) rejoin() *membership {
 			n.log.Warn("node cannot join yet", zap.Error(err))
 		}
 	}
+	return nil
+}
+
+// recoverIfEmptied acts on a cluster that has been created again since the node was last in it.
+func (n *Node) recoverIfEmptied() error {
+	created := n.conn.queue.CachedInfo().Created
+	if created.Equal(n.clusterCreated) {
+		return nil
+	}
+	n.log.Warn("NATS has lost its data, and the cluster was set up again")
+	othersNoticed := time.Now().Add(2 * n.conn.renewInterval())
+	if err := n.restoreHistories(n.ctx); err != nil {
+		return err
+	}
+	n.clusterCreated = created
+	// Until they too have said what they know, this node could begin one of their sessions anew.
+	sleep(n.ctx, time.Until(othersNoticed))
 	return nil
 }
 

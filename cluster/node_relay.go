@@ -28,7 +28,7 @@ type relay struct {
 
 // relayCall makes the call that req describes on backend. It reads the client's further
 // records from in, and adds the node's to out. The Result has no history: that is in out.
-func relayCall(ctx context.Context, backend harness.Backend, req request, in, out *stream) (*messages.Result, error) {
+func relayCall(ctx context.Context, backend harness.Backend, req request, in, out *stream) (messages.Outcome, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r := &relay{ctx: ctx, out: out, progress: make(chan struct{}, 1)}
@@ -43,7 +43,6 @@ func relayCall(ctx context.Context, backend harness.Backend, req request, in, ou
 		refusal <- r.readRecords(in)
 	}()
 	outcome, err := backend.Call(ctx, call)
-	result := outcome.Result
 	cancel()
 	if refused := <-refusal; refused != nil {
 		if errors.Is(err, harness.ErrNotSent) {
@@ -52,13 +51,13 @@ func relayCall(ctx context.Context, backend harness.Backend, req request, in, ou
 		err = refused
 	}
 
-	if result != nil {
+	if result := outcome.Result; result != nil {
 		for _, note := range result.Notifications[min(r.sentCount, len(result.Notifications)):] {
 			r.sendNotification(note)
 		}
 		result.SetHistory(nil)
 	}
-	return result, err
+	return outcome, err
 }
 
 // readRecords acts on the client's records until the run ends. It returns an error for one that it cannot act on.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -24,9 +25,13 @@ func (n *Node) watchRoom() {
 				break
 			}
 			n.mu.Lock()
+			readyChanged := n.room.Ready != room.Ready
 			n.room = room
 			n.mu.Unlock()
 			wake(n.roomChanged)
+			if readyChanged {
+				wake(n.recheckHealth)
+			}
 		}
 		rooms.Close()
 	}
@@ -55,8 +60,10 @@ func (n *Node) checkHarness(result error) messages.Room {
 	return room
 }
 
-// hasRoom reports whether one more run would start at once. The caller holds n.mu.
-func (n *Node) hasRoom() bool { return n.room.Ready && len(n.slots) < n.room.Runs }
+// hasRoom reports whether the node wants one more run, and would start it at once. The caller holds n.mu.
+func (n *Node) hasRoom() bool {
+	return n.room.Ready && len(n.slots) < n.room.Runs && n.health.takesWork(time.Now())
+}
 
 // waitForRoom reports whether the node had room before ctx ended. It reserves
 // nothing, so that a run of a session that the node owns can take the slot first.
@@ -94,7 +101,10 @@ func (n *Node) startRuntimes(ctx context.Context) {
 	}
 }
 
-func (n *Node) releaseSlot() {
+func (n *Node) releaseSlot(c *nodeCall) {
+	n.mu.Lock()
+	n.health.end(c.id)
+	n.mu.Unlock()
 	<-n.slots
 	wake(n.roomChanged)
 }

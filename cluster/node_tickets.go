@@ -13,8 +13,13 @@ func (n *Node) pullTickets(m *membership) {
 	ctx, cancel := contextUntil(m.ctx, n.accepting)
 	defer cancel()
 	for n.waitForRoom(ctx) {
+		if !m.isCertain() {
+			sleep(ctx, m.retryDelay())
+			continue
+		}
 		attempt, cancel := context.WithTimeout(ctx, 2*m.heartbeat())
 		ticket, err := m.tickets.Next(jetstream.FetchContext(attempt))
+		m.repair(attempt, err)
 		cancel()
 		switch {
 		case err == nil:

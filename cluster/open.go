@@ -98,12 +98,16 @@ func (c *connection) queueConfig() jetstream.StreamConfig {
 	if c.nats.ConnectedClusterName() != "" {
 		replicas = 3
 	}
-	return jetstream.StreamConfig{
+	queue := jetstream.StreamConfig{
 		Name: c.streamName("queue"), Subjects: []string{c.queueSubject()}, Retention: jetstream.WorkQueuePolicy,
 		Replicas: cmp.Or(cfg.Replicas, replicas),
 		MaxAge:   t.timeout + 2*t.heartbeat(), // by then a live client has replaced its ticket
 		Metadata: map[string]string{"version": version, "timeout": t.timeout.String(), "lease": t.lease.String()},
 	}
+	if queue.Replicas == 1 { // only then may a stream opt out of the server's syncing
+		queue.PersistMode = jetstream.AsyncPersistMode // a lost ticket is replaced
+	}
+	return queue
 }
 
 // storedTiming reads the cluster's settings from its queue, and checks cfg against them.

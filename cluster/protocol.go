@@ -13,18 +13,25 @@ const (
 	headerOffset  = "Troupe-Offset"  // of the chunk in its stream
 	headerRefusal = "Troupe-Refusal" // in a reply: why the message was refused
 	headerClient  = "Troupe-Client"  // in a ticket: where to send the offer
-	headerLease   = "Troupe-Lease"   // in an offer: which node has the call
+	headerLease   = "Troupe-Lease"   // in an offer, or the reply that opens a call: which node has the call
 )
 
 // What a client asks of a node. Each is harmless when repeated.
 const (
 	opOpen       = "open"         // make a call that waits for a slot
+	opOpenNow    = "open-now"     // make a call only if a slot is free
 	opOpenNoSlot = "open-no-slot" // make a call that needs no slot
 	opWrite      = "write"        // take this chunk of the client's stream
 	opRead       = "read"         // send the chunk of the node's stream at this offset, or an empty one after a heartbeat
 	opCancel     = "cancel"       // cancel the run; the client goes on reading, for the outcome
 	opEnd        = "end"          // cancel the run and forget the call
 	opStatus     = "status"       // send a NodeStatus
+)
+
+const (
+	// anyLease is the address at which the server picks one of the nodes.
+	anyLease   = "any"
+	queueGroup = "nodes"
 )
 
 // Why a message was refused.

@@ -86,8 +86,8 @@ type reply struct {
 
 // An outcome is how a call ended.
 type outcome struct {
-	Result *messages.Result       `json:"result,omitempty"` // without its history, which was sent as notifications
-	Err    *messages.EncodedError `json:"error,omitempty"`
+	messages.Outcome                        // its Result has no history, which was sent as notifications
+	Err              *messages.EncodedError `json:"error,omitempty"`
 	// Elsewhere means that the node did nothing, so the client may try another node.
 	Elsewhere bool `json:"elsewhere,omitempty"`
 }

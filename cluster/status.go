@@ -13,25 +13,25 @@ import (
 
 // A NodeStatus is a node's report on itself.
 type NodeStatus struct {
-	ID       string        `json:"id"`
-	Host     string        `json:"host"`
-	PID      int           `json:"pid"`
-	Capacity int           `json:"capacity"`
-	Runs     int           `json:"runs"`     // slots in use
-	Sessions int           `json:"sessions"` // sessions that it has run and not been asked to close
-	Draining bool          `json:"draining"`
-	Stats    harness.Stats `json:"stats"`
-	Seen     time.Time     `json:"seen,omitzero"` // when it made the report
+	ID       string `json:"id"`
+	Host     string `json:"host"`
+	PID      int    `json:"pid"`
+	Capacity int    `json:"capacity"`
+	Runs     int    `json:"runs"`     // slots in use
+	Sessions int    `json:"sessions"` // sessions that it owns and has not been asked to close
+	Draining bool   `json:"draining"`
+	// Unwell, if set, says why the node leaves the work to others.
+	Unwell string `json:"unwell,omitempty"`
+	// SharedStore means that its Harness was given a Store, so the node owns no session.
+	SharedStore bool          `json:"sharedStore,omitempty"`
+	Stats       harness.Stats `json:"stats"`
+	Seen        time.Time     `json:"seen,omitzero"` // when it made the report
 }
 
 // Nodes lists the nodes that hold a lease, by host and id. One that does not
 // answer within a second is shown as it was when it last renewed its lease.
 func (c *Client) Nodes(ctx context.Context) ([]NodeStatus, error) {
-	var leases map[string]leaseEntry
-	err := c.conn.retry(ctx, func(ctx context.Context) (err error) {
-		leases, err = c.conn.listLeases(ctx)
-		return err
-	})
+	leases, err := c.conn.liveLeases(ctx)
 	if err != nil {
 		return nil, err
 	}

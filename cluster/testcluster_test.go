@@ -52,12 +52,12 @@ func startServer(t testing.TB, opts *server.Options) *server.Server {
 }
 
 // restartServer starts another server at s's address, on the data in dir. Without dir it is empty.
-func restartServer(t testing.TB, s *server.Server, dir string) *server.Server {
+func restartServer(t testing.TB, s *server.Server, dir string) {
 	t.Helper()
 	port := s.Addr().(*net.TCPAddr).Port
 	s.Shutdown()
 	s.WaitForShutdown()
-	return startServer(t, &server.Options{Port: port, StoreDir: dir})
+	startServer(t, &server.Options{Port: port, StoreDir: dir})
 }
 
 func dial(url string) (*nats.Conn, error) {

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
 )
 
 // A Backend is what a [Runner] is built on. It matters only to code that
@@ -26,6 +28,12 @@ type LocalBackend struct{ h *Harness }
 
 // BackendOf returns h's backend.
 func BackendOf(h *Harness) LocalBackend { return LocalBackend{h} }
+
+// GivenStore returns the Config.Store that the Harness was given, or nil.
+func (b LocalBackend) GivenStore() store.Store { return b.h.givenStore }
+
+// Folders returns the folders that the Harness's runs write to: its workspace, and its state folder if that is its store.
+func (b LocalBackend) Folders() []string { return slices.Clone(b.h.folders) }
 
 // Room returns how much work the Harness can take: now, and after each change.
 // When the Harness ends, so does the subscription, with the reason.

@@ -17,6 +17,9 @@ type Harness struct {
 	store     store.Store // nil unless the runtime is the bundled one
 	backlog   int
 	telemetry *telemetry
+
+	givenStore store.Store
+	folders    []string
 }
 
 var _ Runner = (*Harness)(nil)
@@ -33,6 +36,10 @@ func New(cfg Config) (*Harness, error) {
 	}
 	h := &Harness{tree: startTree(props), store: resolved.Store, backlog: resolved.Limits.BacklogBytes}
 	h.runner = runner{backend: BackendOf(h), parallel: resolved.Runtimes * resolved.MaxRunsPerRuntime}
+	h.givenStore, h.folders = cfg.Store, []string{resolved.Workspace}
+	if cfg.Store == nil && resolved.Launch.StateDir != "" {
+		h.folders = append(h.folders, resolved.Launch.StateDir)
+	}
 	if h.telemetry, err = newTelemetry(&resolved, h.Stats); err != nil {
 		h.tree.close()
 		return nil, err

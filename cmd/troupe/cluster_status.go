@@ -59,6 +59,8 @@ func statusTable(nodes []cluster.NodeStatus, now time.Time) []byte {
 		state := "serving"
 		if node.Draining {
 			state = "draining"
+		} else if node.Unwell != "" {
+			state = "unwell"
 		}
 		row("%s\t%s\t%d\t%s\t%d/%d\t%d\t%d\t%v ago", oneLine(node.ID), oneLine(node.Host), node.PID, state,
 			node.Runs, node.Capacity, node.Sessions, node.Stats.Restarts, max(0, now.Sub(node.Seen)).Round(time.Second))
@@ -68,5 +70,10 @@ func statusTable(nodes []cluster.NodeStatus, now time.Time) []byte {
 		runs, capacity = runs+node.Runs, capacity+node.Capacity
 	}
 	_ = table.Flush()
+	for _, node := range nodes {
+		if node.Unwell != "" {
+			fmt.Fprintf(&out, "%s is unwell: %s\n", oneLine(node.ID), oneLine(node.Unwell))
+		}
+	}
 	return fmt.Appendf(out.Bytes(), "nodes: %d, slots in use: %d of %d\n", len(nodes), runs, capacity)
 }

@@ -1,0 +1,100 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/messages"
+)
+
+// minFreeBytes is the least free space that is not a full disk.
+const minFreeBytes = 1 << 20
+
+// diskIsFull is a variable for tests.
+var diskIsFull = isFull
+
+// watchHealth keeps n.health up to date until the node stops.
+func (n *Node) watchHealth() {
+	var answering *nats.Subscription // while the node is well
+	defer func() { _ = answering.Unsubscribe() }()
+	for logged := ""; n.ctx.Err() == nil; {
+		problem, serving := n.checkDisks()
+		if problem != logged {
+			n.logHealth(problem)
+			logged = problem
+		}
+		if problem != "" || !serving {
+			_ = answering.Unsubscribe() // it accepts nil
+			answering = nil
+		} else if answering == nil {
+			answering, _ = n.conn.nats.QueueSubscribe(n.conn.wellSubject(), queueGroup, func(msg *nats.Msg) { respond(msg, nil) })
+		}
+		alone := problem != "" && !n.anotherIsWell()
+		n.mu.Lock()
+		n.health.alone = alone
+		n.mu.Unlock()
+		wake(n.roomChanged) // a trial may be due
+
+		select {
+		case <-n.recheckHealth:
+		case <-time.After(n.conn.heartbeat()):
+		case <-n.ctx.Done():
+		}
+	}
+}
+
+// checkDisks measures the disks. It returns the node's problem, and whether it would otherwise take work.
+func (n *Node) checkDisks() (problem string, serving bool) {
+	fullDisk := ""
+	for _, dir := range append(harness.BackendOf(n.harness).Folders(), os.TempDir()) {
+		if diskIsFull(dir) {
+			fullDisk = fmt.Sprintf("the disk of %s is full", dir)
+			break
+		}
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.health.fullDisk = fullDisk
+	return n.health.problem(), n.membership != nil && n.room.Ready && n.accepting.Err() == nil
+}
+
+// anotherIsWell asks the nodes that are well. One of them answers, however many there are.
+func (n *Node) anotherIsWell() bool {
+	ctx, cancel := context.WithTimeout(n.ctx, 2*n.conn.heartbeat())
+	defer cancel()
+	_, err := n.conn.nats.RequestMsgWithContext(ctx, newMsg(n.conn.wellSubject()))
+	return err == nil
+}
+
+func (n *Node) logHealth(problem string) {
+	if problem == "" {
+		n.log.Info("node is well again")
+	} else {
+		n.log.Warn("node is unwell, and leaves the work to others", zap.String("cause", problem))
+	}
+}
+
+// refuseIfFull returns the error for a run that must not start, because a disk is full.
+func (n *Node) refuseIfFull() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.health.fullDisk == "" {
+		return nil
+	}
+	return fmt.Errorf("node %s: %s: %w", n.id, n.health.fullDisk, harness.ErrTryAgain)
+}
+
+func (n *Node) reportRun(req messages.CallRequest, err error, began time.Time) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	before := n.health.fault
+	if n.health.report(req, err, began, time.Now()); err != nil || n.health.fault != before {
+		wake(n.recheckHealth)
+	}
+}

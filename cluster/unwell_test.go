@@ -1,0 +1,99 @@
+package cluster_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/troupe/troupe/cluster"
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
+)
+
+// refusedNode starts a node whose model answers status, until cure is called.
+func (tc *testCluster) refusedNode(status string) (node localNode, cure func()) {
+	file := filepath.Join(tc.t.TempDir(), "status")
+	must.OK(tc.t, os.WriteFile(file, []byte(status), 0o600))
+	launch := stock.Launch(monitorVariable+"="+tc.monitor.url, statusVariable+"="+file)
+	return tc.node(nodeSpec{Capacity: 2, Launch: &launch}), func() { must.OK(tc.t, os.Remove(file)) }
+}
+
+// fullNode starts a node whose workspace is on a full disk, until cure is called.
+func (tc *testCluster) fullNode() (node localNode, cure func()) {
+	cfg := nodeSpec{Capacity: 2}.config(tc.monitor.url)
+	cfg.Workspace = tc.t.TempDir()
+	cluster.FullDisks.Store(cfg.Workspace, nil)
+	return tc.serve(tc.dial(tc.url), cfg), func() { cluster.FullDisks.Delete(cfg.Workspace) }
+}
+
+func (tc *testCluster) statusOf(node localNode) cluster.NodeStatus {
+	nodes := must.Get(tc.Nodes(must.Context(tc.t)))
+	return nodes[slices.IndexFunc(nodes, func(n cluster.NodeStatus) bool { return n.ID == node.ID() })]
+}
+
+var unwellNodes = map[string]struct {
+	start func(*testCluster) (localNode, func())
+	err   error
+}{
+	"API key":    {func(tc *testCluster) (localNode, func()) { return tc.refusedNode("401") }, harness.ErrAuth},
+	"no balance": {func(tc *testCluster) (localNode, func()) { return tc.refusedNode("402") }, harness.ErrNoBalance},
+	"is full":    {(*testCluster).fullNode, harness.ErrTryAgain},
+}
+
+func TestUnwellNodeLeavesTheWorkToOthers(t *testing.T) {
+	for why, c := range unwellNodes {
+		t.Run(why, func(t *testing.T) {
+			t.Parallel()
+			tc := newTestCluster(t, longTimeouts)
+			tc.node(nodeSpec{Capacity: 2})
+			unwell, cure := c.start(tc)
+			failed := 0
+			for _, outcome := range tc.RunAll(must.Context(t), runtest.Numbered("prompt", 200)) {
+				if outcome.Err != nil {
+					must.Is(t, outcome.Err, c.err)
+					failed++
+				}
+			}
+			must.True(t, failed <= 10, "only the node's first runs and its trials fail, not %d", failed)
+			must.Contain(t, tc.statusOf(unwell).Unwell, why)
+			must.NotContain(t, tc.statusOf(unwell).Unwell, "secret")
+
+			cure()
+			tc.hold(tc, "one")
+			tc.hold(tc, "two")
+			tc.hold(tc, "three") // one more than the other node has room for
+			for _, name := range []string{"one", "two", "three"} {
+				tc.open(name)
+			}
+			must.Eventually(t, func() bool { return tc.statusOf(unwell).Unwell == "" })
+		})
+	}
+}
+
+func TestCallersLearnWhyEveryNodeIsUnwell(t *testing.T) {
+	for why, c := range unwellNodes {
+		t.Run(why, func(t *testing.T) {
+			t.Parallel()
+			tc := newTestCluster(t, longTimeouts)
+			_, cureFirst := c.start(tc)
+			_, cureSecond := c.start(tc)
+			for _, outcome := range tc.RunAll(must.Context(t), runtest.Numbered("prompt", 100)) {
+				must.Is(t, outcome.Err, c.err)
+			}
+			must.Is(t, runtest.Failure(t, tc.Session("chat"), "turn"), c.err)
+
+			cureFirst()
+			cureSecond()
+			prompts := runtest.Numbered("again", 100_000)
+			must.Eventually(t, func() bool {
+				_, err := tc.Run(must.Context(t), prompts[0])
+				prompts = prompts[1:]
+				must.True(t, err == nil || errors.Is(err, harness.ErrNotSent), "only a full disk is reported after its cure: %v", err)
+				return err == nil
+			})
+		})
+	}
+}
