@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
@@ -10,6 +12,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/troupe/troupe/cluster"
+	"github.com/troupe/troupe/harness/bundled"
 )
 
 type nodeFlags struct {
@@ -25,6 +28,9 @@ func nodeCommand(a *app) *cobra.Command {
 		Short: "Serve this machine's runtimes to a cluster",
 		Long: `Serve this machine's runtimes to a cluster. The first signal drains the node, and
 a second cancels what it is still running.
+
+The bundled runtime's conversations are kept in the cluster, so any node takes
+any turn. At start the node copies there those in its state folder.
 
 --listen also starts a NATS server, for other nodes and clients. It speaks only
 TLS, and accepts only clients that have your cluster key, which it creates on
@@ -58,6 +64,14 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 		return err
 	}
 	defer disconnect()
+	var conversations nodeStore
+	if f.runtime.usesBundled(command) {
+		if conversations, err = f.openStore(a.draining, conn); err != nil {
+			return joinError(a.draining, err)
+		}
+		defer func() { err = errors.Join(err, conversations.close()) }()
+		f.runtime.config.Store = conversations.Store
+	}
 	h, err := f.runtime.start(a, command, 1)
 	if err != nil {
 		return err
@@ -66,6 +80,12 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 
 	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
 	logger := zap.New(zapcore.NewCore(encoder, zapcore.AddSync(a.stderr), zap.InfoLevel))
+	if conversations.Store != nil {
+		defaultDir, _ := bundled.DefaultStateDir() // if it was needed and failed, the Harness did not start
+		if err := conversations.copyFolder(a.draining, cmp.Or(f.runtime.stateDir, defaultDir), logger); err != nil {
+			return fmt.Errorf("cannot copy the state folder's conversations: %w", err)
+		}
+	}
 	node, err := cluster.Serve(a.draining, conn, h, cluster.Config{Name: f.cluster.name, Logger: logger})
 	if err != nil {
 		return joinError(a.draining, err)
@@ -78,6 +98,16 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// openStore opens the store for the bundled runtime's conversations.
+func (f *nodeFlags) openStore(ctx context.Context, conn *nats.Conn) (nodeStore, error) {
+	name := cmp.Or(f.cluster.name, "default")
+	s, err := cluster.OpenStore(ctx, conn, cluster.Config{Name: name})
+	if err != nil {
+		return nodeStore{}, err
+	}
+	return nodeStore{Store: s, address: name + " " + f.cluster.url, close: s.Close}, nil
 }
 
 // connect connects to the server that the flags name. With --listen, it starts that server first.

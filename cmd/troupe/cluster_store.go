@@ -1,0 +1,126 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/troupe/troupe/cluster"
+	"github.com/troupe/troupe/store"
+)
+
+// openStore returns the cluster's store on a connection of its own, and a function that closes both.
+func (f *clusterFlags) openStore(ctx context.Context) (*cluster.Store, func() error, error) {
+	conn, err := f.connect(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := cluster.OpenStore(ctx, conn, cluster.Config{Name: f.name})
+	if err != nil {
+		conn.Close()
+		return nil, nil, joinError(ctx, err)
+	}
+	return s, func() error { defer conn.Close(); return s.Close() }, nil
+}
+
+// A nodeStore is where a node keeps its conversations.
+type nodeStore struct {
+	store.Store
+	address string // tells it from the node's other stores, at each start
+	close   func() error
+}
+
+const (
+	copyWorkers = 8
+	// copyTimeout also bounds the wait for a conversation that another program is using.
+	copyTimeout = time.Minute
+)
+
+// copyFolder copies the conversations in stateDir that s has never had. The folder keeps them.
+//
+// It lists the ids that it has dealt with in a file, so that later starts do not ask the
+// store about them. Nor then does an old copy take the place of a log that the store has lost.
+func (s nodeStore) copyFolder(ctx context.Context, stateDir string, log *zap.Logger) error {
+	folder := store.NewFolder(stateDir)
+	path := filepath.Join(stateDir, "copied", fmt.Sprintf("%.8x", sha256.Sum256([]byte(s.address))))
+	ids, err := unlisted(ctx, folder, path)
+	if err != nil || len(ids) == 0 {
+		return err
+	}
+	log.Info("copying the state folder's conversations to the store", zap.Int("conversations", len(ids)))
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	list, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var workers sync.WaitGroup
+	var taken atomic.Int64
+	for range copyWorkers {
+		workers.Go(func() {
+			for i := taken.Add(1); i <= int64(len(ids)) && ctx.Err() == nil; i = taken.Add(1) {
+				id := ids[i-1]
+				switch err := copyIfUnknown(ctx, s, folder, id); {
+				case err == nil:
+					_, _ = fmt.Fprintln(list, id) // if this fails, the next start asks the store again
+				case errors.Is(err, cluster.ErrUnavailable):
+					stop(err)
+				case ctx.Err() == nil:
+					log.Warn("a conversation was not copied; the next start tries again", zap.String("session", id), zap.Error(err))
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return cmp.Or(context.Cause(ctx), list.Close())
+}
+
+// unlisted returns the ids in folder that are not lines of the file at path.
+func unlisted(ctx context.Context, folder store.Store, path string) (ids []string, err error) {
+	list, _ := os.ReadFile(path) // without it, the store is asked about all of them
+	listed := map[string]bool{}
+	for line := range strings.Lines(string(list)) {
+		listed[line] = true
+	}
+	for info, err := range store.All(ctx, folder) {
+		if err != nil {
+			return nil, err
+		} else if !listed[info.ID+"\n"] {
+			ids = append(ids, info.ID)
+		}
+	}
+	return ids, nil
+}
+
+// copyIfUnknown is store.Copy, but leaves alone an id that was deleted in to.
+func copyIfUnknown(ctx context.Context, to, from store.Store, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
+	defer cancel()
+	err := store.WithLock(ctx, to, id, func(w store.Writer) error {
+		if w.Info().Revision != "" {
+			return store.ErrExists
+		}
+		return nil
+	})
+	if err == nil {
+		err = store.Copy(ctx, to, from, id)
+	}
+	if errors.Is(err, store.ErrExists) {
+		return nil
+	}
+	return err
+}
