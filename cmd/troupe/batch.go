@@ -102,14 +102,14 @@ func (f *batchFlags) runPlan(ctx context.Context, a *app, plan batch.Plan, comma
 		return err
 	}
 	defer func() { err = errors.Join(err, target.close()) }()
-	if !f.cluster.chosen() && f.runtime.usesBundled(command) {
-		noteContinuedSessions(a, plan.NewSessions(), f.runtime.stateDir)
+	if target.store != nil {
+		noteContinuedSessions(a, target.store, plan.NewSessions())
 	}
 	progress := showProgress(a.stderr, count, target.restarts)
 	defer progress.stop()
 
 	// Submit no more jobs than can run at once. A job that waited in the pool's queue would still start after Ctrl-C.
-	for row := range plan.Run(ctx, target, batch.Options{Parallel: target.capacity, Timeout: f.timeout, Drain: a.draining.Done()}) {
+	for row := range plan.Run(ctx, target, batch.Options{Parallel: target.capacity, Timeout: f.timeout, Drain: a.draining.Done(), MoveTo: target.moveTo}) {
 		if err := results.Append(row); err != nil {
 			return fmt.Errorf("stopping, because results cannot be saved: %w", err)
 		}

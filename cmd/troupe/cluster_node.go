@@ -102,6 +102,10 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 
 // openStore opens the store for the bundled runtime's conversations.
 func (f *nodeFlags) openStore(ctx context.Context, conn *nats.Conn) (nodeStore, error) {
+	if database := f.runtime.store; database.given() != "" {
+		s, closeStore, err := openPostgres(ctx, database.given(), database.address())
+		return nodeStore{Store: s, address: database.location(), close: closeStore}, err
+	}
 	name := cmp.Or(f.cluster.name, "default")
 	s, err := cluster.OpenStore(ctx, conn, cluster.Config{Name: name})
 	if err != nil {

@@ -31,6 +31,7 @@ func TestMain(m *testing.M) {
 	// The race detector would delay the exit of each subprocess by a second.
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	_ = os.Unsetenv(keyVariable) // no test may reach a real model
+	_ = os.Unsetenv(storeVariable)
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
 		dshtest.ReportSkips()
 		os.Exit(code)

@@ -63,16 +63,18 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	}
 	defer func() { err = errors.Join(err, target.close()) }()
 
-	run := target.Run
+	run, opts := target.Run, []harness.RunOption{harness.WithoutHistory()}
 	if f.session != "" {
-		run = target.Session(f.session).Run
+		if run = target.Session(f.session).Run; target.moveTo != "" {
+			opts = append(opts, harness.WithWorkingDir(target.moveTo))
+		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	out := &printer{ctx: ctx, cancel: cancel, app: a, quiet: f.json}
 	began := time.Now()
 	result, err := batch.Within(ctx, f.timeout, func(ctx context.Context) (*harness.Result, error) {
-		return run(ctx, job.Prompt, harness.WithoutHistory(), harness.WithObserver(out.show))
+		return run(ctx, job.Prompt, append(opts, harness.WithObserver(out.show))...)
 	})
 	out.endLine()
 	if f.json {

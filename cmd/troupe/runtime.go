@@ -29,7 +29,8 @@ var fake = harnesstest.Register("troupe", harnesstest.Runtime{
 
 // runtimeFlags describe the runtimes on this machine.
 type runtimeFlags struct {
-	set *pflag.FlagSet
+	set   *pflag.FlagSet
+	store storeFlag
 
 	config                          harness.Config
 	stateDir, cacheDir, composition string
@@ -50,6 +51,7 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
 	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
+	f.store.register(set)
 	set.StringVar(&f.cacheDir, "cache-dir", "", cacheDirUsage)
 	set.StringVar(&f.composition, "composition", "", "a `file` that replaces the bundled runtime's composition")
 	set.BoolVar(&f.fake, "fake", false, "use a fake runtime that repeats the prompt: no model, Node or key")
@@ -102,6 +104,8 @@ func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) 
 		return none, errors.New("give --fake or a command after --, not both")
 	case !f.usesBundled(command) && (f.stateDir != "" || f.cacheDir != "" || f.composition != ""):
 		return none, errors.New("--state-dir, --cache-dir and --composition are for the bundled runtime only")
+	case !f.usesBundled(command) && f.store.given() != "":
+		return none, errors.New(f.store.given() + " is for the bundled runtime only")
 	case f.fake:
 		a.stderr.notef("this runtime is a fake: it repeats each prompt, and calls no model")
 		return fake.Launch(), nil

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/store"
 )
 
 // A target is where prompts run: on this machine, or on a cluster.
@@ -14,6 +17,10 @@ type target struct {
 	close    func() error
 	restarts func() int // nil if they are not known
 	capacity int        // how many runs to submit at a time
+
+	// These are only for the bundled runtime on this machine.
+	store  store.Store
+	moveTo string // an explicit --workspace, which moves the conversations that get a turn
 }
 
 // targetFlags are what run and batch share.
@@ -36,14 +43,10 @@ func (f *targetFlags) open(a *app, command []string, parallel int) (*target, err
 		return nil, usagef("--timeout is negative")
 	}
 	if !f.cluster.chosen() {
-		h, err := f.runtime.start(a, command, parallel)
-		if err != nil {
-			return nil, err
-		}
-		return &target{Runner: h, close: h.Close, restarts: func() int { return h.Stats().Restarts }, capacity: min(parallel, h.Capacity())}, nil
+		return f.openLocal(a, command, parallel)
 	}
 
-	local := f.runtime.given()
+	local := cmp.Or(f.runtime.given(), f.runtime.store.given())
 	if len(command) > 0 {
 		local = "a command after --"
 	}
@@ -55,4 +58,25 @@ func (f *targetFlags) open(a *app, command []string, parallel int) (*target, err
 		return nil, err
 	}
 	return &target{Runner: runner, close: closeRunner, capacity: parallel}, nil
+}
+
+func (f *targetFlags) openLocal(a *app, command []string, parallel int) (*target, error) {
+	closeStore, err := f.runtime.openStore(a.draining, command)
+	if err != nil {
+		return nil, err
+	}
+	h, err := f.runtime.start(a, command, parallel)
+	if err != nil {
+		return nil, errors.Join(err, closeStore())
+	}
+	t := &target{
+		Runner:   h,
+		close:    func() error { return errors.Join(h.Close(), closeStore()) },
+		restarts: func() int { return h.Stats().Restarts },
+		capacity: min(parallel, h.Capacity()),
+	}
+	if f.runtime.usesBundled(command) {
+		t.store, t.moveTo = f.runtime.config.Store, f.runtime.config.Workspace
+	}
+	return t, nil
 }

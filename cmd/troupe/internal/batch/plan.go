@@ -68,6 +68,7 @@ type Options struct {
 	Parallel int             // jobs in flight; at least 1
 	Timeout  time.Duration   // for each job; zero for none
 	Drain    <-chan struct{} // no job starts once it is closed
+	MoveTo   string          // if set, the working directory of each session from now on
 }
 
 // Run yields a row for each job as it ends. A job that is never started has none.
@@ -134,6 +135,9 @@ func (e *execution) runChain(ctx context.Context, c *chain) {
 		session := e.runner.Session(c.session)
 		if run = session.Run; c.resumes {
 			opts = append(opts, harness.MustResume())
+		}
+		if e.MoveTo != "" {
+			opts = append(opts, harness.WithWorkingDir(e.MoveTo))
 		}
 		// An open session can keep its runtime from exiting, so close it. Close in the background, because it
 		// waits for any run that timed out. Its error is ignored, since the answers are still valid.

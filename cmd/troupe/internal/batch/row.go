@@ -58,7 +58,7 @@ func NewOutcome(result *harness.Result, err error, took time.Duration) Outcome {
 
 // JSONLine encodes v as one line. Beyond what JSON requires, it escapes all control characters,
 // which a terminal would act on, and U+2028 and U+2029, which some languages treat as line breaks.
-func JSONLine[T Row | Outcome](v T) []byte {
+func JSONLine[T Row | Outcome | Message](v T) []byte {
 	encoded, _ := json.Marshal(v, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForJS(true)) // these types always marshal
 	line := make([]byte, 0, len(encoded)+1)
 	start := 0

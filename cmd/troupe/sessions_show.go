@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/sessionlog"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
+)
+
+func showCommand(a *app) *cobra.Command {
+	var f sessionsFlags
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "show ID",
+		Short: "Print a conversation's prompts, replies and tool calls",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, ids []string) error {
+			format := readableMessage
+			if asJSON {
+				format = func(m harness.Message) []byte { return batch.JSONLine(batch.NewMessage(m)) }
+			}
+			return f.withStore(a, func(ctx context.Context, s store.Store) error { return showSession(ctx, a, s, ids[0], format) })
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a line of JSON for each message")
+	f.register(cmd)
+	return cmd
+}
+
+func showSession(ctx context.Context, a *app, s store.Store, id string, format func(harness.Message) []byte) error {
+	reply, err := sessionlog.Serve(ctx, s, messages.Prompt{SessionID: id, MustResume: true}, messages.StoreRequest{Op: messages.OpHistory})
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, harness.ErrInvalid) {
+		return noSession(id)
+	} else if err != nil {
+		return err
+	}
+	for _, m := range reply.History {
+		// One write for each, since a console would spoil a character that is split over two.
+		if _, err := a.stdout.Write(format(m)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readableMessage indents all but its heading, so that no text can pass for another message.
+func readableMessage(m harness.Message) []byte {
+	role := m.Role
+	if m.IsError {
+		role += " (error)"
+	}
+	parts := []string{m.Text}
+	for _, call := range m.ToolCalls {
+		parts = append(parts, "→ "+call.Name+" "+call.Arguments)
+	}
+	text := fmt.Appendf(nil, "%s  %s\n", m.Time.Local().Format(time.DateTime), role)
+	for _, part := range parts {
+		for line := range strings.Lines(part) {
+			text = fmt.Appendf(text, "    %s\n", strings.TrimSuffix(line, "\n"))
+		}
+	}
+	return append(text, '\n')
+}
