@@ -10,7 +10,7 @@ var (
 	ErrSessionLost = messages.ErrSessionLost
 	// ErrSessionLocked means that another live runtime writes the session's log.
 	ErrSessionLocked = messages.ErrSessionLocked
-	// ErrTryAgain means that a session could not be opened just now. Its history is not lost.
+	// ErrTryAgain means that the store failed, or a session could not be opened just now. Its earlier turns are not lost.
 	ErrTryAgain = messages.ErrTryAgain
 	// ErrOverloaded means that the queue of waiting runs is full.
 	ErrOverloaded = messages.ErrOverloaded
