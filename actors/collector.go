@@ -91,6 +91,9 @@ func (c *collector) endTurn() error {
 	if err := c.meter.noneLeft(); err != nil && c.turn.Error.Code == codeBudget {
 		return err
 	}
+	if c.turn.Error.Code == codeSteps {
+		return c.meter.tooManySteps()
+	}
 	return turnError(c.turn)
 }
 

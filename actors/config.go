@@ -226,7 +226,7 @@ func (c *Config) workingDir(path string) (string, error) {
 	if err != nil || c.Launch.StateDir == "" {
 		return dir, err
 	}
-	if rel, err := filepath.Rel(realPath(dir), realPath(c.Launch.StateDir)); err == nil && filepath.IsLocal(rel) {
+	if isWithinAny(c.Launch.StateDir, []string{dir}) {
 		return "", fmt.Errorf("%s contains the runtime's state folder %s, which tools must not reach: work in a narrower folder, or keep the state elsewhere", dir, c.Launch.StateDir)
 	}
 	return dir, nil
@@ -242,6 +242,14 @@ func existingDir(path string) (string, error) {
 		err = fmt.Errorf("%s is not a directory", dir)
 	}
 	return dir, err
+}
+
+// isWithinAny reports whether path, once its links are followed, is one of the folders or lies in one.
+func isWithinAny(path string, folders []string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool {
+		rel, err := filepath.Rel(realPath(folder), realPath(path))
+		return err == nil && filepath.IsLocal(rel)
+	})
 }
 
 func realPath(path string) string {

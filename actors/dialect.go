@@ -44,6 +44,9 @@ func (d *dialect) check(prompt *messages.Prompt) error {
 	if prompt.TokenBudget != nil && !d.canCancel {
 		return unsupported("a token budget, as it cannot cancel a run")
 	}
+	if (prompt.Agent != nil || prompt.Answer != nil) && !d.hosted {
+		return unsupported("an Agent or a typed answer")
+	}
 	for _, block := range prompt.Content {
 		if d.hosted && block.Type() != "text" {
 			return unsupported(fmt.Sprintf("a block of type %q", block.Type()))
@@ -108,6 +111,12 @@ func isUnknownMethod(err error) bool {
 func isNoLog(err error) bool {
 	refusal, ok := errors.AsType[*messages.RPCError](err)
 	return ok && strings.Contains(refusal.Message, `session "`) && strings.Contains(refusal.Message, `" not found`)
+}
+
+// lacksTool reports whether err is how the bundled runtime refuses an agent that lists a tool which it does not have.
+func lacksTool(err error) bool {
+	refusal, ok := errors.AsType[*messages.RPCError](err)
+	return ok && strings.HasPrefix(refusal.Message, "unsupported: ")
 }
 
 // turnError returns the error that the end of a turn stands for, or nil if the turn completed.

@@ -46,10 +46,10 @@ func newHandlers(cfg *settings, services map[string]service, write func(*outgoin
 		write: write, logger: cfg.Logger, accepted: map[string]*incoming{}, parts: map[string][]json.RawMessage{},
 	}
 	if cfg.OnApproval != nil {
-		h.table[wire.MethodApproval] = approvalHandler(cfg.OnApproval)
+		h.table[wire.MethodApproval] = messages.ApprovalHandler(cfg.OnApproval)
 	}
 	if cfg.OnQuestion != nil {
-		h.table[wire.MethodQuestion] = questionHandler(cfg.OnQuestion)
+		h.table[wire.MethodQuestion] = messages.QuestionHandler(cfg.OnQuestion)
 	}
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	return h
@@ -89,6 +89,15 @@ func (h *handlers) withdrawQuestion(key string) {
 			in.withdraw()
 		}
 	}
+}
+
+// questionKey returns the id that a question and its withdrawal share, or "".
+func questionKey(params json.RawMessage) string {
+	var fields struct {
+		RequestID string `json:"requestId"`
+	}
+	_ = wire.Decode(params, &fields) // a question without one cannot be withdrawn
+	return fields.RequestID
 }
 
 // serve answers a request in the background.

@@ -24,7 +24,7 @@ func handshake(ctx context.Context, cfg *settings, conn *rpc) (wire.Capabilities
 		return wire.Capabilities{}, err
 	}
 	server, err := messages.ParseInitializeResult(result)
-	if err == nil && (params.ApprovalRequests || params.Capabilities.UserQuestions) {
+	if err == nil && !server.Capabilities.Hosted && (params.ApprovalRequests || params.Capabilities.UserQuestions) {
 		err = checkAsksForApproval(ctx, cfg, conn)
 	}
 	if err == nil && server.Capabilities.Hosted && !cfg.Launch.Hosted {

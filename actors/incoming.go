@@ -64,8 +64,8 @@ func (in *incoming) item(item any) *outgoing {
 func (in *incoming) response(result any, err error) *outgoing {
 	response := wire.Message{ID: in.id}
 	switch chosen, isChosen := errors.AsType[*messages.RPCError](err); {
-	case err != nil && denials[in.method] != nil:
-		response.Result = denials[in.method]
+	case err != nil && messages.Denial(in.method) != nil:
+		response.Result = messages.Denial(in.method)
 	case isChosen:
 		response.Error = (*wire.Error)(chosen)
 	case err != nil:

@@ -63,12 +63,15 @@ func (l *link) call(ctx context.Context, method string, params wire.SessionParam
 // the conversation and opens it with its history.
 func (l *link) open(ctx context.Context, run startRun, resume bool) sessionOpened {
 	result := sessionOpened{state: sessionNew, history: run.history}
+	if result.err = l.cfg.checkAgent(&run.request.Prompt); result.err != nil {
+		return result
+	}
 	if resume {
 		if result.err = l.claim(run.session); result.err != nil {
 			return result
 		}
 		result.state = sessionUnopened
-		if result.history, result.err = l.resume(ctx, run); result.err != nil {
+		if _, result.history, result.err = l.resume(ctx, run); result.err != nil {
 			return result
 		}
 	}
@@ -95,32 +98,31 @@ func (l *link) claim(session string) error {
 
 // resume opens a conversation with its history, if it has any, and returns
 // what is then known of that. One that had a history never starts again from nothing.
-func (l *link) resume(ctx context.Context, run startRun) (history, error) {
-	var err error
+func (l *link) resume(ctx context.Context, run startRun) (response []byte, _ history, err error) {
 	outcome := resumeUnsupported
 	if !l.dialect.cannotResume() {
-		err = l.call(ctx, wire.MethodResume, wire.SessionParams{SessionID: run.session})
+		response, err = l.rpc.call(ctx, wire.MethodResume, wire.SessionParams{SessionID: run.session}, l.cfg.RequestTimeout)
 		outcome = l.dialect.readResume(err)
 	}
 	switch outcome {
 	case resumed:
-		return historyAnswered, nil
+		return response, historyAnswered, nil
 	case resumeUnsupported:
 		if run.history != historyNone || run.request.MustResume {
-			return run.history, fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, run.session)
+			return nil, run.history, fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, run.session)
 		}
 	case resumeNoLog:
 		if run.history == historyAnswered || run.request.MustResume {
-			return run.history, fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, run.session)
+			return nil, run.history, fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, run.session)
 		}
 	case resumeImpossible:
-		return run.history, fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, run.session, err)
+		return nil, run.history, fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, run.session, err)
 	case resumeFailed:
-		return run.history, fmt.Errorf("cannot resume %s: %w: %w", run.session, err, messages.ErrTryAgain)
+		return nil, run.history, fmt.Errorf("cannot resume %s: %w: %w", run.session, err, messages.ErrTryAgain)
 	case resumeUnanswered:
-		return run.history, err
+		return nil, run.history, err
 	}
-	return run.history, nil // it starts from nothing, and loses nothing by that
+	return nil, run.history, nil // it starts from nothing, and loses nothing by that
 }
 
 func (l *link) setDir(ctx context.Context, run startRun, dir string) error {

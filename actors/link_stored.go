@@ -7,6 +7,7 @@ import (
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
 )
 
 // openStored is open for a conversation whose log the host keeps. It locks the conversation for
@@ -15,6 +16,9 @@ func (l *link) openStored(ctx context.Context, run startRun, from sessionState) 
 	result := sessionOpened{state: sessionUnopened, history: run.history}
 	if from == sessionIdle || from == sessionCancelled {
 		result.state = sessionIdle
+	}
+	if result.err = l.cfg.checkAgent(&run.request.Prompt); result.err != nil {
+		return result
 	}
 	log, info, current, err := l.lock(ctx, run)
 	if err != nil {
@@ -36,14 +40,26 @@ func (l *link) openStored(ctx context.Context, run startRun, from sessionState) 
 		log.dropCopy()
 		if exists(info) {
 			run.history = historyAnswered
-			if result.history, err = l.resume(ctx, run); err != nil {
+			var response []byte
+			if response, result.history, err = l.resume(ctx, run); err != nil {
 				result.err = cmp.Or(log.err(), err)
 				return result
 			}
+			var resumed struct {
+				HadAgent bool `json:"hadAgent"`
+			}
+			_ = wire.Decode(response, &resumed) // the process refuses the prompt too
+			log.hadAgent.Store(resumed.HadAgent)
 		}
 		result.state = sessionIdle
 	}
 
+	if run.request.Agent != nil {
+		log.hadAgent.Store(true)
+	} else if log.hadAgent.Load() {
+		result.err = fmt.Errorf("%w: %s has run with an Agent, so each of its turns needs WithAgent", messages.ErrInvalid, run.session)
+		return result
+	}
 	if dir != cmp.Or(info.Workspace, l.cfg.Workspace) {
 		l.tools.close(run.session)
 		log.markMoved()
@@ -74,6 +90,9 @@ func (l *link) checkStored(run startRun, info store.Info, dir string) error {
 	deleted := info.Revision != "" // on purpose, if it does not exist
 	if !exists(info) && (run.request.MustResume || run.history == historyAnswered && !deleted) {
 		return fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, run.session)
+	}
+	if agent := run.request.Agent; agent != nil && !agent.UsesWorkspace() && run.request.Dir == "" {
+		return nil
 	}
 	if _, err := l.cfg.workingDir(dir); err != nil {
 		return fmt.Errorf("%w: the working directory of %s (WithWorkingDir or --workspace moves it): %w", messages.ErrInvalid, run.session, err)

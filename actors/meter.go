@@ -2,14 +2,17 @@ package actors
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
-// A meter counts the tokens of one run, and holds them against its budget. It is safe for concurrent use.
+// A meter counts the tokens and the steps of one run, and holds them against its limits. It is safe for concurrent use.
 type meter struct {
-	budget *int // nil for none
+	budget   *int // nil for none
+	maxSteps int
+	steps    atomic.Int64
 
 	mu    sync.Mutex
 	spent wire.Usage
@@ -62,4 +65,11 @@ func (m *meter) check(needed int) error {
 		return &messages.LimitError{Limit: "TokenBudget", Max: *m.budget}
 	}
 	return nil
+}
+
+// step counts a model call, and reports whether it is allowed.
+func (m *meter) step() bool { return m.steps.Add(1) <= int64(m.maxSteps) }
+
+func (m *meter) tooManySteps() error {
+	return &messages.LimitError{Limit: "Agent.MaxSteps", Max: m.maxSteps}
 }

@@ -20,6 +20,8 @@ const (
 
 	// codeBudget ends a turn whose token budget allows no further attempt.
 	codeBudget = "TOKEN_BUDGET"
+	// codeSteps ends one whose run has made all its model calls.
+	codeSteps = "MAX_STEPS"
 
 	instrumentation = "github.com/troupe/troupe"
 )
@@ -28,7 +30,6 @@ const (
 type modelService struct {
 	client   *model.Client
 	endpoint messages.Endpoint
-	effort   string
 }
 
 // What a modelService sends to the runtime.
@@ -57,30 +58,39 @@ func newModelService(cfg *Config) (*modelService, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bad config: MeterProvider: %w", err)
 	}
-	return &modelService{client: client, endpoint: cfg.endpoint(), effort: cfg.ReasoningEffort}, nil
+	return &modelService{client: client, endpoint: cfg.endpoint()}, nil
 }
 
 // call is the service for [wire.MethodModel].
 func (s *modelService) call(ctx context.Context, scope scope, in *incoming) (any, error) {
-	var request model.Request
-	if err := wire.Decode(in.params, &request); err != nil {
-		return nil, err
+	var request struct {
+		model.Request
+		Dir string `json:"cwd"`
+	}
+	agent := scope.agent
+	if err := wire.Decode(in.params, &request); err != nil || agent == nil {
+		return modelResult{}, err
 	}
 	in.params = nil // a history is large, and the call may wait for minutes
+	request.Tenant = agent.tenant
+	request.System += agent.workspaceInstructions(request.Dir)
 	if request.Purpose == "" {
-		request.ReasoningEffort = s.effort
+		request.ReasoningEffort = agent.effort
+		if agent.meter != nil && !agent.meter.step() {
+			return modelResult{Failure: &model.Error{Code: codeSteps, Message: agent.meter.tooManySteps().Error()}}, nil
+		}
 	}
 	hooks := model.Hooks{
 		Delta: func(kind, text string) { in.send(modelItem{Kind: kind, Text: text}) },
 		Wait:  func(wait model.Wait) { in.send(modelItem{Wait: &wait}) },
 	}
-	if meter := scope.meter; meter != nil {
+	if meter := agent.meter; meter != nil {
 		request.Begun = meter.spentTokens() > 0
 		hooks.Allow = meter.noneLeft
 		hooks.Usage = func(usage wire.Usage, final bool) { meter.update(in, usage, final) }
 	}
 
-	reply, err := s.client.Call(ctx, s.endpoint, &request, hooks)
+	reply, err := s.client.Call(ctx, agent.endpoint, &request.Request, hooks)
 	switch failure, failed := errors.AsType[*model.Error](err); {
 	case ctx.Err() != nil:
 		return modelResult{}, nil

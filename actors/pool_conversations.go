@@ -20,7 +20,7 @@ func (p *poolActor) advanceConversation(c *conversation) {
 	switch next, _, runWaiting := p.scheduler.next(queueID{session: c.id}); c.next(runWaiting, owner) {
 	case stepStartRun:
 		c.state = conversationBusy
-		p.scheduler.put(next, queueID{runtime: c.runtime})
+		p.scheduler.move(next, queueID{runtime: c.runtime})
 	case stepClose:
 		c.state = conversationClosing
 		p.ctx.Send(owner.actor, closeSession{session: c.id})

@@ -25,7 +25,7 @@ type poolRun struct {
 }
 
 func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) {
-	if err := cmp.Or(p.admissionErr(), checkRun(&p.cfg.Config, request)); err != nil {
+	if err := cmp.Or(p.runAdmissionErr(request), checkRun(&p.cfg.Config, request)); err != nil {
 		replyRunDone(from, &messages.RunDone{Run: request, Err: messages.NotSent(err)})
 		return
 	}
@@ -33,7 +33,7 @@ func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) 
 	id := p.lastRun
 	p.runs[id] = &poolRun{request: request, caller: from, arrived: time.Now()}
 	p.unanswered++
-	p.scheduler.put(id, queueID{session: request.SessionID})
+	p.scheduler.add(id, request.Tenant, request.Nested, queueID{session: request.SessionID})
 	if request.SessionID != "" {
 		p.advanceConversation(p.directory.get(request.SessionID))
 	}
@@ -48,24 +48,33 @@ func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) 
 	}
 }
 
+// runAdmissionErr lets in a nested run while the Pool drains, since an accepted run waits for it.
+func (p *poolActor) runAdmissionErr(request *messages.Run) error {
+	if request.Nested && p.state == poolDraining {
+		return nil
+	}
+	return p.admissionErr()
+}
+
 // watch notices if a waiting run's context ends. Once it is on a runtime, its Session does that.
 func (p *poolActor) watch(id runID) {
 	p.runs[id].stopWatching = p.self.postWhenDone(orBackground(p.runs[id].request.Context), runCancelled{id})
 }
 
-// dispatch starts waiting runs, oldest first, while there is room for them.
+// dispatch starts waiting runs, in the scheduler's order, while there is room for them.
 func (p *poolActor) dispatch() {
 	for p.scheduler.total() > 0 {
 		queues := make([]queueID, 0, 8)
 		var placed *member
 		if id, _, found := p.scheduler.next(anyRuntime); found {
-			if placed = p.fleet.place(p.runs[id].request.SessionID != ""); placed != nil {
+			if placed = p.fleet.place(&p.runs[id].request.Prompt); placed != nil {
 				queues = append(queues, anyRuntime)
 			}
 		}
 		for _, runtime := range p.fleet.members {
-			if p.fleet.hasRoom(runtime) {
-				queues = append(queues, queueID{runtime: runtime.id})
+			queue := queueID{runtime: runtime.id}
+			if id, _, found := p.scheduler.next(queue); found && p.fleet.hasRoomFor(runtime, &p.runs[id].request.Prompt) {
+				queues = append(queues, queue)
 			}
 		}
 		switch id, queue, found := p.scheduler.next(queues...); {
@@ -86,16 +95,17 @@ func (p *poolActor) place(id runID, runtime *member) {
 		c.runtime, c.stored = runtime.id, false
 		runtime.conversations++
 	}
-	if p.fleet.hasRoom(runtime) {
+	if p.fleet.hasRoomFor(runtime, &p.runs[id].request.Prompt) {
 		p.start(id, runtime)
 	} else {
-		p.scheduler.put(id, queueID{runtime: runtime.id})
+		p.scheduler.move(id, queueID{runtime: runtime.id})
 	}
 	p.recycle(runtime)
 }
 
 func (p *poolActor) start(id runID, runtime *member) {
 	run := p.runs[id]
+	p.scheduler.starts(id)
 	p.stopWaiting(id)
 	run.runtime = runtime.id
 	runtime.runs++
@@ -159,14 +169,14 @@ func (p *poolActor) release(id runID, released runRelease) {
 	}
 }
 
-// requeue takes back a run whose runtime ended before it was sent. It keeps its place in the order.
+// requeue takes back a run whose runtime ended before it was sent. It has had its wait, so it goes first.
 func (p *poolActor) requeue(id runID, cause error) {
 	queue := anyRuntime
 	if c := p.conversationOf(id); c != nil {
 		queue.runtime = c.runtime
 	}
-	p.scheduler.put(id, queue)
 	run := p.runs[id]
+	p.scheduler.add(id, run.request.Tenant, true, queue)
 	run.returns++
 	if p.err != nil || run.returns >= p.cfg.Restart.Attempts {
 		p.refuse(id, cmp.Or(p.err, cause))

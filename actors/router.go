@@ -143,8 +143,17 @@ func (r *router) routeRequest(frame *wire.Frame) {
 	case session != nil:
 		r.ctx.Send(session, in)
 	default:
-		r.link.handlers.serve(scope{ctx: in.ctx, session: r.hostsRoot(frame.SessionID)}, in)
+		r.link.handlers.serve(scope{ctx: in.ctx, session: r.hostsRoot(frame.SessionID), agent: r.strayAgent()}, in)
 	}
+}
+
+// strayAgent returns the agent of a session that has no Session: the default one if the host
+// may have prompted it itself, and otherwise none, since what it may do is no longer known.
+func (r *router) strayAgent() *agent {
+	if r.cfg.noHandshake {
+		return r.cfg.defaultAgent()
+	}
+	return nil
 }
 
 // hostsRoot returns the root of a session that the host prompts with requests of

@@ -9,6 +9,7 @@ import (
 
 func drain(s *scheduler, queues ...queueID) (order []runID) {
 	for id, _, found := s.next(queues...); found; id, _, found = s.next(queues...) {
+		s.starts(id)
 		s.remove(id)
 		order = append(order, id)
 	}
@@ -17,8 +18,8 @@ func drain(s *scheduler, queues ...queueID) (order []runID) {
 
 func TestSchedulerServesTheOldestRunOfTheGivenQueues(t *testing.T) {
 	s, first, chat := newScheduler(), queueID{runtime: 1}, queueID{session: "chat"}
-	for id, queue := range map[runID]queueID{1: chat, 2: first, 3: anyRuntime, 4: first, 5: chat, 6: anyRuntime} {
-		s.put(id, queue)
+	for i, queue := range []queueID{chat, first, anyRuntime, first, chat, anyRuntime} {
+		s.add(runID(i+1), "", false, queue)
 	}
 	must.Equal(t, fmt.Sprint(drain(s, anyRuntime, first)), "[2 3 4 6]")
 	must.Equal(t, s.total(), s.len(chat))
@@ -26,12 +27,30 @@ func TestSchedulerServesTheOldestRunOfTheGivenQueues(t *testing.T) {
 
 func TestRunKeepsItsPlaceWhenItMoves(t *testing.T) {
 	s, first := newScheduler(), queueID{runtime: 1}
-	for id, queue := range map[runID]queueID{1: {session: "chat"}, 2: anyRuntime, 3: first, 4: anyRuntime, 5: first} {
-		s.put(id, queue)
+	for i, queue := range []queueID{{session: "chat"}, anyRuntime, first, anyRuntime, first} {
+		s.add(runID(i+1), "", false, queue)
 	}
-	s.put(1, anyRuntime)
+	s.move(1, anyRuntime)
 	s.moveAll(first, anyRuntime)
 	must.Equal(t, s.remove(4), anyRuntime)
 	must.Equal(t, fmt.Sprint(drain(s, anyRuntime)), "[1 2 3 5]")
-	must.Equal(t, len(s.queues)+len(s.runs), 0)
+	must.Equal(t, len(s.queues)+len(s.runs)+len(s.tenants), 0)
+}
+
+func TestTenantsTakeTurns(t *testing.T) {
+	s, chat := newScheduler(), queueID{session: "chat"}
+	for id := range runID(7) {
+		s.add(id+1, "busy", false, anyRuntime)
+	}
+	for id := range runID(3) {
+		s.starts(id + 1)
+		s.remove(id + 1)
+	}
+	s.add(10, "late", false, anyRuntime)
+	s.add(11, "late", false, anyRuntime)
+	s.add(12, "late", false, anyRuntime)
+	s.add(20, "busy", true, anyRuntime)
+	s.add(30, "busy", false, chat)
+	s.add(31, "other", false, chat)
+	must.Equal(t, fmt.Sprint(drain(s, anyRuntime), drain(s, chat)), "[20 10 4 11 5 12 6 7] [30 31]")
 }

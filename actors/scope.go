@@ -12,7 +12,7 @@ type scope struct {
 	// ctx ends when the answer is no longer wanted. During a run it has the values of the run's context.
 	ctx     context.Context
 	session string // the root session; empty if the request is about none that is open
-	meter   *meter // the latest run's
+	agent   *agent // the latest run's
 	// These are the run's, and zero between runs.
 	deadline time.Time
 	handlers map[string]messages.Handler

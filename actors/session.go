@@ -72,7 +72,9 @@ type sessionActor struct {
 
 	state sessionState
 	run   *sessionRun // nil in the states without one
-	meter *meter      // the latest run's, whose budget also binds the subagents that it leaves working
+	// agent and handlers are the latest prompt's. They also bind the subagents that its run leaves working.
+	agent    *agent
+	handlers map[string]messages.Handler
 
 	// life is the context of the steps, and stepDone closes when the latest has returned.
 	life     context.Context
@@ -100,9 +102,10 @@ type sessionRun struct {
 	stopWatching func() bool // ends the watch on ctx
 	answered     bool
 
-	prompt    *request   // nil until the session is open
-	actor     *actor.PID // its Run, from then on
-	collected runOutcome // while the session is flushing
+	prompt      *request   // nil until the session is open
+	actor       *actor.PID // its Run, from then on
+	collected   runOutcome // while the session is flushing
+	endSteering context.CancelFunc
 }
 
 // withdrawPrompt reports whether the prompt was never written. If so, it never will be.
@@ -204,9 +207,9 @@ func (s *sessionActor) tellRun(message any) {
 
 // serve answers a request that the process made about this session or one of its subagents.
 func (s *sessionActor) serve(in *incoming) {
-	scope := scope{ctx: s.handlerCtx, session: s.id, meter: s.meter}
+	scope := scope{ctx: s.handlerCtx, session: s.id, agent: s.agent, handlers: s.handlers}
 	if s.run != nil {
-		scope.ctx, scope.handlers = withValuesOf(s.handlerCtx, s.run.ctx), s.run.request.Handlers
+		scope.ctx = withValuesOf(s.handlerCtx, s.run.ctx)
 		scope.deadline, _ = s.run.ctx.Deadline()
 	}
 	s.link.handlers.serve(scope, in)
@@ -217,8 +220,7 @@ func (s *sessionActor) begin(m startRun) {
 		s.runtime.post(returnRun(m, errors.New("the session already has a run")))
 		panic("a session was given two runs at once")
 	}
-	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context)}
-	s.meter = &meter{budget: m.request.TokenBudget}
+	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context), endSteering: func() {}}
 	s.run.stopWatching = s.self.postWhenDone(s.run.ctx, runCancelled{m.id})
 	if s.handlerCtx.Err() != nil {
 		s.handlerCtx, s.endHandlers = context.WithCancel(s.life)
@@ -231,7 +233,7 @@ func (s *sessionActor) begin(m startRun) {
 	case s.link.dialect.hosted && !s.isOneShot():
 		from := s.state
 		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.openStored(ctx, m, from) })
-	case resume || m.request.Dir != "":
+	case resume || m.request.Dir != "" || m.request.Agent != nil:
 		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.open(ctx, m, resume) })
 	default:
 		s.sendPrompt()
@@ -262,8 +264,9 @@ func (s *sessionActor) opened(m sessionOpened) {
 
 func (s *sessionActor) sendPrompt() {
 	run, link, self := s.run, s.link, s.self
+	s.agent, s.handlers = link.cfg.newAgent(&run.request.Prompt), run.request.Handlers
 	collector := &collector{
-		request: run.request, limit: link.cfg.Limits.HistoryBytes, meter: s.meter, hosted: link.dialect.hosted,
+		request: run.request, limit: link.cfg.Limits.HistoryBytes, meter: s.agent.meter, hosted: link.dialect.hosted,
 		result: messages.Result{SessionID: s.id},
 	}
 	if !run.request.NoHistory {
@@ -277,9 +280,17 @@ func (s *sessionActor) sendPrompt() {
 
 	// A callback, and not startStep, because the response must reach the Run before processEnded does.
 	id, params := run.id, wire.SessionParams{SessionID: s.id, Content: run.request.Content}
+	if link.dialect.hosted {
+		params.Settings = link.cfg.runSettings(run.request, s.agent)
+	}
 	run.prompt = link.rpc.start(s.life, wire.MethodPrompt, params, link.cfg.RequestTimeout, func(result []byte, err error) {
 		self.post(promptAnswered{id, result, err})
 	})
+	if run.request.Steering != nil {
+		var ctx context.Context
+		ctx, run.endSteering = context.WithCancel(s.life)
+		go link.steer(ctx, run.startRun)
+	}
 }
 
 func (s *sessionActor) promptAnswered(m promptAnswered) {
@@ -289,6 +300,8 @@ func (s *sessionActor) promptAnswered(m promptAnswered) {
 		s.release(nil, unsentCause(m.err))
 	case isNoLog(m.err): // the log of a cancelled session was deleted
 		s.tellRun(abortRun{err: fmt.Errorf("%w: %w", messages.ErrSessionLost, m.err)})
+	case lacksTool(m.err):
+		s.tellRun(abortRun{err: messages.NotSent(fmt.Errorf("%w: %w", errors.ErrUnsupported, m.err))})
 	case isRefusal(m.err):
 		s.tellRun(abortRun{err: m.err})
 	default:
@@ -312,6 +325,7 @@ func (s *sessionActor) cancel() {
 
 // finish acts on what the Run reports.
 func (s *sessionActor) finish(m runOutcome) {
+	s.run.endSteering()
 	if m.turn == turnEnded && m.result != nil && !s.run.request.NoHistory {
 		s.link.lastRunLength.Store(int64(min(len(m.result.Notifications), 256)))
 	}
@@ -376,6 +390,8 @@ func (s *sessionActor) makeAnswer(result *messages.Result, err error) *runAnswer
 func (s *sessionActor) release(answer *runAnswer, requeueCause error) {
 	run := s.run
 	run.stopWatching()
+	run.endSteering()
+	s.handlers = refuseAll(s.handlers)
 	s.link.logs.unlockSoon(run.startRun)
 	if run.actor != nil {
 		s.ctx.Stop(run.actor)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -31,6 +32,8 @@ var errOvertaken = errors.New("another replica has written the conversation")
 type storedLog struct {
 	store store.Store
 	id    string
+	// hadAgent means that a turn in the copy had an Agent.
+	hadAgent atomic.Bool
 
 	// mu is held while the store is called, and a context ends each such call.
 	mu     sync.Mutex
@@ -86,6 +89,7 @@ func (l *storedLog) dropCopy() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.revision, l.moved, l.failure = "", false, nil
+	l.hadAgent.Store(false)
 }
 
 func (l *storedLog) markMoved() {

@@ -50,10 +50,10 @@ func (s *toolService) call(ctx context.Context, scope scope, in *incoming) (any,
 		return nil, err
 	}
 	i := slices.IndexFunc(tool.Builtin(), func(t *tool.Tool) bool { return t.Name == call.Name })
-	if i < 0 {
+	if i < 0 || scope.agent == nil || scope.agent.listed != nil && !scope.agent.listed.HasBuiltin(call.Name) {
 		return nil, fmt.Errorf("unknown tool %q", call.Name)
 	}
-	workspace, err := s.workspace(ctx, scope.session, &call)
+	workspace, err := s.workspace(ctx, scope, &call)
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +61,11 @@ func (s *toolService) call(ctx context.Context, scope scope, in *incoming) (any,
 }
 
 // workspace returns a root session's Workspace, which its first tool call creates.
-func (s *toolService) workspace(ctx context.Context, session string, call *tool.Call) (*tool.Workspace, error) {
-	dir, err := s.cfg.workingDir(call.Dir) // a resumed session's comes from its log, and has not been checked
+func (s *toolService) workspace(ctx context.Context, scope scope, call *tool.Call) (*tool.Workspace, error) {
+	session, opts := scope.session, scope.agent.sandbox
+	opts.Policy.ReadOnly = opts.Policy.ReadOnly || call.ReadOnly
+	s.closeIf(session, func(w *tool.Workspace) bool { return !w.Has(opts) }) // an earlier agent's
+	dir, err := s.cfg.workingDir(call.Dir)                                   // a resumed session's comes from its log, and has not been checked
 	if err != nil {
 		return nil, fmt.Errorf("working directory: %w", err)
 	}
@@ -73,8 +76,6 @@ func (s *toolService) workspace(ctx context.Context, session string, call *tool.
 		return nil, errors.New("the session's work has been stopped")
 	}
 	if s.workspaces[session] == nil {
-		opts := s.cfg.sandbox
-		opts.Policy.ReadOnly = opts.Policy.ReadOnly || call.ReadOnly
 		s.workspaces[session] = tool.NewWorkspace(opts, dir)
 	}
 	return s.workspaces[session], nil
@@ -92,14 +93,19 @@ func (s *toolService) stop(session string) {
 
 // close is stop, and also removes the session's private folders.
 func (s *toolService) close(session string) {
+	s.closeIf(session, func(*tool.Workspace) bool { return true })
+}
+
+func (s *toolService) closeIf(session string, should func(*tool.Workspace) bool) {
 	s.mu.Lock()
 	workspace := s.workspaces[session]
-	if workspace != nil {
+	closing := workspace != nil && should(workspace)
+	if closing {
 		delete(s.workspaces, session)
 		s.closing.Add(1)
 	}
 	s.mu.Unlock()
-	if workspace != nil {
+	if closing {
 		defer s.closing.Done()
 		workspace.Close()
 	}

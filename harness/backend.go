@@ -21,7 +21,9 @@ type Backend interface {
 }
 
 // NewRunner builds a Runner on backend. Its fan-outs keep parallel runs going by default.
-func NewRunner(backend Backend, parallel int) Runner { return &runner{backend, max(1, parallel)} }
+func NewRunner(backend Backend, parallel int) Runner {
+	return &runner{backend: backend, parallel: max(1, parallel)}
+}
 
 // A LocalBackend is the [Backend] under a [Harness].
 type LocalBackend struct{ h *Harness }
@@ -80,7 +82,7 @@ func (b LocalBackend) closeSession(ctx context.Context, id string) error {
 
 func (b LocalBackend) run(ctx context.Context, call messages.Call) *messages.RunDone {
 	reply := make(chan *messages.RunDone, 1)
-	run := &messages.Run{Prompt: call.Request.Prompt, Context: ctx, Handlers: call.Handlers(), Reply: reply}
+	run := &messages.Run{Prompt: call.Request.Prompt, Context: ctx, Handlers: call.Handlers(), Steering: call.Steering, Reply: reply}
 	if call.Observe == nil {
 		b.h.tree.send(run)
 		return b.awaitRun(reply)

@@ -81,8 +81,9 @@ type Config struct {
 	// KeepDaemons lets processes that tools started outlive their session and their runtime.
 	KeepDaemons bool
 
-	// OnApproval decides whether a tool may run, and OnQuestion answers the agent's
-	// questions. An error or a panic is a refusal. Each call has its own goroutine,
+	// OnApproval decides whether a tool call may run, and OnQuestion answers the agent's
+	// questions, for which it gets a tool.
+	// An error or a panic is a refusal. Each call has its own goroutine,
 	// and ctx ends when the answer is no longer wanted. It has the values of the
 	// run's context. A runtime that would not ask fails its start with errors.ErrUnsupported.
 	OnApproval func(ctx context.Context, approval Approval) (allow bool, err error)

@@ -12,6 +12,8 @@ var (
 	ErrSessionLocked = messages.ErrSessionLocked
 	// ErrTryAgain means that the store failed, or a session could not be opened just now. Its earlier turns are not lost.
 	ErrTryAgain = messages.ErrTryAgain
+	// ErrNoRun means that no run was under way to read a steering message.
+	ErrNoRun = messages.ErrNoRun
 	// ErrOverloaded means that the queue of waiting runs is full.
 	ErrOverloaded = messages.ErrOverloaded
 	// ErrInvalid means that no runtime could serve the input.
@@ -32,6 +34,8 @@ var (
 	ErrRateLimited = messages.ErrRateLimited
 	// ErrContextOverflow means that the prompt does not fit the model's context window.
 	ErrContextOverflow = messages.ErrContextOverflow
+	// ErrInvalidAnswer means that the model kept failing to give a value that passes the run's schema.
+	ErrInvalidAnswer = messages.ErrInvalidAnswer
 )
 
 // ErrorKind names err's kind with a stable word, for labels and reports, such as
@@ -80,7 +84,7 @@ type RPCError = messages.RPCError
 //	Code, Message string // for the Kind "error"
 //	Status        int    // the model's HTTP status, if there was one
 //
-// By its Is method it may also match [ErrAuth], [ErrNoBalance], [ErrRateLimited] or [ErrContextOverflow].
+// By its Is method it may also match [ErrAuth], [ErrNoBalance], [ErrRateLimited], [ErrContextOverflow] or [ErrInvalidAnswer].
 type TurnError = messages.TurnError
 
 // A LimitError means that one of the [Limits], or a token budget, was passed. It is [messages.LimitError].

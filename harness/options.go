@@ -13,6 +13,8 @@ type RunOption func(*runOptions)
 
 type runOptions struct {
 	messages.CallRequest
+	agent     *Agent
+	answer    *answerType
 	observers []func(Update) error
 	retries   int
 	parallel  int
@@ -70,6 +72,9 @@ func WithWorkingDir(dir string) RunOption {
 // MustResume gives [ErrSessionLost] if the conversation has no history to
 // resume. Use it for ids that an earlier program started.
 func MustResume() RunOption { return func(o *runOptions) { o.MustResume = true } }
+
+// WithTenant names whose run it is. Tenants' waiting runs, and their model calls, are served in turn.
+func WithTenant(tenant string) RunOption { return func(o *runOptions) { o.Tenant = tenant } }
 
 // WithParallel sets how many runs a fan-out keeps going. The default fills the pool.
 func WithParallel(n int) RunOption { return func(o *runOptions) { o.parallel = n } }

@@ -1,11 +1,15 @@
 package harness
 
+import "encoding/json"
+
 // A Result is what a run collected, from its prompt's receipt until its session was idle.
 type Result struct {
 	// SessionID is the id of the run's root session.
 	SessionID string `json:"sessionId"`
 	// FinalResponse is the answer: the text of the root session's last assistant message.
 	FinalResponse string `json:"finalResponse"`
+	// Value is the typed answer of a run with [WithSchema].
+	Value json.RawMessage `json:"value,omitempty"`
 	// FinishReason is how the root session's last turn ended: "completed" on success.
 	FinishReason string `json:"finishReason"`
 	// Usage counts the tokens of the root session and its subagents.

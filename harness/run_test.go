@@ -3,6 +3,7 @@ package harness_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -249,4 +250,15 @@ func TestWorkingSubagentsIDIsNoConversation(t *testing.T) {
 	must.Is(t, runtest.Failure(t, r.Session(child.ChildSessionID), "hi"), harness.ErrSessionLost, harness.ErrNotSent)
 	r.open("g")
 	runtest.ExpectOutcome(t, parent, "child's answer")
+}
+
+func TestStockRuntimeRefusesWhatItCannotServe(t *testing.T) {
+	r := newRig(t, harness.Config{})
+	for _, opt := range []harness.RunOption{harness.WithAgent(harness.Agent{}), harness.WithSchema([]byte(`{}`))} {
+		must.Is(t, runtest.Failure(t, r, "hello", opt), errors.ErrUnsupported, harness.ErrNotSent)
+	}
+	held := r.hold(must.Context(t), r.Session("chat"), "g")
+	must.Is(t, r.Session("chat").Steer(must.Context(t), "hello"), errors.ErrUnsupported)
+	r.open("g")
+	runtest.ExpectOutcome(t, held, "g")
 }

@@ -24,8 +24,9 @@ type Runner interface {
 }
 
 type runner struct {
-	backend  Backend
-	parallel int
+	backend   Backend
+	parallel  int
+	steerable steerableRuns
 }
 
 // Run runs prompt on a fresh session, which serves no later run.
@@ -63,12 +64,12 @@ func (r *runner) run(ctx context.Context, sessionID, prompt string, opts []RunOp
 		if request.TokenBudget != nil && spent.Total() > 0 {
 			request.TokenBudget = new(max(0, *request.TokenBudget-spent.Total()))
 		}
-		outcome, err := r.backend.Call(ctx, messages.Call{Request: request, Observe: toUpdates(o.observers)})
-		if result := outcome.Result; result != nil {
+		result, err := r.call(ctx, o, request)
+		if result != nil {
 			spent = spent.Plus(result.Usage)
 			result.Usage = spent
 		}
-		return (*Result)(outcome.Result), err
+		return result, err
 	}
 	result, err := attempt()
 	for range o.retries {
@@ -116,6 +117,9 @@ func (s *Session) Stream(ctx context.Context, prompt string, opts ...RunOption) 
 // Close waits for the conversation's runs, and then closes it on its runtime. A
 // later run resumes it if the runtime can, and otherwise gets [ErrSessionLost].
 func (s *Session) Close(ctx context.Context) error {
+	if _, err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
+		return err
+	}
 	request := messages.CallRequest{Prompt: messages.Prompt{SessionID: s.id}, Close: true}
 	_, err := s.runner.backend.Call(ctx, messages.Call{Request: request})
 	return err

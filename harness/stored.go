@@ -41,6 +41,9 @@ func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
 
 // Delete waits for the conversation's runs, and deletes its history, if it has one. A later run starts it anew.
 func (s *Session) Delete(ctx context.Context) error {
+	if _, err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
+		return err
+	}
 	_, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpDelete})
 	if err == nil {
 		s.answered.Store(false)

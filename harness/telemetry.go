@@ -91,10 +91,13 @@ func (t *telemetry) record(ctx context.Context, call messages.Call, run func(con
 	if t == nil {
 		return run(ctx, call)
 	}
-	began := time.Now()
+	began, attributes := time.Now(), t.model
+	if agent := call.Request.Agent; agent != nil && agent.Model != "" {
+		attributes = []attribute.KeyValue{t.model[0], t.model[1].Key.String(agent.Model)}
+	}
 	if t.tracer != nil {
 		var spans *runSpans
-		ctx, spans = startRunSpans(ctx, t.tracer, t.model)
+		ctx, spans = startRunSpans(ctx, t.tracer, attributes)
 		defer func() { spans.end(done) }()
 		call.Observe = spans.observing(call.Observe)
 	}
@@ -103,7 +106,7 @@ func (t *telemetry) record(ctx context.Context, call messages.Call, run func(con
 		return done
 	}
 
-	m, model := t.meters, metric.WithAttributes(t.model...)
+	m, model := t.meters, metric.WithAttributes(attributes...)
 	outcome := metric.WithAttributes(attribute.String("outcome", ErrorKind(done.Err)))
 	m.runs.Add(ctx, 1, model, outcome)
 	m.duration.Record(ctx, time.Since(began).Seconds(), model, outcome)

@@ -17,6 +17,8 @@ type Call struct {
 	Observe func(wire.Notification) error
 	// Handle answers the runtime's requests whose methods are in Request.Serves.
 	Handle Handler
+	// Steering, if set, has messages for the run. The backend receives them only while the run is under way.
+	Steering <-chan Steering
 }
 
 // A Handler answers one request from a runtime, on a goroutine of its own. Its

@@ -38,6 +38,10 @@ var (
 	ErrRateLimited = errors.New("rate limited")
 	// ErrContextOverflow means that the prompt does not fit the model's context window.
 	ErrContextOverflow = errors.New("the context window is exceeded")
+	// ErrInvalidAnswer means that the model kept failing to give a value that passes the run's schema.
+	ErrInvalidAnswer = errors.New("no valid answer")
+	// ErrNoRun means that a steering message came too late, or too early: no run will read it.
+	ErrNoRun = errors.New("no run is under way")
 
 	// ErrNodeLost is cluster.ErrNodeLost.
 	ErrNodeLost = errors.New("node lost")
@@ -155,13 +159,18 @@ const (
 	CodeEmpty           = "EMPTY_RESPONSE"
 )
 
-// Is makes e match [ErrAuth], [ErrNoBalance], [ErrRateLimited] or [ErrContextOverflow], by its Code.
+// CodeInvalidAnswer is the TurnError.Code of [ErrInvalidAnswer].
+const CodeInvalidAnswer = "INVALID_ANSWER"
+
+// Is makes e match [ErrAuth], [ErrNoBalance], [ErrRateLimited], [ErrContextOverflow] or [ErrInvalidAnswer], by its Code.
 func (e *TurnError) Is(target error) bool {
 	switch {
 	case e.Code == CodeNoBalance || e.Status == http.StatusPaymentRequired:
 		return target == ErrNoBalance
 	case e.Code == CodeAuth || e.Code == CodeNoKey:
 		return target == ErrAuth
+	case e.Code == CodeInvalidAnswer:
+		return target == ErrInvalidAnswer
 	case e.Code == CodeRateLimit:
 		return target == ErrRateLimited
 	}

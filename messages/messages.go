@@ -38,6 +38,8 @@ type Run struct {
 	// Handlers, by method, answer the requests that the runtime makes about this
 	// run's session, in place of the handlers in the Config.
 	Handlers map[string]Handler
+	// Steering, if set, is read while the run is under way.
+	Steering <-chan Steering
 	Reply    chan<- *RunDone
 }
 

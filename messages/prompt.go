@@ -2,6 +2,7 @@ package messages
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -14,6 +15,16 @@ type Prompt struct {
 	// SessionID names a conversation. Empty means a one-shot run on a fresh session.
 	SessionID string       `json:"session,omitempty"`
 	Content   []wire.Block `json:"content"`
+	// Agent, if set, answers in place of the runtime's own.
+	Agent *Agent `json:"agent,omitempty"`
+	// Answer, if set, is the schema of an object, which the run must end by giving to [wire.MethodCallerAnswer].
+	Answer json.RawMessage `json:"answer,omitempty"`
+	// Tenant names whose run it is. Tenants' waiting runs are served in turn.
+	Tenant string `json:"tenant,omitempty"`
+	// Nested means that another run's tool waits for this one, which therefore needs no room of its own.
+	Nested bool `json:"nested,omitempty"`
+	// Remote means that the caller is on another machine, so its Agent's sandbox may be no wider than the Config's.
+	Remote bool `json:"-"`
 	// Dir, if set, becomes the session's working directory. It is absolute.
 	Dir string `json:"dir,omitempty"`
 	// TokenBudget, if set, cancels the run once it has used more tokens. Zero allows nothing.
@@ -34,6 +45,9 @@ func (p *Prompt) Check() (size int, err error) {
 	size, err = wire.CheckContent(p.Content)
 	if err == nil && p.SessionID != "" {
 		err = wire.CheckSessionID(p.SessionID)
+	}
+	if err == nil && p.Agent != nil {
+		err = p.Agent.check()
 	}
 	switch {
 	case err != nil:
@@ -68,6 +82,8 @@ type Result struct {
 	SessionID string `json:"sessionId"`
 	// FinalResponse is the text of the root session's last assistant message.
 	FinalResponse string `json:"finalResponse"`
+	// Value is the typed answer, if the run asked for one.
+	Value json.RawMessage `json:"value,omitempty"`
 	// FinishReason is how the root's last turn ended: "completed" on success.
 	FinishReason string `json:"finishReason"`
 	// Usage covers the root and its subagents.

@@ -83,6 +83,9 @@ type SessionParams struct {
 	SessionID string  `json:"sessionId"`
 	Content   []Block `json:"contentBlocks,omitempty"` // for [MethodPrompt]
 	Path      string  `json:"path,omitempty"`          // for [MethodSetDir]
+	// These are for the bundled runtime.
+	Settings  *RunSettings `json:"settings,omitempty"`  // for [MethodPrompt]
+	FirstIdle bool         `json:"firstIdle,omitempty"` // for [MethodSteer]: the run does not wait for its subagents
 }
 
 // An Approval asks whether a tool may run.
@@ -91,6 +94,8 @@ type Approval struct {
 	ToolName  string `json:"toolName"`
 	CallID    string `json:"callId,omitempty"`
 	Reason    string `json:"reason,omitempty"`
+	// Arguments is the JSON that the model wrote. Only the bundled runtime sends it.
+	Arguments string `json:"arguments,omitempty"`
 }
 
 // A Question is one thing that the agent asks its user.

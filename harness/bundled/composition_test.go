@@ -1,8 +1,6 @@
 package bundled_test
 
 import (
-	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -75,11 +73,8 @@ func TestOwnComposition(t *testing.T) {
 	})
 }
 
-func TestApprovalsAndAMissingKeyFail(t *testing.T) {
+func TestMissingKeyFails(t *testing.T) {
 	s := newSite(t)
-
-	asking := s.harness(harness.Config{OnApproval: func(context.Context, harness.Approval) (bool, error) { return true, nil }})
-	must.Is(t, asking.Start(must.Context(t)), errors.ErrUnsupported)
 
 	t.Setenv("DEEPSEEK_API_KEY", "")
 	s.opts.APIKey = ""

@@ -147,7 +147,7 @@ func (c *call) countRefusal() time.Duration {
 // acquire waits for a permit, unless refusals hold the whole queue still for MaxWait.
 func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, error) {
 	defer c.startWaiting(ctx)()
-	ticket := limiter.Ticket{Begun: c.draft.request.Begun, Since: c.since, Tokens: c.draft.inputTokens()}
+	ticket := limiter.Ticket{Tenant: c.draft.request.Tenant, Begun: c.draft.request.Begun, Since: c.since, Tokens: c.draft.inputTokens()}
 	ticket.OnWait = func(delay time.Duration) {
 		if !announced {
 			announced = true

@@ -23,6 +23,8 @@ type Request struct {
 	Messages        []Message `json:"messages"`
 	// Begun means that the run has had a model call answered, so it goes before new runs.
 	Begun bool `json:"-"`
+	// Tenant names whose call it is. Tenants' waiting calls are served in turn.
+	Tenant string `json:"-"`
 }
 
 // A Tool is a function that the model may call.

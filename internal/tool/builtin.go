@@ -2,6 +2,7 @@ package tool
 
 import (
 	"context"
+	"reflect"
 	"sync"
 
 	"github.com/troupe/troupe/internal/sandbox"
@@ -12,12 +13,18 @@ import (
 type Workspace struct {
 	*sandbox.Sandbox
 	files *files.Files
+	opts  sandbox.Options
 }
 
 // NewWorkspace returns the Workspace of a session that works in dir. It costs nothing until a tool runs.
 func NewWorkspace(opts sandbox.Options, dir string) *Workspace {
 	s := sandbox.New(opts, dir)
-	return &Workspace{s, files.New(files.Access{Dir: dir, Paths: s.Paths})}
+	return &Workspace{s, files.New(files.Access{Dir: dir, Paths: s.Paths}), opts}
+}
+
+// Has reports whether the Workspace was made with the same policy as opts has.
+func (w *Workspace) Has(opts sandbox.Options) bool {
+	return w.opts.Unconfined == opts.Unconfined && reflect.DeepEqual(w.opts.Policy, opts.Policy)
 }
 
 // Builtin returns the tools of a coding agent.

@@ -31,7 +31,7 @@ export function readComposition(rows) {
   return {
     disabled: rows.filter((row) => REPLACED.includes(String(row.name))).map(({ id }) => ({ id, disabled: true })),
     tools: {
-      names: [...(find('tool-bash') ? ['bash'] : []), ...(find('tool-fs') ? ['read', 'write', 'edit'] : [])],
+      names: [...(find('tool-bash') ? ['bash'] : []), ...(find('tool-fs') ? ['read', 'write', 'edit', 'glob', 'grep'] : [])],
       // Upstream's default is read-only. So is a mode given as an expression, which is not evaluated here.
       readOnly: policy !== undefined && !['workspace-write', 'danger-full-access'].includes(policy.config?.mode),
       timeoutMs: Number.isSafeInteger(timeoutMs) ? timeoutMs : undefined,

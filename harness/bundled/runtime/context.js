@@ -1,6 +1,7 @@
 // Keeps a history that is too large for the model from failing every later turn.
 // Upstream can only summarize old messages, which does not help when one new message is the cause.
 import { CONTEXT_WINDOW_EXCEEDED_CODE, LlmError, createUserMessage } from '@deepseek-ai/dsh-llm';
+import { settingsOf } from './conversation.js';
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { Agent } from '@deepseek-ai/dsh-agent' */
@@ -21,10 +22,10 @@ export class ContextWindow {
   #maxTokens;
 
   /**
-   * @param {number} size
+   * @param {number} [size]
    * @param {number} [maxTokens] The cap on a reply.
    */
-  constructor(size, maxTokens = Infinity) {
+  constructor(size = 1_000_000, maxTokens = Infinity) {
     this.size = size;
     this.#maxTokens = maxTokens;
   }
@@ -43,17 +44,18 @@ export class ContextWindow {
 /**
  * @param {Context} ctx
  * @param {string} provider
- * @param {ContextWindow} window
  */
-export function recoverFromOverflow(ctx, provider, window) {
+export function recoverFromOverflow(ctx, provider) {
+  const windowOf = (/** @type {Agent} */ agent) => settingsOf(agent)?.window.size ?? Infinity;
   /** @type {WeakMap<Agent, string>} The step in which each agent was last compacted here. */
   const compactedIn = new WeakMap();
 
   // A prompt that never fitted must go before compaction sees it, or the rest would be summarized for nothing.
-  ctx.on('agent/pre-step', ({ agent: { session }, step }, next) => {
+  ctx.on('agent/pre-step', ({ agent, step }, next) => {
+    const [session, window] = [agent.session, windowOf(agent)];
     if (step === 1 && session.deriveMessages().at(-1)?.role === 'user') {
       for (const entry of unanswered(entries(session))) {
-        if (entry.tokens > window.size) shrink(session, entry, window.size / 4);
+        if (entry.tokens > window) shrink(session, entry, window / 4);
       }
     }
     return next();
@@ -68,7 +70,7 @@ export function recoverFromOverflow(ctx, provider, window) {
     const isNew = (/** @type {Entry} */ { event }) => isOriginal(event) && event.seq > stepStart;
     const [largest] = unanswered(all).sort((a, b) => b.tokens - a.tokens);
     if (!largest) return undefined;
-    const limit = entryLimit(session, all, window.size, failure);
+    const limit = entryLimit(session, all, windowOf(agent), failure);
 
     const step = `${error.turn}/${error.step}`;
     if (largest.tokens <= limit && compactedIn.get(agent) !== step) {

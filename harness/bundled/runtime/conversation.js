@@ -2,8 +2,10 @@
 // open, and the host stores them as one text of JSON Lines: a header line, and then
 // events of that header's session, any number of times.
 import { LlmError } from '@deepseek-ai/dsh-llm';
-import { KNOWN_SESSION_EVENT_TYPES, decodeStorageRecord, packChunkRuns } from '@deepseek-ai/dsh-session';
+import { KNOWN_SESSION_EVENT_TYPES, Session, decodeStorageRecord, packChunkRuns } from '@deepseek-ai/dsh-session';
 
+/** @import { Agent } from '@deepseek-ai/dsh-agent' */
+/** @import { Settings } from './agents.js' */
 /** @import { SessionEvent, SessionHeader } from '@deepseek-ai/dsh-session' */
 /** @import { Transport } from './transport.js' */
 
@@ -18,7 +20,14 @@ import { KNOWN_SESSION_EVENT_TYPES, decodeStorageRecord, packChunkRuns } from '@
 /** @type {Map<string, Log>} The log of each session in an open conversation. */
 export const logs = new Map();
 
+/** @param {Agent | undefined} agent */
+export const settingsOf = (agent) => logs.get(String(agent?.session.id))?.conversation.settings;
+
 export class Conversation {
+  /** @type {Settings | undefined} Those of its latest prompt. */
+  settings;
+  /** Whether any of its turns has had an agent of the host's. The root's header stores this. */
+  hadAgent = false;
   /** @type {Map<string, Log>} */
   #logs = new Map();
   /** The last append. Once one has failed, so do all that follow. */
@@ -52,6 +61,10 @@ export class Conversation {
     return Object.assign(log, { header });
   }
 
+  hasLiveSubagents() {
+    return [...this.#logs.values()].some((log) => log !== this.root && log.source instanceof Session);
+  }
+
   /** @param {string} cwd */
   move(cwd) {
     for (const log of this.#logs.values()) log.header = { ...log.header, cwd };
@@ -69,7 +82,8 @@ export class Conversation {
       const events = log.source.events.slice(log.stored);
       log.stored += events.length;
       if (events.length === 0) continue;
-      for (const line of [{ type: 'session', ...log.header }, ...packChunkRuns(events)]) text += `${JSON.stringify(line)}\n`;
+      const header = { type: 'session', ...log.header, hadAgent: (log === this.root && this.hadAgent) || undefined };
+      for (const line of [header, ...packChunkRuns(events)]) text += `${JSON.stringify(line)}\n`;
     }
     if (text === '') return;
     await this.#transport.request('host/append', { sessionId: this.id, cwd: this.root?.header.cwd, text }).catch((error) => {
@@ -106,7 +120,9 @@ export class Conversation {
     try {
       const record = JSON.parse(line);
       if (record.type === 'session') {
+        this.hadAgent ||= Boolean(record.hadAgent);
         delete record.type;
+        delete record.hadAgent;
         return /** @type {SessionEvent[]} */ (this.log(record).source.events);
       }
       for (const event of decodeStorageRecord(record)) {

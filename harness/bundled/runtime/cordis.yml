@@ -10,7 +10,7 @@
 - { id: system-prompt, name: '@deepseek-ai/dsh-system-prompt', config: { persona: 'You are a coding agent.' } }
 - { id: agent-loop, name: '@deepseek-ai/dsh-agent-loop', config: { agents: [] } }
 
-# bash, and read, write and edit. These rows only ask for the tools: the host runs them, in its sandbox.
+# bash, and read, write, edit, glob and grep. These rows only ask for the tools: the host runs them, in its sandbox.
 - { id: tool-bash, name: '@deepseek-ai/dsh-tool-bash' }
 - { id: tool-fs, name: '@deepseek-ai/dsh-tool-fs' }
 

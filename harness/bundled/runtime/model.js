@@ -2,6 +2,7 @@
 // again and checks the reply.
 import { randomUUID } from 'node:crypto';
 import { LlmAdapter, resolveRetryPolicy } from '@deepseek-ai/dsh-llm';
+import { logs, settingsOf } from './conversation.js';
 import { CANCELLED } from './sessions.js';
 
 /** @import { Context } from '@deepseek-ai/cordis' */
@@ -72,7 +73,8 @@ class HostAdapter extends LlmAdapter {
    * @param {string} model
    */
   async resolveModel(provider, model) {
-    return { provider, id: model, name: model, context: { contextWindow: this.#window.forInput() } };
+    const window = settingsOf(this.#ctx.agents.currentInitiator())?.window ?? this.#window;
+    return { provider, id: model, name: model, context: { contextWindow: window.forInput() } };
   }
 
   /**
@@ -107,7 +109,7 @@ class HostAdapter extends LlmAdapter {
     if (reply) {
       yield* finish(reply, started);
     } else if (failure) {
-      this.#window.learn(failure);
+      logs.get(String(sessionId))?.conversation.settings?.window.learn(failure);
       yield { type: 'finish', reason: { kind: 'error', failure } };
     } else {
       // The host's session/cancel is on its way. Without this the turn would end as an error first.
@@ -122,7 +124,8 @@ class HostAdapter extends LlmAdapter {
    */
   #start({ sessionId, purpose, model, maxTokens, temperature, stop, system, tools, messages, signal }) {
     const history = messages.map(({ role, content }) => ({ role, content }));
-    const params = { sessionId, purpose, model, maxTokens, temperature, stop, system, tools, messages: history };
+    const cwd = logs.get(String(sessionId))?.header.cwd;
+    const params = { sessionId, cwd, purpose, model, maxTokens, temperature, stop, system, tools, messages: history };
     return this.#transport.stream('host/model', params, signal);
   }
 }

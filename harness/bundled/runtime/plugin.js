@@ -1,6 +1,8 @@
 // The SDK protocol, plus resume, cancel, close and flush. The stock server
 // still does the handshake and the notifications; Sessions owns the agents.
 import { HarnessSdkJsonRpcServer } from '@deepseek-ai/dsh-sdk-jsonrpc-server';
+import { applySettings } from './agents.js';
+import { requireAnswers } from './answers.js';
 import { ContextWindow, recoverFromOverflow } from './context.js';
 import { PROVIDER, registerHostModel } from './model.js';
 import { Sessions } from './sessions.js';
@@ -10,6 +12,7 @@ import { Transport } from './transport.js';
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { ContentBlock, ReasoningEffortId } from '@deepseek-ai/dsh-llm' */
 /** @import { InitializeParams, JsonRpcTransportPeer } from '@deepseek-ai/dsh-sdk-protocol' */
+/** @import { Settings } from './agents.js' */
 /** @import { ToolSettings } from './composition.js' */
 /** @import { Params } from './transport.js' */
 
@@ -25,34 +28,33 @@ export function apply(ctx, { tools, exit }) {
   const stock = new HarnessSdkJsonRpcServer(ctx, /** @type {JsonRpcTransportPeer} */ (/** @type {unknown} */ (transport)));
   /** @type {Sessions | undefined} */
   let sessions;
+  /** @type {Settings} Those of a prompt that brings none. */
+  let defaults;
 
-  /** @param {InitializeParams & { reasoningEffort?: ReasoningEffortId, contextWindow?: number }} params */
+  /** @param {InitializeParams & { reasoningEffort?: ReasoningEffortId, contextWindow?: number, approvalRequests?: boolean, capabilities?: { userQuestions: boolean } }} params */
   async function initialize(params) {
     if (sessions) throw new Error('initialize was already called');
-    const { cwd, provider, model, maxTokens, reasoningEffort, contextWindow = 1_000_000 } = params;
+    const { cwd, provider, model, maxTokens, reasoningEffort, contextWindow } = params;
     const window = new ContextWindow(contextWindow, maxTokens);
-    recoverFromOverflow(ctx, PROVIDER, window);
+    defaults = { window, approvals: params.approvalRequests, questions: params.capabilities?.userQuestions };
+    recoverFromOverflow(ctx, PROVIDER);
     registerHostModel(ctx, transport, window); // second, so that its handler comes first, and keeps the host's own retries from the other
     await registerHostTools(ctx, transport, tools);
     const result = await stock.initialize(params);
-    // The host adds the effort to its own calls. Upstream would refuse any that it does not know.
-    ctx.on('agent/request', async (_, next) => {
-      const config = { ...(await next()) };
-      if (config.provider === PROVIDER) delete config.reasoningEffort;
-      else if (reasoningEffort) config.reasoningEffort = reasoningEffort;
-      return config;
-    });
+    applySettings(ctx, transport, tools.names, reasoningEffort);
+    requireAnswers(ctx, transport);
     sessions = new Sessions(ctx, transport, cwd, { provider, model, ...(maxTokens && { maxTokens }) });
     return { ...result, sessionCapabilities: { resume: true, cancel: true, close: true, flush: true, hosted: true } };
   }
 
   /** @type {Record<string, (sessions: Sessions, id: string, params: Params) => Promise<object | void>>} */
   const methods = {
-    'session/prompt': (s, id, { contentBlocks }) => {
-      if (!Array.isArray(contentBlocks)) throw new TypeError('contentBlocks is not an array');
-      if (contentBlocks.some((block) => block?.type !== 'text')) throw new TypeError('this runtime takes only text blocks');
-      return s.prompt(id, /** @type {ContentBlock[]} */ (contentBlocks));
+    'session/prompt': (s, id, params) => {
+      const settings = { ...defaults, .../** @type {Partial<Settings>} */ (params.settings) };
+      if (settings.agent) settings.window = new ContextWindow(settings.agent.contextWindow, settings.agent.maxTokens);
+      return s.prompt(id, textBlocks(params), settings);
     },
+    'session/steer': (s, id, params) => s.steer(id, textBlocks(params), Boolean(params.firstIdle)),
     'session/resume': (s, id) => s.resume(id),
     'session/cancel': (s, id) => s.cancel(id),
     'session/close': (s, id) => s.close(id),
@@ -87,4 +89,14 @@ export function apply(ctx, { tools, exit }) {
       await stock.shutdown();
     };
   });
+}
+
+/**
+ * @param {Params} params
+ * @returns {ContentBlock[]}
+ */
+function textBlocks({ contentBlocks }) {
+  if (!Array.isArray(contentBlocks)) throw new TypeError('contentBlocks is not an array');
+  if (contentBlocks.some((block) => block?.type !== 'text')) throw new TypeError('this runtime takes only text blocks');
+  return contentBlocks;
 }

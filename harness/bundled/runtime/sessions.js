@@ -7,6 +7,7 @@ import { Conversation, logs } from './conversation.js';
 /** @import { AgentHandle, AgentOptions } from '@deepseek-ai/dsh-agent' */
 /** @import { ContentBlock } from '@deepseek-ai/dsh-llm' */
 /** @import {} from '@deepseek-ai/dsh-subagent' */
+/** @import { Settings } from './agents.js' */
 /** @import { Transport } from './transport.js' */
 
 /** Why a turn was cancelled. It is frozen because it goes into the log, and fetch would add a stack to it. */
@@ -67,12 +68,36 @@ export class Sessions {
   /**
    * @param {string} id
    * @param {ContentBlock[]} content
+   * @param {Settings} settings
    */
-  async prompt(id, content) {
+  async prompt(id, content, settings) {
+    const missing = settings.agent?.tools.find(({ name, parameters }) => !parameters && !this.#ctx.tools.get(name));
+    if (missing) throw new Error(`unsupported: the composition lacks the tool "${missing.name}"`);
     const { agent } = await this.#handle(id, this.#cwd);
+    const { conversation } = /** @type {Root} */ (this.#roots.get(id));
+    if (conversation.hadAgent && !settings.agent) throw new Error(`session "${id}" needs an agent`);
+    conversation.settings = settings;
+    conversation.hadAgent = Boolean(settings.agent);
     const message = createUserMessage({ content, source: { kind: 'user' } });
     agent.followup(message);
     return { messageId: message.id };
+  }
+
+  /**
+   * Adds a message to the run that is under way. It never starts a turn that the run would not wait for.
+   * @param {string} id
+   * @param {ContentBlock[]} content
+   * @param {boolean} firstIdle Whether the run ends without its subagents.
+   */
+  async steer(id, content, firstIdle) {
+    await new Promise(setImmediate); // so that the agent is not between its last turn and idle, where a message would not wake it
+    const root = this.#roots.get(id);
+    const agent = root?.handle?.agent;
+    if (!agent) return { accepted: false };
+    const inTurn = agent.session.events.findLast(({ type }) => type === 'turn/start' || type === 'turn/end')?.type === 'turn/start';
+    if (!inTurn && (firstIdle || !root.conversation.hasLiveSubagents())) return { accepted: false };
+    agent.steer(createUserMessage({ content, source: { kind: 'user' } }));
+    return { accepted: true };
   }
 
   /** @param {string} id */
@@ -81,6 +106,7 @@ export class Sessions {
     try {
       if (!this.#roots.has(id)) await this.#addRoot(id).conversation.load();
       await this.#handle(id, this.#cwd);
+      return { hadAgent: this.#roots.get(id)?.conversation.hadAgent };
     } catch (error) {
       await this.close(id);
       throw error;

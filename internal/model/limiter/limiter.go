@@ -11,7 +11,9 @@ const noticeable = 250 * time.Millisecond
 
 // A Ticket describes a call that wants to start.
 type Ticket struct {
-	// Begun says that the call continues work that has begun. It goes before all that do not.
+	// Tenant names whose call it is. Tenants take turns.
+	Tenant string
+	// Begun says that the call continues work that has begun. It goes before its tenant's that do not.
 	Begun bool
 	// Since is when the call first asked, so that it keeps its place across attempts. Zero means now.
 	Since time.Time
@@ -97,7 +99,7 @@ func (l *Limiter) update(change func(now time.Time)) {
 			l.timer = time.AfterFunc(wait, func() { l.update(func(time.Time) {}) })
 			return
 		}
-		l.queue.remove(w)
+		l.queue.removeFirst()
 		l.calls++
 		l.fixed.start(now, w.Tokens)
 		w.granted <- &Permit{limiter: l, tokens: w.Tokens, attempt: l.learned.start(now, l.calls)}

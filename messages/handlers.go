@@ -1,20 +1,22 @@
-package actors
+package messages
 
 import (
 	"context"
 	"encoding/json"
 
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
-// denials holds the results that mean no. For these methods, any failure of the handler is sent as one.
+// Denial returns the result that means no, or nil. For a method that has one, any failure of the handler is sent as that.
+func Denial(method string) any { return denials[method] }
+
 var denials = map[string]any{
 	wire.MethodApproval: map[string]string{"outcome": "rejected"},
 	wire.MethodQuestion: map[string]bool{"cancelled": true},
 }
 
-func approvalHandler(onApproval func(context.Context, wire.Approval) (bool, error)) messages.Handler {
+// ApprovalHandler returns the handler for [wire.MethodApproval].
+func ApprovalHandler(onApproval func(context.Context, wire.Approval) (bool, error)) Handler {
 	return func(ctx context.Context, _ string, params json.RawMessage) (any, error) {
 		var approval wire.Approval
 		if err := wire.Decode(params, &approval); err != nil {
@@ -27,7 +29,8 @@ func approvalHandler(onApproval func(context.Context, wire.Approval) (bool, erro
 	}
 }
 
-func questionHandler(onQuestion func(context.Context, string, []wire.Question) ([]wire.Answer, error)) messages.Handler {
+// QuestionHandler returns the handler for [wire.MethodQuestion].
+func QuestionHandler(onQuestion func(context.Context, string, []wire.Question) ([]wire.Answer, error)) Handler {
 	return func(ctx context.Context, _ string, params json.RawMessage) (any, error) {
 		var asked struct {
 			SessionID string          `json:"sessionId"`
@@ -47,13 +50,4 @@ func questionHandler(onQuestion func(context.Context, string, []wire.Question) (
 		}
 		return map[string]any{"answers": listed}, nil
 	}
-}
-
-// questionKey returns the id that a question and its withdrawal share, or "".
-func questionKey(params json.RawMessage) string {
-	var fields struct {
-		RequestID string `json:"requestId"`
-	}
-	_ = wire.Decode(params, &fields) // a question without one cannot be withdrawn
-	return fields.RequestID
 }

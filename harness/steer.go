@@ -1,0 +1,71 @@
+package harness
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/troupe/troupe/messages"
+)
+
+// Steer adds a message to the conversation's run that is under way, and returns once that run is sure to
+// read it, at its next step. If the run has yet to start, Steer waits for that. It reaches only runs
+// of this Harness or client. If there is none, or it ends first, the error is [ErrNoRun].
+func (s *Session) Steer(ctx context.Context, text string) error {
+	run := s.runner.steerable.oldest(s.id)
+	if run == nil {
+		return ErrNoRun
+	}
+	reply := make(chan error, 1)
+	select {
+	case run.steering <- messages.Steering{Text: text, Reply: reply}:
+	case <-run.done:
+		return ErrNoRun
+	case <-ctx.Done():
+		return messages.NotSent(ctx.Err())
+	}
+	select {
+	case err := <-reply:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// steerableRuns holds a runner's unfinished runs, by conversation and in the order of their calls.
+type steerableRuns struct {
+	mu   sync.Mutex
+	runs map[string][]*steerableRun
+}
+
+type steerableRun struct {
+	steering chan messages.Steering
+	done     chan struct{}
+}
+
+func (s *steerableRuns) add(session string) (steering <-chan messages.Steering, done func()) {
+	run := &steerableRun{make(chan messages.Steering), make(chan struct{})}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.runs == nil {
+		s.runs = map[string][]*steerableRun{}
+	}
+	s.runs[session] = append(s.runs[session], run)
+	return run.steering, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		close(run.done)
+		if s.runs[session] = slices.DeleteFunc(s.runs[session], func(other *steerableRun) bool { return other == run }); len(s.runs[session]) == 0 {
+			delete(s.runs, session)
+		}
+	}
+}
+
+func (s *steerableRuns) oldest(session string) *steerableRun {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if runs := s.runs[session]; len(runs) > 0 {
+		return runs[0]
+	}
+	return nil
+}

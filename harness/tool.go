@@ -1,0 +1,114 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/schema"
+	"github.com/troupe/troupe/wire"
+)
+
+// maxToolOutput is about 64,000 tokens.
+const maxToolOutput = 256 << 10
+
+// A Tool is something that an [Agent] can call: a built-in one, or a Go function.
+type Tool struct {
+	spec wire.Tool
+	call func(ctx context.Context, arguments json.RawMessage) (string, error)
+	err  error // why it cannot be used
+}
+
+// The built-in tools. All but Subagent work in the agent's sandbox.
+var (
+	Bash     = builtin("bash")
+	Read     = builtin("read")
+	Write    = builtin("write")
+	Edit     = builtin("edit")
+	Glob     = builtin("glob")
+	Grep     = builtin("grep")
+	Subagent = builtin("subagent")
+)
+
+func builtin(name string) Tool { return Tool{spec: wire.Tool{Name: name}} }
+
+// Name returns the name that the model calls it by.
+func (t Tool) Name() string { return t.spec.Name }
+
+// NewTool makes a tool of a function. The schema of its arguments comes from In, which is
+// a struct or a map: fields without omitempty are required, and a jsonschema tag describes one.
+// The model gets Out as JSON, or as it is if it is a string, cut at 256 KiB.
+//
+// f gets only valid arguments, on a goroutine of its own, and at most once for a call. Its context
+// has the run's values and deadline, and ends with the run. Its error goes to the model, and a
+// panic fails the run with a [*PanicError]. A tool that cannot be made fails its runs with [ErrInvalid].
+func NewTool[In, Out any](name, description string, f func(context.Context, In) (Out, error)) Tool {
+	parameters, err := schema.For[In]()
+	return newTool(name, description, parameters, err, func(ctx context.Context, arguments json.RawMessage) (string, error) {
+		in, err := schema.Decode[In](arguments)
+		if err != nil {
+			return "", fmt.Errorf("invalid arguments: %w", err)
+		}
+		out, err := f(ctx, in)
+		if text, isText := any(out).(string); isText || err != nil {
+			return text, err
+		}
+		var encoded strings.Builder
+		encoder := json.NewEncoder(&encoded)
+		encoder.SetEscapeHTML(false)
+		err = encoder.Encode(out)
+		return strings.TrimSpace(encoded.String()), err
+	})
+}
+
+// NewRawTool is [NewTool] for arguments that are described by a JSON Schema of type object.
+func NewRawTool(name, description string, parameters json.RawMessage, f func(ctx context.Context, arguments json.RawMessage) (string, error)) Tool {
+	parsed, err := schema.Parse(parameters)
+	return newTool(name, description, parsed, err, f)
+}
+
+func newTool(name, description string, parameters *schema.Schema, err error, f func(context.Context, json.RawMessage) (string, error)) Tool {
+	if err == nil && !parameters.IsObject() {
+		err = errors.New("its arguments are not an object")
+	}
+	if err != nil {
+		return Tool{spec: wire.Tool{Name: name}, err: fmt.Errorf("the tool %q: %w", name, err)}
+	}
+	return Tool{
+		spec: wire.Tool{Name: name, Description: description, Parameters: parameters.JSON},
+		call: func(ctx context.Context, arguments json.RawMessage) (string, error) {
+			if err := parameters.Validate(arguments); err != nil {
+				return "", fmt.Errorf("invalid arguments: %w", err)
+			}
+			return f(ctx, arguments)
+		},
+	}
+}
+
+// runTool is the handler for [wire.MethodCallerTool].
+func (a *Agent) runTool(ctx context.Context, _ string, params json.RawMessage) (any, error) {
+	var request wire.ToolRequest
+	if err := wire.Decode(params, &request); err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(a.Tools, func(t Tool) bool { return t.Name() == request.Name && t.call != nil })
+	if i < 0 {
+		return nil, fmt.Errorf("unknown tool %q", request.Name)
+	}
+	output, err := a.Tools[i].call(ctx, json.RawMessage(cmp.Or(strings.TrimSpace(request.Arguments), "{}")))
+	if err != nil {
+		return nil, errors.New(clip(err.Error()))
+	}
+	return clip(output), nil
+}
+
+func clip(text string) string {
+	if len(text) > maxToolOutput {
+		text = fmt.Sprintf("%s\n[output truncated: it had %d bytes]", text[:maxToolOutput], len(text))
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

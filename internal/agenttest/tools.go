@@ -1,0 +1,151 @@
+package agenttest
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
+	"github.com/troupe/troupe/wire"
+)
+
+type order struct {
+	ID   int64  `json:"id"`
+	Note string `json:"note,omitempty"`
+}
+
+func (s *site) tools(t *testing.T) {
+	var calls atomic.Int64
+	agent := with(harness.Subagent,
+		harness.NewTool("next", "", func(_ context.Context, o order) (order, error) {
+			if calls.Add(1); o.ID == 0 {
+				return o, errors.New("no such order")
+			}
+			return order{o.ID + 1, "<" + o.Note}, nil
+		}),
+		harness.NewRawTool("echo", "", json.RawMessage(`{"type":"object","properties":{"n":{"minimum":1}}}`),
+			func(_ context.Context, arguments json.RawMessage) (string, error) { return string(arguments), nil }),
+		action("flood", func(context.Context) (string, error) { return strings.Repeat("€", 1<<20), nil }),
+	)
+	runtest.Expect(t, s, `!tool next {"id":9007199254740993}`, `{"id":9007199254740994,"note":"<"}`, agent)
+	runtest.Expect(t, s, `!fg !tool echo {"n":9007199254740993}`, `{"n":9007199254740993}`, agent)
+	must.Contain(t, runtest.Answer(t, s, `!tool next {"id":0}`, agent).FinalResponse, "no such order")
+	for _, call := range []string{`next {}`, `next {"id":"7"}`, `next {"id":1e30}`, `next {"id":1,"ID":2}`, `next {"id":`, `echo {"n":0}`} {
+		must.Contain(t, runtest.Answer(t, s, "!tool "+call, agent).FinalResponse, "invalid arguments")
+	}
+	must.Equal(t, calls.Load(), 2)
+
+	flood := runtest.Answer(t, s, "!tool flood {}", agent).FinalResponse
+	must.True(t, len(flood) < 257<<10 && strings.Contains(flood, "output truncated"), "the output has %d bytes", len(flood))
+}
+
+func (s *site) toolContext(t *testing.T) {
+	type key struct{}
+	ctx, cancel := context.WithCancel(context.WithValue(must.Context(t), key{}, "value"))
+	defer cancel()
+	got := make(chan context.Context, 1)
+	outcome := runtest.Begin(ctx, s, "!bg !tool wait {}", with(harness.Subagent, action("wait", func(ctx context.Context) (string, error) {
+		got <- ctx
+		<-ctx.Done()
+		return "", ctx.Err()
+	})))
+	toolCtx := must.Receive(t, got)
+	must.Equal(t, toolCtx.Value(key{}), any("value"))
+	want, _ := ctx.Deadline()
+	deadline, _ := toolCtx.Deadline()
+	must.Equal(t, deadline, want)
+	cancel()
+	must.Is(t, must.Receive(t, outcome).Err, context.Canceled)
+	must.Receive(t, toolCtx.Done())
+}
+
+func (s *site) toolPanic(t *testing.T) {
+	neighbour := runtest.Begin(must.Context(t), s, "!hold neighbour")
+	must.Receive(t, s.Gate("neighbour").Reached)
+	chat, agent := s.Session(""), with(harness.Subagent, action("crash", func(context.Context) (string, error) { panic("oops") }))
+	for _, prompt := range []string{"!tool crash {}", "!fg !tool crash {}"} {
+		err := runtest.Failure(t, chat, prompt, agent)
+		must.Equal(t, must.As[*harness.PanicError](t, err).Value, any("oops"))
+		must.Equal(t, harness.ErrorKind(err), "panic")
+	}
+	runtest.Expect(t, chat, "!say on", "on", agent)
+	s.Gate("neighbour").Open()
+	runtest.ExpectOutcome(t, neighbour, "neighbour")
+}
+
+func (s *site) nestedRuns(t *testing.T) {
+	ask := func(on runtest.Runner, prompt string, opts ...harness.RunOption) harness.RunOption {
+		return with(action("ask", func(ctx context.Context) (string, error) {
+			result, err := on.Run(ctx, prompt, opts...)
+			if err != nil {
+				return harness.ErrorKind(err), nil
+			}
+			return result.FinalResponse, nil
+		}))
+	}
+	// There are more of these than the runtime has room for, and each waits for two more.
+	for _, outcome := range s.RunAll(must.Context(t), slices.Repeat([]string{"!tool ask {}"}, 8), ask(s, "!tool ask {}", ask(s, "!say inner"))) {
+		must.OK(t, outcome.Err)
+		must.Equal(t, outcome.Result.FinalResponse, "inner")
+	}
+	chat := s.Session("")
+	runtest.Expect(t, chat, "!tool ask {}", "invalid", ask(s.Session(chat.ID()), "!say never"))
+}
+
+type verdict struct {
+	Refund int64     `json:"refund"`
+	By     time.Time `json:"by,omitzero"`
+}
+
+// replies has the model answer a verb's calls in turn: with the answer tool for a reply that starts with "=", and otherwise in text.
+func (s *site) replies(verb string, replies ...string) *atomic.Int64 {
+	var calls atomic.Int64
+	s.Handle(verb, func(call *harnesstest.ModelCall) {
+		reply := replies[min(int(calls.Add(1)), len(replies))-1]
+		if arguments, isCall := strings.CutPrefix(reply, "="); isCall {
+			call.CallTool(wire.AnswerTool, arguments)
+		} else {
+			call.Say(reply)
+		}
+	})
+	return &calls
+}
+
+func (s *site) typedAnswers(t *testing.T) {
+	ctx := must.Context(t)
+	for _, replies := range [][]string{
+		{`={"refund":9007199254740993}`},
+		{"```json\n{\"refund\":9007199254740993}\n```"},
+		{"I think so.", `={"refund":"all"}`, `={"refund":1,"by":"soon"}`, `={"refund":9007199254740993}`},
+	} {
+		calls := s.replies("!judge", replies...)
+		value, _, err := harness.RunAs[verdict](ctx, s, "!judge", with())
+		must.OK(t, err)
+		must.Equal(t, value.Refund, 9007199254740993)
+		must.Equal(t, int(calls.Load()), len(replies))
+	}
+
+	chat := s.Session("")
+	for _, reply := range []string{"I think so.", `={"refund":"all"}`} {
+		calls := s.replies("!judge", reply)
+		_, _, err := harness.RunAs[verdict](ctx, chat, "!judge")
+		must.Is(t, err, harness.ErrInvalidAnswer)
+		must.Equal(t, calls.Load(), 4)
+	}
+	must.NotContain(t, describeOn(t, chat, "!describe").Tools, wire.AnswerTool)
+
+	s.replies("!list", `={"value":["a"]}`)
+	list, _, err := harness.RunAs[[]string](ctx, chat, "!list")
+	must.Equal(t, fmt.Sprint(list, err), "[a] <nil>")
+	s.replies("!pick", `={"value":"green"}`, `={"value":"red"}`)
+	must.Equal(t, string(runtest.Answer(t, s, "!pick", harness.WithSchema(json.RawMessage(`{"enum":["red"]}`))).Value), `"red"`)
+}

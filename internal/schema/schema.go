@@ -1,0 +1,105 @@
+// Package schema has the JSON Schemas of tools' arguments and of typed answers.
+package schema
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"regexp"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// A Schema is a JSON Schema that is ready for use. It is safe for concurrent use.
+type Schema struct {
+	JSON     json.RawMessage
+	resolved *jsonschema.Resolved
+}
+
+// asEncoded has the types that encoding/json does not write as their kind suggests.
+var asEncoded = map[reflect.Type]*jsonschema.Schema{
+	reflect.TypeFor[json.RawMessage](): {},
+	reflect.TypeFor[json.Number]():     {Type: "number"},
+	reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
+}
+
+// For returns the schema of T, or of what it points to.
+func For[T any]() (*Schema, error) {
+	t := reflect.TypeFor[T]()
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	inferred, err := jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: asEncoded})
+	if err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(inferred)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(text)
+}
+
+// Parse reads a schema. It may refer only to its own parts.
+func Parse(text json.RawMessage) (*Schema, error) {
+	var parsed jsonschema.Schema
+	if err := json.Unmarshal(text, &parsed); err != nil {
+		return nil, fmt.Errorf("not a JSON Schema: %w", err)
+	}
+	resolved, err := parsed.Resolve(nil)
+	if err == nil { // some faults, such as an unknown draft, show only in use
+		if err = resolved.Validate(nil); err != nil && !unusable.MatchString(err.Error()) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	var compact bytes.Buffer
+	err = json.Compact(&compact, text)
+	return &Schema{compact.Bytes(), resolved}, err
+}
+
+var unusable = regexp.MustCompile(`^cannot validate version`)
+
+// IsObject reports whether the schema can be a tool's parameters as it is.
+func (s *Schema) IsObject() bool { return s.resolved.Schema().Type == "object" }
+
+var localRef = regexp.MustCompile(`("\$ref":"#)(["/])`)
+
+// AsParameters returns the parameters of a tool that takes one value of the schema.
+func (s *Schema) AsParameters() json.RawMessage {
+	if s.IsObject() {
+		return s.JSON
+	}
+	moved := localRef.ReplaceAll(s.JSON, []byte(`$1/properties/value$2`))
+	return fmt.Appendf(nil, `{"type":"object","properties":{"value":%s},"required":["value"]}`, moved)
+}
+
+// FromArguments returns the value in that tool's arguments, or nil if there is none.
+func (s *Schema) FromArguments(arguments json.RawMessage) json.RawMessage {
+	if s.IsObject() {
+		return arguments
+	}
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(arguments, &fields)
+	return fields["value"]
+}
+
+// Validate reports how value fails the schema.
+func (s *Schema) Validate(value json.RawMessage) error {
+	var decoded any
+	if err := json.Unmarshal(value, &decoded); err != nil {
+		return fmt.Errorf("not JSON: %w", err)
+	}
+	return s.resolved.Validate(decoded)
+}
+
+// Decode reads a value that is valid JSON. A number in an interface becomes a json.Number, so that it stays exact.
+func Decode[T any](value json.RawMessage) (decoded T, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(value))
+	decoder.UseNumber()
+	err = decoder.Decode(&decoded)
+	return decoded, err
+}

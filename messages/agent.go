@@ -1,0 +1,67 @@
+package messages
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/troupe/troupe/wire"
+)
+
+// An Agent is a harness.Agent without its functions, so that it can be sent to another machine.
+type Agent struct {
+	Instructions    string      `json:"instructions,omitempty"`
+	AgentsMD        bool        `json:"agentsMd,omitempty"`
+	Model           string      `json:"model,omitempty"`
+	ReasoningEffort string      `json:"reasoningEffort,omitempty"`
+	MaxTokens       int         `json:"maxTokens,omitempty"`
+	MaxSteps        int         `json:"maxSteps,omitempty"`
+	Endpoint        Endpoint    `json:"endpoint,omitzero"`
+	Tools           []wire.Tool `json:"tools,omitempty"`
+	Sandbox         Sandbox     `json:"sandbox,omitzero"`
+}
+
+var toolName = regexp.MustCompile(`^[\w-]{1,64}$`)
+
+func (a *Agent) check() error {
+	taken := map[string]bool{wire.QuestionTool: true, wire.AnswerTool: true, "run_code": true} // upstream reserves the last
+	for _, tool := range a.Tools {
+		switch {
+		case !toolName.MatchString(tool.Name):
+			return fmt.Errorf("the name of the tool %q is not 1 to 64 letters, digits, dashes and underscores", tool.Name)
+		case taken[tool.Name]:
+			return fmt.Errorf("the name of the tool %q is taken", tool.Name)
+		}
+		taken[tool.Name] = true
+	}
+	switch {
+	case a.MaxTokens < 0 || a.MaxSteps < 0:
+		return errors.New("the agent's MaxTokens or MaxSteps is negative")
+	case !utf8.ValidString(a.Instructions):
+		return errors.New("the agent's Instructions are not UTF-8")
+	}
+	if err := a.Endpoint.Check(); err != nil {
+		return fmt.Errorf("the agent's Endpoint: %w", err)
+	}
+	return nil
+}
+
+// HasBuiltin reports whether the agent lists that built-in tool.
+func (a *Agent) HasBuiltin(name string) bool {
+	return slices.ContainsFunc(a.Tools, func(t wire.Tool) bool { return t.Name == name && t.Parameters == nil })
+}
+
+// UsesWorkspace reports whether the agent has a tool that needs a working directory and a sandbox.
+func (a *Agent) UsesWorkspace() bool {
+	return slices.ContainsFunc(a.Tools, func(t wire.Tool) bool { return t.Name != "subagent" && t.Parameters == nil })
+}
+
+// A Steering is a message for a run that is under way.
+type Steering struct {
+	Text string
+	// Reply has room for one error, and gets it from whoever receives the Steering.
+	// It is nil if the run will take the message into account.
+	Reply chan<- error
+}

@@ -1,0 +1,61 @@
+package wire
+
+import "encoding/json"
+
+// The methods of agents, which only the bundled runtime has.
+const (
+	// MethodSteer adds a message to a session's run. Its result is a [SteerResult].
+	MethodSteer = "session/steer"
+	// MethodCallerTool has the run's caller run one of its own tools. It takes a [ToolRequest], and its result is text.
+	MethodCallerTool = "caller/tool"
+	// MethodCallerAnswer has the caller check the run's typed answer, which is the Arguments of a [ToolRequest].
+	MethodCallerAnswer = "caller/answer"
+)
+
+// The names of the tools that a run gets for its questions and its typed answer.
+const (
+	QuestionTool = "ask_user_question"
+	AnswerTool   = "submit_answer"
+)
+
+// RunSettings go with a prompt. They hold for the session and its subagents until the next prompt.
+type RunSettings struct {
+	// Agent is nil for the composition's own.
+	Agent *AgentSettings `json:"agent,omitempty"`
+	// Approvals has every tool call approved first, and Questions offers [QuestionTool].
+	Approvals bool `json:"approvals,omitempty"`
+	Questions bool `json:"questions,omitempty"`
+	// Answer, if set, is the parameters of [AnswerTool], without which no turn of the root may end.
+	Answer json.RawMessage `json:"answer,omitempty"`
+}
+
+// AgentSettings are the part of an agent that the runtime needs.
+type AgentSettings struct {
+	Instructions  string `json:"instructions"`
+	Model         string `json:"model"`
+	MaxTokens     int    `json:"maxTokens,omitempty"`
+	ContextWindow int    `json:"contextWindow,omitempty"`
+	Tools         []Tool `json:"tools"`
+	// These are for upstream's sandbox, which confines commands on macOS and Windows.
+	ReadOnly  bool `json:"readOnly"`
+	NoSandbox bool `json:"noSandbox"`
+}
+
+// A Tool is one that an agent has. One without Parameters is built in, and any other is the caller's.
+type Tool struct {
+	Name        string          `json:"name"`
+	Description string          `json:"description,omitempty"`
+	Parameters  json.RawMessage `json:"parameters,omitempty"`
+}
+
+// A ToolRequest asks for a tool to be run.
+type ToolRequest struct {
+	SessionID string `json:"sessionId"`
+	Name      string `json:"name"`
+	Arguments string `json:"arguments"` // as the model wrote them
+}
+
+// A SteerResult says whether a message came in time.
+type SteerResult struct {
+	Accepted bool `json:"accepted"`
+}
