@@ -34,6 +34,8 @@ var Builtin = sync.OnceValue(func() []*Tool {
 		fileTool(Spec{Name: "read", Description: files.ReadDescription, Concurrent: true}, (*files.Files).Read),
 		fileTool(Spec{Name: "write", Description: files.WriteDescription}, (*files.Files).Write),
 		fileTool(Spec{Name: "edit", Description: files.EditDescription}, (*files.Files).Edit),
+		fileTool(Spec{Name: "glob", Description: files.GlobDescription, Concurrent: true}, (*files.Files).Glob),
+		fileTool(Spec{Name: "grep", Description: files.GrepDescription, Concurrent: true}, (*files.Files).Grep),
 	}
 })
 

@@ -1,4 +1,4 @@
-// Package files implements the agent's read, write and edit tools.
+// Package files implements the agent's read, write, edit, glob and grep tools.
 //
 // They run in the host process, with its rights, so the kernel does not confine them.
 // Instead a path is resolved to one without symbolic links, checked against the allowed

@@ -24,7 +24,7 @@ func resolve(path string) (string, error) {
 		parent := resolved
 		resolved, names = filepath.Join(parent, names[0]), names[1:]
 		switch {
-		case resolved == "/proc" || resolved == "/dev/fd":
+		case isHostProcess(resolved):
 			return resolved, errHostProcess
 		case links > maxLinks || len(resolved) > maxPath:
 			return resolved, errLinks
@@ -44,6 +44,8 @@ func resolve(path string) (string, error) {
 	}
 	return resolved, nil
 }
+
+func isHostProcess(path string) bool { return path == "/proc" || path == "/dev/fd" }
 
 // split returns the root of path's volume, and the names in path.
 func split(path string) (root string, names []string) {

@@ -1,0 +1,4 @@
+package files
+
+// The limits of a search.
+var MaxSearchTime, MaxEntries = &maxSearchTime, &maxEntries
