@@ -1,19 +1,32 @@
-// Package harnesstest is a fake runtime for tests: a real subprocess that
-// speaks the protocol, with turns scripted in Go. It needs no Node, model or key.
+// Package harnesstest has two fake runtimes for tests. Each is a real subprocess
+// that speaks the protocol, and needs no Node, network or key.
 //
-// The subprocess is the program itself, started again. Register each fake in a
-// package-level variable, and call [Main] first in TestMain or main:
-//
-//	var echo = harnesstest.Register("echo", harnesstest.Runtime{
-//		Turn: func(t *harnesstest.Turn) { t.Say(t.Prompt) },
-//	})
+// The subprocess is the program itself, started again, so call [Main] first in TestMain or main:
 //
 //	func TestMain(m *testing.M) {
 //		harnesstest.Main()
 //		os.Exit(m.Run())
 //	}
 //
-// Then use echo.Launch() as the Config's Launch. Scripts run in the subprocess,
+// # In place of the bundled runtime
+//
+// To test code that uses agents, tools, typed answers, approvals, steering, budgets or
+// stored conversations, script a [Model], and use [Model.Launch] in place of bundled.Launch:
+//
+//	model := harnesstest.NewModel(func(call *harnesstest.ModelCall) { call.Say(call.Prompt()) })
+//	defer model.Close()
+//	h, err := harness.New(harness.Config{Launch: model.Launch(t.TempDir())})
+//
+// # In place of a stock runtime
+//
+// To test how code copes with a runtime's traffic and its faults, script a [Runtime].
+// Register it in a package-level variable:
+//
+//	var echo = harnesstest.Register("echo", harnesstest.Runtime{
+//		Turn: func(t *harnesstest.Turn) { t.Say(t.Prompt) },
+//	})
+//
+// Then use echo.Launch() as the Config's Launch. These scripts run in the subprocess,
 // so a fault is plain Go: os.Exit(3), os.Stdout.Close(), select {}. To synchronize
 // with the test, a script calls [Turn.Ask] and the test answers in Config.OnRequest.
 package harnesstest
@@ -26,13 +39,15 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/fakeruntime"
 )
 
 // ErrServe is what an Intercept returns to have a request served as usual.
 var ErrServe = errors.New("serve as usual")
 
 // A Runtime scripts a fake. Like the stock runtime, it cannot cancel, close or
-// resume. It can ask for approvals and ask questions, with [Turn.Ask].
+// resume, and a run with an Agent, a typed answer or a budget gives errors.ErrUnsupported:
+// use [Model.Launch] for those. It can ask for approvals and ask questions, with [Turn.Ask].
 type Runtime struct {
 	// Boot runs first in each process, before stdin is read.
 	Boot func()
@@ -54,7 +69,11 @@ type Runtime struct {
 // A Fake is a registered [Runtime].
 type Fake struct{ name string }
 
-const flag = "-troupe.fake="
+// The first argument of a subprocess says which fake it is.
+const (
+	flag       = "-troupe.fake="
+	hostedFlag = "-troupe.fake-bundled"
+)
 
 var (
 	registered = map[string]Runtime{}
@@ -71,7 +90,9 @@ func Register(name string, script Runtime) Fake {
 }
 
 // Launch returns how to start the fake. Scripts can read env, "NAME=value" pairs, with os.Getenv.
-func (f Fake) Launch(env ...string) harness.Launch {
+func (f Fake) Launch(env ...string) harness.Launch { return launchSelf(flag+f.name, env...) }
+
+func launchSelf(arg string, env ...string) harness.Launch {
 	self, err := os.Executable()
 	if err != nil {
 		panic(fmt.Errorf("harnesstest: %w", err))
@@ -81,7 +102,7 @@ func (f Fake) Launch(env ...string) harness.Launch {
 	}
 	// The race detector would delay every exit by a second.
 	noExitDelay := "GORACE=atexit_sleep_ms=0 " + os.Getenv("GORACE")
-	return harness.Launch{Command: self, Args: []string{flag + f.name}, AddEnv: append([]string{noExitDelay}, env...)}
+	return harness.Launch{Command: self, Args: []string{arg}, AddEnv: append([]string{noExitDelay}, env...)}
 }
 
 // Main serves the protocol and exits, if this process was launched as a fake. Otherwise it returns.
@@ -89,6 +110,10 @@ func Main() {
 	mainCalled = true
 	if len(os.Args) < 2 {
 		return
+	}
+	if os.Args[1] == hostedFlag {
+		fakeruntime.Serve()
+		os.Exit(0)
 	}
 	name, isFake := strings.CutPrefix(os.Args[1], flag)
 	if !isFake {

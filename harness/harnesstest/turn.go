@@ -1,6 +1,7 @@
 package harnesstest
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"maps"
@@ -89,7 +90,7 @@ func (t *Turn) Event(eventType string, data any) {
 
 // Ask sends the client a request, and waits for its response.
 func (t *Turn) Ask(method string, params any) (json.RawMessage, error) {
-	return t.session.server.ask(method, params)
+	return t.session.server.conn.Call(context.Background(), method, params, nil)
 }
 
 func (t *Turn) lock() (unlock func()) {
