@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
 )
 
@@ -120,4 +121,32 @@ func ExampleClient() {
 		}
 	}
 	// Output: HI
+}
+
+func ExampleRunAs() {
+	ctx := context.Background()
+	launch, err := bundled.Launch(ctx, bundled.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	h, err := harness.New(harness.Config{Launch: launch})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer h.Close()
+
+	type order struct {
+		ID int `json:"id" jsonschema:"The order's number."`
+	}
+	status := harness.NewTool("order_status", "Returns where an order is.", func(_ context.Context, o order) (string, error) {
+		return fmt.Sprintf("Order %d was lost in the post.", o.ID), nil
+	})
+	agent := harness.Agent{Instructions: "Refund only orders that are lost.", Tools: []harness.Tool{status}}
+
+	type verdict struct {
+		Refund bool   `json:"refund"`
+		Reason string `json:"reason"`
+	}
+	v, _, err := harness.RunAs[verdict](ctx, h, "I want my money back for order 1001.", harness.WithAgent(agent))
+	fmt.Println(v.Refund, v.Reason, err)
 }
