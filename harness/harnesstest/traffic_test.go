@@ -62,6 +62,11 @@ func traffic(t *testing.T, cfg harness.Config, prompt string, release func()) []
 	t.Helper()
 	h := must.Get(harness.New(cfg))
 	defer func() { must.OK(t, h.Close()) }()
+	return runOn(t, h, prompt, release)
+}
+
+func runOn(t *testing.T, h *harness.Harness, prompt string, release func()) []harness.Notification {
+	t.Helper()
 	result, err := h.Run(must.Context(t), prompt, harness.WithObserver(func(u harness.Update) {
 		if u.Root && u.Notification.Status() == "idle" {
 			release()

@@ -23,7 +23,11 @@ func (s *session) work() {
 	for s.ctx.Err() == nil && len(s.nextTurn.messages)+len(s.nextStep.messages) > 0 {
 		s.turns, s.steps = s.turns+1, 0
 		s.event(wire.EventTurnStart, object{"turn": s.turns})
-		s.endTurn(turnEnd(s.turn()))
+		end := turnEnd(s.turn())
+		if end.Kind == failed { // late messages wait for the next prompt, since a turn of their own would hide the failure
+			s.addInput(s.takeAll(&s.nextStep))
+		}
+		s.endTurn(end)
 	}
 	if s.ctx.Err() != nil {
 		s.takeAll(&s.nextTurn)
@@ -64,9 +68,7 @@ func (s *session) step(input []message) (finish string, err error) {
 	s.steps++
 	s.stepEvent("step/start", object{})
 	defer s.stepEvent("step/end", object{})
-	for _, m := range input {
-		s.remember(m, eventUserMessage, m)
-	}
+	s.addInput(input)
 	reply, err := s.callModel()
 	if err != nil {
 		return "", err
@@ -84,6 +86,12 @@ func (s *session) step(input []message) (finish string, err error) {
 		finish = model.FinishStop
 	}
 	return finish, s.ctx.Err()
+}
+
+func (s *session) addInput(input []message) {
+	for _, m := range input {
+		s.remember(m, eventUserMessage, m)
+	}
 }
 
 func (s *session) endTurn(end wire.TurnEnd) {
