@@ -44,6 +44,8 @@ func (c *Conn) Call(ctx context.Context, method string, params any, onItem func(
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel() // so that a frame after the response cannot block Serve
 	id, frames := `"`+rand.Text()+`"`, make(chan wire.Frame)
 	c.pending.Store(id, func(frame wire.Frame) {
 		select {

@@ -24,10 +24,7 @@ var sessionMethods = map[string]func(*server, sessionRequest) (any, error){
 	wire.MethodSetDir: (*server).setDir,
 	wire.MethodCancel: ifOpen((*conversation).cancel),
 	wire.MethodFlush:  ifOpen((*conversation).flush),
-	wire.MethodClose: func(s *server, r sessionRequest) (any, error) {
-		s.close(r.ID)
-		return object{}, nil
-	},
+	wire.MethodClose:  (*server).closeSession,
 }
 
 // ifOpen makes a method that does nothing to a conversation that is not open.
@@ -92,6 +89,11 @@ func (s *server) setDir(r sessionRequest) (any, error) {
 		c.dir = dir
 	}
 	return object{"cwd": dir}, nil
+}
+
+func (s *server) closeSession(r sessionRequest) (any, error) {
+	s.close(r.ID)
+	return object{}, nil
 }
 
 // open returns a conversation, which starts from nothing if it is not open.
