@@ -84,6 +84,9 @@ func (c backend) Call(ctx context.Context, call messages.Call) (out messages.Out
 	if _, err := call.Request.Check(); err != nil {
 		return out, messages.NotSent(err)
 	}
+	if agent := call.Request.Agent; agent != nil && agent.Endpoint.HTTPClient != nil {
+		return out, messages.NotSent(fmt.Errorf("%w: an agent's HTTPClient cannot be sent to a node", errors.ErrUnsupported))
+	}
 	defer c.runs.Add(-1)
 	if c.runs.Add(1) > c.maxRuns && !call.Request.WaitForRoom {
 		return out, messages.NotSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
@@ -122,8 +125,8 @@ func (c *Client) send(caller context.Context, call messages.Call) (none messages
 		return none, messages.NotSent(err)
 	}
 	accepting := c.accepting
-	if req.Close {
-		accepting = c.ctx // a client that is draining can still close sessions
+	if req.Close || req.Nested {
+		accepting = c.ctx // a client that is draining can still close sessions, and finish its runs
 	}
 	ctx, cancel := contextUntil(caller, c.ctx)
 	defer cancel()

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -56,7 +57,7 @@ func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte
 	notifications := newStream()
 	exchanging.Go(func() {
 		defer notifications.close()
-		out, err = c.exchange(ctx, request, call.Handle, notifications)
+		out, err = c.exchange(ctx, request, call, notifications)
 	})
 	history, observerErr := c.observe(ctx, cancel, call, notifications)
 	exchanging.Wait()
@@ -76,15 +77,21 @@ func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte
 }
 
 // exchange acts on the node's records until the outcome, and then ends the call.
-func (c *clientCall) exchange(run context.Context, request []byte, handle messages.Handler, notifications *stream) (out outcome, err error) {
+func (c *clientCall) exchange(run context.Context, request []byte, call messages.Call, notifications *stream) (out outcome, err error) {
 	// ctx outlasts a cancelled run, because only the node knows whether the prompt was sent.
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(run))
-	handlers := newHandlers(run, handle, c.out)
+	handlers := newHandlers(run, call.Handle, c.out)
 	var background sync.WaitGroup
+	steered := make(chan error, 1)
+	var unanswered chan<- error // a steering message's
 	defer func() {
 		handlers.cancelAll()
 		stop(nil)
+		close(steered)
 		background.Wait()
+		if unanswered != nil { // after an outcome, the node has answered all that it read
+			unanswered <- cmp.Or(err, harness.ErrNoRun)
+		}
 		c.notify(opEnd)
 	}()
 	background.Go(func() {
@@ -104,11 +111,14 @@ func (c *clientCall) exchange(run context.Context, request []byte, handle messag
 		case r.kind == recordReady && !c.committed:
 			if err = c.sendRequest(ctx, run, request); err == nil {
 				background.Go(func() { stop(c.keepSending(ctx)) })
+				background.Go(func() { unanswered = c.sendSteering(call.Steering, steered) })
 			}
 		case r.kind == recordNotification:
 			notifications.add(r.kind, r.id, r.body)
-		case r.kind == recordRuntimeRequest && handle != nil:
+		case r.kind == recordRuntimeRequest && call.Handle != nil:
 			handlers.start(r)
+		case r.kind == recordSteered && c.committed:
+			steered <- decodeSteered(r.body)
 		case r.kind == recordWithdrawal:
 			handlers.cancel(r.id)
 		case r.kind == recordOutcome:

@@ -21,13 +21,13 @@ func (c *Client) openCall(ctx context.Context, req messages.CallRequest, retryin
 		}
 	}
 	switch {
-	case owner != "" && isRun(req):
+	case owner != "" && isRun(req) && !req.Nested:
 		return dial(ctx, c.conn, owner, opOpen)
 	case owner != "":
 		return dial(ctx, c.conn, owner, opOpenNoSlot)
 	case req.Close:
 		return nil, errNoOwner
-	case req.Store != nil:
+	case req.Store != nil, req.Nested: // the runs that hold the slots may be waiting for a nested one
 		return c.dialAny(ctx)
 	}
 	if last, ok := c.lastNodes.get(req.SessionID); ok && !retrying {
@@ -38,7 +38,7 @@ func (c *Client) openCall(ctx context.Context, req messages.CallRequest, retryin
 			return opened, nil
 		}
 	}
-	return c.waitList.wait(ctx, retrying)
+	return c.waitList.wait(ctx, req.Tenant, retrying)
 }
 
 func isRun(req messages.CallRequest) bool { return !req.Close && req.Store == nil }

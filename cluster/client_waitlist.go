@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"container/list"
 	"context"
 	"crypto/rand"
 	"sync"
@@ -23,7 +22,7 @@ type waitList struct {
 	done   chan struct{}
 
 	mu          sync.Mutex
-	waiting     list.List   // of chan waitResult
+	waiting     waitingRuns
 	issued      []time.Time // of the tickets that should be in the queue, oldest first
 	lastHealthy time.Time   // when the queue was last known to work
 }
@@ -51,32 +50,28 @@ func (l *waitList) close() {
 }
 
 // wait returns a call on a node that has a slot for it. A run that is retrying has waited before, and goes first.
-func (l *waitList) wait(ctx context.Context, retrying bool) (*clientCall, error) {
+func (l *waitList) wait(ctx context.Context, tenant string, retrying bool) (*clientCall, error) {
 	if l.nats.IsClosed() {
 		return nil, errConnectionClosed
 	}
-	result := make(chan waitResult, 1)
 	l.mu.Lock()
-	if l.waiting.Len() == 0 {
+	if l.waiting.count == 0 {
 		l.lastHealthy = time.Now()
 	}
-	element := l.waiting.PushBack(result)
-	if retrying {
-		l.waiting.MoveToFront(element)
-	}
+	run := l.waiting.add(tenant, retrying)
 	l.issueTickets()
 	l.mu.Unlock()
 
 	select {
-	case r := <-result:
+	case r := <-run.result:
 		return r.call, r.err
 	case <-ctx.Done():
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.waiting.Remove(element)
-	if len(result) > 0 {
-		if r := <-result; r.call != nil {
+	l.waiting.remove(run)
+	if len(run.result) > 0 {
+		if r := <-run.result; r.call != nil {
 			r.call.notify(opEnd)
 		}
 	}
@@ -89,7 +84,7 @@ func (l *waitList) issueTickets() {
 	for len(l.issued) > 0 && time.Since(l.issued[0]) > l.timeout {
 		l.issued = l.issued[1:]
 	}
-	for len(l.issued) < min(l.waiting.Len(), maxTickets) {
+	for len(l.issued) < min(l.waiting.count, maxTickets) {
 		_ = l.nats.PublishMsg(newMsg(l.queueSubject(), headerClient, l.id)) // if it is lost, it is replaced later
 		l.issued = append(l.issued, time.Now())
 	}
@@ -104,17 +99,13 @@ func (l *waitList) receiveOffer(offer *nats.Msg) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lastHealthy, l.issued = time.Now(), l.issued[min(1, len(l.issued)):]
-	if l.waiting.Len() == 0 {
+	if l.waiting.count == 0 {
 		refuse(offer, refusedGone)
 		return
 	}
 	respond(offer, nil)
-	l.answerFirst(waitResult{call: newClientCall(l.connection, offer.Header.Get(headerLease), offer.Header.Get(headerCall))})
+	l.waiting.answerFirst(waitResult{call: newClientCall(l.connection, offer.Header.Get(headerLease), offer.Header.Get(headerCall))})
 	l.issueTickets()
-}
-
-func (l *waitList) answerFirst(r waitResult) {
-	l.waiting.Remove(l.waiting.Front()).(chan waitResult) <- r
 }
 
 // maintain replaces old tickets. When no offer has come for a while, it checks the
@@ -124,7 +115,7 @@ func (l *waitList) maintain(ctx context.Context) {
 	for ; ctx.Err() == nil; sleep(ctx, l.heartbeat()) {
 		l.mu.Lock()
 		l.issueTickets()
-		stalled := l.waiting.Len() > 0 && (time.Since(l.lastHealthy) > l.timeout || l.nats.IsClosed())
+		stalled := l.waiting.count > 0 && (time.Since(l.lastHealthy) > l.timeout || l.nats.IsClosed())
 		l.mu.Unlock()
 		if !stalled {
 			continue
@@ -132,8 +123,8 @@ func (l *waitList) maintain(ctx context.Context) {
 		err := l.retry(ctx, l.checkCluster)
 		l.mu.Lock()
 		l.lastHealthy = time.Now()
-		for err != nil && l.waiting.Len() > 0 {
-			l.answerFirst(waitResult{err: err})
+		for err != nil && l.waiting.count > 0 {
+			l.waiting.answerFirst(waitResult{err: err})
 		}
 		l.mu.Unlock()
 	}

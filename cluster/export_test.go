@@ -25,7 +25,7 @@ type RawCall struct{ call *clientCall }
 
 // OpenRawCall waits for a node's offer.
 func OpenRawCall(ctx context.Context, c *Client) (RawCall, error) {
-	call, err := c.waitList.wait(ctx, false)
+	call, err := c.waitList.wait(ctx, "", false)
 	return RawCall{call}, err
 }
 

@@ -80,7 +80,9 @@ func faultOf(req messages.CallRequest, err error) string {
 }
 
 // usesNodeKey reports whether a run calls the model with the node's key. Only such a run says anything about that key.
-func usesNodeKey(messages.CallRequest) bool { return true }
+func usesNodeKey(req messages.CallRequest) bool {
+	return req.Agent == nil || req.Agent.Endpoint.APIKey == "" && req.Agent.Endpoint.BaseURL == ""
+}
 
 // isNoSpace goes by the text, which is all that a run's error keeps of a store's.
 func isNoSpace(err error) bool {

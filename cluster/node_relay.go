@@ -22,6 +22,9 @@ type relay struct {
 	observed  atomic.Uint64 // how many of those bytes the client's observer has handled
 	progress  chan struct{} // wakes observe when observed grows
 
+	steering  chan messages.Steering
+	steerings sync.WaitGroup // calls of steer, whose records must precede the outcome
+
 	lastRequestID atomic.Uint64
 	pending       sync.Map // request id → chan []byte, for the reply
 }
@@ -31,8 +34,9 @@ type relay struct {
 func relayCall(ctx context.Context, backend harness.Backend, req request, in, out *stream) (messages.Outcome, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r := &relay{ctx: ctx, out: out, progress: make(chan struct{}, 1)}
-	call := messages.Call{Request: req.Call, Handle: r.handle}
+	r := &relay{ctx: ctx, out: out, progress: make(chan struct{}, 1), steering: make(chan messages.Steering)}
+	defer r.steerings.Wait()
+	call := messages.Call{Request: req.Call, Handle: r.handle, Steering: r.steering}
 	if req.Observe {
 		call.Observe = r.observe
 	}
@@ -72,6 +76,8 @@ func (r *relay) readRecords(in *stream) error {
 			if waiting, ok := r.pending.LoadAndDelete(next.id); ok { // if not, it has been withdrawn
 				waiting.(chan []byte) <- next.body
 			}
+		case next.kind == recordSteering:
+			r.steerings.Go(func() { r.steer(r.ctx, string(next.body)) })
 		case next.kind == recordObserved:
 			r.observed.Store(next.id)
 			wake(r.progress)

@@ -69,6 +69,7 @@ func (n *Node) runPrompt(ctx context.Context, m *membership, c *nodeCall, req re
 	if err := n.refuseIfFull(); err != nil {
 		return none, messages.NotSent(err)
 	}
+	req.Call.Remote = true
 	sessionID := req.Call.SessionID
 	if sessionID != "" {
 		hadHistory, err := n.takeSession(ctx, m, sessionID)

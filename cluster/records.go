@@ -16,6 +16,7 @@ import (
 const (
 	recordRequest  = 'q' // a request; always the first
 	recordReply    = 'a' // a reply to the runtime's request with the record's id
+	recordSteering = 's' // the text of a steering message; the next waits for its recordSteered
 	recordObserved = 'p' // no body; the id is how many bytes of notifications the observer has handled
 )
 
@@ -25,6 +26,7 @@ const (
 	recordNotification   = 'n' // a methodAndParams
 	recordRuntimeRequest = 'h' // a methodAndParams, for the call's Handle
 	recordWithdrawal     = 'w' // no body; the runtime's request with the record's id needs no reply any more
+	recordSteered        = 't' // a reply without a result, to a recordSteering
 	recordOutcome        = 'o' // an outcome; the client reads no further
 )
 
