@@ -23,12 +23,13 @@ const defaultMaxSteps = 500
 // An agent is what one run's session and subagents work under: its messages.Agent,
 // if it has one, completed from the Config. It is safe for concurrent use.
 type agent struct {
-	listed   *messages.Agent // nil for the default agent
-	endpoint messages.Endpoint
-	effort   string
-	sandbox  sandbox.Options
-	tenant   string
-	meter    *meter // nil for a prompt that the host sent with a request of its own
+	listed    *messages.Agent // nil for the default agent
+	endpoint  messages.Endpoint
+	effort    string
+	sandbox   sandbox.Options
+	tenant    string
+	firstIdle bool   // its run may leave subagents working
+	meter     *meter // nil for a prompt that the host sent with a request of its own
 
 	readOnce sync.Once
 	agentsMD string
@@ -41,7 +42,8 @@ func (s *settings) defaultAgent() *agent {
 // newAgent returns the agent of a prompt.
 func (s *settings) newAgent(prompt *messages.Prompt) *agent {
 	a := s.defaultAgent()
-	a.tenant, a.meter = prompt.Tenant, &meter{budget: prompt.TokenBudget, maxSteps: defaultMaxSteps}
+	a.tenant, a.firstIdle = prompt.Tenant, prompt.FirstIdle
+	a.meter = &meter{budget: prompt.TokenBudget, maxSteps: defaultMaxSteps}
 	if a.listed = prompt.Agent; a.listed == nil {
 		return a
 	}
@@ -53,11 +55,12 @@ func (s *settings) newAgent(prompt *messages.Prompt) *agent {
 	return a
 }
 
-// completeEndpoint fills in what e leaves empty. Another server gets neither the default's key nor its limits.
+// completeEndpoint fills in what e leaves empty. Another server gets neither
+// the default's key, nor its client, which may add a key too, nor its limits.
 func completeEndpoint(e, usual messages.Endpoint) messages.Endpoint {
-	e.HTTPClient, e.MaxWait = cmp.Or(e.HTTPClient, usual.HTTPClient), cmp.Or(e.MaxWait, usual.MaxWait)
+	e.MaxWait = cmp.Or(e.MaxWait, usual.MaxWait)
 	if e.BaseURL == "" {
-		e.BaseURL, e.APIKey = usual.BaseURL, cmp.Or(e.APIKey, usual.APIKey)
+		e.BaseURL, e.APIKey, e.HTTPClient = usual.BaseURL, cmp.Or(e.APIKey, usual.APIKey), cmp.Or(e.HTTPClient, usual.HTTPClient)
 		e.ContextWindow, e.MaxCalls = cmp.Or(e.ContextWindow, usual.ContextWindow), cmp.Or(e.MaxCalls, usual.MaxCalls)
 		e.RequestsPerMinute, e.TokensPerMinute = cmp.Or(e.RequestsPerMinute, usual.RequestsPerMinute), cmp.Or(e.TokensPerMinute, usual.TokensPerMinute)
 	}
@@ -69,6 +72,7 @@ func (s *settings) runSettings(run *messages.Run, a *agent) *wire.RunSettings {
 	settings := &wire.RunSettings{
 		Approvals: s.OnApproval != nil || run.Handlers[wire.MethodApproval] != nil,
 		Questions: s.OnQuestion != nil || run.Handlers[wire.MethodQuestion] != nil,
+		FirstIdle: run.FirstIdle,
 		Answer:    run.Answer,
 	}
 	if listed := a.listed; listed != nil {

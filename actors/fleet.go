@@ -94,29 +94,29 @@ func (f *fleet) hasRoom(m *member) bool {
 	return m.state == messages.StateReady && m.runs < f.cfg.MaxRunsPerRuntime
 }
 
-// hasRoomFor lets a nested run pass the bound, since it could wait for ever for the runs that wait for it.
-func (f *fleet) hasRoomFor(m *member, prompt *messages.Prompt) bool {
-	return f.hasRoom(m) || prompt.Nested && m.state == messages.StateReady
+// hasRoomFor lets a run that another awaits pass the bound, since all the runs in flight may be waiting for it.
+func (f *fleet) hasRoomFor(m *member, awaited bool) bool {
+	return f.hasRoom(m) || awaited && m.state == messages.StateReady
 }
 
 // place chooses the runtime for a session that none holds, or nil if it must wait.
 //
 // Once conversations pin more retired processes than there are active ones, a new
 // conversation joins the newest of those, with or without room, rather than pin another.
-func (f *fleet) place(prompt *messages.Prompt) *member {
+func (f *fleet) place(isConversation, awaited bool) *member {
 	var best, newestPinned *member
 	pinned := 0
 	for _, m := range f.members {
 		switch {
 		case m.retired && m.state == messages.StateReady && m.isPinned():
 			pinned, newestPinned = pinned+1, m
-		case m.retired || !f.hasRoomFor(m, prompt):
+		case m.retired || !f.hasRoomFor(m, awaited):
 		// The count of conversations breaks ties, so that they spread even if they start one by one.
 		case best == nil || cmp.Or(cmp.Compare(m.runs, best.runs), cmp.Compare(m.conversations, best.conversations)) < 0:
 			best = m
 		}
 	}
-	if prompt.SessionID != "" && pinned > f.cfg.Runtimes {
+	if isConversation && pinned > f.cfg.Runtimes {
 		return newestPinned
 	}
 	return best

@@ -20,20 +20,20 @@ func readyFleet(cfg Config, infos ...processInfo) *fleet {
 
 func TestNewSessionGoesToTheLeastBusyRuntime(t *testing.T) {
 	f := readyFleet(Config{Runtimes: 3, MaxRunsPerRuntime: 2}, processInfo{runs: 2}, processInfo{runs: 1, conversations: 1}, processInfo{runs: 1})
-	must.Equal(t, f.place(&messages.Prompt{SessionID: "s"}).id, 3)
+	must.Equal(t, f.place(true, false).id, 3)
 	f.get(3).retired = true
-	must.Equal(t, f.place(&messages.Prompt{SessionID: "s"}).id, 2)
+	must.Equal(t, f.place(true, false).id, 2)
 	f.get(2).runs = 2
-	must.Equal(t, f.place(&messages.Prompt{SessionID: "s"}), nil)
+	must.Equal(t, f.place(true, false), nil)
 }
 
 func TestConversationsPinFewProcesses(t *testing.T) {
 	f := readyFleet(Config{Runtimes: 1, MaxRunsPerRuntime: 1}, processInfo{conversations: 1}, processInfo{conversations: 1, runs: 1}, processInfo{})
 	f.get(1).retired, f.get(2).retired = true, true
-	must.Equal(t, f.place(&messages.Prompt{SessionID: "s"}).id, 2)
-	must.Equal(t, f.place(&messages.Prompt{}).id, 3)
+	must.Equal(t, f.place(true, false).id, 2)
+	must.Equal(t, f.place(false, false).id, 3)
 	f.get(1).canResume = true
-	must.Equal(t, f.place(&messages.Prompt{SessionID: "s"}).id, 3)
+	must.Equal(t, f.place(true, false).id, 3)
 }
 
 func TestProcessesStartWithLoad(t *testing.T) {

@@ -24,7 +24,7 @@ func (l *link) steerOnce(ctx context.Context, run startRun, text string) error {
 	if !l.dialect.hosted {
 		return unsupported("steering")
 	}
-	params := wire.SessionParams{SessionID: run.session, Content: []wire.Block{wire.Text(text)}, FirstIdle: run.request.FirstIdle}
+	params := wire.SessionParams{SessionID: run.session, Content: []wire.Block{wire.Text(text)}}
 	if err := checkRun(&l.cfg.Config, &messages.Run{Prompt: messages.Prompt{Content: params.Content}}); err != nil {
 		return err
 	}

@@ -12,7 +12,8 @@ import (
 
 // openStored is open for a conversation whose log the host keeps. It locks the conversation for
 // the run, and has the process load it, unless the copy that it has is still the same.
-func (l *link) openStored(ctx context.Context, run startRun, from sessionState) sessionOpened {
+// leftWorking means that the last run may have left subagents working.
+func (l *link) openStored(ctx context.Context, run startRun, from sessionState, leftWorking bool) sessionOpened {
 	result := sessionOpened{state: sessionUnopened, history: run.history}
 	if from == sessionIdle || from == sessionCancelled {
 		result.state = sessionIdle
@@ -59,6 +60,11 @@ func (l *link) openStored(ctx context.Context, run startRun, from sessionState) 
 	} else if log.hadAgent.Load() {
 		result.err = fmt.Errorf("%w: %s has run with an Agent, so each of its turns needs WithAgent", messages.ErrInvalid, run.session)
 		return result
+	}
+	if leftWorking && run.request.Agent != nil { // or they would go on with this agent's tools and key
+		if result.err = l.call(ctx, wire.MethodCancel, wire.SessionParams{SessionID: run.session}); result.err != nil {
+			return result
+		}
 	}
 	if dir != cmp.Or(info.Workspace, l.cfg.Workspace) {
 		l.tools.close(run.session)

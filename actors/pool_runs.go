@@ -22,6 +22,8 @@ type poolRun struct {
 	stopWatching func() bool // ends the watch on its context; nil unless it waits
 	returns      int         // how many runtimes ended before it was sent
 	answered     bool
+	// awaited means that a run in flight waits for this one, so it needs no room of its own.
+	awaited bool
 }
 
 func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) {
@@ -31,9 +33,12 @@ func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) 
 	}
 	p.lastRun++
 	id := p.lastRun
-	p.runs[id] = &poolRun{request: request, caller: from, arrived: time.Now()}
+	p.runs[id] = &poolRun{request: request, caller: from, arrived: time.Now(), awaited: request.Nested}
 	p.unanswered++
 	p.scheduler.add(id, request.Tenant, request.Nested, queueID{session: request.SessionID})
+	if request.Nested && request.SessionID != "" {
+		p.hurryTurnsOf(request.SessionID)
+	}
 	if request.SessionID != "" {
 		p.advanceConversation(p.directory.get(request.SessionID))
 	}
@@ -45,6 +50,19 @@ func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) 
 		p.refuse(id, fmt.Errorf("%w: Limits.QueuedRuns is %d", messages.ErrOverloaded, limit))
 	default:
 		p.watch(id)
+	}
+}
+
+// hurryTurnsOf lets a conversation's waiting runs start without room, because a nested run waits behind them.
+func (p *poolActor) hurryTurnsOf(session string) {
+	if p.directory.active[session] == nil {
+		return
+	}
+	for id, run := range p.runs {
+		if run.request.SessionID == session && p.scheduler.has(id) {
+			run.awaited = true
+			p.scheduler.hurry(id)
+		}
 	}
 }
 
@@ -67,13 +85,13 @@ func (p *poolActor) dispatch() {
 		queues := make([]queueID, 0, 8)
 		var placed *member
 		if id, _, found := p.scheduler.next(anyRuntime); found {
-			if placed = p.fleet.place(&p.runs[id].request.Prompt); placed != nil {
+			if placed = p.fleet.place(p.runs[id].request.SessionID != "", p.runs[id].awaited); placed != nil {
 				queues = append(queues, anyRuntime)
 			}
 		}
 		for _, runtime := range p.fleet.members {
 			queue := queueID{runtime: runtime.id}
-			if id, _, found := p.scheduler.next(queue); found && p.fleet.hasRoomFor(runtime, &p.runs[id].request.Prompt) {
+			if id, _, found := p.scheduler.next(queue); found && p.fleet.hasRoomFor(runtime, p.runs[id].awaited) {
 				queues = append(queues, queue)
 			}
 		}
@@ -95,7 +113,7 @@ func (p *poolActor) place(id runID, runtime *member) {
 		c.runtime, c.stored = runtime.id, false
 		runtime.conversations++
 	}
-	if p.fleet.hasRoomFor(runtime, &p.runs[id].request.Prompt) {
+	if p.fleet.hasRoomFor(runtime, p.runs[id].awaited) {
 		p.start(id, runtime)
 	} else {
 		p.scheduler.move(id, queueID{runtime: runtime.id})

@@ -15,7 +15,7 @@ var anyRuntime queueID
 // A scheduler holds the waiting runs, and says which is next. Each run is in one
 // queue, and keeps its place in the order when it moves to another.
 //
-// Runs go in rounds, in which each tenant has one. A tenant that has none waiting joins the current round.
+// Runs go in rounds, in which each tenant has one. A tenant that has none waiting joins the next round.
 type scheduler struct {
 	runs    map[runID]*queuedRun
 	queues  map[queueID]*runHeap // none is empty
@@ -50,7 +50,7 @@ func (s *scheduler) add(id runID, tenantName string, urgent bool, queue queueID)
 	}
 	run := &queuedRun{id: id, tenant: t}
 	if t.waiting++; !urgent {
-		t.lastRound = max(t.lastRound+1, s.round)
+		t.lastRound = max(t.lastRound, s.round) + 1
 		run.round = t.lastRound
 	}
 	s.runs[id] = run
@@ -76,6 +76,12 @@ func (s *scheduler) pull(run *queuedRun) {
 	if heap.Remove(runs, run.index); runs.Len() == 0 {
 		delete(s.queues, run.queue)
 	}
+}
+
+// hurry makes a run urgent.
+func (s *scheduler) hurry(id runID) {
+	s.runs[id].round = 0
+	s.move(id, s.runs[id].queue)
 }
 
 // starts records that a run's turn has come.

@@ -52,5 +52,19 @@ func TestTenantsTakeTurns(t *testing.T) {
 	s.add(20, "busy", true, anyRuntime)
 	s.add(30, "busy", false, chat)
 	s.add(31, "other", false, chat)
-	must.Equal(t, fmt.Sprint(drain(s, anyRuntime), drain(s, chat)), "[20 10 4 11 5 12 6 7] [30 31]")
+	must.Equal(t, fmt.Sprint(drain(s, anyRuntime), drain(s, chat)), "[20 4 10 5 11 6 12 7] [30 31]")
+}
+
+func TestTenantWithABacklogIsNotStarved(t *testing.T) {
+	s := newScheduler()
+	for id := range runID(5) {
+		s.add(id+1, "backlog", false, anyRuntime)
+	}
+	for next := runID(10); next < 25; next++ {
+		s.add(next, fmt.Sprint("newcomer ", next), false, anyRuntime)
+		id, _, _ := s.next(anyRuntime)
+		s.starts(id)
+		s.remove(id)
+	}
+	must.True(t, !s.has(5), "the backlog has been served")
 }

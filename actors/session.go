@@ -231,8 +231,8 @@ func (s *sessionActor) begin(m startRun) {
 	case err != nil:
 		s.release(s.makeAnswer(nil, err), nil)
 	case s.link.dialect.hosted && !s.isOneShot():
-		from := s.state
-		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.openStored(ctx, m, from) })
+		from, leftWorking := s.state, s.agent != nil && s.agent.firstIdle
+		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.openStored(ctx, m, from, leftWorking) })
 	case resume || m.request.Dir != "" || m.request.Agent != nil:
 		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.open(ctx, m, resume) })
 	default:

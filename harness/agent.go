@@ -23,7 +23,7 @@ type Agent struct {
 	MaxTokens              int
 	// MaxSteps (500) bounds the model calls of a run and its subagents together. One more gives a [*LimitError].
 	MaxSteps int
-	// Endpoint's empty fields come from Config too, but a BaseURL of its own never gets Config's key.
+	// Endpoint's empty fields come from Config too, but a BaseURL of its own gets neither Config's key nor its HTTPClient.
 	Endpoint Endpoint
 
 	// Tools are all that it has.

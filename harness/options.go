@@ -46,7 +46,7 @@ func WithoutHistory() RunOption { return func(o *runOptions) { o.NoHistory = tru
 // UntilFirstIdle ends the run when the root session first goes idle, as the
 // official SDKs do, even if background subagents are still at work. Their
 // outcomes then reach the conversation later, and the agent's reply to one may
-// be the FinalResponse of the run that is under way.
+// be the FinalResponse of the run that is under way. A later turn with an Agent stops them.
 func UntilFirstIdle() RunOption { return func(o *runOptions) { o.FirstIdle = true } }
 
 // WithRetry sends a one-shot run again, up to n times, if its runtime dies.

@@ -9,7 +9,7 @@ import (
 )
 
 // Steer adds a message to the conversation's run that is under way, and returns once that run is sure to
-// read it, at its next step. If the run has yet to start, Steer waits for that. It reaches only runs
+// read it at its next step, unless it fails. If the run has yet to start, Steer waits for that. It reaches only runs
 // of this Harness or client. If there is none, or it ends first, the error is [ErrNoRun].
 func (s *Session) Steer(ctx context.Context, text string) error {
 	run := s.runner.steerable.oldest(s.id)

@@ -32,6 +32,9 @@ func (s *Session) History(ctx context.Context) ([]Message, error) {
 // working directory. An empty id makes a new one; one in use gives [ErrInvalid].
 func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
 	fork := s.runner.Session(newID)
+	if _, err := s.runner.checkOuterRuns(ctx, fork.id); err != nil {
+		return nil, err
+	}
 	if _, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpFork, ForkID: fork.id}); err != nil {
 		return nil, err
 	}

@@ -25,6 +25,8 @@ type RunSettings struct {
 	// Approvals has every tool call approved first, and Questions offers [QuestionTool].
 	Approvals bool `json:"approvals,omitempty"`
 	Questions bool `json:"questions,omitempty"`
+	// FirstIdle means that the run does not wait for its subagents.
+	FirstIdle bool `json:"firstIdle,omitempty"`
 	// Answer, if set, is the parameters of [AnswerTool], without which no turn of the root may end.
 	Answer json.RawMessage `json:"answer,omitempty"`
 }

@@ -80,12 +80,10 @@ type Capabilities struct {
 
 // SessionParams holds the parameters of any request about a session.
 type SessionParams struct {
-	SessionID string  `json:"sessionId"`
-	Content   []Block `json:"contentBlocks,omitempty"` // for [MethodPrompt]
-	Path      string  `json:"path,omitempty"`          // for [MethodSetDir]
-	// These are for the bundled runtime.
-	Settings  *RunSettings `json:"settings,omitempty"`  // for [MethodPrompt]
-	FirstIdle bool         `json:"firstIdle,omitempty"` // for [MethodSteer]: the run does not wait for its subagents
+	SessionID string       `json:"sessionId"`
+	Content   []Block      `json:"contentBlocks,omitempty"` // for [MethodPrompt]
+	Path      string       `json:"path,omitempty"`          // for [MethodSetDir]
+	Settings  *RunSettings `json:"settings,omitempty"`      // for [MethodPrompt], on the bundled runtime
 }
 
 // An Approval asks whether a tool may run.

@@ -3,6 +3,8 @@ package bundled_test
 import (
 	"context"
 	"errors"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -51,4 +53,51 @@ func TestAgentsRestrictionsHoldWhateverConfigAllows(t *testing.T) {
 	must.Contain(t, runtest.Answer(t, s.harness(harness.Config{NoSandbox: true}), "!bash touch new", readOnly).FinalResponse, "Permission denied")
 	h := s.harness(harness.Config{Sandbox: harness.Sandbox{ReadOnly: true, Env: []string{"SHARED=1"}}})
 	must.Contain(t, runtest.Answer(t, h, "!bash echo [$SHARED]; touch new", harness.WithAgent(harness.Agent{Tools: bash})).FinalResponse, "[]", "Permission denied")
+}
+
+func TestSummaryHasNothingOfTheLastAgents(t *testing.T) {
+	s := newSite(t)
+	summaries := make(chan string, 10)
+	s.Intercept(func(call *harnesstest.ModelCall) bool {
+		if strings.Contains(call.Prompt(), "compaction") {
+			summaries <- string(call.Body)
+		}
+		call.InputTokens = len(call.Body) / 4
+		call.Say("ok")
+		return true
+	})
+	chat := s.harness(harness.Config{}).Session("")
+	for range 3 {
+		runtest.Answer(t, chat, filler(8000), harness.WithAgent(harness.Agent{Instructions: "first-agent", Model: "first-agent"}))
+	}
+	runtest.Answer(t, chat, "go on", harness.WithAgent(harness.Agent{Model: "second-agent", Endpoint: harness.Endpoint{ContextWindow: 30_000}}))
+	summary := must.Receive(t, summaries)
+	must.True(t, strings.Contains(summary, "second-agent") && !strings.Contains(summary, "first-agent"), "the summary is the second agent's")
+}
+
+func TestEarlierRunsSubagentExcusesNoAnswer(t *testing.T) {
+	s := newSite(t)
+	chat := s.harness(harness.Config{}).Session("")
+	runtest.Answer(t, chat, "!bg !hold left", harness.UntilFirstIdle())
+	_, _, err := harness.RunAs[struct{ N int }](must.Context(t), chat, "!say prose")
+	must.Is(t, err, harness.ErrInvalidAnswer)
+	must.Equal(t, s.Calls("!say prose"), 4)
+}
+
+func TestNestedRunPassesATurnThatWaitsForRoom(t *testing.T) {
+	h := newSite(t).harness(harness.Config{MaxRunsPerRuntime: 1})
+	var ordinary <-chan harness.Outcome
+	ask := harness.NewTool("ask", "", func(ctx context.Context, _ struct{}) (string, error) {
+		ordinary = runtest.Begin(must.Context(t), h.Session("other"), "!say ordinary")
+		must.Eventually(t, func() bool { return h.Stats().Queued == 1 })
+		return must.Get(h.Session("other").Run(ctx, "!recall")).FinalResponse, nil
+	})
+	runtest.Expect(t, h, "!tool ask {}", "!say ordinary", harness.WithAgent(harness.Agent{Tools: []harness.Tool{ask}}))
+	runtest.ExpectOutcome(t, ordinary, "ordinary")
+}
+
+func TestDefaultClientNeverCallsAnAgentsServer(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{Endpoint: harness.Endpoint{HTTPClient: &http.Client{Timeout: time.Nanosecond}}})
+	runtest.Expect(t, h, "!say own", "own", harness.WithAgent(harness.Agent{Endpoint: harness.Endpoint{BaseURL: s.URL, APIKey: "own"}}))
 }

@@ -178,3 +178,11 @@ func (s *site) resumeCancelBudget(t *testing.T) {
 	must.Equal(t, describeOn(t, chat, "!describe", agent).Tools, "bash")
 	must.Equal(t, must.Get(chat.History(must.Context(t)))[0].Text, "!hold cancelled")
 }
+
+func (s *site) newAgentStopsSubagents(t *testing.T) {
+	chat := s.Session("")
+	runtest.Answer(t, chat, "!bg !hold left", with(harness.Subagent), harness.UntilFirstIdle())
+	must.Receive(t, s.Gate("left").Reached)
+	runtest.Expect(t, chat, "!say next", "next", with(harness.Bash))
+	must.Receive(t, s.Gate("left").Left)
+}

@@ -38,6 +38,7 @@ func Run(t *testing.T, model *dshtest.Model, start Start) {
 		"limits bind subagents":                 s.limitsBindSubagents,
 		"a conversation never forgets":          s.conversationNeedsAgent,
 		"the default key stays at home":         s.defaultKey,
+		"a new agent stops old subagents":       s.newAgentStopsSubagents,
 		"the default agent":                     s.defaultAgent,
 		"an agent's sandbox":                    s.sandbox,
 		"bad agents":                            s.badAgents,

@@ -86,6 +86,13 @@ func (s *site) steering(t *testing.T) {
 	s.Gate("child").Open()
 	must.OK(t, must.Receive(t, held).Err)
 
+	s.Handle("!refuse", func(call *harnesstest.ModelCall) {
+		must.OK(t, chat.Steer(ctx, "!say unread"))
+		call.Fail(400, "no")
+	})
+	must.As[*harness.TurnError](t, runtest.Failure(t, chat, "!refuse"))
+	must.NotContain(t, runtest.Answer(t, chat, "!recall").FinalResponse, "unread")
+
 	s.Handle("!first", func(call *harnesstest.ModelCall) {
 		must.OK(t, chat.Steer(ctx, "!second"))
 		call.CallTool(wire.AnswerTool, `{"refund":1}`)

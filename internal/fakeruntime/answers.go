@@ -59,7 +59,7 @@ var codeBlock = regexp.MustCompile("(?s)^```\\w*\n(.*)```$")
 
 // requireAnswer is called as a turn is about to end. If the answer is missing, it asks the model for it.
 func (s *session) requireAnswer() error {
-	if !s.owesAnswer() || s.answer.given || s.children > 0 {
+	if !s.owesAnswer() || s.answer.given || s.waitsForSubagents() {
 		return nil
 	}
 	// Models often write the value as their reply, in a code block or not.

@@ -16,9 +16,10 @@ type conversation struct {
 	log      log
 
 	// These belong to the latest prompt. Sessions look them up at each step, so they bind every subagent.
-	settings wire.RunSettings
-	tools    []tool
-	answer   answerProgress
+	settings  wire.RunSettings
+	tools     []tool
+	answer    answerProgress
+	subagents map[*session]bool // that have been started since, and have not finished
 
 	ctx     context.Context // of the sessions' work, until the next cancel
 	stop    context.CancelFunc
@@ -31,6 +32,8 @@ func newConversation(s *server, id string) *conversation {
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c
 }
+
+func (c *conversation) waitsForSubagents() bool { return len(c.subagents) > 0 && !c.settings.FirstIdle }
 
 // cancel stops the model, the tools and the subagents, and stores what they did.
 func (c *conversation) cancel() error {

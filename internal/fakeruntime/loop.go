@@ -3,6 +3,7 @@ package fakeruntime
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/wire"
@@ -24,8 +25,8 @@ func (s *session) work() {
 		s.turns, s.steps = s.turns+1, 0
 		s.event(wire.EventTurnStart, object{"turn": s.turns})
 		end := turnEnd(s.turn())
-		if end.Kind == failed { // late messages wait for the next prompt, since a turn of their own would hide the failure
-			s.addInput(s.takeAll(&s.nextStep))
+		if end.Kind == failed { // a turn of their own would hide the failure, so notices wait for the next prompt, and steering is dropped
+			s.addInput(slices.DeleteFunc(s.takeAll(&s.nextStep), func(m message) bool { return m.Source["kind"] == "user" }))
 		}
 		s.endTurn(end)
 	}

@@ -10,11 +10,10 @@ import (
 
 // A sessionRequest is [wire.SessionParams], with blocks that can be read.
 type sessionRequest struct {
-	ID        string           `json:"sessionId"`
-	Content   []model.Block    `json:"contentBlocks"`
-	Path      string           `json:"path"`
-	Settings  wire.RunSettings `json:"settings"`
-	FirstIdle bool             `json:"firstIdle"`
+	ID       string           `json:"sessionId"`
+	Content  []model.Block    `json:"contentBlocks"`
+	Path     string           `json:"path"`
+	Settings wire.RunSettings `json:"settings"`
 }
 
 var sessionMethods = map[string]func(*server, sessionRequest) (any, error){
@@ -49,6 +48,7 @@ func (s *server) prompt(r sessionRequest) (any, error) {
 	r.Settings.Approvals = r.Settings.Approvals || s.defaults.ApprovalRequests
 	r.Settings.Questions = r.Settings.Questions || s.defaults.Capabilities.UserQuestions
 	c.settings, c.tools, c.answer, c.hadAgent = r.Settings, tools, answerProgress{}, r.Settings.Agent != nil
+	c.subagents = map[*session]bool{}
 
 	m := userMessage(object{"kind": "user"}, r.Content...)
 	c.root.deliver(&c.root.nextTurn, m)
@@ -58,7 +58,7 @@ func (s *server) prompt(r sessionRequest) (any, error) {
 // steer never starts a turn that the run would not wait for.
 func (s *server) steer(r sessionRequest) (any, error) {
 	c := s.conversations[r.ID]
-	accepted := c != nil && (c.root.running || c.root.children > 0 && !r.FirstIdle)
+	accepted := c != nil && (c.root.running || c.waitsForSubagents())
 	if accepted {
 		c.root.deliver(&c.root.nextStep, userMessage(object{"kind": "user"}, r.Content...))
 	}

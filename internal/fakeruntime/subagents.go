@@ -71,6 +71,7 @@ func (s *session) depth() int {
 func (s *session) spawn(prompt string) *session {
 	child := newSession(s.conversation, "subagent-"+rand.Text(), s)
 	s.children++
+	s.subagents[child] = true
 	Notify(wire.SubagentStarted, wire.Subagent{ParentSessionID: s.id, ChildSessionID: child.id})
 	child.deliver(&child.nextTurn, userMessage(object{"kind": "user"}, textBlock(prompt)))
 	return child
@@ -96,6 +97,7 @@ func (s *session) finishIfDone() {
 		return
 	}
 	s.parent.children--
+	delete(s.subagents, s)
 	s.report() // first, or the host could see an idle root with no subagent, and end the run
 	status := "ok"
 	if s.end.Kind != completed {

@@ -17,23 +17,17 @@ type Schema struct {
 	resolved *jsonschema.Resolved
 }
 
-// asEncoded has the types that encoding/json does not write as their kind suggests.
-var asEncoded = map[reflect.Type]*jsonschema.Schema{
-	reflect.TypeFor[json.RawMessage](): {},
-	reflect.TypeFor[json.Number]():     {Type: "number"},
-	reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
-}
-
 // For returns the schema of T, or of what it points to.
 func For[T any]() (*Schema, error) {
 	t := reflect.TypeFor[T]()
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	inferred, err := jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: asEncoded})
+	inferred, err := jsonschema.ForType(t, nil)
 	if err != nil {
 		return nil, err
 	}
+	matchDecoding(t, inferred)
 	text, err := json.Marshal(inferred)
 	if err != nil {
 		return nil, err

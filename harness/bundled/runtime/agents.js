@@ -21,6 +21,7 @@ import { textTool, toolRequest } from './tools.js';
  * @property {boolean} [approvals]
  * @property {boolean} [questions]
  * @property {Record<string, unknown>} [answer]
+ * @property {boolean} [firstIdle]
  * @property {ContextWindow} window
  */
 

@@ -64,7 +64,7 @@ export function requireAnswers(ctx, transport) {
   ctx.on('agent/turn-stopping', async ({ agent, signal }) => {
     const state = stateOf(agent);
     const { session } = agent;
-    if (!state || state.given || logs.get(session.id)?.conversation.hasLiveSubagents()) return;
+    if (!state || state.given || logs.get(session.id)?.conversation.waitsForSubagents()) return;
     // Models often write the value as their reply, in a code block or not.
     const reply = session.deriveMessages().at(-1)?.content.map((block) => (block.type === 'text' ? block.text : '')).join('') ?? '';
     const params = { sessionId: session.id, name: '', arguments: reply.trim().replace(/^```\w*\n([^]*)```$/, '$1').trim() };

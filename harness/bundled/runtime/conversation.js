@@ -15,6 +15,8 @@ import { KNOWN_SESSION_EVENT_TYPES, Session, decodeStorageRecord, packChunkRuns 
  * @property {{ events: readonly SessionEvent[] }} source The session itself, while it is live.
  * @property {number} stored How many of its events the host has.
  * @property {Conversation} conversation
+ * @property {Settings} [startedUnder] The settings of the run that started it.
+ * @property {Settings} [calledUnder] Those of its last model call.
  */
 
 /** @type {Map<string, Log>} The log of each session in an open conversation. */
@@ -61,8 +63,10 @@ export class Conversation {
     return Object.assign(log, { header });
   }
 
-  hasLiveSubagents() {
-    return [...this.#logs.values()].some((log) => log !== this.root && log.source instanceof Session);
+  /** Reports whether the latest prompt's run is waiting for subagents of its own. */
+  waitsForSubagents() {
+    const isAwaited = (/** @type {Log} */ log) => log !== this.root && log.source instanceof Session && log.startedUnder === this.settings;
+    return !this.settings?.firstIdle && [...this.#logs.values()].some(isAwaited);
   }
 
   /** @param {string} cwd */

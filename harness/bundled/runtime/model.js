@@ -124,8 +124,12 @@ class HostAdapter extends LlmAdapter {
    */
   #start({ sessionId, purpose, model, maxTokens, temperature, stop, system, tools, messages, signal }) {
     const history = messages.map(({ role, content }) => ({ role, content }));
-    const cwd = logs.get(String(sessionId))?.header.cwd;
-    const params = { sessionId, cwd, purpose, model, maxTokens, temperature, stop, system, tools, messages: history };
+    const log = logs.get(String(sessionId));
+    const settings = log?.conversation.settings;
+    if (log && !purpose) log.calledUnder = settings;
+    // A summary repeats the start of the last request, which may have been another agent's, to another server.
+    if (settings?.agent && log?.calledUnder !== settings) [model, system, tools] = [settings.agent.model, settings.agent.instructions, undefined];
+    const params = { sessionId, cwd: log?.header.cwd, purpose, model, maxTokens, temperature, stop, system, tools, messages: history };
     return this.#transport.stream('host/model', params, signal);
   }
 }

@@ -54,7 +54,7 @@ export function apply(ctx, { tools, exit }) {
       if (settings.agent) settings.window = new ContextWindow(settings.agent.contextWindow, settings.agent.maxTokens);
       return s.prompt(id, textBlocks(params), settings);
     },
-    'session/steer': (s, id, params) => s.steer(id, textBlocks(params), Boolean(params.firstIdle)),
+    'session/steer': (s, id, params) => s.steer(id, textBlocks(params)),
     'session/resume': (s, id) => s.resume(id),
     'session/cancel': (s, id) => s.cancel(id),
     'session/close': (s, id) => s.close(id),

@@ -45,7 +45,7 @@ export class Sessions {
     ctx.on('session/created', (session) => {
       const { id, parentSession } = session.header;
       const conversation = (parentSession ? logs.get(parentSession) : this.#roots.get(id))?.conversation;
-      if (conversation) conversation.log(session.header).source = session;
+      if (conversation) Object.assign(conversation.log(session.header), { source: session, startedUnder: conversation.settings });
     });
   }
 
@@ -76,6 +76,8 @@ export class Sessions {
     const { agent } = await this.#handle(id, this.#cwd);
     const { conversation } = /** @type {Root} */ (this.#roots.get(id));
     if (conversation.hadAgent && !settings.agent) throw new Error(`session "${id}" needs an agent`);
+    // A run that failed may have left steering unread, which was not meant for this one.
+    if (agent.status === 'idle') for (const { id, source } of [...agent.inbox.nextStep]) if (source.kind === 'user') agent.inbox.remove(id);
     conversation.settings = settings;
     conversation.hadAgent = Boolean(settings.agent);
     const message = createUserMessage({ content, source: { kind: 'user' } });
@@ -87,15 +89,14 @@ export class Sessions {
    * Adds a message to the run that is under way. It never starts a turn that the run would not wait for.
    * @param {string} id
    * @param {ContentBlock[]} content
-   * @param {boolean} firstIdle Whether the run ends without its subagents.
    */
-  async steer(id, content, firstIdle) {
+  async steer(id, content) {
     await new Promise(setImmediate); // so that the agent is not between its last turn and idle, where a message would not wake it
     const root = this.#roots.get(id);
     const agent = root?.handle?.agent;
     if (!agent) return { accepted: false };
     const inTurn = agent.session.events.findLast(({ type }) => type === 'turn/start' || type === 'turn/end')?.type === 'turn/start';
-    if (!inTurn && (firstIdle || !root.conversation.hasLiveSubagents())) return { accepted: false };
+    if (!inTurn && !root.conversation.waitsForSubagents()) return { accepted: false };
     agent.steer(createUserMessage({ content, source: { kind: 'user' } }));
     return { accepted: true };
   }
