@@ -177,7 +177,7 @@ func list(dir *os.Root, limit int) ([]string, error) {
 	}
 	defer func() { _ = file.Close() }()
 	names, err := file.Readdirnames(limit)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	slices.Sort(names)
