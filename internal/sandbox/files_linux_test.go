@@ -3,9 +3,11 @@ package sandbox_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -213,4 +215,29 @@ func TestHostsDescriptorsAreNotInherited(t *testing.T) {
 	script := fmt.Sprintf("cat <&%d", fd)
 	open(t, byDefault).refused(script)
 	must.Equal(t, open(t, unconfined).ok(script), canary)
+}
+
+func TestSamePathInAnotherMountNamespace(t *testing.T) {
+	s := open(t, byDefault)
+	other := exec.Command("sh", "-c", `mount -t tmpfs none "$0" && cd "$0" && umask 77 && echo `+canary+` >f && echo && exec sleep 400`, s.dir)
+	other.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	ready := must.Get(other.StdoutPipe())
+	if err := other.Start(); err != nil {
+		t.Skip(err)
+	}
+	defer func() { _, _ = other.Process.Kill(), other.Wait() }()
+	if _, err := ready.Read(make([]byte, 1)); err != nil {
+		t.Skip("cannot mount")
+	}
+	dir := fmt.Sprintf("/proc/%d/root%s", other.Process.Pid, s.dir)
+	_, err := s.Run(t.Context(), sandbox.Command{Script: "chmod 666 f", Dir: dir})
+	must.Is(t, err, os.ErrPermission)
+
+	// A command can still start there through one of the host's descriptors.
+	held := must.Get(os.Open(dir))
+	defer func() { must.OK(t, held.Close()) }()
+	_, _ = s.Run(t.Context(), sandbox.Command{Script: "chmod 666 f", Dir: fmt.Sprint("/proc/self/fd/", held.Fd())})
+	must.Equal(t, must.Get(os.Stat(dir+"/f")).Mode(), 0o600)
+
+	s.ok(python(t, "import os\nf = os.open('f', os.O_CREAT)\nos.remove('f')\nos.fchmod(f, 0o600)"))
 }

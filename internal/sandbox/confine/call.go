@@ -5,6 +5,7 @@ package confine
 import (
 	"bytes"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -108,7 +109,31 @@ func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 // liesIn reports whether the file that is open as fd is one of roots, or lies in one.
 func liesIn(fd int, roots ...[]string) bool {
 	path, err := os.Readlink(pathOf(fd))
-	return err == nil && within(path, slices.Concat(roots...))
+	if err != nil || !within(path, slices.Concat(roots...)) {
+		return false
+	}
+	// A file in another mount namespace can have the same path. One that has been removed is known by a folder above it.
+	mount, ok := mountOf(fd)
+	for ; ok && !isOnMount(path, mount); path = filepath.Dir(path) {
+		ok = path != "/"
+	}
+	return ok
+}
+
+func isOnMount(path string, mount uint64) bool {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return false
+	}
+	defer closeFD(fd)
+	id, ok := mountOf(fd)
+	return ok && id == mount
+}
+
+func mountOf(fd int) (id uint64, ok bool) {
+	var stat unix.Statx_t
+	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stat)
+	return stat.Mnt_id, err == nil && stat.Mask&unix.STATX_MNT_ID != 0
 }
 
 func within(path string, roots []string) bool {

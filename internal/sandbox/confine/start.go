@@ -24,9 +24,9 @@ func start(cmd *exec.Cmd, mark proc.Mark, ruleset int, filter []unix.SockFilter)
 
 	c := new(child)
 	c.add("setsid", unix.SYS_SETSID)
-	c.add("chdir", unix.SYS_CHDIR, c.text(cmd.Dir))
 	c.resetSignals()
 	seccomp := c.confine(mark, ruleset, filter)
+	c.add("chdir", unix.SYS_CHDIR, c.text(cmd.Dir)) // once confined, or it could follow another process's links in /proc
 	for fd, stream := range []any{cmd.Stdin, cmd.Stdout, cmd.Stderr} {
 		c.add("dup3", unix.SYS_DUP3, stream.(*os.File).Fd(), uintptr(fd))
 	}
