@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -222,4 +223,23 @@ func TestHostIsKilled(t *testing.T) {
 	must.True(t, must.Alive(kept), "the kept daemon lives on")
 	write(t, "\n", 0, dir, "go")
 	must.True(t, pidIn(t, dir+"/pid") > 0, "it can still run programs")
+}
+
+func TestDaemonCannotAnswerItsOwnCalls(t *testing.T) {
+	if isCopy(t) {
+		openIn(t, sandbox.Options{KeepDaemons: true}, os.Getenv("WORKSPACE")).ok("mkfifo go; {\n" + python(t, fmt.Sprintf(`import ctypes, struct
+allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
+install = lambda flags: ctypes.CDLL(None).syscall(%d, 1, flags, struct.pack("HP", 1, ctypes.addressof(allow)))
+open("go").read()
+print(install(0), install(%d))`, unix.SYS_SECCOMP, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)) + "\n} >out 2>&1 &")
+		syscall.Exit(0)
+	}
+	python(t, "")
+	dir, host := t.TempDir(), copyOf(t)
+	host.Env = append(host.Env, "WORKSPACE="+dir)
+	must.OK(t, host.Run())
+	write(t, "", 0, dir, "go")
+	var out []byte
+	must.Eventually(t, func() bool { out, _ = os.ReadFile(dir + "/out"); return len(out) > 0 })
+	must.Equal(t, string(out), "0 -1\n")
 }

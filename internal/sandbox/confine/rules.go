@@ -54,6 +54,8 @@ func refusals() []rule {
 			on(unix.SYS_UNSHARE, fail(unix.EPERM), has(0, unix.CLONE_NEWUSER)),
 			on(unix.SYS_CLONE, fail(unix.EPERM), has(0, unix.CLONE_PARENT)), // the host would not know of its new child
 			on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, unix.TIOCSTI)),
+			// A listener could answer in the host's place. The kernel refuses one like this only while the host's is open.
+			on(unix.SYS_SECCOMP, fail(unix.EBUSY), has(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
 		},
 	)
 }
