@@ -31,5 +31,8 @@ func (c confined) start(cmd *exec.Cmd, a *access, f *folder) (*proc.Tree, error)
 	return c.session.Start(cmd, a.paths(f))
 }
 
+func (c confined) stopTree(tree *proc.Tree) { c.session.StopTree(tree) }
+func (c confined) waitTree(tree *proc.Tree) { c.session.WaitTree(tree) }
+
 func (c confined) stop()  { c.session.Stop() }
 func (c confined) close() { c.session.Close() }

@@ -243,3 +243,26 @@ print(install(0), install(%d))`, unix.SYS_SECCOMP, unix.SECCOMP_FILTER_FLAG_NEW_
 	must.Eventually(t, func() bool { out, _ = os.ReadFile(dir + "/out"); return len(out) > 0 })
 	must.Equal(t, string(out), "0 -1\n")
 }
+
+func TestBackgroundCommandsLeaveDescriptorsToOthers(t *testing.T) {
+	if !alone(t) {
+		return
+	}
+	must.OK(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 128, Max: 128}))
+	stays := func(s session) bool {
+		r := s.run("sleep 400 & echo $!")
+		alive := must.Alive(must.Get(strconv.Atoi(strings.TrimSpace(r.Stdout.Text))))
+		must.Equal(t, r.Hint == "", alive)
+		return alive
+	}
+	// The host has eight places, and a session two.
+	sessions := []session{open(t, byDefault), open(t, unconfined), open(t, byDefault), open(t, byDefault)}
+	for _, s := range sessions {
+		must.Equal(t, [3]bool{stays(s), stays(s), stays(s)}, [3]bool{true, true, false})
+	}
+	last := open(t, byDefault)
+	must.Equal(t, last.run("true"), sandbox.Result{})
+	must.True(t, !stays(last), "the host has no place left")
+	sessions[0].Close()
+	must.True(t, stays(last), "a closed session frees its places")
+}

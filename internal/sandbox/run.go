@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ type Result struct {
 	Signal         string // such as "SIGKILL"
 	TimedOut       bool
 	// Hint is set if the output looks like a refusal by the sandbox. It names the setting that would allow it.
+	// It is also set if the processes that the command left running had to be ended.
 	Hint string
 }
 
@@ -65,7 +67,7 @@ func (s *Sandbox) Run(ctx context.Context, c Command) (Result, error) {
 	go func() { done <- run.wait(s) }()
 	select {
 	case result := <-done:
-		result.Hint = hint(s.opts, run.access, result)
+		result.Hint = cmp.Or(result.Hint, hint(s.opts, run.access, result))
 		return result, nil
 	case <-timeout:
 		timedOut = true
@@ -136,8 +138,9 @@ func (r *started) wait(s *Sandbox) (result Result) {
 	r.stdout.EndAfterBuffered()
 	r.stderr.EndAfterBuffered()
 	streams.Wait()
-	go s.discard(r.stdout)
-	go s.discard(r.stderr)
+	if !s.linger(r) {
+		result.Hint = tooManyLinger
+	}
 	return result
 }
 
@@ -149,15 +152,6 @@ func (s *Sandbox) collect(stream io.Reader, dir, name string) Output {
 	c := capture{store: &s.outputs, dir: dir, name: name}
 	_, _ = io.CopyBuffer(&c, stream, buffer[:])
 	return c.finish()
-}
-
-// discard keeps a stream open for the processes that a command left running.
-func (s *Sandbox) discard(stream *proc.Pipe) {
-	if !s.opts.KeepDaemons {
-		defer context.AfterFunc(s.closed, func() { _ = stream.Close() })()
-	}
-	stream.Discard()
-	_ = stream.Close()
 }
 
 func closeAll(files ...*os.File) {

@@ -21,11 +21,12 @@ type Sandbox struct {
 	opts    Options
 	workDir string
 
-	closed  context.Context // ends when Close is called
-	cancel  context.CancelFunc
-	close   sync.Once
-	running sync.WaitGroup // calls of Run; added to under mu
-	outputs outputStore
+	closed    context.Context // ends when Close is called
+	cancel    context.CancelFunc
+	close     sync.Once
+	running   sync.WaitGroup // calls of Run; added to under mu
+	outputs   outputStore
+	lingering chan struct{} // has an element for each command that has left processes running
 
 	mu        sync.Mutex
 	access    *access // nil until first used
@@ -38,11 +39,16 @@ type processes interface {
 	start(cmd *exec.Cmd, a *access, f *folder) (*proc.Tree, error)
 	stop()
 	close()
+
+	// These two need no lock. waitTree returns once nothing but its streams is held for a command.
+	stopTree(*proc.Tree)
+	waitTree(*proc.Tree)
 }
 
 // New returns a Sandbox for a session that works in workDir. It touches nothing until it is first used.
 func New(opts Options, workDir string) *Sandbox {
 	s := &Sandbox{opts: opts, workDir: workDir, processes: newProcesses(opts)}
+	s.lingering = make(chan struct{}, min(maxLingering, max(1, cap(hostLingering())/4)))
 	s.closed, s.cancel = context.WithCancel(context.Background())
 	return s
 }

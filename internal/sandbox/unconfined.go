@@ -26,3 +26,6 @@ func (u *unconfined) stop() {
 }
 
 func (*unconfined) close() {}
+
+func (*unconfined) stopTree(tree *proc.Tree) { proc.Kill(tree) }
+func (*unconfined) waitTree(*proc.Tree)      {}

@@ -92,11 +92,13 @@ func (s *Session) remove(c *command) {
 	}
 }
 
-func (s *Session) has(mark proc.Mark) bool {
+func (s *Session) command(mark proc.Mark) *command {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.commands[mark] != nil
+	return s.commands[mark]
 }
+
+func (s *Session) has(mark proc.Mark) bool { return s.command(mark) != nil }
 
 // owns reports whether a process or thread is the session's.
 func (s *Session) owns(pid int) bool { return s.has(proc.MarkOf(pid)) }
@@ -106,7 +108,24 @@ func (s *Session) Stop() {
 	s.mu.Lock()
 	commands := slices.Collect(maps.Values(s.commands))
 	s.mu.Unlock()
+	stop(commands...)
+}
 
+// StopTree is [Session.Stop] for one command.
+func (s *Session) StopTree(tree *proc.Tree) {
+	if c := s.command(tree.Mark()); c != nil {
+		stop(c)
+	}
+}
+
+// WaitTree returns once the host holds nothing for a command.
+func (s *Session) WaitTree(tree *proc.Tree) {
+	if c := s.command(tree.Mark()); c != nil {
+		<-c.done
+	}
+}
+
+func stop(commands ...*command) {
 	// A process that keeps forking and exiting can slip through a search, but the kernel knows whether any is left.
 	// Before Linux 6.11 it counts zombies too, which nobody may ever reap, so the attempts are limited.
 	for attempt := range 10 {

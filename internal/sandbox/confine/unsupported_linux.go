@@ -22,5 +22,11 @@ func (*Session) Start(*exec.Cmd, Paths) (*proc.Tree, error) { return nil, Check(
 // Stop does nothing.
 func (*Session) Stop() {}
 
+// StopTree does nothing.
+func (*Session) StopTree(*proc.Tree) {}
+
+// WaitTree does nothing.
+func (*Session) WaitTree(*proc.Tree) {}
+
 // Close does nothing.
 func (*Session) Close() {}
