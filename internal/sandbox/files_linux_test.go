@@ -93,6 +93,10 @@ func TestReadOnly(t *testing.T) {
 
 func TestNoProgramRunsAsTheHostsUser(t *testing.T) {
 	must.Equal(t, open(t, byDefault).ok(">f; chmod 6755 f; stat -c %a f"), "755")
+	for _, change := range []string{`os.truncate("f", 6)`, `os.setxattr("f", "user.a", b"b")`} {
+		code := "import os\nos.open('f', os.O_CREAT, 0o6750)\n" + change + "\nprint(os.stat('f').st_mode & 0o6000)"
+		must.Equal(t, open(t, byDefault).ok(python(t, code)), "0")
+	}
 }
 
 func TestRootWorksInAnotherUsersFolder(t *testing.T) {

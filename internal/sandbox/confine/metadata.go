@@ -105,7 +105,22 @@ func setOwner(arg int) setter {
 	return func(c *call, path string) error { return unix.Chown(path, c.int(arg), c.int(arg+1)) }
 }
 
-func setSize(c *call, path string) error { return unix.Truncate(path, int64(c.args[1])) }
+func setSize(c *call, path string) error {
+	if err := dropSetID(path); err != nil {
+		return err
+	}
+	return unix.Truncate(path, int64(c.args[1]))
+}
+
+// dropSetID comes before a change that could turn a set-id file into a program. The kernel lets a privileged host keep the bits.
+func dropSetID(path string) error {
+	const setID = unix.S_ISUID | unix.S_ISGID
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Mode&setID == 0 {
+		return err
+	}
+	return unix.Chmod(path, stat.Mode&^setID)
+}
 
 // A precision is the number of nanoseconds in the second field of a time, if it has one.
 type precision int64
@@ -147,6 +162,9 @@ func setAttribute(c *call, path string) error {
 	}
 	value := make([]byte, c.args[3])
 	if err := c.read(c.args[2], value); err != nil {
+		return err
+	}
+	if err := dropSetID(path); err != nil { // an access list sets the mode too
 		return err
 	}
 	return unix.Setxattr(path, name, value, c.int(4))
