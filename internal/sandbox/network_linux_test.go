@@ -102,7 +102,20 @@ func TestSessionsOwnLoopback(t *testing.T) {
 	client := python(t, "import socket\nprint(socket.create_connection("+startServer(t, s, "AF_INET", "('localhost', 0)")+").recv(99).decode())")
 	must.Equal(t, s.ok(client), canary)
 	open(t, byDefault).refused(client)
-	must.Contain(t, s.ok(python(t, "import socket\nprint(socket.if_nameindex())")), "'lo'")
+	if list := python(t, "import socket\nprint(socket.if_nameindex())"); os.Geteuid() == 0 {
+		must.Contain(t, s.ok(list), "'lo'")
+	} else {
+		s.refused(list)
+	}
+	const prelude = "from socket import *\nimport fcntl, struct\ns = socket()\n"
+	s.ok(python(t, prelude+"assert if_nametoindex('lo') == 1\ns.setsockopt(SOL_IP, IP_TTL, 9)"))
+	for _, code := range []string{
+		"fcntl.ioctl(s, 0x8922, struct.pack('16si20x', b'lo', 60000))", // SIOCSIFMTU
+		"s.setsockopt(SOL_IP, IP_TRANSPARENT, 1)",
+		"s.getsockopt(SOL_IP, 64, 84)", // IPT_SO_GET_INFO
+	} {
+		must.Contain(t, s.refused(python(t, prelude+code)).Stderr.Text, "PermissionError")
+	}
 	s.refused(python(t, "from socket import *\nsocket(AF_INET, SOCK_RAW, IPPROTO_TCP)"))
 }
 

@@ -44,6 +44,11 @@ func (l *loopback) socket(family, kind, protocol int) (int, error) {
 	if l.namespaces == nil && (l.closed || l.create(false) != nil && l.create(true) != nil) {
 		return -1, unix.ENETUNREACH
 	}
+	// Every process of a user has all capabilities over a user namespace that the user made.
+	// No filter can tell a netlink message that lists interfaces from one that uses those.
+	if withUser := len(l.namespaces) > 1; withUser && family == unix.AF_NETLINK {
+		return -1, unix.EAFNOSUPPORT
+	}
 	c := new(child)
 	for _, namespace := range l.namespaces {
 		c.add("setns", unix.SYS_SETNS, uintptr(namespace))

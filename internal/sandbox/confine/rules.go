@@ -139,6 +139,9 @@ func (v variant) socketRules() []rule {
 		on(unix.SYS_SOCKET, network, is(0, unix.AF_INET6)),
 		on(unix.SYS_SOCKET, network, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)), // lists the interfaces
 	}
+	if !v.network {
+		rules = append(rules, loopbackRules()...)
+	}
 	if v.abi >= abiUnixSockets {
 		rules = append(rules, on(unix.SYS_SOCKET, allow, is(0, unix.AF_UNIX)), on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX)))
 	} else {
@@ -152,4 +155,37 @@ func (v variant) socketRules() []rule {
 		)
 	}
 	return append(rules, each(fail(unix.EAFNOSUPPORT), unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)...)
+}
+
+// interfaceQueries are the socket ioctls that change nothing in a network.
+var interfaceQueries = []uint32{
+	unix.SIOCGIFNAME, unix.SIOCGIFCONF, unix.SIOCGIFFLAGS, unix.SIOCGIFADDR, unix.SIOCGIFDSTADDR, unix.SIOCGIFBRDADDR, unix.SIOCGIFNETMASK,
+	unix.SIOCGIFMETRIC, unix.SIOCGIFMTU, unix.SIOCGIFHWADDR, unix.SIOCGIFINDEX, unix.SIOCGIFTXQLEN, unix.SIOCGIFMAP, unix.SIOCOUTQNSD,
+}
+
+// loopbackRules keep a command from administering the session's network, which an ordinary user owns.
+func loopbackRules() (rules []rule) {
+	for _, request := range interfaceQueries {
+		rules = append(rules, on(unix.SYS_IOCTL, allow, is(1, request)))
+	}
+	rules = append(rules,
+		on(unix.SYS_IOCTL, allow, masked(1, ^uint32(7), 0x8900)), // about the socket itself
+		on(unix.SYS_IOCTL, fail(unix.EPERM), masked(1, ^uint32(0xff), 0x8900)),
+	)
+	const netfilter = 64 // its first option. IPv4 has no ordinary ones from there on.
+	for _, option := range [][2]uint32{
+		{unix.SOL_SOCKET, unix.SO_MARK}, {unix.SOL_TCP, unix.TCP_REPAIR},
+		{unix.SOL_IP, unix.IP_IPSEC_POLICY}, {unix.SOL_IP, unix.IP_XFRM_POLICY}, {unix.SOL_IP, unix.IP_TRANSPARENT},
+		{unix.SOL_IPV6, unix.IPV6_IPSEC_POLICY}, {unix.SOL_IPV6, unix.IPV6_XFRM_POLICY}, {unix.SOL_IPV6, unix.IPV6_TRANSPARENT},
+	} {
+		rules = append(rules, on(unix.SYS_SETSOCKOPT, fail(unix.EPERM), is(1, option[0]), is(2, option[1])))
+	}
+	for _, number := range []uint32{unix.SYS_SETSOCKOPT, unix.SYS_GETSOCKOPT} {
+		rules = append(rules,
+			on(number, allow, is(1, unix.SOL_IP), lacks(2, ^uint32(netfilter-1))),
+			on(number, fail(unix.EPERM), is(1, unix.SOL_IP)),
+			on(number, fail(unix.EPERM), is(1, unix.SOL_IPV6), masked(2, ^uint32(0b101), netfilter)), // 64, 65, 68 and 69
+		)
+	}
+	return rules
 }
