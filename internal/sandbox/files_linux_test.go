@@ -48,7 +48,7 @@ func TestWriting(t *testing.T) {
 		"futimens":   `py:os.utime(os.open(F, os.O_RDONLY), (1, 1))`,
 		"truncate":   `py:os.truncate(F, 0)`,
 		"O_TRUNC":    `py:os.open(F, os.O_RDWR | os.O_TRUNC)`,
-		"attributes": `py:os.setxattr(F, "user.a", b"b"); assert os.getxattr(F, "user.a") == b"b"; os.removexattr(F, "user.a")`,
+		"attributes": `py:os.setxattr(F, "user.a", b"b"); assert os.getxattr(os.open(F, 0), "user.a") == b"b"; os.removexattr(F, "user.a")`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			if code, ok := strings.CutPrefix(script, "py:"); ok {
@@ -244,4 +244,21 @@ func TestSamePathInAnotherMountNamespace(t *testing.T) {
 	must.Equal(t, must.Get(os.Stat(dir+"/f")).Mode(), 0o600)
 
 	s.ok(python(t, "import os\nf = os.open('f', os.O_CREAT)\nos.remove('f')\nos.fchmod(f, 0o600)"))
+}
+
+func TestReadingAttributes(t *testing.T) {
+	file := write(t, "", 0o644, t.TempDir(), "f")
+	if err := unix.Setxattr(file, "user."+canary, []byte(canary), 0); err != nil {
+		t.Skip(err)
+	}
+	s := open(t, byDefault)
+	for _, call := range []string{
+		"getxattr(F, N)", "getxattr(F, N, follow_symlinks=False)", "getxattr(os.open(F, os.O_PATH), N)",
+		"listxattr(F)", "listxattr(F, follow_symlinks=False)",
+	} {
+		s.refused(python(t, fmt.Sprintf("import os\nF, N = %q, %q\nprint(os.%s)", file, "user."+canary, call)))
+	}
+	allowed := open(t, with(messages.Sandbox{ReadPaths: []string{file}}))
+	must.Contain(t, allowed.ok(python(t, fmt.Sprintf("import os\nprint(os.listxattr(os.open(%q, 0)))", file))), canary)
+	must.Equal(t, s.run("mkdir a; >a/f; ls -l a >/dev/null; cp -a a b; cp -p a/f g\n"+python(t, "import shutil\nshutil.copytree('a', 'c')")), sandbox.Result{})
 }

@@ -70,6 +70,8 @@ var fileIoctls = []uint32{
 
 func (v variant) fileRules() []rule {
 	rules := each(askHost, slices.Collect(maps.Keys(metadataCalls))...)
+	// Landlock would let these read any file's attributes. Programs take the error for a file system that has none.
+	rules = append(rules, each(fail(unix.EOPNOTSUPP), unix.SYS_GETXATTR, unix.SYS_LGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR)...)
 	rules = append(rules,
 		on(unix.SYS_INOTIFY_ADD_WATCH, askHost),
 		on(unix.SYS_FCNTL, fail(unix.EPERM), is(1, unix.F_SETLEASE)),  // a lease holds up others who open the file
