@@ -266,3 +266,15 @@ func TestBackgroundCommandsLeaveDescriptorsToOthers(t *testing.T) {
 	sessions[0].Close()
 	must.True(t, stays(last), "a closed session frees its places")
 }
+
+func TestDeepTreeIsRemoved(t *testing.T) {
+	if !alone(t) {
+		return
+	}
+	must.OK(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 128, Max: 128}))
+	s := open(t, byDefault)
+	home := s.Home()
+	s.ok(`cd; mkdir -p $(printf '\377/%.0s' {1..300}) && chmod -R 500 .`)
+	s.Close()
+	must.True(t, gone(home), "the home folder is removed")
+}
