@@ -1,6 +1,7 @@
 package sandbox_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,7 +31,30 @@ func TestReading(t *testing.T) {
 
 	watch := python(t, fmt.Sprintf("import ctypes\nc = ctypes.CDLL(None)\nassert c.inotify_add_watch(c.inotify_init(), b%q, 256) > 0", dir))
 	s.refused(watch)
-	allowed.ok(watch)
+	if canWatch() {
+		allowed.ok(watch)
+	} else {
+		allowed.refused(watch)
+	}
+}
+
+// canWatch reports whether the host can reach a command's descriptors.
+func canWatch() bool {
+	_, err := unix.PidfdGetfd(-1, 0, 0)
+	return errors.Is(err, unix.EBADF)
+}
+
+func TestWatchReportsChanges(t *testing.T) {
+	if !canWatch() {
+		t.Skip("the system refuses pidfd_getfd")
+	}
+	must.Contain(t, open(t, byDefault).ok(python(t, `import ctypes, os
+c = ctypes.CDLL(None)
+fd = c.inotify_init()
+os.mkdir("d")
+assert [c.inotify_add_watch(fd, path, 0x2000100) for path in (b".", b"d", b".")] == [1, 2, 1]
+os.mkdir("d/new")
+print(os.read(fd, 99))`)), "new")
 }
 
 func TestWriting(t *testing.T) {

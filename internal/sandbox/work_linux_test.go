@@ -17,11 +17,12 @@ func TestOrdinaryWork(t *testing.T) {
 		{"chmod", "chmod", `echo 'echo a' >f && chmod +x f && ./f`, "a"},
 		{"tar", "tar", `mkdir a b && echo x >a/f && ln -s f a/l && chmod 640 a/f && touch -d @1000 a/f && touch -hd @2000 a/l &&
 			tar -cf - a | tar -C b -xpf - && cp -a b/a c && stat -c '%a %Y' c/f c/l`, "640 1000\n777 2000"},
+		{"tail", "tail", `echo a >f; sleep 0.1 & tail -s 0.05 --pid $! -f f`, "a"},
 		{"names", "id", `id -un >/dev/null && df . >/dev/null && nproc >/dev/null && nice -n 1 echo a`, "a"},
 		{"ps", "pgrep", `sleep 401 & until pgrep -fx 'sleep 401' >/dev/null; do :; done; ps -o args= -p $!; pkill -P $$`, "sleep 401"},
 		{"terminal", "script", `script -qec 'test -t 0 && echo a >/dev/tty' /dev/null`, "a"},
 		{"c", "cc", `echo 'int main(){return 7;}' >a.c && cc a.c && ./a.out; echo $?`, "7"},
-		{"node", "node", `node -e 'process.memoryUsage(); fs.watch(".").close(); console.log(child_process.execSync("echo a") + os.cpus()[0].model.slice(0, 0))'`, "a"},
+		{"node", "node", `node -e 'process.memoryUsage(); console.log(child_process.execSync("echo a") + os.cpus()[0].model.slice(0, 0))'`, "a"},
 		{"python", "python3", `cat >a.py <<END
 import asyncio, multiprocessing as mp, os, pty, ssl
 from multiprocessing import shared_memory

@@ -103,6 +103,20 @@ func (c *call) locate(dir int, path string, follow bool) (fd int, err error) {
 	return fd, nil
 }
 
+// borrow returns a copy of one of the caller's descriptors.
+func (c *call) borrow(fd int) (int, error) {
+	pid, _ := strconv.Atoi(field(c.proc("status"), "Tgid"))
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer closeFD(process)
+	if err := c.waiting(); err != nil {
+		return -1, err
+	}
+	return unix.PidfdGetfd(process, fd, 0)
+}
+
 // pathOf returns a path that leads to exactly the file that the host has open as fd, even if that is a symlink.
 func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 

@@ -44,7 +44,7 @@ type notification struct {
 // response is struct seccomp_notif_resp.
 type response struct {
 	id    uint64
-	_     int64 // the call's result, always 0
+	value int64
 	errno int32 // negative
 	flags uint32
 }
@@ -57,6 +57,7 @@ type newDescriptor struct {
 
 // A reply is a handler's answer. The zero value makes the call return 0.
 type reply struct {
+	value   int64
 	err     error
 	proceed bool // the kernel makes the call
 	sent    bool // the handler has answered already
@@ -107,7 +108,7 @@ func (c *call) answerAll() (done bool) {
 }
 
 func (c *call) send(r reply) {
-	answer := response{id: c.id}
+	answer := response{id: c.id, value: r.value}
 	switch {
 	case r.sent:
 		return

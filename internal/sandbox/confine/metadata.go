@@ -187,8 +187,7 @@ func attributeName(c *call) (string, error) {
 	return name, err
 }
 
-// watch keeps inotify from reporting the names of files that the command may not read. The host cannot
-// add the watch itself, so a program that changes the path at the right moment still learns those names.
+// watch keeps inotify from reporting the names of files that the command may not read.
 func (c *call) watch() reply {
 	flags := 0
 	if c.args[2]&unix.IN_DONT_FOLLOW != 0 {
@@ -202,5 +201,17 @@ func (c *call) watch() reply {
 	if !liesIn(fd, c.paths.Write, c.paths.Read, c.paths.System) {
 		return result(unix.EACCES)
 	}
-	return proceed
+	inotify, err := c.borrow(c.int(0))
+	if err == unix.EPERM || err == unix.ENOSYS { // some containers refuse that
+		err = unix.ENOSPC // out of watches, on which programs such as tail poll instead
+	}
+	if err != nil {
+		return result(err)
+	}
+	defer closeFD(inotify)
+	watch, err := unix.InotifyAddWatch(inotify, pathOf(fd), uint32(c.args[2])&^unix.IN_DONT_FOLLOW)
+	if err != nil {
+		return result(err)
+	}
+	return reply{value: int64(watch)}
 }
