@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/troupe/troupe/internal/sandbox/confine"
 )
@@ -58,7 +59,7 @@ func newAccess(opts Options, workDir string) (*access, error) {
 
 // paths returns what the session may reach now. It changes when a folder that contains a private one gains an entry.
 func (a *access) paths(f *folder) confine.Paths {
-	hidden := append([]string{f.parent.path}, a.private...)
+	hidden := slices.Concat([]string{f.parent.path}, a.private, parentsIn(slices.Concat(a.read, a.write)))
 	visible := func(roots []string) (paths []string) {
 		for _, root := range roots {
 			paths = append(paths, without(root, hidden)...)

@@ -286,3 +286,11 @@ func TestReadingAttributes(t *testing.T) {
 	must.Contain(t, allowed.ok(python(t, fmt.Sprintf("import os\nprint(os.listxattr(os.open(%q, 0)))", file))), canary)
 	must.Equal(t, s.run("mkdir a; >a/f; ls -l a >/dev/null; cp -a a b; cp -p a/f g\n"+python(t, "import shutil\nshutil.copytree('a', 'c')")), sandbox.Result{})
 }
+
+func TestAnotherHostsSessionFolders(t *testing.T) {
+	temp := t.TempDir()
+	secret, other := write(t, canary, 0o600, temp, "troupe-box-other", "session", "f"), write(t, canary, 0o600, temp, "other")
+	s := open(t, with(messages.Sandbox{WritePaths: []string{temp, filepath.Dir(secret)}}))
+	s.refused("cat " + secret)
+	must.Equal(t, s.ok("cat "+other), canary)
+}

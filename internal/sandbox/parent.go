@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -93,6 +94,29 @@ func (p *parent) remove() {
 	_ = p.lock.Close()
 	removeAll(p.path)
 	p.unwatch()
+}
+
+// parentsIn returns the parents, of any host, that allowing roots would open: those
+// in a temporary folder under a root, those directly in a root, and those that contain one.
+func parentsIn(roots []string) (paths []string) {
+	dirs := slices.Clone(roots)
+	for _, dir := range tempDirs() {
+		if dir = resolveExisting(dir); withinAny(dir, roots) && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	for _, dir := range dirs {
+		if strings.Contains(dir, separator+parentPrefix) {
+			paths = append(paths, dir)
+		}
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if entry.IsDir() && strings.HasPrefix(entry.Name(), parentPrefix) {
+				paths = append(paths, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return paths
 }
 
 // sweep removes the parents of dead hosts.
