@@ -30,7 +30,7 @@ func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.t
 // waiting fails unless the caller still waits. If it does, all that was read by its id was its own.
 func (c *call) waiting() error { return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) }
 
-// read fills b from the caller's memory.
+// read fills b from the caller's memory, and makes sure that it was the caller's.
 func (c *call) read(address uint64, b []byte) error {
 	if len(b) == 0 {
 		return nil
@@ -44,10 +44,13 @@ func (c *call) read(address uint64, b []byte) error {
 			closeFD(memory)
 		}
 	}
-	if err == nil && n < len(b) {
+	if err != nil {
+		return err
+	}
+	if n < len(b) {
 		return unix.EFAULT
 	}
-	return err
+	return c.waiting()
 }
 
 // text reads a C string from the caller's memory.

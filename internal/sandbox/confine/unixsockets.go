@@ -32,10 +32,15 @@ func (c *call) bind() reply {
 			return err
 		}
 		defer closeFD(ruleset)
+		dir, err := c.locate(unix.AT_FDCWD, "", true)
+		if err != nil {
+			return err
+		}
+		defer closeFD(dir)
 		// A confined child binds, so that Landlock decides, and the socket keeps the name that it was given.
 		address := append(binary.NativeEndian.AppendUint16(nil, unix.AF_UNIX), path...)
 		binder := new(child)
-		binder.add("chdir", unix.SYS_CHDIR, binder.text(c.proc("cwd")))
+		binder.add("fchdir", unix.SYS_FCHDIR, uintptr(dir))
 		binder.restrict(ruleset)
 		binder.add("bind", unix.SYS_BIND, uintptr(socket), pin(binder, &address[0]), uintptr(len(address)))
 		if err := binder.run(0); err != nil {
