@@ -18,6 +18,7 @@ func TestOrdinaryWork(t *testing.T) {
 		{"tar", "tar", `mkdir a b && echo x >a/f && ln -s f a/l && chmod 640 a/f && touch -d @1000 a/f && touch -hd @2000 a/l &&
 			tar -cf - a | tar -C b -xpf - && cp -a b/a c && stat -c '%a %Y' c/f c/l`, "640 1000\n777 2000"},
 		{"tail", "tail", `echo a >f; sleep 0.1 & tail -s 0.05 --pid $! -f f`, "a"},
+		{"devices", "touch", `touch /dev/null && echo a >/dev/shm/troupe-test && cat /dev/shm/troupe-test`, "a"},
 		{"names", "id", `id -un >/dev/null && df . >/dev/null && nproc >/dev/null && nice -n 1 echo a`, "a"},
 		{"ps", "pgrep", `sleep 401 & until pgrep -fx 'sleep 401' >/dev/null; do :; done; ps -o args= -p $!; pkill -P $$`, "sleep 401"},
 		{"terminal", "script", `script -qec 'test -t 0 && echo a >/dev/tty' /dev/null`, "a"},

@@ -16,9 +16,9 @@ var oldMetadataCalls = map[uint32]handler{
 	unix.SYS_CHMOD:     change(byPath(0), setMode(1)),
 	unix.SYS_CHOWN:     change(byPath(0), setOwner(1)),
 	unix.SYS_LCHOWN:    change(byPath(unix.AT_SYMLINK_NOFOLLOW), setOwner(1)),
-	unix.SYS_UTIME:     change(byPath(0), setTimes(1, seconds)),
-	unix.SYS_UTIMES:    change(byPath(0), setTimes(1, microseconds)),
-	unix.SYS_FUTIMESAT: change(byPathAt(noFlags), setTimes(2, microseconds)),
+	unix.SYS_UTIME:     touch(byPath(0), setTimes(1, seconds)),
+	unix.SYS_UTIMES:    touch(byPath(0), setTimes(1, microseconds)),
+	unix.SYS_FUTIMESAT: touch(byPathAt(noFlags), setTimes(2, microseconds)),
 }
 
 var openCalls = map[uint32]handler{

@@ -16,7 +16,7 @@ var metadataCalls = merge(oldMetadataCalls, map[uint32]handler{
 	unix.SYS_FCHMODAT2:    change(byPathAt(3), setMode(2)),
 	unix.SYS_FCHOWN:       change(byDescriptor, setOwner(1)),
 	unix.SYS_FCHOWNAT:     change(byPathAt(4), setOwner(2)),
-	unix.SYS_UTIMENSAT:    change(byPathAt(3), setTimes(2, nanoseconds)),
+	unix.SYS_UTIMENSAT:    touch(byPathAt(3), setTimes(2, nanoseconds)),
 	unix.SYS_SETXATTR:     change(byPath(0), setAttribute),
 	unix.SYS_LSETXATTR:    change(byPath(unix.AT_SYMLINK_NOFOLLOW), setAttribute),
 	unix.SYS_FSETXATTR:    change(byDescriptor, setAttribute),
@@ -43,6 +43,22 @@ func change(find finder, set setter) handler {
 			return result(unix.EACCES)
 		}
 		return result(set(c, pathOf(fd)))
+	}
+}
+
+// touch is change for a file's times. For the devices that every command may write to, it succeeds and changes nothing.
+func touch(find finder, set setter) handler {
+	return func(c *call) reply {
+		r := change(find, set)(c)
+		if r.err != unix.EACCES {
+			return r
+		}
+		fd, err := find(c)
+		defer closeFD(fd)
+		if err == nil && liesIn(fd, devices()) {
+			return reply{}
+		}
+		return r
 	}
 }
 

@@ -97,7 +97,7 @@ func (v variant) fileRules() []rule {
 		return rules
 	}
 	for number, flags := range openFlags {
-		rules = append(rules, on(number, askHost, lacks(flags, unix.O_WRONLY|unix.O_DIRECTORY|unix.O_PATH)))
+		rules = append(rules, on(number, askHost, lacks(flags, unix.O_DIRECTORY|unix.O_PATH)))
 	}
 	return append(rules, sharedMemoryRules...)
 }
