@@ -35,7 +35,7 @@ func newAccess(opts Options, workDir string) (*access, error) {
 		return a, nil
 	}
 	if withinAny(a.workDir, a.private) {
-		return nil, fmt.Errorf("sandbox: the working directory %q lies in the state folder, which no session may reach", workDir)
+		return nil, fmt.Errorf("sandbox: the working directory %q lies in the state folder or the runtime's installation, which no session may reach", workDir)
 	}
 	if a.read, a.write, err = policyPaths(opts, []string{a.workDir}); err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func policyPaths(opts Options, untrusted []string) (read, write []string, err er
 			if link := r.linkIn(untrusted); err == nil && link != "" {
 				err = untrustedLink(link)
 			} else if err == nil && withinAny(r.path, private) {
-				err = errors.New("no session may reach the state folder")
+				err = errors.New("no session may reach the state folder or the runtime's installation")
 			}
 			if err != nil {
 				return nil, fmt.Errorf("sandbox: %s %q: %w", setting, path, err)

@@ -38,8 +38,8 @@ func hint(opts Options, a *access, r Result) string {
 	case !slices.ContainsFunc(fileRefusals, has):
 		return ""
 	case containsAny(a.workDir, a.private):
-		return "The working directory contains the state folder, so the sandbox allows only the other entries that it " +
-			"already has, and cannot list it or add to it; a state folder elsewhere would allow that."
+		return "The working directory contains the state folder or the runtime's installation, so the sandbox allows only " +
+			"the other entries that it already has, and cannot list it or add to it; keeping those elsewhere would allow that."
 	case opts.KeepDaemons && slices.ContainsFunc(sessionFiles, has):
 		return "With Config.KeepDaemons the sandbox has no files in /proc, no terminals and no /dev/shm; " + paths
 	case opts.Policy.ReadOnly:

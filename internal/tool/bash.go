@@ -72,5 +72,5 @@ func describeOutput(o sandbox.Output) string {
 	if !o.Truncated {
 		return o.Text
 	}
-	return fmt.Sprintf("%s\n[output truncated; full output: %s]", o.Text, cmp.Or(o.Path, "(unavailable)"))
+	return fmt.Sprintf("%s\n[output truncated; its start, up to 16 MiB: %s]", o.Text, cmp.Or(o.Path, "(unavailable)"))
 }
