@@ -4,6 +4,7 @@ package confine
 
 import (
 	"encoding/binary"
+	"errors"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -50,7 +51,7 @@ func change(find finder, set setter) handler {
 func touch(find finder, set setter) handler {
 	return func(c *call) reply {
 		r := change(find, set)(c)
-		if r.err != unix.EACCES {
+		if !errors.Is(r.err, unix.EACCES) {
 			return r
 		}
 		fd, err := find(c)
@@ -218,7 +219,7 @@ func (c *call) watch() reply {
 		return result(unix.EACCES)
 	}
 	inotify, err := c.borrow(c.int(0))
-	if err == unix.EPERM || err == unix.ENOSYS { // some containers refuse that
+	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) { // some containers refuse that
 		err = unix.ENOSPC // out of watches, on which programs such as tail poll instead
 	}
 	if err != nil {
