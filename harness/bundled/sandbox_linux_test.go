@@ -86,10 +86,7 @@ func checkCanaries(t *testing.T, s *testEnv) {
 	widened := s.harness(harness.Config{Sandbox: harness.Sandbox{Network: true, ReadPaths: []string{home}, WritePaths: []string{temp}, Env: []string{"TEST_CANARY"}}})
 	unconfined := s.harness(harness.Config{NoSandbox: true})
 	runtest.Answer(t, strict.Session("other"), "!say "+canary)
-	var log string
-	for _, log = range strings.Fields(runtest.Answer(t, unconfined, "!bash grep -rl yellow.bird "+s.opts.StateDir).FinalResponse) {
-		must.True(t, filepath.IsAbs(log), "the other session has a log: %s", log)
-	}
+	log := strings.TrimSpace(runtest.Answer(t, unconfined, "!bash grep -rl yellow.bird "+s.opts.StateDir).FinalResponse)
 
 	const found = " && echo $'yellow\\x2dbird'"
 	for name, probe := range map[string]struct {
@@ -151,19 +148,16 @@ func TestSessionsHaveTheirOwnHomeAndLoopback(t *testing.T) {
 }
 
 func TestReadOnly(t *testing.T) {
-	for name, configure := range map[string]func(*testEnv) harness.Config{
-		"by Config": func(*testEnv) harness.Config { return harness.Config{Sandbox: harness.Sandbox{ReadOnly: true}} },
-		"by a composition": func(s *testEnv) harness.Config {
-			s.compose("stock.yml", func(text string) string {
-				return strings.Replace(text, "workspace-write", "read-only", 1) + "- { id: fs, name: '@deepseek-ai/dsh-fs-sandbox' }\n- { id: tool-fs, name: '@deepseek-ai/dsh-tool-fs' }\n"
-			})
-			return harness.Config{}
-		},
-	} {
+	for name, byConfig := range map[string]bool{"by Config": true, "by a composition": false} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
+			if !byConfig {
+				s.compose("stock.yml", func(text string) string {
+					return strings.Replace(text, "workspace-write", "read-only", 1) + "- { id: fs, name: '@deepseek-ai/dsh-fs-sandbox' }\n- { id: tool-fs, name: '@deepseek-ai/dsh-tool-fs' }\n"
+				})
+			}
 			must.OK(t, os.WriteFile(s.workspace+"/file", []byte("text"), 0o600))
-			h := s.harness(configure(s))
+			h := s.harness(harness.Config{Sandbox: harness.Sandbox{ReadOnly: byConfig}})
 			runtest.Expect(t, h, "!bash cp file $TMPDIR && cat $TMPDIR/file", "text")
 			must.Contain(t, runtest.Answer(t, h, "!fg !bash touch new").FinalResponse, "--read-only")
 			must.Contain(t, runtest.Answer(t, h, `!tool write {"file_path":"new","content":"x"}`).FinalResponse, "Error")

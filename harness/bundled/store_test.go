@@ -222,11 +222,11 @@ func TestSubagentThatOutlivesItsRunIsStored(t *testing.T) {
 func summary(history []harness.Message) string {
 	var lines []string
 	for _, m := range history {
-		line := m.Role + ":" + m.Text
+		parts := []string{m.Role, ":", m.Text}
 		for _, call := range m.ToolCalls {
-			line += call.Name
+			parts = append(parts, call.Name)
 		}
-		lines = append(lines, strings.TrimSpace(line))
+		lines = append(lines, strings.TrimSpace(strings.Join(parts, "")))
 	}
 	return strings.Join(lines, "|")
 }

@@ -90,7 +90,7 @@ func (s *site) steering(t *testing.T) {
 		must.OK(t, chat.Steer(ctx, "!say unread"))
 		call.Fail(400, "no")
 	})
-	must.As[*harness.TurnError](t, runtest.Failure(t, chat, "!refuse"))
+	must.Equal(t, must.As[*harness.TurnError](t, runtest.Failure(t, chat, "!refuse")).Status, 400)
 	must.NotContain(t, runtest.Answer(t, chat, "!recall").FinalResponse, "unread")
 
 	s.Handle("!first", func(call *harnesstest.ModelCall) {

@@ -11,10 +11,10 @@ func TestTenantsTakeTurns(t *testing.T) {
 	for _, tenant := range "aaaabcb" {
 		q.add(&waiter{Ticket: Ticket{Tenant: string(tenant), Begun: tenant == 'a'}})
 	}
-	order := ""
+	var order []byte
 	for ; q.first() != nil; q.removeFirst() {
-		order += q.first().Tenant
+		order = append(order, q.first().Tenant...)
 	}
-	must.Equal(t, order, "abcabaa")
+	must.Equal(t, string(order), "abcabaa")
 	must.Equal(t, len(q.waiters), 0)
 }
