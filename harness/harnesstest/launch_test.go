@@ -130,7 +130,7 @@ func TestLaunchSteeringHidesNoFailure(t *testing.T) {
 		})
 		must.Is(t, runtest.Failure(t, chat, "!refuse"), harness.ErrAuth)
 		must.OK(t, must.Receive(t, steered))
-		runtest.Expect(t, chat, "!recall", "!refuse|!say steered")
+		runtest.Expect(t, chat, "!recall", "!refuse")
 	})
 }
 
