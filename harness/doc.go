@@ -7,6 +7,9 @@
 // matches [ErrNotSent], the prompt did not run. Otherwise it may have, and the
 // [Result] holds what was collected.
 //
+// An [Agent] gives a run its instructions, model and tools: see [WithAgent],
+// [NewTool] and [RunAs].
+//
 // A [Client] speaks the protocol itself, to one process. Package bundled installs
 // a runtime, and package harnesstest fakes one.
 //

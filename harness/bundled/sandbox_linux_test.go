@@ -168,12 +168,13 @@ func TestReadOnly(t *testing.T) {
 
 func TestCompositionCannotWidenTheSandbox(t *testing.T) {
 	s := newSite(t)
-	s.compose("stock.yml", strings.NewReplacer("workspace-write", "danger-full-access").Replace)
+	s.compose("../../../testdata/composition-v1.yml", strings.NewReplacer("workspace-write", "danger-full-access").Replace)
 	file := filepath.Join(t.TempDir(), "file")
 	must.OK(t, os.WriteFile(file, []byte(canary), 0o600))
 	h := s.harness(harness.Config{})
 	must.Contain(t, runtest.Answer(t, h, "!bash cat "+file).FinalResponse, "Permission denied")
-	runtest.Expect(t, h, "!bash echo x >new && cat new", "x\n")
+	must.Contain(t, runtest.Answer(t, h, `!tool read {"file_path":"`+file+`"}`).FinalResponse, "cannot read")
+	runtest.Expect(t, h.Session("chat"), "!bash echo x >new && cat new", "x\n")
 }
 
 func TestToolsCannotChangeTheRuntime(t *testing.T) {
