@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
@@ -39,7 +40,7 @@ func (l *link) openStored(ctx context.Context, run startRun, from sessionState, 
 			}
 		}
 		log.dropCopy()
-		if exists(info) {
+		if info.Exists() {
 			run.history = historyAnswered
 			var response []byte
 			if response, result.history, err = l.resume(ctx, run); err != nil {
@@ -76,7 +77,7 @@ func (l *link) openStored(ctx context.Context, run startRun, from sessionState, 
 
 // lock waits for the conversation until the run is cancelled, or the process ends.
 func (l *link) lock(ctx context.Context, run startRun) (log *storedLog, info store.Info, current bool, err error) {
-	waiting, cancel := contextUntil(orBackground(run.request.Context), ctx, l.logs.ctx, l.handlers.ctx)
+	waiting, cancel := contexts.Until(orBackground(run.request.Context), ctx, l.logs.ctx, l.handlers.ctx)
 	defer cancel()
 	if log = l.logs.open(run.session); log != nil {
 		if info, current, err = log.lock(waiting, run.id); err == nil || l.logs.ctx.Err() == nil && l.handlers.ctx.Err() == nil {
@@ -94,7 +95,7 @@ func (l *link) lock(ctx context.Context, run startRun) (log *storedLog, info sto
 // checkStored refuses a run whose conversation has lost its history, or its working directory.
 func (l *link) checkStored(run startRun, info store.Info, dir string) error {
 	deleted := info.Revision != "" // on purpose, if it does not exist
-	if !exists(info) && (run.request.MustResume || run.history == historyAnswered && !deleted) {
+	if !info.Exists() && (run.request.MustResume || run.history == historyAnswered && !deleted) {
 		return fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, run.session)
 	}
 	if agent := run.request.Agent; agent != nil && !agent.UsesWorkspace() && run.request.Dir == "" {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
 )
@@ -45,7 +46,7 @@ func (s *logService) read(_ context.Context, scope scope, in *incoming) (any, er
 	if log == nil {
 		return nil, errNoLog
 	}
-	ctx, cancel := contextUntil(in.ctx, s.ctx)
+	ctx, cancel := contexts.Until(in.ctx, s.ctx)
 	defer cancel()
 	return nil, log.read(ctx, func(piece []byte) error { return in.sendInTurn(ctx, piece) })
 }
@@ -60,7 +61,7 @@ func (s *logService) append(_ context.Context, scope scope, in *incoming) (any, 
 	if err := wire.Decode(in.params, &params); err != nil || log == nil {
 		return nil, errors.Join(err, errNoLog)
 	}
-	ctx, cancel := contextUntil(in.ctx, s.ctx)
+	ctx, cancel := contexts.Until(in.ctx, s.ctx)
 	defer cancel()
 	return nil, log.append(ctx, params.Dir, []byte(params.Text))
 }

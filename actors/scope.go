@@ -10,22 +10,11 @@ import (
 // A scope is what a Session gives to the handler of one request about it.
 type scope struct {
 	// ctx ends when the answer is no longer wanted. During a run it has the values of the run's context.
-	ctx     context.Context
-	session string // the root session; empty if the request is about none that is open
-	agent   *agent // the latest run's
-	// These are the run's, and zero between runs.
-	deadline time.Time
-	handlers map[string]messages.Handler
-}
-
-// contextUntil returns a context like ctx, which also ends when any of the others does.
-func contextUntil(ctx context.Context, others ...context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	for _, other := range others {
-		stop := context.AfterFunc(other, cancel)
-		context.AfterFunc(ctx, func() { stop() })
-	}
-	return ctx, cancel
+	ctx      context.Context
+	session  string                      // the root session; empty if the request is about none that is open
+	agent    *agent                      // the latest run's
+	deadline time.Time                   // the run's; zero between runs
+	handlers map[string]messages.Handler // the latest run's, which refuse once it has ended
 }
 
 // withValuesOf returns a context that ends with ctx, and also has the values of another.

@@ -79,10 +79,8 @@ func (l *storedLog) acquire(ctx context.Context) (store.Writer, error) {
 
 func (l *storedLog) isCurrent(w store.Writer) bool {
 	info := w.Info()
-	return l.failure == nil && (info.Revision == l.revision || l.revision == "" && !exists(info))
+	return l.failure == nil && (info.Revision == l.revision || l.revision == "" && !info.Exists())
 }
-
-func exists(info store.Info) bool { return info.Bytes > 0 || info.Damaged }
 
 // dropCopy records that the process no longer has the conversation.
 func (l *storedLog) dropCopy() {
@@ -108,7 +106,7 @@ func (l *storedLog) err() error {
 func (l *storedLog) read(ctx context.Context, send func([]byte) error) error {
 	return l.use(ctx, func(w store.Writer) error {
 		l.revision, l.failure = w.Info().Revision, nil
-		if !exists(w.Info()) {
+		if !w.Info().Exists() {
 			return nil
 		}
 		log, err := l.store.Read(ctx, l.id)

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -128,9 +129,9 @@ func (c *Client) send(caller context.Context, call messages.Call) (none messages
 	if req.Close || req.Nested {
 		accepting = c.ctx // a client that is draining can still close sessions, and finish its runs
 	}
-	ctx, cancel := contextUntil(caller, c.ctx)
+	ctx, cancel := contexts.Until(caller, c.ctx)
 	defer cancel()
-	waiting, stopWaiting := contextUntil(ctx, accepting) // for the steps before a node has the request
+	waiting, stopWaiting := contexts.Until(ctx, accepting) // for the steps before a node has the request
 	defer stopWaiting()
 	// causeOr returns the error that a local Harness gives when the caller or the client ends a run, or else err.
 	causeOr := func(err error) error {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -107,7 +108,7 @@ func (r *relay) observe(note harness.Notification) error {
 
 // handle sends one of the runtime's requests to the client, and waits for the reply.
 func (r *relay) handle(ctx context.Context, method string, params json.RawMessage) (any, error) {
-	ctx, cancel := contextUntil(ctx, r.ctx)
+	ctx, cancel := contexts.Until(ctx, r.ctx)
 	defer cancel()
 	id, replied := r.lastRequestID.Add(1), make(chan []byte, 1)
 	r.pending.Store(id, replied)

@@ -6,11 +6,13 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/troupe/troupe/internal/contexts"
 )
 
 // pullTickets takes tickets one at a time, and only while the node has room, so work never queues on a node.
 func (n *Node) pullTickets(m *membership) {
-	ctx, cancel := contextUntil(m.ctx, n.accepting)
+	ctx, cancel := contexts.Until(m.ctx, n.accepting)
 	defer cancel()
 	for n.waitForRoom(ctx) {
 		if !m.isCertain() {

@@ -20,10 +20,3 @@ func wake(c chan<- struct{}) {
 	default:
 	}
 }
-
-// contextUntil returns a child of parent that is also cancelled when other ends.
-func contextUntil(parent, other context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(parent)
-	stop := context.AfterFunc(other, cancel)
-	return ctx, func() { stop(); cancel() }
-}

@@ -38,7 +38,7 @@ func Copy(ctx context.Context, to, from Store, id string) error {
 		return err
 	}
 	return WithLock(ctx, to, id, func(w Writer) error {
-		if info := w.Info(); info.Bytes > 0 || info.Damaged {
+		if w.Info().Exists() {
 			return ErrExists
 		}
 		return w.Append(ctx, entry)

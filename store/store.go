@@ -86,3 +86,6 @@ type Info struct {
 	// Damaged means that Read is known to give [ErrDamaged]. The other fields may then be zero.
 	Damaged bool `json:"damaged,omitempty"`
 }
+
+// Exists reports whether there is a log, damaged or not.
+func (i Info) Exists() bool { return i.Bytes > 0 || i.Damaged }

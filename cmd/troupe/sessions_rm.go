@@ -56,7 +56,7 @@ func removeSession(ctx context.Context, s store.Store, id string) error {
 		return noSession(id)
 	}
 	err := store.WithLock(ctx, boundedLocks{s, busyAfter}, id, func(w store.Writer) error {
-		if info := w.Info(); info.Bytes == 0 && !info.Damaged {
+		if !w.Info().Exists() {
 			return store.ErrNotFound
 		}
 		return w.Delete(ctx)

@@ -52,7 +52,7 @@ func RemoveSession(stateDir, id string) error {
 	waiting, cancel := context.WithTimeout(context.Background(), removeWait)
 	defer cancel()
 	err = store.WithLock(waiting, folder, id, func(w store.Writer) error {
-		if info := w.Info(); info.Bytes == 0 && !info.Damaged {
+		if !w.Info().Exists() {
 			return fmt.Errorf("session %q: %w", id, fs.ErrNotExist)
 		}
 		deleting, cancel := context.WithTimeout(context.Background(), removeWait) // it may wait for an older release's runtime

@@ -86,7 +86,7 @@ func fork(ctx context.Context, s store.Store, id, newID string) error {
 		return err
 	}
 	return store.WithLock(ctx, s, newID, func(w store.Writer) error {
-		if info := w.Info(); info.Bytes > 0 || info.Damaged {
+		if w.Info().Exists() {
 			return fmt.Errorf("%w: %s: %w", messages.ErrInvalid, newID, store.ErrExists)
 		}
 		return w.Append(ctx, entry)
