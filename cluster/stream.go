@@ -71,11 +71,14 @@ func (s *stream) readChunk(ctx context.Context, offset int64, limit int) (chunk 
 func (s *stream) writeChunk(offset int64, chunk []byte) (ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.closed { // it discards what it gets, so the sender's offsets run ahead
+		return true
+	}
 	repeated := s.start + int64(len(s.data)) - offset
 	if offset < 0 || repeated < 0 {
 		return false
 	}
-	if repeated < int64(len(chunk)) && !s.closed {
+	if repeated < int64(len(chunk)) {
 		s.data = append(s.data, chunk[repeated:]...)
 		s.broadcast()
 	}
