@@ -13,6 +13,7 @@ const (
 	EventInboxSpliced     = "agent/inbox/spliced"
 	EventTurnStart        = "turn/start"
 	EventTurnEnd          = "turn/end"
+	EventStepStart        = "step/start"
 	EventAssistantChunk   = "assistant/chunk"
 	EventAssistantMessage = "assistant/message"
 	EventToolCall         = "tool/call"

@@ -57,7 +57,7 @@ func (f *Framer) Skipped() int { return f.skipped }
 func (f *Framer) appendLine(frames []Frame, line []byte) []Frame {
 	frame, ok := f.scanner.scan(bytes.TrimPrefix(line, []byte("\ufeff")))
 	if f.partial != nil {
-		f.partial, f.scanner.line = nil, nil // let the garbage collector free a large line
+		f.partial, f.scanner = nil, scanner{interned: f.scanner.interned} // let the garbage collector free a large line
 	}
 	if !ok {
 		f.skipped++

@@ -82,6 +82,8 @@ type ModelWait struct {
 	Attempt int
 	// Delay is how long it expects to wait, or zero if that is not known.
 	Delay time.Duration
+	// Usage is what the failed attempt cost. No other notification counts it.
+	Usage Usage
 }
 
 // ModelWait decodes a [ModelWaiting].
@@ -96,7 +98,8 @@ func (n Notification) ModelWait() (ModelWait, bool) {
 		} `json:"failure"`
 		Attempt int   `json:"attempt"`
 		DelayMS int64 `json:"delayMs"`
+		Usage   Usage `json:"usage"`
 	}
 	ok := Decode(n.Params, &params) == nil
-	return ModelWait{params.Failure.Code, params.Failure.Status, params.Attempt, time.Duration(params.DelayMS) * time.Millisecond}, ok
+	return ModelWait{params.Failure.Code, params.Failure.Status, params.Attempt, time.Duration(params.DelayMS) * time.Millisecond, params.Usage}, ok
 }

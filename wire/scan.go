@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -9,14 +10,20 @@ import (
 // maxInterned bounds the scanner's table of names and session ids.
 const maxInterned = 1 << 14
 
-// A scanner reads a frame's envelope in one validating pass, with one
-// allocation: the copy of the params. As in JSON.parse, the last of two equal
-// keys wins.
+// A scanner reads a frame's envelope in one validating pass, and copies only the
+// params. As in JSON.parse, the last of two equal keys wins.
 type scanner struct {
-	cursor
+	line    []byte
+	input   bytes.Buffer
+	decoder jsontext.Decoder
+	err     error // the line's first
+
 	scratch  []byte
 	interned map[string]string
 }
+
+// A span locates a value in the line. The zero span is an absent value.
+type span struct{ from, to int }
 
 type (
 	paramsSpans struct {
@@ -31,10 +38,11 @@ type (
 )
 
 func (s *scanner) scan(line []byte) (Frame, bool) {
-	s.cursor = cursor{line: line}
+	s.line, s.input, s.err = line, *bytes.NewBuffer(line), nil
+	s.decoder.Reset(&s.input, lenient)
 	var id, method, result, failure span
 	var params paramsSpans
-	s.object(func(key span) {
+	whole := s.object(func(key span) {
 		switch string(s.unquote(key)) {
 		case "id":
 			id = s.value()
@@ -50,7 +58,7 @@ func (s *scanner) scan(line []byte) (Frame, bool) {
 			s.value()
 		}
 	})
-	if !s.atEnd() {
+	if s.err != nil || len(bytes.Trim(line[whole.to:], " \t\r\n")) > 0 {
 		return Frame{}, false
 	}
 
@@ -62,6 +70,35 @@ func (s *scanner) scan(line []byte) (Frame, bool) {
 		}
 	}
 	return frame, frame.Method != "" || frame.RPC != nil
+}
+
+// value reads any value.
+func (s *scanner) value() span {
+	value, err := s.decoder.ReadValue()
+	if s.err = cmp.Or(s.err, err); s.err != nil {
+		return span{}
+	}
+	to := int(s.decoder.InputOffset())
+	return span{to - len(value), to}
+}
+
+// object reads any value. For each key of an object it calls member, which must read the key's value.
+func (s *scanner) object(member func(key span)) span {
+	if s.decoder.PeekKind() != '{' {
+		return s.value()
+	}
+	from := s.delimiter() - 1
+	for s.err == nil && s.decoder.PeekKind() != '}' {
+		member(s.value())
+	}
+	return span{from, s.delimiter()}
+}
+
+// delimiter reads one, and returns where it ends.
+func (s *scanner) delimiter() int {
+	_, err := s.decoder.ReadToken()
+	s.err = cmp.Or(s.err, err)
+	return int(s.decoder.InputOffset())
 }
 
 func (s *scanner) params() (p paramsSpans) {
@@ -126,9 +163,6 @@ func (s *scanner) clone(v span) []byte {
 // unquote returns a string value's text, valid until the next call; nil for other values.
 func (s *scanner) unquote(v span) []byte {
 	quoted := s.line[v.from:v.to]
-	if v.plain {
-		return quoted[1 : len(quoted)-1]
-	}
 	if len(quoted) == 0 || quoted[0] != '"' {
 		return nil
 	}
