@@ -21,4 +21,7 @@
 //
 // A refusal does not say which kind of limit it comes from, so both the pace and the
 // ceiling are set, and the one that does not apply rises out of the way.
+//
+// Some providers refuse calls at random, and slowing down does not help there. After three
+// lone refusals, or a pace that keeps falling, it takes nine in twelve calls to show a limit.
 package limiter

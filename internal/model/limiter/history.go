@@ -34,16 +34,16 @@ func (h *history) remove(a attempt) (first bool) {
 	return i == 0
 }
 
-// refuse records a refusal, and reports whether two others started within five attempts of it.
-func (h *history) refuse(a attempt) (clustered bool) {
-	near := 0
+func (h *history) refuse(a attempt) { h.refusals = appendAtMost(h.refusals, a.number, 16) }
+
+// refusedNear counts the refusals that started within distance attempts of a, itself included.
+func (h *history) refusedNear(a attempt, distance int) (n int) {
 	for _, number := range h.refusals {
-		if max(number-a.number, a.number-number) <= 5 {
-			near++
+		if max(number-a.number, a.number-number) <= distance {
+			n++
 		}
 	}
-	h.refusals = appendAtMost(h.refusals, a.number, 8)
-	return near >= 2
+	return n
 }
 
 // appendAtMost appends, and keeps the last n.

@@ -27,6 +27,7 @@ type learned struct {
 	pace     pace
 	ceiling  ceiling
 	history  history
+	strays   strays
 	evidence evidence
 
 	probe     int           // the number of the attempt that followed the last pause, or 0
@@ -115,7 +116,9 @@ func (l *learned) done(a attempt) {
 // refused notes a refusal that leaves calls in flight.
 func (l *learned) refused(now time.Time, a attempt, calls, status int, retryAfter time.Duration) {
 	l.settle = min(max(now.Sub(a.sent)*3/2, 2*time.Millisecond), time.Second)
-	first, clustered := l.history.remove(a), l.history.refuse(a)
+	first := l.history.remove(a)
+	l.history.refuse(a)
+	clustered := l.isClustered(a)
 	stale := a.sent.Sub(l.heldUntil) > staleAfter
 	e := &l.evidence
 
@@ -131,12 +134,21 @@ func (l *learned) refused(now time.Time, a attempt, calls, status int, retryAfte
 		e.enough, e.calls = e.enough || clustered, 0
 		l.stop(now, a, status, retryAfter)
 	default:
+		if l.pace.isCollapsing() {
+			l.strays.count = manyStrays
+			clustered = l.isClustered(a)
+		}
 		if l.pace.keepsFalling() {
 			l.pace, l.history.starts = pace{}, nil
 		} else if stale {
 			l.pace = pace{}
 		}
 		*e = evidence{enough: clustered || l.pace.isSet(), pace: l.pace, calls: calls}
+		if e.enough {
+			l.strays = strays{}
+		} else if l.history.refusedNear(a, 5) == 1 {
+			l.strays.add(now, a)
+		}
 		l.pause.began = a.sent
 		if e.enough || retryAfter > 0 {
 			l.stop(now, a, status, retryAfter)
@@ -145,6 +157,15 @@ func (l *learned) refused(now time.Time, a attempt, calls, status int, retryAfte
 	if retryAfter > 0 {
 		l.pause.obey(now, a.sent, retryAfter)
 	}
+}
+
+// isClustered reports whether there are too many refusals around a for chance. A real limit also
+// refuses the calls that are tried again at once, so it soon passes even the stricter test.
+func (l *learned) isClustered(a attempt) bool {
+	if l.strays.areMany() {
+		return l.history.refusedNear(a, 11) >= 9
+	}
+	return l.history.refusedNear(a, 5) >= 3
 }
 
 // stop holds all calls until the next probe.

@@ -153,16 +153,37 @@ func TestAStrayRefusalCostsOnlyItsRetryAfter(t *testing.T) {
 	}
 }
 
-func TestRandomRefusalsDoNotStopABatch(t *testing.T) {
-	for share, least := range map[float64]float64{0.01: 0.9, 0.05: 0.3} {
-		l, random := busy(2000), rand.New(rand.NewPCG(0, parallel))
-		o := simulate(t, l, func(time.Duration, int) limitertest.Refusal {
-			if random.Float64() < share {
-				return limitertest.TooMany
-			}
-			return limitertest.Refusal{}
-		})
-		throughput := limit{}.throughput(l, o)
-		must.True(t, throughput > least, "with %v refused, throughput is over %v, and not %.2f", share, least, throughput)
+// With -v it prints the mean throughput for each share of refusals.
+func TestRandomRefusalsAreNotTakenForALimit(t *testing.T) {
+	const seeds = 6
+	for share, least := range map[float64]float64{0.01: 0.95, 0.05: 0.9, 0.1: 0.9, 0.2: 0.6} {
+		var mean float64
+		for seed := range uint64(seeds) {
+			l, random := busy(2000), rand.New(rand.NewPCG(seed, parallel))
+			o := simulate(t, l, func(time.Duration, int) limitertest.Refusal {
+				if random.Float64() < share {
+					return limitertest.TooMany
+				}
+				return limitertest.Refusal{}
+			})
+			mean += limit{}.throughput(l, o) / seeds
+		}
+		t.Logf("%.0f%% refused: %.0f%% throughput", 100*share, 100*mean)
+		must.True(t, mean > least, "with %v refused, throughput is over %v, and not %.2f", share, least, mean)
 	}
+}
+
+func TestALimitIsLearnedAfterRandomRefusals(t *testing.T) {
+	random, bucket := rand.New(rand.NewPCG(0, parallel)), limitertest.Bucket(10, 10)
+	o := simulate(t, busy(2000), func(at time.Duration, serving int) limitertest.Refusal {
+		if at > 10*time.Second {
+			return bucket(at, serving)
+		} else if random.Float64() < 0.05 {
+			return limitertest.TooMany
+		}
+		return limitertest.Refusal{}
+	})
+	must.True(t, o.refusedShare() < 0.10, "few refusals, and not %.2f of all", o.refusedShare())
+	rate := o.rate(10*time.Second, o.elapsed())
+	must.True(t, rate > 0.85*10, "nearly 10 calls a second, and not %.1f", rate)
 }

@@ -14,7 +14,8 @@ type pace struct {
 	// The rate is 13% over base after half of patience, 2.7 times base after all of it, and 3,000 times after twice as long.
 	patience time.Duration
 
-	best float64 // the highest base so far that two measurements agreed on
+	best  float64 // the highest base so far that two measurements agreed on
+	falls int     // how many measurements in a row have lowered it
 }
 
 func (p pace) isSet() bool { return p.base > 0 }
@@ -34,7 +35,10 @@ func (p pace) gap(at time.Time) time.Duration {
 
 // keepsFalling reports whether slowing down has not stopped the refusals. Either the limit was
 // lowered or they come at random, and to follow random ones further would end with no calls at all.
-func (p pace) keepsFalling() bool { return p.base < 0.7*p.best }
+func (p pace) keepsFalling() bool { return p.base < 0.7*p.best || p.isCollapsing() }
+
+// isCollapsing reports whether the pace has fallen too often to be nearing a real limit.
+func (p pace) isCollapsing() bool { return p.falls >= 4 }
 
 // next returns the pace that follows p after a pause. starts has the accepted calls before the pause, and is not empty.
 func (p pace) next(starts []time.Time, after pause) pace {
@@ -52,6 +56,9 @@ func (p pace) next(starts []time.Time, after pause) pace {
 	base := min(max(0.88*refusedAt, least), most)
 	if n >= 8 && base > 0.85*p.base {
 		p.best = max(p.best, min(base, p.base))
+	}
+	if p.falls++; base > 0.95*p.base {
+		p.falls = 0
 	}
 	p.base, p.since = base, after.until
 
