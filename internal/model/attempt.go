@@ -32,7 +32,7 @@ func (a *attempt) run(ctx context.Context) (*Reply, *failure) {
 	a.report.used(a.usage)
 	a.hooks.Usage(a.usage, true)
 	if f != nil {
-		f.sentCap = a.draft.maxTokens()
+		f.sentCap, f.usage = a.draft.maxTokens(), a.usage
 		return nil, f
 	}
 	if a.draft.toggled != 0 { // only a reply proves that those fields were the trouble
@@ -48,7 +48,7 @@ func (a *attempt) exchange(ctx context.Context, body []byte) (*Reply, *failure) 
 
 	ctx, watch := startWatch(ctx, &a.account.reached)
 	defer watch.stop()
-	response, err := a.target.post(ctx, body)
+	response, err := a.target.post(ctx, body, a.draft.encode)
 	if err != nil {
 		if watch.mayHaveSent() {
 			a.usage = decoder.usage()

@@ -58,7 +58,7 @@ func (c *call) run(ctx context.Context) (*Reply, error) {
 			return nil, err
 		}
 		c.client.retries.Add(1)
-		c.announce(ctx, f.public(c.target), delay)
+		c.announce(ctx, Wait{Failure: f.public(c.target), Usage: f.usage}, delay)
 		if announced = f.remedy == waitOut; !announced { // the limiter waits out a refusal
 			c.sleep(ctx, delay)
 		}
@@ -151,7 +151,7 @@ func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, er
 	ticket.OnWait = func(delay time.Duration) {
 		if !announced {
 			announced = true
-			c.announce(ctx, nil, delay)
+			c.announce(ctx, Wait{}, delay)
 		}
 	}
 	for {
@@ -181,8 +181,8 @@ func (c *call) outOfPatience(refusal Error) *Error {
 	return &refusal
 }
 
-func (c *call) announce(ctx context.Context, failure *Error, delay time.Duration) {
-	wait := Wait{Failure: failure, Attempt: c.failures, DelayMS: delay.Milliseconds()}
+func (c *call) announce(ctx context.Context, wait Wait, delay time.Duration) {
+	wait.Attempt, wait.DelayMS = c.failures, delay.Milliseconds()
 	c.report.waits(ctx, wait)
 	c.hooks.Wait(wait)
 }

@@ -50,6 +50,7 @@ func TestAFaultIsTriedAgain(t *testing.T) {
 		must.Equal(f, fmt.Sprint(f.finals), fmt.Sprint([]wire.Usage{{InputTokens: 5, OutputTokens: 1, Estimated: true}, {}, {InputTokens: 10, OutputTokens: 5}}))
 		must.True(f, f.waits[0].Failure.Code == messages.CodeStreamClosed && f.waits[0].Attempt == 1 && f.waits[0].DelayMS >= 100, "first wait: %+v", f.waits[0])
 		must.True(f, f.waits[1].DelayMS == 20_000 && time.Since(began) > 20*time.Second, "Retry-After was not obeyed: %+v", f.waits[1])
+		must.Equal(f, f.waits[0].Usage, f.finals[0])
 		must.Equal(f, f.bodies[2], f.bodies[0])
 	}, stream(text("half")), status(502, "", "Retry-After", "20"), hello)
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tmaxmax/go-sse"
 
@@ -21,23 +20,6 @@ const (
 	maxToolCalls = 1024
 )
 
-// A chunk is one event of the stream. Texts stay raw, since a character may be split between chunks.
-type chunk struct {
-	Choices []struct {
-		Delta struct {
-			Content          jsontext.Value `json:"content"`
-			ReasoningContent jsontext.Value `json:"reasoning_content"`
-			Reasoning        jsontext.Value `json:"reasoning"`
-			ToolCalls        []callDelta    `json:"tool_calls"`
-		} `json:"delta"`
-		Finish string         `json:"finish_reason"`
-		Error  jsontext.Value `json:"error"`
-	} `json:"choices"`
-	Usage  jsontext.Value `json:"usage"`
-	Error  jsontext.Value `json:"error"`
-	Object looseString    `json:"object"`
-}
-
 // A decoder puts a reply together from a stream of server-sent events.
 type decoder struct {
 	hooks Hooks
@@ -49,8 +31,8 @@ type decoder struct {
 	tally           tally
 
 	// These are reused from one event to the next.
-	data  []byte
-	chunk chunk
+	data   []byte
+	parser chunkParser
 }
 
 func newDecoder(hooks Hooks, inputTokens int) *decoder {
@@ -85,19 +67,19 @@ func (d *decoder) read(body io.Reader) (*failure, error) {
 
 func (d *decoder) add(data string) *failure {
 	d.data = append(d.data[:0], data...)
-	d.chunk = chunk{Choices: d.chunk.Choices[:0]}
-	if json.Unmarshal(d.data, &d.chunk, lenient) != nil {
+	chunk, err := d.parser.parse(d.data)
+	if err != nil {
 		if d.finish != "" { // only the usage is lost
 			return nil
 		}
 		return malformed()
 	}
-	if isSet(d.chunk.Error) || d.chunk.Object == "error" {
+	if isSet(chunk.Error) || chunk.Object == "error" {
 		return streamFailure(d.data)
 	}
 	before := d.size
-	if len(d.chunk.Choices) > 0 {
-		choice := &d.chunk.Choices[0]
+	if len(chunk.Choices) > 0 {
+		choice := &chunk.Choices[0]
 		if isSet(choice.Error) {
 			return streamFailure(choice.Error)
 		}
@@ -105,10 +87,11 @@ func (d *decoder) add(data string) *failure {
 		if isSet(delta.Content) && delta.Content.Kind() != '"' {
 			return malformed()
 		}
-		if !isSet(delta.ReasoningContent) { // some servers send the same text under both names
-			delta.ReasoningContent = delta.Reasoning
+		reasoning := delta.ReasoningContent
+		if !isSet(reasoning) { // some servers send the same text under both names
+			reasoning = delta.Reasoning
 		}
-		d.addText(BlockReasoning, &d.reasoning, delta.ReasoningContent)
+		d.addText(BlockReasoning, &d.reasoning, reasoning)
 		d.addText(BlockText, &d.text, delta.Content)
 		for i := range delta.ToolCalls {
 			if d.size += d.calls.add(&delta.ToolCalls[i]); len(d.calls) > maxToolCalls {
@@ -119,8 +102,8 @@ func (d *decoder) add(data string) *failure {
 			d.finish = choice.Finish
 		}
 	}
-	if isSet(d.chunk.Usage) {
-		d.tally.report(d.chunk.Usage, d.size)
+	if isSet(chunk.Usage) {
+		d.tally.report(chunk.Usage, d.size)
 	}
 	if d.size > maxReply {
 		return tooLarge()

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -117,7 +118,10 @@ func (d *draft) encode() ([]byte, error) {
 		}
 	}
 	d.setEffort(&body)
-	return json.Marshal(&body, lenient, json.Deterministic(true))
+	// Growing the buffer would copy a long history several times.
+	encoded := bytes.NewBuffer(make([]byte, 0, d.size()*3/2))
+	err := json.MarshalWrite(encoded, &body, lenient, json.Deterministic(true))
+	return encoded.Bytes(), err
 }
 
 func (d *draft) setEffort(body *chatRequest) {

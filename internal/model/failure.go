@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
 // A remedy is what may help against a failure, if the request stays the same.
@@ -27,6 +28,7 @@ type failure struct {
 	Error
 	remedy     remedy
 	retryAfter time.Duration
+	usage      wire.Usage // of the attempt
 
 	detail    string // all that the server said
 	sentCap   int    // the request's max_tokens

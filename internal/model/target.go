@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"io"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -103,10 +104,17 @@ func (t *target) basicCredentials() string {
 	return base64.StdEncoding.EncodeToString([]byte(t.user.Username() + ":" + password))
 }
 
-func (t *target) post(ctx context.Context, body []byte) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.url.String(), bytes.NewReader(body))
+// post lets go of body once that is sent, since it is large and the reply can take minutes.
+// If net/http has to send the request again, as after a redirect, it gets the same bytes from encode.
+func (t *target) post(ctx context.Context, body []byte, encode func() ([]byte, error)) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.url.String(), &unsent{body})
 	if err != nil {
 		return nil, err
+	}
+	request.ContentLength = int64(len(body))
+	request.GetBody = func() (io.ReadCloser, error) {
+		body, err := encode()
+		return io.NopCloser(bytes.NewReader(body)), err
 	}
 	request.Header = http.Header{
 		"Authorization": {t.authorization()},
@@ -115,6 +123,18 @@ func (t *target) post(ctx context.Context, body []byte) (*http.Response, error) 
 		"User-Agent":    {"troupe"},
 	}
 	return t.client.Do(request)
+}
+
+// An unsent reads a request's body, and holds none of it once all is read.
+type unsent struct{ rest []byte }
+
+func (u *unsent) Read(p []byte) (int, error) {
+	n := copy(p, u.rest)
+	if u.rest = u.rest[n:]; len(u.rest) == 0 {
+		u.rest = nil
+		return n, io.EOF
+	}
+	return n, nil
 }
 
 // secrets lists what must not be shown, in each form that a server might echo.

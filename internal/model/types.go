@@ -89,6 +89,8 @@ type Wait struct {
 	Failure *Error `json:"failure,omitempty"` // of the last attempt; nil if the limiter holds the call
 	Attempt int    `json:"attempt"`           // failed attempts so far
 	DelayMS int64  `json:"delayMs"`           // 0 if unknown
+	// Usage is what the last attempt cost, if it failed.
+	Usage wire.Usage `json:"usage,omitzero"`
 }
 
 // An Error is the failure of a call, or of one attempt. It holds no secret.
