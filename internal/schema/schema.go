@@ -9,12 +9,14 @@ import (
 	"regexp"
 
 	"github.com/google/jsonschema-go/jsonschema"
+	validator "github.com/santhosh-tekuri/jsonschema/v6"
 )
 
 // A Schema is a JSON Schema that is ready for use. It is safe for concurrent use.
 type Schema struct {
 	JSON     json.RawMessage
-	resolved *jsonschema.Resolved
+	compiled *validator.Schema
+	isObject bool
 }
 
 // For returns the schema of T, or of what it points to.
@@ -37,28 +39,22 @@ func For[T any]() (*Schema, error) {
 
 // Parse reads a schema. It may refer only to its own parts.
 func Parse(text json.RawMessage) (*Schema, error) {
-	var parsed jsonschema.Schema
-	if err := json.Unmarshal(text, &parsed); err != nil {
+	parsed, err := decodeExactly(text)
+	if err != nil {
 		return nil, fmt.Errorf("not a JSON Schema: %w", err)
 	}
-	resolved, err := parsed.Resolve(nil)
-	if err == nil { // some faults, such as an unknown draft, show only in use
-		if err = resolved.Validate(nil); err != nil && !unusable.MatchString(err.Error()) {
-			err = nil
-		}
-	}
+	compiled, err := compile(parsed)
 	if err != nil {
 		return nil, err
 	}
 	var compact bytes.Buffer
 	err = json.Compact(&compact, text)
-	return &Schema{compact.Bytes(), resolved}, err
+	fields, _ := parsed.(map[string]any)
+	return &Schema{compact.Bytes(), compiled, fields["type"] == "object"}, err
 }
 
-var unusable = regexp.MustCompile(`^cannot validate version`)
-
 // IsObject reports whether the schema can be a tool's parameters as it is.
-func (s *Schema) IsObject() bool { return s.resolved.Schema().Type == "object" }
+func (s *Schema) IsObject() bool { return s.isObject }
 
 var localRef = regexp.MustCompile(`("\$ref":"#)(["/])`)
 
@@ -79,15 +75,6 @@ func (s *Schema) FromArguments(arguments json.RawMessage) json.RawMessage {
 	var fields map[string]json.RawMessage
 	_ = json.Unmarshal(arguments, &fields)
 	return fields["value"]
-}
-
-// Validate reports how value fails the schema.
-func (s *Schema) Validate(value json.RawMessage) error {
-	var decoded any
-	if err := json.Unmarshal(value, &decoded); err != nil {
-		return fmt.Errorf("not JSON: %w", err)
-	}
-	return s.resolved.Validate(decoded)
 }
 
 // Decode reads a value that is valid JSON. A number in an interface becomes a json.Number, so that it stays exact.

@@ -2,7 +2,10 @@ package schema_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -42,7 +45,44 @@ func TestValueThatIsNoObjectIsWrapped(t *testing.T) {
 	must.Equal(t, string(list.FromArguments(json.RawMessage(`{"value":[1]}`))), "[1]")
 }
 
-func TestUnknownDraftIsRefusedAtOnce(t *testing.T) {
-	_, err := schema.Parse(json.RawMessage(`{"$schema":"http://json-schema.org/draft-03/schema#"}`))
-	must.True(t, err != nil, "it is refused")
+func TestNumbersAreComparedExactly(t *testing.T) {
+	for _, c := range []struct{ schema, valid, invalid string }{
+		{`{"maximum":9007199254740992}`, "9007199254740992", "9007199254740993"},
+		{`{"exclusiveMinimum":9007199254740992}`, "9007199254740993", "9007199254740992"},
+		{`{"enum":[1234567890123456789]}`, "1234567890123456789", "1234567890123456790"},
+		{`{"uniqueItems":true}`, "[1234567890123456789,1234567890123456790]", "[1,1.0]"},
+		{`{"multipleOf":0.01}`, "19.99", "19.995"},
+		{`{"minimum":0.1}`, "0.1", "0.09999999999999999999"},
+		{`{"items":{"minimum":0}}`, "[1e-999]", "[1e-99999999]"},
+	} {
+		parsed := must.Get(schema.Parse(json.RawMessage(c.schema)))
+		must.OK(t, parsed.Validate(json.RawMessage(c.valid)))
+		must.True(t, parsed.Validate(json.RawMessage(c.invalid)) != nil, "%s refuses %s", c.schema, c.invalid)
+	}
+}
+
+func TestErrorSaysWhereEachFaultIs(t *testing.T) {
+	err := must.Get(schema.For[struct{ Items []int }]()).Validate(json.RawMessage(`{"Items":["a",1,true]}`))
+	must.Equal(t, fmt.Sprint(err), "at '/Items/0': got string, want integer; at '/Items/2': got boolean, want integer")
+}
+
+func TestUnusableSchemaIsRefusedAtOnce(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "schema.json")
+	must.OK(t, os.WriteFile(file, []byte("{}"), 0o600))
+	for text, want := range map[string]string{
+		`{"$schema":"http://json-schema.org/draft-03/schema#"}`:      "draft-03",
+		fmt.Sprintf(`{"$ref":%q}`, "file://"+filepath.ToSlash(file)): "schema.json",
+		`{"type":"text"}`:        "'/type'",
+		`{"multipleOf":0}`:       "'/multipleOf'",
+		`{"minimum":1e99999999}`: "exponent",
+		`{} {}`:                  "not JSON",
+	} {
+		_, err := schema.Parse(json.RawMessage(text))
+		must.Contain(t, fmt.Sprint(err), want)
+	}
+}
+
+func TestSchemaThatRefersToItselfGivesAnError(t *testing.T) {
+	err := must.Get(schema.Parse(json.RawMessage(`{"$ref":"#"}`))).Validate(json.RawMessage("1"))
+	must.Contain(t, fmt.Sprint(err), "cycle")
 }
