@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/sandbox/confine"
 )
 
@@ -34,8 +36,11 @@ func newAccess(opts Options, workDir string) (*access, error) {
 	if opts.Unconfined {
 		return a, nil
 	}
-	if withinAny(a.workDir, a.private) {
+	if disk.WithinAny(a.workDir, a.private) {
 		return nil, fmt.Errorf("sandbox: the working directory %q lies in the state folder or the runtime's installation, which no session may reach", workDir)
+	}
+	if opts.WorkRoots != nil && !disk.WithinAny(a.workDir, opts.WorkRoots) {
+		return nil, fmt.Errorf("sandbox: the working directory %q leads outside the folders that this node allows", workDir)
 	}
 	if a.read, a.write, err = policyPaths(opts, []string{a.workDir}); err != nil {
 		return nil, err
@@ -43,7 +48,7 @@ func newAccess(opts Options, workDir string) (*access, error) {
 
 	// An agent may have written to these, so nothing in them decides what else is readable.
 	untrusted := append([]string{a.workDir}, a.write...)
-	if link := dir.linkIn(untrusted); link != "" && !withinAny(a.workDir, a.write) {
+	if link := dir.linkIn(untrusted); link != "" && !disk.WithinAny(a.workDir, a.write) {
 		return nil, fmt.Errorf("sandbox: working directory %q: %w", workDir, untrustedLink(link))
 	}
 	defaults := findDefaults(opts)
@@ -59,10 +64,17 @@ func newAccess(opts Options, workDir string) (*access, error) {
 
 // paths returns what the session may reach now. It changes when a folder that contains a private one gains an entry.
 func (a *access) paths(f *folder) confine.Paths {
-	hidden := slices.Concat([]string{f.parent.path}, a.private, parentsIn(slices.Concat(a.read, a.write)))
+	hidden := slices.Concat([]string{f.parent.Path}, a.private, parentsIn(slices.Concat(a.read, a.write)))
 	visible := func(roots []string) (paths []string) {
+		if !slices.ContainsFunc(roots, func(root string) bool { return disk.WithinAny(root, hidden) || containsAny(root, hidden) }) {
+			return slices.Clip(roots) // the usual case, in which all sessions share the system's list
+		}
 		for _, root := range roots {
-			paths = append(paths, without(root, hidden)...)
+			if root == a.workDir && strings.Contains(filepath.Dir(root), separator+WorkPrefix) {
+				paths = append(paths, root)
+			} else {
+				paths = append(paths, without(root, hidden)...)
+			}
 		}
 		return paths
 	}
@@ -79,7 +91,7 @@ func policyPaths(opts Options, untrusted []string) (read, write []string, err er
 		return nil, nil, nil
 	}
 	for _, path := range policy.WritePaths {
-		untrusted = append(untrusted, resolveExisting(path))
+		untrusted = append(untrusted, disk.Resolve(path))
 	}
 	private := privatePaths(opts)
 	resolveAll := func(setting string, paths []string) (all []string, err error) {
@@ -87,7 +99,7 @@ func policyPaths(opts Options, untrusted []string) (read, write []string, err er
 			r, err := resolve(path)
 			if link := r.linkIn(untrusted); err == nil && link != "" {
 				err = untrustedLink(link)
-			} else if err == nil && withinAny(r.path, private) {
+			} else if err == nil && disk.WithinAny(r.path, private) {
 				err = errors.New("no session may reach the state folder or the runtime's installation")
 			}
 			if err != nil {
@@ -111,7 +123,7 @@ func untrustedLink(link string) error {
 func privatePaths(opts Options) (paths []string) {
 	for _, path := range opts.Private {
 		if abs, err := filepath.Abs(path); err == nil && path != "" {
-			paths = append(paths, resolveExisting(abs))
+			paths = append(paths, disk.Resolve(abs))
 		}
 	}
 	return paths

@@ -9,11 +9,14 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 // defaults is what every session with the same variables may read.
 type defaults struct {
 	roots     []resolved
+	paths     []string // the outermost of roots, which sessions share
 	variables []string
 }
 
@@ -29,7 +32,7 @@ var knownDefaults struct {
 // findDefaults caches its result, because the search reads every folder on PATH.
 func findDefaults(opts Options) *defaults {
 	env := slices.Concat(opts.Environ, policyVariables(opts))
-	search := toolchainSearch{home: resolveExisting(hostHome(opts.Environ))}
+	search := toolchainSearch{home: disk.Resolve(hostHome(opts.Environ))}
 	search.path, _ = lookup(env, "PATH")
 	search.rustupHome, _ = lookup(opts.Environ, "RUSTUP_HOME")
 	var certificates []string
@@ -52,10 +55,11 @@ func findDefaults(opts Options) *defaults {
 		secrets := secretMounts()
 		for _, root := range slices.Concat(search.found, resolveAll(systemFolders)) {
 			// A whole toolchain may well lie in a mount that is kept in memory.
-			d.add([]resolved{root}, slices.DeleteFunc(slices.Clone(secrets), func(mount string) bool { return within(root.path, mount) }))
+			d.add([]resolved{root}, slices.DeleteFunc(slices.Clone(secrets), func(mount string) bool { return disk.Within(root.path, mount) }))
 		}
 		d.add(configuration(), secrets)
 		d.add(resolveAll(slices.Concat(identityFiles, trustedCertificates, certificates)), nil)
+		d.paths = outermostOf(d.roots)
 		known.byKey[key] = d
 	}
 	return known.byKey[key]
@@ -65,7 +69,7 @@ func (d *defaults) add(roots []resolved, hidden []string) {
 	for _, root := range roots {
 		for _, path := range without(root.path, hidden) {
 			// Most symlinks on PATH lead to what is readable already.
-			covered := slices.ContainsFunc(d.roots, func(r resolved) bool { return r.links == nil && within(path, r.path) })
+			covered := slices.ContainsFunc(d.roots, func(r resolved) bool { return r.links == nil && disk.Within(path, r.path) })
 			if !covered {
 				d.roots = append(d.roots, resolved{path, root.links})
 			}
@@ -74,11 +78,17 @@ func (d *defaults) add(roots []resolved, hidden []string) {
 }
 
 // pathsOutside returns the paths that were found without reading anything in untrusted.
-func (d *defaults) pathsOutside(untrusted []string) (paths []string) {
-	for _, root := range d.roots {
-		if root.linkIn(untrusted) == "" {
-			paths = append(paths, root.path)
-		}
+func (d *defaults) pathsOutside(untrusted []string) []string {
+	isUntrusted := func(root resolved) bool { return root.linkIn(untrusted) != "" }
+	if !slices.ContainsFunc(d.roots, isUntrusted) {
+		return d.paths
+	}
+	return outermostOf(slices.DeleteFunc(slices.Clone(d.roots), isUntrusted))
+}
+
+func outermostOf(roots []resolved) (paths []string) {
+	for _, root := range roots {
+		paths = append(paths, root.path)
 	}
 	return outermost(paths)
 }
@@ -141,7 +151,7 @@ func secretMountsIn(table string) (points []string) {
 			continue
 		}
 		inMemory := strings.HasPrefix(system, "tmpfs ") || strings.HasPrefix(system, "ramfs ")
-		if inMemory || within(point, "/etc") || namedLikeSecret(source+point) {
+		if inMemory || disk.Within(point, "/etc") || namedLikeSecret(source+point) {
 			points = append(points, point)
 		}
 	}

@@ -160,7 +160,7 @@ func TestSessionsHaveTheirOwnFolders(t *testing.T) {
 	t.Setenv("TMPDIR", temp)
 	a, b := open(t, byDefault), open(t, with(messages.Sandbox{WritePaths: []string{temp}}))
 	shared := fmt.Sprintf("/dev/shm/troupe-test-%d", os.Getpid())
-	for _, file := range []string{a.Home() + "/f", a.ok("echo $TMPDIR/f"), shared} {
+	for _, file := range []string{a.home() + "/f", a.ok("echo $TMPDIR/f"), shared} {
 		must.Equal(t, a.ok("echo "+canary+" >"+file+"; cat "+file), canary)
 		b.refused("cat " + file)
 	}

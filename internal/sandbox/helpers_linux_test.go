@@ -64,6 +64,8 @@ func (s session) ok(script string) string {
 	return strings.TrimSpace(r.Stdout.Text)
 }
 
+func (s session) home() string { return s.ok("echo $HOME") }
+
 // refused runs a script that must fail, and not find the canary.
 func (s session) refused(script string) sandbox.Result {
 	s.t.Helper()

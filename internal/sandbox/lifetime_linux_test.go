@@ -273,7 +273,7 @@ func TestDeepTreeIsRemoved(t *testing.T) {
 	}
 	must.OK(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 128, Max: 128}))
 	s := open(t, byDefault)
-	home := s.Home()
+	home := s.home()
 	s.ok(`cd; mkdir -p $(printf '\377/%.0s' {1..300}) && chmod -R 500 .`)
 	s.Close()
 	must.True(t, gone(home), "the home folder is removed")

@@ -16,7 +16,7 @@ const (
 		"End those first, or start several from one command."
 )
 
-var hostLingering = sync.OnceValue(func() chan struct{} { return make(chan struct{}, max(1, descriptorLimit()/16)) })
+var hostLingering = sync.OnceValue(func() chan struct{} { return make(chan struct{}, max(1, DescriptorLimit()/16)) })
 
 // linger serves the processes that a command left running. If there is no place for them, it ends them and returns false.
 func (s *Sandbox) linger(r *started) bool {

@@ -20,6 +20,8 @@ type Options struct {
 	KeepDaemons bool
 	// Private holds folders that are never reached, even if they lie under an allowed one.
 	Private []string
+	// WorkRoots, unless it is nil, holds the folders that the working directory must lie in. They have no symlinks.
+	WorkRoots []string
 	// Environ holds the host's variables.
 	Environ []string
 }

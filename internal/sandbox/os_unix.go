@@ -18,14 +18,9 @@ func signalName(state *os.ProcessState) string {
 	return ""
 }
 
-func descriptorLimit() int {
+// DescriptorLimit returns how many files this process may have open.
+func DescriptorLimit() int {
 	limit := unix.Rlimit{Cur: 1024}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	return int(min(limit.Cur, 1<<20))
-}
-
-// ours reports whether path belongs to the host's user.
-func ours(path string) bool {
-	var stat unix.Stat_t
-	return unix.Lstat(path, &stat) == nil && int(stat.Uid) == os.Geteuid()
 }

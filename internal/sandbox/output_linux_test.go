@@ -46,7 +46,7 @@ func TestTemporaryFolderIsEmptied(t *testing.T) {
 	dir, temp := t.TempDir(), t.TempDir()
 	t.Setenv("TMPDIR", temp)
 	s := openIn(t, byDefault, dir)
-	for _, removed := range []string{s.ok("echo $TMPDIR"), filepath.Dir(s.Home()), filepath.Dir(filepath.Dir(s.Home())), temp} {
+	for _, removed := range []string{s.ok("echo $TMPDIR"), filepath.Dir(s.home()), filepath.Dir(filepath.Dir(s.home())), temp} {
 		must.OK(t, os.RemoveAll(removed))
 		mustBeCut(t, s.run(">~/f && >$TMPDIR/f && seq 100000").Stdout)
 	}

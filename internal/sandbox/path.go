@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 const separator = string(filepath.Separator)
@@ -51,45 +53,21 @@ func resolve(path string) (r resolved, err error) {
 // linkIn returns one of r's symlinks that lies in roots, or "".
 func (r resolved) linkIn(roots []string) string {
 	for _, link := range r.links {
-		if withinAny(link, roots) {
+		if disk.WithinAny(link, roots) {
 			return link
 		}
 	}
 	return ""
 }
 
-// resolveExisting resolves as much of path as exists.
-func resolveExisting(path string) string {
-	target, err := filepath.EvalSymlinks(path)
-	if dir := filepath.Dir(path); err != nil && dir != path {
-		return filepath.Join(resolveExisting(dir), filepath.Base(path))
-	} else if err != nil {
-		return path
-	}
-	return target
-}
-
-// within reports whether path is root or lies in it. Both are clean.
-func within(path, root string) bool {
-	if runtime.GOOS != "linux" { // their file systems usually ignore case
-		path, root = strings.ToLower(path), strings.ToLower(root)
-	}
-	rest, ok := strings.CutPrefix(path, root)
-	return ok && (rest == "" || rest[0] == filepath.Separator || strings.HasSuffix(root, separator))
-}
-
-func withinAny(path string, roots []string) bool {
-	return slices.ContainsFunc(roots, func(root string) bool { return within(path, root) })
-}
-
 func containsAny(root string, paths []string) bool {
-	return slices.ContainsFunc(paths, func(path string) bool { return within(path, root) })
+	return slices.ContainsFunc(paths, func(path string) bool { return disk.Within(path, root) })
 }
 
 // without returns paths that cover all of root but hidden. Landlock cannot exclude a part
 // of a folder, so a folder that contains something hidden is replaced by its other entries.
 func without(root string, hidden []string) (paths []string) {
-	if withinAny(root, hidden) {
+	if disk.WithinAny(root, hidden) {
 		return nil
 	}
 	if !containsAny(root, hidden) {
@@ -109,7 +87,7 @@ func outermost(paths []string) []string {
 	slices.SortFunc(paths, func(a, b string) int { return strings.Compare(a+separator, b+separator) })
 	kept := paths[:0]
 	for _, path := range paths {
-		if len(kept) == 0 || !within(path, kept[len(kept)-1]) {
+		if len(kept) == 0 || !disk.Within(path, kept[len(kept)-1]) {
 			kept = append(kept, path)
 		}
 	}
@@ -123,7 +101,7 @@ func exists(elem ...string) bool {
 
 // filesOnly drops procfs, where the file tools, which run in the host, would see the host's own memory.
 func filesOnly(paths []string) []string {
-	return slices.DeleteFunc(paths, func(path string) bool { return within(path, "/proc") })
+	return slices.DeleteFunc(paths, func(path string) bool { return disk.Within(path, "/proc") })
 }
 
 func systemRoots() (roots []string) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/messages"
 )
@@ -52,11 +53,11 @@ func TestDefaultPaths(t *testing.T) {
 	defer s.Close()
 	read, write, err := s.Paths()
 	must.OK(t, err)
-	must.True(t, withinAny("/etc/passwd", read) && slices.Contains(write, s.Home()), "%q and %q have what programs need", read, write)
+	must.True(t, disk.WithinAny("/etc/passwd", read) && slices.Contains(write, s.folder.home()), "%q and %q have what programs need", read, write)
 	for _, path := range []string{
 		"/etc/shadow", "/etc/ssh", "/etc/ssl/private", "/etc/environment", "/etc/secrets", "/run/secrets", "/usr/src/app",
 		"/proc/1", "/dev/shm", "/tmp", "/var/tmp", hostHome(os.Environ()),
 	} {
-		must.True(t, !withinAny(path, read), "%s is not readable", path)
+		must.True(t, !disk.WithinAny(path, read), "%s is not readable", path)
 	}
 }

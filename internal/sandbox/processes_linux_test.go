@@ -92,7 +92,7 @@ func TestScriptIsNotAnArgument(t *testing.T) {
 
 func TestNextCommandReachesABackgroundProcess(t *testing.T) {
 	s := open(t, byDefault)
-	for _, kill := range []string{"kill %d", "kill -- -%d", "renice -n 5 -p %d && kill -9 %[1]d", "grep -q . /proc/%d/cmdline && kill %[1]d"} {
+	for _, kill := range []string{"kill %d", "kill -- -%d", "renice -n 19 -p %d && kill -9 %[1]d", "grep -q . /proc/%d/cmdline && kill %[1]d"} {
 		pid := s.pid("set -m; sleep 400 & echo $!")
 		s.ok(fmt.Sprintf(kill, pid))
 		must.Eventually(t, func() bool { return !must.Alive(pid) })

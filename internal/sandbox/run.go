@@ -37,7 +37,7 @@ type Result struct {
 }
 
 // slots limits the commands that run at once, so that they leave most of the host's descriptors to others.
-var slots = sync.OnceValue(func() chan struct{} { return make(chan struct{}, max(1, descriptorLimit()/32)) })
+var slots = sync.OnceValue(func() chan struct{} { return make(chan struct{}, max(1, DescriptorLimit()/32)) })
 
 // Run runs a command, and returns when its shell exits. It fails if the
 // command cannot be started, or if ctx ends, which ends the command's processes.
@@ -144,13 +144,12 @@ func (r *started) wait(s *Sandbox) (result Result) {
 	return result
 }
 
-var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
-
 func (s *Sandbox) collect(stream io.Reader, dir, name string) Output {
-	buffer := buffers.Get().(*[32 << 10]byte)
-	defer buffers.Put(buffer)
 	c := capture{store: &s.outputs, dir: dir, name: name}
-	_, _ = io.CopyBuffer(&c, stream, buffer[:])
+	// Most commands print little, and CopyN's buffer is no larger than it needs.
+	if _, err := io.CopyN(&c, stream, 2<<10); err == nil {
+		_, _ = io.Copy(&c, stream)
+	}
 	return c.finish()
 }
 

@@ -87,19 +87,6 @@ func (s *Sandbox) Paths() (read, write []string, err error) {
 	return filesOnly(slices.Concat(paths.System, paths.Read, paths.Write)), filesOnly(paths.Write), nil
 }
 
-// Home returns the commands' home folder, or "" if there is none.
-func (s *Sandbox) Home() string {
-	if s.opts.Unconfined {
-		return hostHome(s.opts.Environ)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.prepare() != nil {
-		return ""
-	}
-	return s.folder.home()
-}
-
 // StopProcesses ends every process of the session's commands, unless
 // KeepDaemons is set, and returns once they are gone. The Sandbox stays usable.
 func (s *Sandbox) StopProcesses() {

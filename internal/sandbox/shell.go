@@ -20,7 +20,7 @@ func (s *Sandbox) shell(c Command) (cmd *exec.Cmd, input string, err error) {
 	case runtime.GOOS != "linux" && len(c.Argv) > 0:
 		cmd = exec.Command(c.Argv[0], c.Argv[1:]...)
 	case runtime.GOOS != "linux" && !s.opts.Unconfined:
-		return nil, "", unsupported(errors.New("the runtime has not wrapped the command in its sandbox"))
+		return nil, "", unsupported(errors.New("on this system only the runtime can put a command in its sandbox"))
 	default:
 		if cmd, err = bash(); err != nil {
 			return nil, "", err

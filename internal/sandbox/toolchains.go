@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 // libraryFolders are what programs need beside their "bin" folder. The folder
@@ -70,7 +72,7 @@ func holdsPrograms(dir string) bool {
 // tooWide reports whether dir holds the user's files, or everyone's.
 func (s *toolchainSearch) tooWide(dir string) bool {
 	info, err := os.Stat(dir)
-	return err != nil || info.Mode()&fs.ModeSticky != 0 || within(s.home, dir) || dir == filepath.Dir(dir)
+	return err != nil || info.Mode()&fs.ModeSticky != 0 || disk.Within(s.home, dir) || dir == filepath.Dir(dir)
 }
 
 // addToolchain adds what the programs in prefix/bin need.
@@ -111,7 +113,7 @@ func (s *toolchainSearch) addToolchain(prefix resolved) {
 func (s *toolchainSearch) addParts(dir resolved, names ...string) {
 	for _, name := range names {
 		part, err := resolve(filepath.Join(dir.path, name))
-		if err == nil && (part.links == nil || within(part.path, dir.path) && slices.Contains(names, filepath.Base(part.path))) {
+		if err == nil && (part.links == nil || disk.Within(part.path, dir.path) && slices.Contains(names, filepath.Base(part.path))) {
 			s.found = append(s.found, resolved{part.path, slices.Concat(dir.links, part.links)})
 		}
 	}

@@ -22,6 +22,8 @@ type rulesetCache struct {
 	mu     sync.Mutex
 	expiry *time.Timer // nil if the cache is empty
 	fd     int
+	// system and key are what it is for.
+	system []string
 	key    []file
 }
 
@@ -37,7 +39,7 @@ func (c *rulesetCache) use(abi int, paths Paths, f func(ruleset int) error) erro
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key := keyOf(paths)
-	if c.expiry != nil && slices.Equal(key, c.key) {
+	if c.expiry != nil && slices.Equal(key, c.key) && slices.Equal(paths.System, c.system) {
 		return f(c.fd)
 	}
 	c.empty()
@@ -45,7 +47,7 @@ func (c *rulesetCache) use(abi int, paths Paths, f func(ruleset int) error) erro
 	if err != nil {
 		return err
 	}
-	c.fd, c.key, c.expiry = fd, key, time.AfterFunc(rulesetLifetime, c.clear)
+	c.fd, c.system, c.key, c.expiry = fd, paths.System, key, time.AfterFunc(rulesetLifetime, c.clear)
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	if uint64(cachedRulesets.Add(1)) > limit.Cur/16 {
@@ -65,14 +67,11 @@ func (c *rulesetCache) empty() {
 		c.expiry.Stop()
 		closeFD(c.fd)
 		cachedRulesets.Add(-1)
-		c.expiry, c.key = nil, nil
+		c.expiry, c.system, c.key = nil, nil, nil
 	}
 }
 
 func keyOf(paths Paths) (key []file) {
-	for _, path := range paths.System {
-		key = append(key, file{path: path})
-	}
 	for i, path := range slices.Concat(paths.Read, paths.Write) {
 		var stat unix.Stat_t
 		_ = unix.Lstat(path, &stat)

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 // A call is a system call that waits for the host's answer.
@@ -126,7 +128,7 @@ func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 // liesIn reports whether the file that is open as fd is one of roots, or lies in one.
 func liesIn(fd int, roots ...[]string) bool {
 	path, err := os.Readlink(pathOf(fd))
-	if err != nil || !within(path, slices.Concat(roots...)) {
+	if err != nil || !disk.WithinAny(path, slices.Concat(roots...)) {
 		return false
 	}
 	// A file in another mount namespace can have the same path. One that has been removed is known by a folder above it.
@@ -151,12 +153,6 @@ func mountOf(fd int) (id uint64, ok bool) {
 	var stat unix.Statx_t
 	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stat)
 	return stat.Mnt_id, err == nil && stat.Mask&unix.STATX_MNT_ID != 0
-}
-
-func within(path string, roots []string) bool {
-	return slices.ContainsFunc(roots, func(root string) bool {
-		return path == root || strings.HasPrefix(path, strings.TrimSuffix(root, "/")+"/")
-	})
 }
 
 // field returns a value from a file in /proc that has lines of the form "name:\tvalue".

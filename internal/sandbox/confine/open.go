@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 // open opens the session's own files in /proc, /dev/pts and /dev/shm. Landlock cannot
@@ -108,7 +110,7 @@ func (c *call) openTerminal(index string, flags int) (int, error) {
 func (c *call) sharedMemoryFile(path string) (file string, ok bool) {
 	name, ok := strings.CutPrefix(path, "/dev/shm/")
 	if !ok || name == "" || name == "." || name == ".." || strings.Contains(name, "/") ||
-		within(path, c.paths.Write) || within(path, c.paths.Read) {
+		disk.WithinAny(path, c.paths.Write) || disk.WithinAny(path, c.paths.Read) {
 		return "", false
 	}
 	return c.paths.SharedMemory + "/" + name, true

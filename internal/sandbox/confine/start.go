@@ -13,6 +13,9 @@ import (
 	"github.com/troupe/troupe/internal/proc"
 )
 
+// startSteps is about how many calls it takes to start a command, most of them for signals.
+const startSteps = 80
+
 // start starts cmd, confined by ruleset and filter. It also returns the descriptor on which the filter's calls arrive.
 func start(cmd *exec.Cmd, mark proc.Mark, ruleset int, filter []unix.SockFilter) (_ *os.Process, listener int, err error) {
 	// This pipe closes once the new program has replaced the host's memory, which is a little after vfork returns.
@@ -22,7 +25,7 @@ func start(cmd *exec.Cmd, mark proc.Mark, ruleset int, filter []unix.SockFilter)
 	}
 	defer func() { _ = started.Close() }()
 
-	c := new(child)
+	c := &child{steps: make([]step, 0, startSteps), names: make([]string, 0, startSteps)}
 	c.add("setsid", unix.SYS_SETSID)
 	c.resetSignals()
 	seccomp := c.confine(mark, ruleset, filter)

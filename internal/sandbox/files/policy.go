@@ -3,8 +3,9 @@ package files
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 var (
@@ -17,13 +18,7 @@ var (
 type pathSet []string
 
 func (s pathSet) contains(path string) bool {
-	return slices.ContainsFunc(s, func(allowed string) bool { return allowed == "/" || within(allowed, path) })
-}
-
-// within reports whether path is dir, or lies below it.
-func within(dir, path string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
+	return slices.ContainsFunc(s, func(allowed string) bool { return allowed == "/" || disk.Within(path, allowed) })
 }
 
 // readable returns path without symbolic links, if it may be read.
@@ -50,7 +45,7 @@ func (f *Files) writable(path string) (string, pathSet, error) {
 	if errors.Is(err, errHostProcess) || pathSet(write).contains(path) {
 		return path, write, err
 	}
-	if dir, err := resolve(f.access.Dir); err == nil && within(dir, path) {
+	if dir, err := resolve(f.access.Dir); err == nil && disk.Within(path, dir) {
 		return "", nil, errReadOnly
 	}
 	return "", nil, errNoWrite

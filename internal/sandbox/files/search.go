@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 // The limits of one search. They are variables for the tests.
@@ -57,7 +59,7 @@ func (f *Files) search(ctx context.Context, path string, filter filter, visit fu
 			return "", err
 		}
 		s := &search{filter: filter, visit: visit, root: root, shown: path}
-		if within(f.access.Dir, path) {
+		if disk.Within(filepath.Clean(path), filepath.Clean(f.access.Dir)) {
 			s.shown, _ = filepath.Rel(f.access.Dir, path)
 		}
 		limited, cancel := context.WithTimeoutCause(ctx, maxSearchTime, errSlow)
