@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
@@ -29,7 +29,10 @@ type agent struct {
 	sandbox   sandbox.Options
 	tenant    string
 	firstIdle bool   // its run may leave subagents working
+	observed  bool   // its run has an observer
 	meter     *meter // nil for a prompt that the host sent with a request of its own
+
+	mergers sync.Map // of its model calls that are under way, as keys
 
 	readOnce sync.Once
 	agentsMD string
@@ -44,14 +47,17 @@ func (s *settings) newAgent(prompt *messages.Prompt) *agent {
 	a := s.defaultAgent()
 	a.tenant, a.firstIdle = prompt.Tenant, prompt.FirstIdle
 	a.meter = &meter{budget: prompt.TokenBudget, maxSteps: defaultMaxSteps}
+	if prompt.Remote {
+		a.sandbox.WorkRoots = s.workRoots
+	}
 	if a.listed = prompt.Agent; a.listed == nil {
 		return a
 	}
 	a.endpoint, a.effort = completeEndpoint(a.listed.Endpoint, a.endpoint), cmp.Or(a.listed.ReasoningEffort, a.effort)
 	a.meter.maxSteps = cmp.Or(a.listed.MaxSteps, defaultMaxSteps)
-	a.sandbox.Policy = a.listed.Sandbox
-	a.sandbox.Policy.ReadOnly = a.listed.Sandbox.ReadOnly || s.Sandbox.ReadOnly
-	a.sandbox.Unconfined = s.NoSandbox && reflect.ValueOf(a.listed.Sandbox).IsZero()
+	if !a.listed.InheritSandbox {
+		a.sandbox = withPolicy(a.sandbox, a.listed.Sandbox)
+	}
 	return a
 }
 
@@ -89,7 +95,11 @@ func (s *settings) runSettings(run *messages.Run, a *agent) *wire.RunSettings {
 // read once for a run, so that the start of the requests stays the same, and the server can cache it.
 func (a *agent) workspaceInstructions(dir string) string {
 	if a.listed == nil || a.listed.AgentsMD {
-		a.readOnce.Do(func() { a.agentsMD = tool.AgentsMD(dir) })
+		a.readOnce.Do(func() {
+			if roots := a.sandbox.WorkRoots; roots == nil || disk.WithinAny(disk.Resolve(dir), roots) {
+				a.agentsMD = tool.AgentsMD(dir)
+			}
+		})
 	}
 	return a.agentsMD
 }
@@ -105,7 +115,7 @@ func (s *settings) checkAgent(prompt *messages.Prompt) error {
 	case !listed.UsesWorkspace():
 		return nil
 	}
-	if prompt.Remote && !s.NoSandbox {
+	if prompt.Remote && !s.NoSandbox && !listed.InheritSandbox {
 		if excess := s.excessOf(listed); excess != "" {
 			return fmt.Errorf("%w: the agent's Sandbox asks for %s, which this node's does not allow", messages.ErrInvalid, excess)
 		}

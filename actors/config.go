@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
@@ -111,6 +112,7 @@ type settings struct {
 	noHandshake bool
 	model       *modelService
 	sandbox     sandbox.Options
+	workRoots   []string // for remote callers
 	start       func(proc.Spec) (process, error)
 	// dispatcher runs the actors below a Runtime. The synchronized one runs an idle
 	// actor on its sender's goroutine, which saves a wake-up for each message.
@@ -123,7 +125,10 @@ func newSettings(cfg Config) (*settings, error) {
 		return nil, err
 	}
 	model, err := newModelService(&cfg)
-	return &settings{Config: cfg, model: model, sandbox: cfg.sandboxOptions(), start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300)}, err
+	return &settings{
+		Config: cfg, model: model, sandbox: cfg.sandboxOptions(), workRoots: cfg.WorkRoots(),
+		start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300),
+	}, err
 }
 
 // childProps returns the Props of an actor below a Runtime.
@@ -140,8 +145,7 @@ func (c Config) Resolve() (Config, error) {
 		c.resolveStore(),
 		c.resolveSandbox(),
 		withDefault("MaxTokens", &c.MaxTokens, 0),
-		withDefault("Runtimes", &c.Runtimes, 1),
-		withDefault("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, 64),
+		c.resolveSize(),
 		withDefault("InitializeTimeout", &c.InitializeTimeout, 30*time.Second),
 		withDefault("RequestTimeout", &c.RequestTimeout, time.Minute),
 		withDefault("ShutdownTimeout", &c.ShutdownTimeout, time.Second),
@@ -247,8 +251,7 @@ func existingDir(path string) (string, error) {
 // isWithinAny reports whether path, once its links are followed, is one of the folders or lies in one.
 func isWithinAny(path string, folders []string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool {
-		rel, err := filepath.Rel(realPath(folder), realPath(path))
-		return err == nil && filepath.IsLocal(rel)
+		return disk.Within(realPath(path), realPath(folder))
 	})
 }
 
@@ -256,5 +259,5 @@ func realPath(path string) string {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		return resolved
 	}
-	return path
+	return filepath.Clean(path)
 }

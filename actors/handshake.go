@@ -10,6 +10,9 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
+// stockName is what upstream's server calls itself.
+const stockName = "deepseek-harness-sdk-runtime"
+
 // handshakeDone is the outcome of handshake.
 type handshakeDone struct {
 	announced wire.Capabilities
@@ -24,8 +27,12 @@ func handshake(ctx context.Context, cfg *settings, conn *rpc) (wire.Capabilities
 		return wire.Capabilities{}, err
 	}
 	server, err := messages.ParseInitializeResult(result)
-	if err == nil && !server.Capabilities.Hosted && (params.ApprovalRequests || params.Capabilities.UserQuestions) {
-		err = checkAsksForApproval(ctx, cfg, conn)
+	switch {
+	case err != nil, server.Capabilities.Hosted:
+	case params.ApprovalRequests, params.Capabilities.UserQuestions:
+		err = requireNewer(ctx, cfg, conn, "OnApproval and OnQuestion")
+	case params.ReasoningEffort != "" && server.Name == stockName:
+		err = requireNewer(ctx, cfg, conn, "ReasoningEffort (--reasoning-effort)")
 	}
 	if err == nil && server.Capabilities.Hosted && !cfg.Launch.Hosted {
 		err = fmt.Errorf("%w: this is the bundled runtime, which needs the Launch that bundled.Launch returns", errors.ErrUnsupported)
@@ -36,13 +43,13 @@ func handshake(ctx context.Context, cfg *settings, conn *rpc) (wire.Capabilities
 	return server.Capabilities, err
 }
 
-// checkAsksForApproval refuses an older runtime, which would ignore the opt-in and
-// run its tools unapproved. The only sign of one is that it lacks session/wait.
-func checkAsksForApproval(ctx context.Context, cfg *settings, conn *rpc) error {
+// requireNewer refuses an older runtime, which would silently ignore a setting of the
+// handshake. The only sign of one is that it lacks session/wait.
+func requireNewer(ctx context.Context, cfg *settings, conn *rpc, setting string) error {
 	_, err := conn.call(ctx, wire.MethodWait, wire.SessionParams{SessionID: messages.NewOneShotID()}, cfg.InitializeTimeout)
 	switch {
 	case isUnknownMethod(err):
-		return unsupported("OnApproval and OnQuestion")
+		return unsupported(setting)
 	case isRefusal(err): // it has the method, but not this made-up session
 		return nil
 	}

@@ -20,6 +20,8 @@ type incoming struct {
 	params json.RawMessage
 	parts  []json.RawMessage // if there are any, they replace params
 	write  func(*outgoing)
+	// subscribed means that the process's notifications had a subscriber when the request came.
+	subscribed bool
 
 	ctx      context.Context // ends when the process withdraws the request, or ends
 	withdraw context.CancelFunc

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -27,10 +26,6 @@ type link struct {
 	tools    *toolService
 	logs     *logService
 	holder   *claim.Holder // as in processStarted
-
-	// lastRunLength is how many notifications the last run kept. It sizes the next
-	// run's history, because growing those is the largest source of garbage.
-	lastRunLength atomic.Int64
 }
 
 // The results of the steps.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
@@ -23,56 +24,63 @@ func (l *link) openStored(ctx context.Context, run startRun, from sessionState, 
 		return result
 	}
 	log, info, current, err := l.lock(ctx, run)
-	if err != nil {
-		result.err = err
-		return result
+	oldDir := cmp.Or(info.Workspace, l.cfg.Workspace)
+	dir := cmp.Or(run.request.Dir, oldDir)
+	if result.err = err; err == nil {
+		result.err = l.checkStored(run, info, dir)
 	}
-	dir := cmp.Or(run.request.Dir, info.Workspace, l.cfg.Workspace)
-	if result.err = l.checkStored(run, info, dir); result.err != nil {
-		return result
+	if result.err == nil && (!current || result.state != sessionIdle) {
+		result = l.load(ctx, run, log, info, from)
 	}
-
-	if !current || result.state != sessionIdle {
-		result.state = sessionUnopened
-		if from != sessionNew {
-			if result.err = l.closeInProcess(ctx, run.session); result.err != nil {
-				return result
-			}
-		}
-		log.dropCopy()
-		if info.Exists() {
-			run.history = historyAnswered
-			var response []byte
-			if response, result.history, err = l.resume(ctx, run); err != nil {
-				result.err = cmp.Or(log.err(), err)
-				return result
-			}
-			var resumed struct {
-				HadAgent bool `json:"hadAgent"`
-			}
-			_ = wire.Decode(response, &resumed) // the process refuses the prompt too
-			log.hadAgent.Store(resumed.HadAgent)
-		}
-		result.state = sessionIdle
+	if result.err == nil {
+		result.err = l.changeAgent(ctx, run, log, leftWorking)
 	}
-
-	if run.request.Agent != nil {
-		log.hadAgent.Store(true)
-	} else if log.hadAgent.Load() {
-		result.err = fmt.Errorf("%w: %s has run with an Agent, so each of its turns needs WithAgent", messages.ErrInvalid, run.session)
-		return result
-	}
-	if leftWorking && run.request.Agent != nil { // or they would go on with this agent's tools and key
-		if result.err = l.call(ctx, wire.MethodCancel, wire.SessionParams{SessionID: run.session}); result.err != nil {
-			return result
-		}
-	}
-	if dir != cmp.Or(info.Workspace, l.cfg.Workspace) {
+	if result.err == nil && dir != oldDir {
 		l.tools.close(run.session)
-		log.markMoved()
 		result.err = l.setDir(ctx, run, dir)
+		log.markMoved() // afterwards, since the process may flush before it moves
 	}
 	return result
+}
+
+// load replaces the process's copy of a conversation, if it has one, with what is stored.
+func (l *link) load(ctx context.Context, run startRun, log *storedLog, info store.Info, from sessionState) sessionOpened {
+	if from != sessionNew {
+		if err := l.closeInProcess(ctx, run.session); err != nil {
+			return sessionOpened{state: sessionUnopened, history: run.history, err: err}
+		}
+	}
+	log.dropCopy()
+	if !info.Exists() {
+		return sessionOpened{state: sessionIdle, history: run.history}
+	}
+	run.history = historyAnswered
+	response, history, err := l.resume(ctx, run)
+	if err != nil {
+		return sessionOpened{state: sessionUnopened, history: history, err: cmp.Or(log.err(), err)}
+	}
+	var resumed struct {
+		HadAgent bool `json:"hadAgent"`
+	}
+	_ = wire.Decode(response, &resumed) // the process refuses the prompt too
+	log.hadAgent.Store(resumed.HadAgent)
+	return sessionOpened{state: sessionIdle, history: history}
+}
+
+// changeAgent readies a conversation for the run's Agent, and refuses a run that should have one.
+func (l *link) changeAgent(ctx context.Context, run startRun, log *storedLog, leftWorking bool) error {
+	if run.request.Agent == nil {
+		if log.hadAgent.Load() {
+			return fmt.Errorf("%w: %s has run with an Agent, so each of its turns needs WithAgent, or a flag such as --tools", messages.ErrInvalid, run.session)
+		}
+		return nil
+	}
+	log.hadAgent.Store(true)
+	if !leftWorking {
+		return nil
+	}
+	// The subagents would go on with this agent's tools and key.
+	return l.call(ctx, wire.MethodCancel, wire.SessionParams{SessionID: run.session})
 }
 
 // lock waits for the conversation until the run is cancelled, or the process ends.
@@ -92,7 +100,7 @@ func (l *link) lock(ctx context.Context, run startRun) (log *storedLog, info sto
 	}
 }
 
-// checkStored refuses a run whose conversation has lost its history, or its working directory.
+// checkStored refuses a run whose conversation has lost its history, or whose working directory is gone or not allowed.
 func (l *link) checkStored(run startRun, info store.Info, dir string) error {
 	deleted := info.Revision != "" // on purpose, if it does not exist
 	if !info.Exists() && (run.request.MustResume || run.history == historyAnswered && !deleted) {
@@ -101,7 +109,11 @@ func (l *link) checkStored(run startRun, info store.Info, dir string) error {
 	if agent := run.request.Agent; agent != nil && !agent.UsesWorkspace() && run.request.Dir == "" {
 		return nil
 	}
-	if _, err := l.cfg.workingDir(dir); err != nil {
+	_, err := l.cfg.workingDir(dir)
+	if roots := l.cfg.workRoots; run.request.Remote && roots != nil && !disk.WithinAny(disk.Resolve(dir), roots) {
+		err = fmt.Errorf("%s leads outside the node's workspace and its Sandbox.WritePaths (--allow-write)", dir)
+	}
+	if err != nil {
 		return fmt.Errorf("%w: the working directory of %s (WithWorkingDir or --workspace moves it): %w", messages.ErrInvalid, run.session, err)
 	}
 	return nil

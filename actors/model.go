@@ -1,13 +1,16 @@
 package actors
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/messages"
@@ -28,8 +31,14 @@ const (
 
 // A modelService makes the bundled runtime's model calls. All the runtimes of a Pool share one, and so its limiters.
 type modelService struct {
-	client   *model.Client
-	endpoint messages.Endpoint
+	client    *model.Client
+	endpoint  messages.Endpoint
+	lastTools atomic.Pointer[decodedTools]
+}
+
+type decodedTools struct {
+	raw   json.RawMessage
+	tools []model.Tool
 }
 
 // What a modelService sends to the runtime.
@@ -43,6 +52,7 @@ type (
 	modelResult struct {
 		Reply   *model.Reply `json:"reply,omitempty"`
 		Failure *model.Error `json:"failure,omitempty"`
+		Kept    bool         `json:"kept,omitempty"` // the host has kept the request's messages
 	}
 )
 
@@ -65,13 +75,20 @@ func newModelService(cfg *Config) (*modelService, error) {
 func (s *modelService) call(ctx context.Context, scope scope, in *incoming) (any, error) {
 	var request struct {
 		model.Request
-		Dir string `json:"cwd"`
+		RawTools json.RawMessage `json:"tools"`
+		Dir      string          `json:"cwd"`
+		Kept     int             `json:"kept"` // how many kept messages come before its own
 	}
 	agent := scope.agent
 	if err := wire.Decode(in.params, &request); err != nil || agent == nil {
 		return modelResult{}, err
 	}
 	in.params = nil // a history is large, and the call may wait for minutes
+	tools, err := s.decodeTools(request.RawTools)
+	if err = cmp.Or(err, scope.kept.complete(&request.Request, request.Kept)); err != nil {
+		return nil, err
+	}
+	request.Tools, request.RawTools = tools, nil
 	request.Tenant = agent.tenant
 	request.System += agent.workspaceInstructions(request.Dir)
 	if request.Purpose == "" {
@@ -80,9 +97,16 @@ func (s *modelService) call(ctx context.Context, scope scope, in *incoming) (any
 			return modelResult{Failure: &model.Error{Code: codeSteps, Message: agent.meter.tooManySteps().Error()}}, nil
 		}
 	}
+	deltas := &deltaMerger{send: func(item modelItem) { in.send(item) }, watched: agent.observed || in.subscribed}
+	agent.mergers.Store(deltas, nil)
+	defer agent.mergers.Delete(deltas)
+	defer deltas.endAttempt()
 	hooks := model.Hooks{
-		Delta: func(kind, text string) { in.send(modelItem{Kind: kind, Text: text}) },
-		Wait:  func(wait model.Wait) { in.send(modelItem{Wait: &wait}) },
+		Delta: deltas.add,
+		Wait: func(wait model.Wait) {
+			deltas.endAttempt()
+			in.send(modelItem{Wait: &wait})
+		},
 	}
 	if meter := agent.meter; meter != nil {
 		request.Begun = meter.spentTokens() > 0
@@ -99,7 +123,21 @@ func (s *modelService) call(ctx context.Context, scope scope, in *incoming) (any
 	case err != nil:
 		return modelResult{Failure: &model.Error{Code: codeBudget, Message: err.Error()}}, nil
 	}
-	return modelResult{Reply: reply}, nil
+	return modelResult{Reply: reply, Kept: request.Purpose == "" && scope.kept.keep(in.ctx, &request.Request)}, nil
+}
+
+// decodeTools lets calls share their tools, which are most of a short request and are usually those of the last call.
+func (s *modelService) decodeTools(raw json.RawMessage) (tools []model.Tool, err error) {
+	if last := s.lastTools.Load(); last != nil && bytes.Equal(last.raw, raw) {
+		return last.tools, nil
+	}
+	if raw != nil {
+		err = wire.Decode(raw, &tools)
+	}
+	if err == nil {
+		s.lastTools.Store(&decodedTools{raw, tools})
+	}
+	return tools, err
 }
 
 // endpoint returns c.Endpoint, with the URL and the key that the Launch gives if it has none.

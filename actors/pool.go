@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/supervisor"
 )
 
-// PoolProps returns the Props of a Pool, which supervises cfg.Runtimes Runtimes.
+// PoolProps returns the Props of a Pool, which supervises Runtimes.
 // It takes messages.Start, Run, CloseSession, Subscribe, WatchLifecycle,
 // WatchRoom, GetStats, Drain and Close.
 //
@@ -72,7 +72,7 @@ func (p *poolActor) Receive(ctx actor.Context) {
 	switch m := p.unwrap(ctx).(type) {
 	case *actor.Started:
 		p.directory = ctx.Get(directoryID).(*directory)
-		for range p.cfg.Runtimes {
+		for range p.fleet.size() {
 			p.addRuntime()
 		}
 

@@ -87,7 +87,11 @@ func (p *poolActor) fitFleet() {
 	for _, runtime := range p.fleet.members {
 		p.recycle(runtime)
 	}
-	for _, runtime := range p.fleet.toStart(p.scheduler.len(anyRuntime)) {
+	waiting := p.scheduler.len(anyRuntime)
+	if p.fleet.grow(waiting) {
+		p.addRuntime().eager = true
+	}
+	for _, runtime := range p.fleet.toStart(waiting) {
 		p.setState(runtime, messages.StateStarting)
 		runtime.eager = false
 		for _, subscription := range p.watchers.subscriptions {

@@ -78,13 +78,11 @@ func launch(cfg *settings) (started processStarted, err error) {
 		return started, fmt.Errorf("workspace: %w", err)
 	}
 	spec := proc.Spec{
-		Command: l.Command, Args: l.Args, Dir: l.Dir, Env: l.Env,
+		Command: l.Command, Args: l.Args, Dir: l.Dir, Env: l.Env, DropEnv: l.hostOnly(),
 		AddEnv:          append([]string{"DSH_CWD=" + cfg.Workspace}, l.AddEnv...), // upstream's compositions read it
 		KeepDescendants: cfg.KeepDaemons, StderrLines: cfg.Limits.StderrLines, StderrBytes: cfg.Limits.StderrBytes,
 	}
-	if l.Hosted {
-		spec.DropEnv = []string{keyVariable, urlVariable}
-	} else if l.StateDir != "" {
+	if !l.Hosted && l.StateDir != "" {
 		if started.holder, err = claim.NewHolder(l.StateDir); err != nil {
 			return started, fmt.Errorf("state folder: %w", err)
 		}

@@ -138,11 +138,14 @@ func (r *router) observe(n *wire.Notification) {
 }
 
 func (r *router) routeRequest(frame *wire.Frame) {
-	switch in, session := r.link.handlers.accept(frame), r.routes.sessionFor(frame.SessionID); {
-	case in == nil:
-	case session != nil:
+	in := r.link.handlers.accept(frame)
+	if in == nil {
+		return
+	}
+	in.subscribed = len(r.subscriptions) > 0
+	if session := r.routes.sessionFor(frame.SessionID); session != nil {
 		r.ctx.Send(session, in)
-	default:
+	} else {
 		r.link.handlers.serve(scope{ctx: in.ctx, session: r.hostsRoot(frame.SessionID), agent: r.strayAgent()}, in)
 	}
 }

@@ -15,6 +15,7 @@ type scope struct {
 	agent    *agent                      // the latest run's
 	deadline time.Time                   // the run's; zero between runs
 	handlers map[string]messages.Handler // the latest run's, which refuse once it has ended
+	kept     *keptMessages
 }
 
 // withValuesOf returns a context that ends with ctx, and also has the values of another.

@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -25,7 +26,10 @@ const (
 	pieceBytes = 96 << 10
 )
 
-var errOvertaken = errors.New("another replica has written the conversation")
+var (
+	errOvertaken     = errors.New("another replica has written the conversation")
+	errMoveNotStored = errors.New("the run that moved the conversation stored nothing")
+)
 
 // A storedLog is one conversation in the store, as one process sees it. The process
 // has a copy of the log, which may be added to only while nobody else has written.
@@ -42,7 +46,7 @@ type storedLog struct {
 	closed bool
 	// revision is the one that the copy was read from, or has written. It is empty for a new conversation.
 	revision string
-	// moved means that the copy has a new working directory, which the next append stores.
+	// moved means that the copy has a new working directory, which only the holder's next append may store.
 	moved bool
 	// failure is why the copy may be ahead of the log. It lasts until the copy is dropped.
 	failure error
@@ -59,7 +63,7 @@ func (l *storedLog) lock(ctx context.Context, run runID) (info store.Info, curre
 		return info, false, err
 	}
 	l.holder = run
-	return l.writer.Info(), l.isCurrent(l.writer) && !l.moved, nil
+	return l.writer.Info(), l.isCurrent(l.writer), nil
 }
 
 func (l *storedLog) acquire(ctx context.Context) (store.Writer, error) {
@@ -178,6 +182,9 @@ func (l *storedLog) close() {
 }
 
 func (l *storedLog) release() {
+	if l.moved {
+		l.failure = cmp.Or(l.failure, errMoveNotStored)
+	}
 	if l.writer != nil {
 		_ = l.writer.Unlock(context.Background()) // if this fails, the store frees it by itself
 		l.writer = nil

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/troupe/troupe/internal/sandbox"
@@ -123,24 +121,19 @@ func (s *toolService) closeAll() {
 }
 
 // resolveSandbox checks the policy, and makes its paths absolute.
-func (c *Config) resolveSandbox() error {
+func (c *Config) resolveSandbox() (err error) {
 	if !c.Launch.Hosted && (c.NoSandbox || !reflect.DeepEqual(c.Sandbox, messages.Sandbox{})) {
 		return fmt.Errorf("%w: Sandbox and NoSandbox are for the bundled runtime; any other runs its tools itself", errors.ErrUnsupported)
 	}
 	if c.NoSandbox && c.Sandbox.ReadOnly {
 		return errors.New("Sandbox.ReadOnly cannot hold with NoSandbox")
 	}
-	c.Sandbox.Env = slices.Clone(c.Sandbox.Env)
-	for _, paths := range []*[]string{&c.Sandbox.ReadPaths, &c.Sandbox.WritePaths} {
-		*paths = slices.Clone(*paths)
-		for i, path := range *paths {
-			_, err := os.Stat(path) // first, because Abs would turn an empty path into the current directory
-			if err == nil {
-				(*paths)[i], err = filepath.Abs(path)
-			}
-			if err != nil {
-				return fmt.Errorf("a path in Sandbox: %w", err)
-			}
+	if c.Sandbox, err = sandbox.Absolute(c.Sandbox); err != nil {
+		return err
+	}
+	for _, path := range slices.Concat(c.Sandbox.ReadPaths, c.Sandbox.WritePaths) {
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("a path in Sandbox: %w", err)
 		}
 	}
 	return nil
@@ -148,14 +141,7 @@ func (c *Config) resolveSandbox() error {
 
 // sandboxOptions returns the policy of every session under a resolved c.
 func (c *Config) sandboxOptions() sandbox.Options {
-	environ := c.Launch.Env
-	if environ == nil {
-		environ = os.Environ()
-	}
-	opts := sandbox.Options{Policy: c.Sandbox, Unconfined: c.NoSandbox, KeepDaemons: c.KeepDaemons}
-	opts.Environ = slices.DeleteFunc(slices.Concat(environ, c.Launch.AddEnv), func(pair string) bool {
-		return strings.HasPrefix(pair, keyVariable+"=") || strings.HasPrefix(pair, urlVariable+"=")
-	})
+	opts := sandbox.Options{Policy: c.Sandbox, Unconfined: c.NoSandbox, KeepDaemons: c.KeepDaemons, Environ: c.Launch.toolEnviron()}
 	opts.Private = append(slices.Clone(c.Launch.Private), c.Launch.StateDir)
 	return opts
 }

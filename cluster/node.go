@@ -73,7 +73,7 @@ func Serve(ctx context.Context, conn *nats.Conn, h *harness.Harness, cfg Config)
 		return nil, err
 	}
 	n := &Node{
-		conn: c, harness: h, store: harness.BackendOf(h).GivenStore(), id: rand.Text()[:12], clusterCreated: c.queue.CachedInfo().Created,
+		conn: c, harness: h, store: harness.BackendOf(h).Config().Store, id: rand.Text()[:12], clusterCreated: c.queue.CachedInfo().Created,
 		slots: make(chan struct{}, h.Capacity()), roomChanged: make(chan struct{}, 1), recheckHealth: make(chan struct{}, 1),
 		done: make(chan struct{}), calls: map[string]*nodeCall{}, idle: make(chan struct{}),
 	}

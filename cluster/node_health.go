@@ -52,7 +52,12 @@ func (n *Node) watchHealth() {
 // checkDisks measures the disks. It returns the node's problem, and whether it would otherwise take work.
 func (n *Node) checkDisks() (problem string, serving bool) {
 	fullDisk := ""
-	for _, dir := range append(harness.BackendOf(n.harness).Folders(), os.TempDir()) {
+	config := harness.BackendOf(n.harness).Config()
+	written := []string{config.Workspace, os.TempDir()}
+	if config.Store == nil && config.Launch.StateDir != "" {
+		written = append(written, config.Launch.StateDir)
+	}
+	for _, dir := range written {
 		if diskIsFull(dir) {
 			fullDisk = fmt.Sprintf("the disk of %s is full", dir)
 			break

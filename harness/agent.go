@@ -3,9 +3,9 @@ package harness
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"slices"
 
+	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -30,6 +30,8 @@ type Agent struct {
 	Tools []Tool
 	// Sandbox is what its built-in tools may do, in place of Config's. Config's ReadOnly still holds.
 	Sandbox Sandbox
+	// InheritSandbox gives it Config's Sandbox, which on a cluster is the node's. Its own must then be empty.
+	InheritSandbox bool
 
 	// OnApproval and OnQuestion are as in Config, and come from there if nil.
 	OnApproval func(ctx context.Context, approval Approval) (allow bool, err error)
@@ -52,24 +54,14 @@ func WithAgent(agent Agent) RunOption {
 }
 
 func (a *Agent) spec() (*messages.Agent, error) {
+	policy, err := sandbox.Absolute(a.Sandbox)
 	spec := &messages.Agent{
 		Instructions: a.Instructions, AgentsMD: a.AgentsMD, Model: a.Model, ReasoningEffort: a.ReasoningEffort,
-		MaxTokens: a.MaxTokens, MaxSteps: a.MaxSteps, Endpoint: a.Endpoint, Sandbox: a.Sandbox,
+		MaxTokens: a.MaxTokens, MaxSteps: a.MaxSteps, Endpoint: a.Endpoint, Sandbox: policy, InheritSandbox: a.InheritSandbox,
 	}
-	var errs []error
+	errs := []error{err}
 	for _, tool := range a.Tools {
 		spec.Tools, errs = append(spec.Tools, tool.spec), append(errs, tool.err)
-	}
-	spec.Sandbox.Env = slices.Clone(a.Sandbox.Env)
-	for _, paths := range []*[]string{&spec.Sandbox.ReadPaths, &spec.Sandbox.WritePaths} {
-		*paths = slices.Clone(*paths)
-		for i, path := range *paths {
-			abs, err := filepath.Abs(path)
-			if path == "" { // which Abs takes for the current directory
-				err = errors.New("a path in the agent's Sandbox is empty")
-			}
-			(*paths)[i], errs = abs, append(errs, err)
-		}
 	}
 	return spec, errors.Join(errs...)
 }

@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/store"
 )
 
 // A Backend is what a [Runner] is built on. It matters only to code that
@@ -31,11 +29,8 @@ type LocalBackend struct{ h *Harness }
 // BackendOf returns h's backend.
 func BackendOf(h *Harness) LocalBackend { return LocalBackend{h} }
 
-// GivenStore returns the Config.Store that the Harness was given, or nil.
-func (b LocalBackend) GivenStore() store.Store { return b.h.givenStore }
-
-// Folders returns the folders that the Harness's runs write to: its workspace, and its state folder if that is its store.
-func (b LocalBackend) Folders() []string { return slices.Clone(b.h.folders) }
+// Config returns the Harness's Config with its defaults filled in, except that Store is as it was given. Do not change its slices.
+func (b LocalBackend) Config() Config { return b.h.config }
 
 // Room returns how much work the Harness can take: now, and after each change.
 // When the Harness ends, so does the subscription, with the reason.
@@ -55,6 +50,12 @@ func (b LocalBackend) Call(ctx context.Context, call messages.Call) (outcome mes
 		return outcome, err
 	}
 	done := b.h.telemetry.record(ctx, call, b.run)
+	if result := done.Result; result != nil {
+		result.Model = b.h.config.Model
+		if agent := call.Request.Agent; agent != nil {
+			result.Model = cmp.Or(agent.Model, result.Model)
+		}
+	}
 	return messages.Outcome{Result: done.Result}, done.Err
 }
 

@@ -37,8 +37,12 @@ type Config struct {
 	Store store.Store
 
 	// Runtimes (1) is how many processes take new sessions. They start as load needs them.
+	// If neither this nor MaxRunsPerRuntime is set, the bundled runtime gets one more
+	// process whenever all are full, up to one for each core and at most 10.
 	Runtimes int
-	// MaxRunsPerRuntime (64) bounds the runs in flight on one process. The rest wait their turn.
+	// MaxRunsPerRuntime (64, or 1,000 on the bundled runtime) bounds the runs in flight on
+	// one process. The rest wait their turn. Above 64, the defaults allow one run for
+	// every 8 files that the host may have open.
 	MaxRunsPerRuntime int
 	// RecycleAfter is how many sessions a process is given before a fresh one takes
 	// over (300, or 30,000 if it can close sessions). A process that fails
@@ -76,7 +80,7 @@ type Config struct {
 	// value is safe. Other runtimes run their tools themselves, and refuse it.
 	Sandbox Sandbox
 	// NoSandbox runs those tools unconfined and with all the host's variables but the
-	// key. It is for hosts that are themselves confined, one to a tenant.
+	// key and TROUPE_STORE. It is for hosts that are themselves confined, one to a tenant.
 	NoSandbox bool
 	// KeepDaemons lets processes that tools started outlive their session and their runtime.
 	KeepDaemons bool

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"runtime/debug"
+	"sync"
 
 	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/messages"
@@ -17,9 +18,8 @@ type Harness struct {
 	store     store.Store // nil unless the runtime is the bundled one
 	backlog   int
 	telemetry *telemetry
-
-	givenStore store.Store
-	folders    []string
+	config    Config       // see [LocalBackend.Config]
+	commands  sync.RWMutex // read-locked by each call of Exec
 }
 
 var _ Runner = (*Harness)(nil)
@@ -35,11 +35,9 @@ func New(cfg Config) (*Harness, error) {
 		return nil, err
 	}
 	h := &Harness{tree: startTree(props), store: resolved.Store, backlog: resolved.Limits.BacklogBytes}
-	h.runner = runner{backend: BackendOf(h), parallel: resolved.Runtimes * resolved.MaxRunsPerRuntime}
-	h.givenStore, h.folders = cfg.Store, []string{resolved.Workspace}
-	if cfg.Store == nil && resolved.Launch.StateDir != "" {
-		h.folders = append(h.folders, resolved.Launch.StateDir)
-	}
+	h.runner = runner{backend: BackendOf(h), parallel: resolved.Capacity()}
+	h.config = Config(resolved)
+	h.config.Store = cfg.Store
 	if h.telemetry, err = newTelemetry(&resolved, h.Stats); err != nil {
 		h.tree.close()
 		return nil, err
@@ -47,14 +45,15 @@ func New(cfg Config) (*Harness, error) {
 	return h, nil
 }
 
-// Start starts every runtime now, and waits until all are ready. Without it, they
-// start as runs need them. If ctx ends first, they go on starting.
+// Start starts Config.Runtimes runtimes now, or by default one, and waits until they are ready.
+// Without it, they start as runs need them. If ctx ends first, they go on starting.
 func (h *Harness) Start(ctx context.Context) error { return h.tree.start(ctx) }
 
 // Close fails the runs in flight with [ErrClosed], ends the processes by the
 // shutdown ladder, and returns once all are reaped. It may be called again.
 func (h *Harness) Close() error {
 	h.tree.close()
+	h.awaitCommands()
 	return h.telemetry.close()
 }
 
@@ -82,7 +81,7 @@ func (h *Harness) Stats() Stats {
 	return *stats
 }
 
-// Capacity returns how many runs the pool keeps in flight: Runtimes × MaxRunsPerRuntime.
+// Capacity returns how many runs the pool keeps in flight at most, which Config.Runtimes and MaxRunsPerRuntime set.
 func (h *Harness) Capacity() int { return h.parallel }
 
 // Subscribe returns the notifications of every runtime that pass filter, which

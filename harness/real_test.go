@@ -134,6 +134,20 @@ func TestRealCannotAsk(t *testing.T) {
 	must.Is(t, runtest.Failure(t, r, "!say x"), errors.ErrUnsupported, harness.ErrNotSent)
 }
 
+func TestRealRefusesAnEffortThatItWouldIgnore(t *testing.T) {
+	r, _ := realRig(t, harness.Config{ReasoningEffort: "low"})
+	err := runtest.Failure(t, r, "!say x")
+	must.Is(t, err, errors.ErrUnsupported, harness.ErrNotSent)
+	must.Contain(t, err.Error(), "ReasoningEffort")
+}
+
+func TestRealToolsDoNotGetTheStoresURL(t *testing.T) {
+	t.Setenv("TROUPE_STORE", "postgres://user:password@host/db")
+	t.Setenv("KEPT", "kept")
+	r, _ := realRig(t, harness.Config{})
+	runtest.Expect(t, r, "!bash echo $KEPT$TROUPE_STORE", "kept\n")
+}
+
 // The stock server may pass the handshake before a broken composition ends its process.
 func TestRealBrokenComposition(t *testing.T) {
 	launch := dshtest.Start(t).Stock(t.TempDir())

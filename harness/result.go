@@ -14,6 +14,10 @@ type Result struct {
 	FinishReason string `json:"finishReason"`
 	// Usage counts the tokens of the root session and its subagents.
 	Usage Usage `json:"usage"`
+	// Model is the model that the run asked for: its [Agent]'s, or else that of the [Config] it ran under.
+	Model string `json:"model,omitempty"`
+	// Node is the id of the cluster's node that had the run, or empty for a local run.
+	Node string `json:"node,omitempty"`
 	// Events are the root session's, in the order that the runtime sent them.
 	Events []Event `json:"events,omitempty"`
 	// Notifications are those of the root session and its subagents, in the same order.

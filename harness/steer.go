@@ -8,9 +8,11 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// Steer adds a message to the conversation's run that is under way, and returns once that run is sure to
-// read it at its next step, unless it fails. If the run has yet to start, Steer waits for that. It reaches only runs
-// of this Harness or client. If there is none, or it ends first, the error is [ErrNoRun].
+// Steer adds a message to the conversation's run that is under way, and returns once it is stored. The run
+// reads it at its next step. If the run fails or is cancelled before that, the message stays in the history, as its prompt does.
+//
+// If the run has yet to start, Steer waits for that. It reaches only runs of this Harness
+// or client. If there is none, or it ends first, the error is [ErrNoRun].
 func (s *Session) Steer(ctx context.Context, text string) error {
 	run := s.runner.steerable.oldest(s.id)
 	if run == nil {

@@ -14,9 +14,11 @@ type Update struct {
 	// Notification is what the runtime sent.
 	Notification Notification
 	// Text is what the step adds to the root session's replies: a delta, or a whole
-	// message from a runtime that sends none. Replies before a tool call are part
-	// of it, and so is one that the runtime gave up on and asked for again.
+	// message from a runtime that sends none. Replies before a tool call are part of it.
 	Text string
+	// Retracted is how many bytes to take off the end of the Text so far. It is set
+	// when a reply has broken off, and the model is asked for it again.
+	Retracted int
 	// Root reports whether the step is the root session's, rather than a subagent's.
 	Root bool
 	// Result is set in the last step of a Stream, which has nothing else.
@@ -30,7 +32,7 @@ func toUpdates(observers []func(Update) error) func(Notification) error {
 		return nil
 	}
 	var root string
-	var streamed bool // the message under way has come as deltas
+	var streamed int // the bytes of the message under way that have come as deltas
 	return func(n Notification) error {
 		if root == "" {
 			root = n.SessionID // the first notification is the root's receipt
@@ -40,14 +42,16 @@ func toUpdates(observers []func(Update) error) func(Notification) error {
 		case !u.Root:
 		case n.Event.Type == wire.EventAssistantChunk:
 			if chunk, _ := n.Event.Chunk(); chunk.Type == "text-delta" {
-				u.Text, streamed = chunk.Text, true
+				u.Text, streamed = chunk.Text, streamed+len(chunk.Text)
 			}
 		case n.Event.Type == wire.EventAssistantMessage:
-			if !streamed {
+			if streamed == 0 {
 				message, _ := n.Event.AssistantMessage()
 				u.Text = message.Text
 			}
-			streamed = false
+			streamed = 0
+		case n.Event.Type == wire.EventRetry:
+			u.Retracted, streamed = streamed, 0
 		}
 		for _, observe := range observers {
 			if err := observe(u); err != nil {

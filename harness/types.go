@@ -21,7 +21,7 @@ type Usage = wire.Usage
 //
 //	Status() string                  // "running" or "idle", or "" for another method
 //	Subagent() (wire.Subagent, bool) // ParentSessionID, ChildSessionID, Status, StopReason
-//	ModelWait() (wire.ModelWait, bool) // Code, Status, Attempt, Delay
+//	ModelWait() (wire.ModelWait, bool) // Code, Status, Attempt, Delay, Usage
 //	Size() int                       // the memory that keeping it costs
 type Notification = wire.Notification
 

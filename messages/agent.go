@@ -3,6 +3,7 @@ package messages
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 	"unicode/utf8"
@@ -21,6 +22,7 @@ type Agent struct {
 	Endpoint        Endpoint    `json:"endpoint,omitzero"`
 	Tools           []wire.Tool `json:"tools,omitempty"`
 	Sandbox         Sandbox     `json:"sandbox,omitzero"`
+	InheritSandbox  bool        `json:"inheritSandbox,omitempty"`
 }
 
 var toolName = regexp.MustCompile(`^[\w-]{1,64}$`)
@@ -39,6 +41,8 @@ func (a *Agent) check() error {
 	switch {
 	case a.MaxTokens < 0 || a.MaxSteps < 0:
 		return errors.New("the agent's MaxTokens or MaxSteps is negative")
+	case a.InheritSandbox && !reflect.ValueOf(a.Sandbox).IsZero():
+		return errors.New("the agent has both a Sandbox and InheritSandbox")
 	case !utf8.ValidString(a.Instructions):
 		return errors.New("the agent's Instructions are not UTF-8")
 	}

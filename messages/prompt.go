@@ -88,6 +88,10 @@ type Result struct {
 	FinishReason string `json:"finishReason"`
 	// Usage covers the root and its subagents.
 	Usage wire.Usage `json:"usage"`
+	// Model is the model that the run asked for.
+	Model string `json:"model,omitempty"`
+	// Node is the id of the cluster's node that had the run.
+	Node string `json:"node,omitempty"`
 	// Events are the root session's, in wire order.
 	Events []wire.Event `json:"events,omitempty"`
 	// Notifications are those of the root and its descendants, in wire order.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/troupe/troupe/harness"
@@ -61,6 +62,8 @@ func sendUpdate(w http.ResponseWriter, t *tenant, update harness.Update, err err
 		return send(w, "done", update.Result.FinalResponse)
 	case update.Text != "":
 		return send(w, "text", update.Text)
+	case update.Retracted > 0:
+		return send(w, "retract", strconv.Itoa(update.Retracted))
 	case isCall:
 		return send(w, "tool", call.Name)
 	}

@@ -49,6 +49,7 @@ func (s *service) chat(r *http.Request, t *tenant) *harness.Session {
 }
 
 // reply streams the answer to a message, as "text" and "tool" events and then one "done" or "error".
+// A "retract" event takes that many bytes off the end of the text.
 func (s *service) reply(w http.ResponseWriter, r *http.Request, t *tenant) error {
 	text, err := readText(r)
 	if err != nil {

@@ -101,3 +101,9 @@ func TestDefaultClientNeverCallsAnAgentsServer(t *testing.T) {
 	h := s.harness(harness.Config{Endpoint: harness.Endpoint{HTTPClient: &http.Client{Timeout: time.Nanosecond}}})
 	runtest.Expect(t, h, "!say own", "own", harness.WithAgent(harness.Agent{Endpoint: harness.Endpoint{BaseURL: s.URL, APIKey: "own"}}))
 }
+
+func TestUnconfinedCommandsDoNotGetTheStoresURL(t *testing.T) {
+	t.Setenv("TROUPE_STORE", "postgres://user:password@host/db")
+	t.Setenv("KEPT", "kept")
+	runtest.Expect(t, newSite(t).harness(harness.Config{NoSandbox: true}), "!bash echo $KEPT$TROUPE_STORE", "kept\n")
+}

@@ -49,7 +49,8 @@ func tryToStart(ctx context.Context, node, dir string) error {
 	state := filepath.Join(dir, "trial")
 	launch := newLaunch(node, dir, filepath.Join(dir, ownComposition), state)
 	cmd := exec.CommandContext(ctx, launch.Command, launch.Args...)
-	cmd.Dir, cmd.Env = dir, slices.Concat(os.Environ(), launch.AddEnv, []string{"DEEPSEEK_API_KEY="}) // the runtime never holds the key
+	// The runtime never holds the key. A compile cache would not be valid once the folder has been moved.
+	cmd.Dir, cmd.Env = dir, slices.Concat(os.Environ(), launch.AddEnv, []string{"DEEPSEEK_API_KEY=", "NODE_DISABLE_COMPILE_CACHE=1"})
 	return cmp.Or(run(ctx, "the new runtime does not start", cmd), os.RemoveAll(state))
 }
 

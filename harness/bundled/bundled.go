@@ -90,11 +90,14 @@ func Install(ctx context.Context, opts Options) (dir string, err error) {
 	return install(ctx, node, opts)
 }
 
+// youngHeapFlag saves about 100 MB in a busy process, for a few percent of its CPU.
+const youngHeapFlag = "--max-semi-space-size=8"
+
 // newLaunch returns how to start the runtime that is installed in dir.
 func newLaunch(node, dir, composition, state string) harness.Launch {
 	return harness.Launch{
 		Command:  node,
-		Args:     []string{filepath.Join(dir, "main.js"), composition},
+		Args:     []string{youngHeapFlag, filepath.Join(dir, "main.js"), composition},
 		AddEnv:   []string{"DSH_HOME=" + filepath.Join(state, "home")},
 		StateDir: state,
 		Hosted:   true,

@@ -66,7 +66,7 @@ func TestRacingProgramsInstallOnce(t *testing.T) {
 
 	var racers sync.WaitGroup
 	for range 8 {
-		racers.Go(func() { must.Get(os.Stat(must.Get(bundled.Launch(t.Context(), opts)).Args[0])) })
+		racers.Go(func() { must.Get(os.Stat(must.Get(bundled.Launch(t.Context(), opts)).Args[1])) })
 	}
 	racers.Wait()
 	calls := string(must.Get(os.ReadFile(count)))
@@ -182,14 +182,14 @@ func TestACompositionIsCopiedIntoTheStateFolder(t *testing.T) {
 	withPackages(t)
 	opts := bundled.Options{StateDir: t.TempDir(), CacheDir: t.TempDir(), Composition: filepath.Join(t.TempDir(), "own.yml")}
 	must.OK(t, os.WriteFile(opts.Composition, []byte("\ufeff[]"), 0o600))
-	copied := must.Get(bundled.Launch(t.Context(), opts)).Args[1]
+	copied := must.Get(bundled.Launch(t.Context(), opts)).Args[2]
 	must.OK(t, os.Remove(opts.Composition))
 	must.True(t, strings.HasPrefix(copied, opts.StateDir), "%s is in the state folder", copied)
 	must.Equal(t, string(must.Get(os.ReadFile(copied))), "[]")
 }
 
 func TestUsersInstallNoDevelopmentPackages(t *testing.T) {
-	modules := filepath.Join(filepath.Dir(must.Get(bundled.Launch(must.Context(t), newSite(t).opts)).Args[0]), "node_modules")
+	modules := filepath.Join(filepath.Dir(must.Get(bundled.Launch(must.Context(t), newSite(t).opts)).Args[1]), "node_modules")
 	must.Get(os.Stat(filepath.Join(modules, "@deepseek-ai", "dsh-agent")))
 	for _, name := range []string{"@deepseek-ai/dsh-sdk-client", "typescript"} {
 		_, err := os.Stat(filepath.Join(modules, name))

@@ -27,14 +27,15 @@ func TestSessionResumesAfterKills(t *testing.T) {
 
 	streaming := runtest.Begin(must.Context(t), chat, "!drip stream")
 	must.Receive(t, s.Gate("stream").Reached)
+	must.OK(t, chat.Steer(must.Context(t), "!say unread"))
 	kill(t, h)
 	must.Equal(t, must.As[*harness.TransportClosedError](t, must.Receive(t, streaming).Err).Signal, "killed")
 
-	runtest.Expect(t, chat, "!recall", "!say one|!drip stream")
+	runtest.Expect(t, chat, "!recall", "!say one|!drip stream|!say unread")
 	must.Equal(t, s.Calls("!drip stream"), 1)
 
 	must.OK(t, h.Close())
-	runtest.Expect(t, s.harness(harness.Config{}).Session("chat"), "!recall", "!say one|!drip stream|!recall", harness.MustResume())
+	runtest.Expect(t, s.harness(harness.Config{}).Session("chat"), "!recall", "!say one|!drip stream|!say unread|!recall", harness.MustResume())
 }
 
 func TestSessionResumesAfterRecycling(t *testing.T) {

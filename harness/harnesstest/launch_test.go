@@ -121,16 +121,27 @@ func TestLaunchReportsRetriesAndFailures(t *testing.T) {
 	})
 }
 
-func TestLaunchSteeringHidesNoFailure(t *testing.T) {
+func TestLaunchRetractsAReplyThatBreaksOff(t *testing.T) {
 	onBoth(t, func(t *testing.T, s site) {
-		chat, steered := s.start(t, harness.Config{}).Session(""), make(chan error, 1)
-		s.Handle("!refuse", func(call *harnesstest.ModelCall) {
-			steered <- chat.Steer(call.Context(), "!say steered")
-			call.Fail(http.StatusUnauthorized, "bad key")
+		var calls atomic.Int64
+		s.Handle("!break", func(call *harnesstest.ModelCall) {
+			switch calls.Add(1) {
+			case 1:
+				call.Stream("Looking. ")
+				call.CallTool("glob", `{"pattern":"*"}`)
+			case 2:
+				call.Stream("naïve ", "half")
+				panic(http.ErrAbortHandler)
+			default:
+				call.Say("the ", "whole")
+			}
 		})
-		must.Is(t, runtest.Failure(t, chat, "!refuse"), harness.ErrAuth)
-		must.OK(t, must.Receive(t, steered))
-		runtest.Expect(t, chat, "!recall", "!refuse")
+		var shown, retracted string
+		runtest.Expect(t, s.start(t, harness.Config{}), "!break", "the whole", harness.WithObserver(func(u harness.Update) {
+			end := len(shown) - u.Retracted
+			shown, retracted = shown[:end]+u.Text, retracted+shown[end:]
+		}))
+		must.Equal(t, shown+"|"+retracted, "Looking. the whole|naïve half")
 	})
 }
 

@@ -26,7 +26,7 @@ func describe(tool *mcp.Tool) (description string, parameters json.RawMessage, e
 	if !isObject && tool.InputSchema != nil || fields["type"] != "object" {
 		return "", nil, errors.New("its input schema does not describe an object")
 	}
-	// Only draft-07 and 2020-12, the default, can be checked. Any other is read as the nearer one.
+	// Servers name drafts loosely, so each is read as the nearer of draft-07 and 2020-12, the default.
 	if draft, _ := fields["$schema"].(string); strings.Contains(draft, "/draft-0") {
 		fields["$schema"] = draft7
 	} else {

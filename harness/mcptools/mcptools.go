@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/troupe/troupe/harness"
@@ -25,15 +26,16 @@ import (
 // object cannot be called: List then returns the others, with an error that names it.
 // The SDK itself drops a tool with invalid x-mcp-header annotations, and tells only the client's Logger.
 func List(ctx context.Context, session *mcp.ClientSession, prefix string) ([]harness.Tool, error) {
+	all, err := listAll(ctx, session)
+	if err != nil {
+		return nil, fmt.Errorf("mcptools: listing the tools: %w", err)
+	}
 	var tools []harness.Tool
 	var unusable []error
 	taken := map[string]bool{}
-	for listed, err := range session.Tools(ctx, nil) {
-		if err != nil {
-			return nil, fmt.Errorf("mcptools: listing the tools: %w", err)
-		}
+	for _, listed := range all {
 		name := modelName(prefix, listed.Name)
-		if taken[name] { // which also ends a list whose pages repeat
+		if taken[name] {
 			return nil, fmt.Errorf("mcptools: the server has two tools named %q", name)
 		}
 		taken[name] = true
@@ -45,6 +47,25 @@ func List(ctx context.Context, session *mcp.ClientSession, prefix string) ([]har
 		tools = append(tools, harness.NewRawTool(name, description, parameters, caller(session, listed.Name)))
 	}
 	return tools, errors.Join(unusable...)
+}
+
+// listAll is the SDK's iterator, except that it ends if the server repeats a cursor.
+func listAll(ctx context.Context, session *mcp.ClientSession) (all []*mcp.Tool, err error) {
+	seen := map[string]bool{}
+	for cursor := ""; !seen[cursor]; {
+		seen[cursor] = true
+		page, err := session.ListTools(ctx, &mcp.ListToolsParams{Cursor: cursor})
+		if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && refusal.Code == jsonrpc.CodeMethodNotFound && cursor == "" {
+			return nil, nil // a server of only prompts or resources
+		}
+		if err != nil {
+			return nil, err
+		}
+		if all, cursor = append(all, page.Tools...), page.NextCursor; cursor == "" {
+			return all, nil
+		}
+	}
+	return nil, errors.New("the list never ends")
 }
 
 func caller(session *mcp.ClientSession, name string) func(context.Context, json.RawMessage) (string, error) {

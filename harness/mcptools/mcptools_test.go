@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/troupe/troupe/harness"
@@ -101,7 +102,25 @@ func TestAnUnusableToolIsReported(t *testing.T) {
 	must.Contain(t, err.Error(), `"text"`, `"number"`, "does not describe an object")
 }
 
+func TestAServerWithoutToolsHasNone(t *testing.T) {
+	server := newServer()
+	server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+			if method == "tools/list" {
+				return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "no such method"}
+			}
+			return next(ctx, method, request)
+		}
+	})
+	must.Equal(t, len(must.Get(mcptools.List(must.Context(t), overHTTP(t, server), ""))), 0)
+}
+
 func TestPagesThatRepeatAreAnError(t *testing.T) {
-	_, err := mcptools.List(must.Context(t), listing(t, mcp.ListToolsResult{Tools: []*mcp.Tool{{Name: "a"}}, NextCursor: "again"}), "")
+	_, err := mcptools.List(must.Context(t), listing(t, mcp.ListToolsResult{Tools: []*mcp.Tool{}, NextCursor: "again"}), "")
+	must.Contain(t, err.Error(), "never ends")
+}
+
+func TestTwoToolsWithOneNameAreAnError(t *testing.T) {
+	_, err := mcptools.List(must.Context(t), listing(t, mcp.ListToolsResult{Tools: []*mcp.Tool{{Name: "a"}, {Name: "a"}}}), "")
 	must.Contain(t, err.Error(), `two tools named "a"`)
 }

@@ -51,6 +51,8 @@ func Run(t *testing.T, model *dshtest.Model, start Start) {
 		"questions":                             s.questions,
 		"handlers from Config":                  s.configHandlers,
 		"steering":                              s.steering,
+		"unread steering is kept":               s.unreadSteering,
+		"steering after a reply at the cap":     s.steeringAfterCap,
 		"steering is never dropped":             s.steeringRace,
 		"tenants take turns":                    s.tenants,
 		"resume, cancel and budgets still hold": s.resumeCancelBudget,

@@ -86,13 +86,6 @@ func (s *site) steering(t *testing.T) {
 	s.Gate("child").Open()
 	must.OK(t, must.Receive(t, held).Err)
 
-	s.Handle("!refuse", func(call *harnesstest.ModelCall) {
-		must.OK(t, chat.Steer(ctx, "!say unread"))
-		call.Fail(400, "no")
-	})
-	must.Equal(t, must.As[*harness.TurnError](t, runtest.Failure(t, chat, "!refuse")).Status, 400)
-	must.NotContain(t, runtest.Answer(t, chat, "!recall").FinalResponse, "unread")
-
 	s.Handle("!first", func(call *harnesstest.ModelCall) {
 		must.OK(t, chat.Steer(ctx, "!second"))
 		call.CallTool(wire.AnswerTool, `{"refund":1}`)
@@ -100,6 +93,37 @@ func (s *site) steering(t *testing.T) {
 	s.replies("!second", "Noted.", `={"refund":2}`)
 	value, _, err := harness.RunAs[verdict](ctx, chat, "!first")
 	must.Equal(t, fmt.Sprint(value.Refund, err), "2 <nil>")
+}
+
+// unreadSteering checks that a correction stays in the history with the prompt that it corrects.
+func (s *site) unreadSteering(t *testing.T) {
+	ctx, chat := must.Context(t), s.Session("")
+	s.Handle("!refuse", func(call *harnesstest.ModelCall) {
+		must.OK(t, chat.Steer(ctx, "!say unread"))
+		call.Fail(400, "no")
+	})
+	must.Equal(t, must.As[*harness.TurnError](t, runtest.Failure(t, chat, "!refuse")).Status, 400)
+	must.Equal(t, must.Get(chat.History(ctx))[1].Text, "!say unread")
+
+	cancelled, cancel := context.WithCancel(ctx)
+	held := runtest.Begin(cancelled, chat, "!hold unread")
+	must.Receive(t, s.Gate("unread").Reached)
+	must.OK(t, chat.Steer(ctx, "!say too late"))
+	cancel()
+	must.Is(t, must.Receive(t, held).Err, context.Canceled)
+
+	runtest.Expect(t, chat, "!recall", "!refuse|!say unread|!hold unread|!say too late")
+	must.Equal(t, s.Calls("!say unread")+s.Calls("!say too late"), 0)
+}
+
+func (s *site) steeringAfterCap(t *testing.T) {
+	ctx, chat := must.Context(t), s.Session("")
+	s.Handle("!ramble", func(call *harnesstest.ModelCall) {
+		must.OK(t, chat.Steer(ctx, "!tool brief {}"))
+		call.Stream("and so on")
+		call.Finish("length")
+	})
+	runtest.Expect(t, chat, "!ramble", "in short", with(action("brief", func(context.Context) (string, error) { return "in short", nil })))
 }
 
 // steeringRace steers as the model's last reply ends, so that either may come first.

@@ -58,12 +58,15 @@ func Dir() string {
 }
 
 // Stock returns the launch of the pinned stock runtime, which calls m and keeps its state under home.
-func (m *Model) Stock(home string) harness.Launch {
+func (m *Model) Stock(home string) harness.Launch { return Stock(m.URL, home) }
+
+// Stock is [Model.Stock] for any model.
+func Stock(modelURL, home string) harness.Launch {
 	return harness.Launch{
 		Command: "node",
 		Args:    []string{filepath.Join(Dir(), "node_modules", ".bin", "dsh-jsonrpc-agent")},
 		AddEnv: []string{
-			"DEEPSEEK_BASE_URL=" + m.URL, "DEEPSEEK_API_KEY=test",
+			"DEEPSEEK_BASE_URL=" + modelURL, "DEEPSEEK_API_KEY=test",
 			"DSH_HOME=" + home, "DSH_SESSION_ROOT=" + filepath.Join(home, "sessions"),
 			"DSH_CORDIS_CONFIG=" + filepath.Join(Dir(), "stock.yml"),
 		},

@@ -25,14 +25,14 @@ func (s *session) work() {
 		s.turns, s.steps = s.turns+1, 0
 		s.event(wire.EventTurnStart, object{"turn": s.turns})
 		end := turnEnd(s.turn())
-		if end.Kind == failed { // a turn of their own would hide the failure, so notices wait for the next prompt, and steering is dropped
-			s.addInput(slices.DeleteFunc(s.takeAll(&s.nextStep), func(m message) bool { return m.Source["kind"] == "user" }))
+		if end.Kind == failed { // a turn of their own would hide the failure, so the messages only join the history
+			s.addInput(s.takeAll(&s.nextStep))
 		}
 		s.endTurn(end)
 	}
 	if s.ctx.Err() != nil {
 		s.takeAll(&s.nextTurn)
-		s.takeAll(&s.nextStep)
+		s.addInput(slices.DeleteFunc(s.takeAll(&s.nextStep), func(m message) bool { return m.Source["kind"] != "user" }))
 		s.end = wire.TurnEnd{Kind: aborted}
 	}
 	s.setRunning(false)
@@ -41,8 +41,8 @@ func (s *session) work() {
 }
 
 // turn takes steps until the model has finished, and has seen every message for this turn.
+// After a reply that reached the cap, those messages get a turn of their own.
 func (s *session) turn() (kind string, err error) {
-	kind = completed
 	for input := s.take(&s.nextTurn, 1); ; input = nil {
 		input = append(input, s.takeAll(&s.nextStep)...)
 		if err := s.checkAnswerBeforeStep(input); err != nil {
@@ -51,14 +51,17 @@ func (s *session) turn() (kind string, err error) {
 		finish, err := s.step(input)
 		if err != nil {
 			return "", err
-		} else if finish == model.FinishMaxTokens {
-			kind = maxTokens
 		}
-		if finish == model.FinishToolCalls || len(s.nextStep.messages) > 0 {
-			continue
+		if finish != model.FinishToolCalls && len(s.nextStep.messages) == 0 {
+			err = s.requireAnswer()
 		}
-		if err := s.requireAnswer(); err != nil || len(s.nextStep.messages) == 0 {
-			return kind, err
+		switch {
+		case err != nil:
+			return "", err
+		case finish == model.FinishMaxTokens:
+			return maxTokens, nil
+		case finish != model.FinishToolCalls && len(s.nextStep.messages) == 0:
+			return completed, nil
 		}
 	}
 }

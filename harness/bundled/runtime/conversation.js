@@ -17,6 +17,7 @@ import { KNOWN_SESSION_EVENT_TYPES, Session, decodeStorageRecord, packChunkRuns 
  * @property {Conversation} conversation
  * @property {Settings} [startedUnder] The settings of the run that started it.
  * @property {Settings} [calledUnder] Those of its last model call.
+ * @property {readonly object[]} [kept] The messages of that call, if the host has kept them.
  */
 
 /** @type {Map<string, Log>} The log of each session in an open conversation. */

@@ -15,7 +15,6 @@
 - { id: tool-fs, name: '@deepseek-ai/dsh-tool-fs' }
 
 # Subagents, in the same process.
-- { id: projection, name: '@deepseek-ai/dsh-session-projection' }
 - { id: subagent, name: '@deepseek-ai/dsh-subagent' }
 - { id: subagent-spawn, name: '@deepseek-ai/dsh-subagent-spawn-in-process', config: { providerName: spawn } }
 - { id: tool-subagent, name: '@deepseek-ai/dsh-tool-subagent', config: { provider: spawn, toolName: subagent, backgroundMode: continuable } }

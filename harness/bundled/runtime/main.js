@@ -1,8 +1,16 @@
 // The bundled runtime's entry point: node main.js COMPOSITION.
 // Unlike the stock one it reads no .env file, and listens only once boot is complete.
-import { boot, installFailLoud, loadOverlayPatches } from '@deepseek-ai/dsh-app-boot';
+import { enableCompileCache, flushCompileCache } from 'node:module';
+import { join } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
 import { readComposition } from './composition.js';
-import * as plugin from './plugin.js';
+import { importEdited } from './internals.js';
+
+// The cache is code, so it lies in the installation, which no agent can write. Node does without it if it cannot either.
+enableCompileCache(join(import.meta.dirname, 'compile-cache'));
+await importEdited();
+const { boot, installFailLoud, loadOverlayPatches } = await import('@deepseek-ai/dsh-app-boot');
+const plugin = await import('./plugin.js');
 
 const NAME = 'troupe-runtime';
 
@@ -21,6 +29,10 @@ if (['shell', 'fs', 'subprocess'].some((service) => ctx.get(service))) {
 if (process.stdin.listenerCount('data') > 0) {
   throw new Error(`${NAME}: the composition starts a server of its own, which would run every prompt twice`);
 }
+
+flushCompileCache();
+// By default garbage may reach three times the live heap. The flag is set only now, since cached code is valid for one set of flags.
+setFlagsFromString('--heap-growing-percent=50');
 
 /** @type {Promise<never> | undefined} */
 let exiting;

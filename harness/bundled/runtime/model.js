@@ -13,10 +13,10 @@ import { CANCELLED } from './sessions.js';
 
 /**
  * @typedef {LlmFailure & { contextWindow?: number, inputTokens?: number }} Failure
- * @typedef {{ failure?: Failure, attempt: number, delayMs: number }} Wait
+ * @typedef {{ failure?: Failure, attempt: number, delayMs: number, usage?: object }} Wait
  * @typedef {{ kind?: 'text' | 'reasoning', text: string, wait?: Wait }} Item
  * @typedef {{ content: ContentBlock[], finish: 'stop' | 'tool-calls' | 'max-tokens', usage: TokenUsage }} Reply
- * @typedef {AsyncGenerator<Item, { reply?: Reply, failure?: Failure }>} Call A result with neither means that the run was cancelled.
+ * @typedef {AsyncGenerator<Item, { reply?: Reply, failure?: Failure, kept?: boolean }>} Call A result with no reply and no failure means that the run was cancelled.
  */
 
 /** The provider whose calls the host makes. */
@@ -122,15 +122,21 @@ class HostAdapter extends LlmAdapter {
    * @param {GenerateOptions} options
    * @returns {Call}
    */
-  #start({ sessionId, purpose, model, maxTokens, temperature, stop, system, tools, messages, signal }) {
-    const history = messages.map(({ role, content }) => ({ role, content }));
+  async *#start({ sessionId, purpose, model, maxTokens, temperature, stop, system, tools, messages, signal }) {
     const log = logs.get(String(sessionId));
     const settings = log?.conversation.settings;
     if (log && !purpose) log.calledUnder = settings;
     // A summary repeats the start of the last request, which may have been another agent's, to another server.
     if (settings?.agent && log?.calledUnder !== settings) [model, system, tools] = [settings.agent.model, settings.agent.instructions, undefined];
-    const params = { sessionId, cwd: log?.header.cwd, purpose, model, maxTokens, temperature, stop, system, tools, messages: history };
-    return this.#transport.stream('host/model', params, signal);
+    const kept = log?.kept ?? [];
+    let shared = 0;
+    while (shared < kept.length && kept[shared] === messages[shared]) shared++;
+    if (log && !purpose) log.kept = undefined; // unknown until the host answers
+    const added = messages.slice(shared).map(({ role, content }) => ({ role, content }));
+    const params = { sessionId, cwd: log?.header.cwd, purpose, model, maxTokens, temperature, stop, system, tools, kept: shared, messages: added };
+    const result = yield* this.#transport.stream('host/model', params, signal);
+    if (log && result.kept) log.kept = messages;
+    return result;
   }
 }
 

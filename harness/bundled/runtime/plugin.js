@@ -6,6 +6,7 @@ import { requireAnswers } from './answers.js';
 import { ContextWindow, recoverFromOverflow } from './context.js';
 import { PROVIDER, registerHostModel } from './model.js';
 import { Sessions } from './sessions.js';
+import { protectSteering } from './steering.js';
 import { registerHostTools } from './tools.js';
 import { Transport } from './transport.js';
 
@@ -43,6 +44,7 @@ export function apply(ctx, { tools, exit }) {
     const result = await stock.initialize(params);
     applySettings(ctx, transport, tools.names, reasoningEffort);
     requireAnswers(ctx, transport);
+    protectSteering(ctx);
     sessions = new Sessions(ctx, transport, cwd, { provider, model, ...(maxTokens && { maxTokens }) });
     return { ...result, sessionCapabilities: { resume: true, cancel: true, close: true, flush: true, hosted: true } };
   }

@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { createUserMessage } from '@deepseek-ai/dsh-llm';
 import { SessionId } from '@deepseek-ai/dsh-session';
 import { Conversation, logs } from './conversation.js';
+import { keepUnreadSteering } from './steering.js';
 
 /** @import { Context } from '@deepseek-ai/cordis' */
 /** @import { AgentHandle, AgentOptions } from '@deepseek-ai/dsh-agent' */
@@ -76,8 +77,6 @@ export class Sessions {
     const { agent } = await this.#handle(id, this.#cwd);
     const { conversation } = /** @type {Root} */ (this.#roots.get(id));
     if (conversation.hadAgent && !settings.agent) throw new Error(`session "${id}" needs an agent`);
-    // A run that failed may have left steering unread, which was not meant for this one.
-    if (agent.status === 'idle') for (const { id, source } of [...agent.inbox.nextStep]) if (source.kind === 'user') agent.inbox.remove(id);
     conversation.settings = settings;
     conversation.hadAgent = Boolean(settings.agent);
     const message = createUserMessage({ content, source: { kind: 'user' } });
@@ -98,6 +97,7 @@ export class Sessions {
     const inTurn = agent.session.events.findLast(({ type }) => type === 'turn/start' || type === 'turn/end')?.type === 'turn/start';
     if (!inTurn && !root.conversation.waitsForSubagents()) return { accepted: false };
     agent.steer(createUserMessage({ content, source: { kind: 'user' } }));
+    await root.conversation.flush();
     return { accepted: true };
   }
 
@@ -147,6 +147,7 @@ export class Sessions {
     const { agent } = handle;
     root.handle = undefined;
     try {
+      if (agent.status !== 'idle') await new Promise(setImmediate); // so that text that came just before the cancel is logged
       agent.cancel(CANCELLED);
       await this.#ctx.get('subagents')?.drainContinuableDescendants([agent]);
       await agent.whenIdle();
@@ -182,6 +183,7 @@ export class Sessions {
     if (!root.handle && root.conversation.root) {
       root.handle = await this.#ctx.agents.resume({ resumeSessionId: sessionId, agentOptions });
       root.handle.agent.inbox.clear(); // prompts that were queued at a crash must not run by themselves
+      keepUnreadSteering(root.handle.agent);
     }
     return (root.handle ??= await this.#ctx.agents.create({ sessionId, meta: { cwd }, agentOptions }));
   }

@@ -11,12 +11,15 @@
 - { id: system-prompt, name: '@deepseek-ai/dsh-system-prompt', config: { persona: 'You are a coding agent.' } }
 - { id: agent-loop, name: '@deepseek-ai/dsh-agent-loop', config: { agents: [] } }
 
-# Session logs on disk.
+# Session logs on disk. The benchmark also measures it without them.
 - id: sessions
   name: '@deepseek-ai/dsh-session-persistence-jsonl'
+  disabled: !!js Boolean(process.env.STOCK_NO_LOG)
   config:
     root: !!js process.env.DSH_SESSION_ROOT ?? './.sessions'
-- { id: checkpoints, name: '@deepseek-ai/dsh-session-checkpoint-policy' }
+- id: checkpoints
+  name: '@deepseek-ai/dsh-session-checkpoint-policy'
+  disabled: !!js Boolean(process.env.STOCK_NO_LOG)
 
 # The bash tool. Its writes are confined to the workspace and the temporary folder.
 - { id: subprocess, name: '@deepseek-ai/dsh-subprocess-local' }

@@ -8,6 +8,8 @@
 
 /** In characters. Other sessions' frames go between the parts of a larger request. */
 const PART_LENGTH = 128 * 1024;
+/** In characters: what a pipe holds. The host can start on that much while more is written. */
+const BATCH_LENGTH = 64 * 1024;
 const CLOSED = 'the connection to the host is closed';
 
 export class Transport {
@@ -16,6 +18,8 @@ export class Transport {
   #lastId = 0;
   #closed = false;
   #partialLine = '';
+  /** The frames of this turn of the event loop. They go in one write, which wakes the host once. */
+  #unwritten = '';
   #input;
   #output;
   #serve;
@@ -33,11 +37,14 @@ export class Transport {
 
   start() {
     this.#input.setEncoding('utf8').on('data', this.#read);
+    this.#output.on('drain', this.#resume);
+    process.on('exit', this.#writeBatch);
   }
 
   /** Fails the pending requests, and all later ones: the host may be gone. */
   close() {
     this.#input.off('data', this.#read);
+    this.#output.off('drain', this.#resume);
     this.#closed = true;
     for (const deliver of this.#pending.values()) deliver({ error: { message: CLOSED } });
   }
@@ -52,6 +59,7 @@ export class Transport {
 
   /** Resolves once all that was written has left this process. */
   flush() {
+    this.#writeBatch();
     return new Promise((resolve) => this.#output.write('', resolve));
   }
 
@@ -120,13 +128,28 @@ export class Transport {
       }
       text = JSON.stringify({ sessionId: params.sessionId });
     }
-    this.#output.write(`{"jsonrpc":"2.0","id":${id},"method":"${method}","params":${text}}\n`);
+    this.#writeLine(`{"jsonrpc":"2.0","id":${id},"method":"${method}","params":${text}}\n`);
   }
 
   /** @param {Frame} frame */
   #write(frame) {
-    this.#output.write(`${JSON.stringify({ jsonrpc: '2.0', ...frame })}\n`);
+    this.#writeLine(`${JSON.stringify({ jsonrpc: '2.0', ...frame })}\n`);
   }
+
+  /** @param {string} line */
+  #writeLine(line) {
+    if (this.#unwritten === '') setImmediate(this.#writeBatch);
+    this.#unwritten += line;
+    if (this.#unwritten.length >= BATCH_LENGTH) this.#writeBatch();
+  }
+
+  #writeBatch = () => {
+    // While the host is behind, take no more work from it, or a burst of prompts would pile its output up here.
+    if (this.#unwritten !== '' && !this.#output.write(Buffer.from(this.#unwritten))) this.#input.pause();
+    this.#unwritten = '';
+  };
+
+  #resume = () => this.#input.resume();
 
   /** @param {string} chunk */
   #read = (chunk) => {

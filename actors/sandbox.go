@@ -1,0 +1,53 @@
+package actors
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/messages"
+)
+
+// NewSandbox returns a sandbox like that of prompt's run under a resolved c, with env added. It keeps no daemons.
+func (c Config) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.Sandbox, error) {
+	dir, err := c.workingDir(cmp.Or(prompt.Dir, c.Workspace))
+	if err != nil {
+		return nil, fmt.Errorf("working directory: %w", err)
+	}
+	opts := c.sandboxOptions()
+	if prompt.Agent != nil && !prompt.Agent.InheritSandbox {
+		opts = withPolicy(opts, prompt.Agent.Sandbox)
+	}
+	opts.Policy.Env, opts.KeepDaemons = slices.Concat(opts.Policy.Env, env), false
+	return sandbox.New(opts, dir), nil
+}
+
+// WorkRoots returns the folders that a remote caller's runs may work in under a resolved c, or nil if any will do.
+// Call it before any run, since it follows symlinks, which agents can make.
+func (c Config) WorkRoots() []string {
+	if c.NoSandbox {
+		return nil
+	}
+	roots := append([]string{c.Workspace}, c.Sandbox.WritePaths...)
+	if c.Sandbox.ReadOnly {
+		roots = append(roots, c.Sandbox.ReadPaths...)
+	}
+	for i, root := range roots {
+		roots[i] = disk.Resolve(root)
+	}
+	return roots
+}
+
+// withPolicy returns the Config's options for an agent that has a policy of its own.
+// A policy that says more than its variables is enforced even with NoSandbox.
+func withPolicy(opts sandbox.Options, policy messages.Sandbox) sandbox.Options {
+	access := policy
+	access.Env = nil
+	opts.Unconfined = opts.Unconfined && reflect.ValueOf(access).IsZero()
+	policy.ReadOnly = policy.ReadOnly || opts.Policy.ReadOnly
+	opts.Policy = policy
+	return opts
+}
