@@ -2,20 +2,26 @@ package cluster_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/agenttest"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 )
 
@@ -23,11 +29,29 @@ func TestRealAgents(t *testing.T) {
 	model, shared := dshtest.Start(t), store.NewFolder(t.TempDir())
 	agenttest.Run(t, model, func(t *testing.T, cfg harness.Config) harness.Runner {
 		t.Helper()
-		tc := newTestCluster(t, longTimeouts)
-		cfg.Launch, cfg.Store = bundledLaunch(t, model, cfg.Workspace), shared
-		tc.serve(tc.dial(tc.url), cfg)
-		return tc.Client
+		start := func() harness.Backend {
+			tc := newTestCluster(t, longTimeouts)
+			cfg.Launch, cfg.Store = bundledLaunch(t, model, cfg.Workspace), shared
+			tc.serve(tc.dial(tc.url), cfg)
+			return cluster.BackendOf(tc.Client)
+		}
+		usual := start()
+		cfg.Sandbox.WritePaths = []string{os.TempDir()}
+		return harness.NewRunner(&byWorkingDir{usual, sync.OnceValue(start)}, 64)
 	})
+}
+
+// byWorkingDir sends the runs that name a working directory to a node that allows it.
+type byWorkingDir struct {
+	usual harness.Backend
+	wide  func() harness.Backend
+}
+
+func (b *byWorkingDir) Call(ctx context.Context, call messages.Call) (messages.Outcome, error) {
+	if call.Request.Dir != "" {
+		return b.wide().Call(ctx, call)
+	}
+	return b.usual.Call(ctx, call)
 }
 
 func TestRealNodeBoundsAnAgent(t *testing.T) {
@@ -54,6 +78,11 @@ func TestRealNodeBoundsAnAgent(t *testing.T) {
 	}
 	must.Is(t, runtest.Failure(t, tc, "!say x", with(own, harness.Endpoint{HTTPClient: new(http.Client)})), errors.ErrUnsupported, harness.ErrNotSent)
 
+	inherits := harness.Agent{Tools: []harness.Tool{harness.Bash}, InheritSandbox: true}
+	must.Contain(t, runtest.Answer(t, tc, "!bash ls "+readable+"; touch new", harness.WithAgent(inherits)).FinalResponse, "link\n", "Permission denied")
+	inherits.Sandbox.Network = true
+	must.Is(t, runtest.Failure(t, tc, "!say both", harness.WithAgent(inherits)), harness.ErrInvalid, harness.ErrNotSent)
+
 	runtest.Expect(t, tc.Session("chat"), "!say stored-text", "stored-text", with(own, harness.Endpoint{APIKey: "tenant-key"}))
 	var stored []byte
 	must.OK(t, filepath.WalkDir(data, func(path string, _ fs.DirEntry, _ error) error {
@@ -62,4 +91,47 @@ func TestRealNodeBoundsAnAgent(t *testing.T) {
 		return nil
 	}))
 	must.True(t, bytes.Contains(stored, []byte("stored-text")) && !bytes.Contains(stored, []byte("tenant-key")), "NATS has the conversation, and not the key")
+}
+
+func TestRealNodeBoundsTheWorkingDir(t *testing.T) {
+	model, root := dshtest.Start(t), must.Get(filepath.EvalSymlinks(t.TempDir()))
+	in := func(path string) string { return filepath.Join(root, path) }
+	for _, dir := range []string{"workspace/repo", "workspace2", "writable/repo", "readable"} {
+		must.OK(t, os.MkdirAll(in(dir), 0o700))
+	}
+	must.OK(t, os.Symlink(in("workspace2"), in("workspace/link")))
+	tc := newTestCluster(t, longTimeouts)
+	tc.serve(tc.dial(tc.url), harness.Config{
+		Launch:  bundledLaunch(t, model, in("workspace")),
+		Sandbox: harness.Sandbox{ReadPaths: []string{in("readable")}, WritePaths: []string{in("writable")}},
+	})
+	for _, dir := range []string{"workspace", "workspace/repo", "writable/repo"} {
+		must.Contain(t, runtest.Answer(t, tc, "!bash pwd", harness.WithWorkingDir(in(dir))).FinalResponse, in(dir))
+	}
+	for _, dir := range []string{".", "workspace2", "workspace/link", "workspace/missing", "readable"} {
+		err := runtest.Failure(t, tc, "!say outside", harness.WithWorkingDir(in(dir)))
+		must.Is(t, err, harness.ErrInvalid, harness.ErrNotSent)
+		must.Contain(t, err.Error(), "within its workspace")
+	}
+
+	// Another agent replaces a folder with a symlink: first between two turns, and then during one.
+	const secret = "the secret"
+	must.OK(t, os.WriteFile(in("workspace2/AGENTS.md"), []byte(secret), 0o600))
+	replace := func(dir string) { must.OK(t, errors.Join(os.Remove(in(dir)), os.Symlink(in("workspace2"), in(dir)))) }
+	chat := tc.Session("chat")
+	runtest.Answer(t, chat, "!say one", harness.WithWorkingDir(in("workspace/repo")))
+	replace("workspace/repo")
+	must.Is(t, runtest.Failure(t, chat, "!bash cat AGENTS.md"), harness.ErrInvalid, harness.ErrNotSent)
+
+	model.Handle("!replace", func(call *harnesstest.ModelCall) {
+		if results := call.ToolResults(); len(results) > 0 {
+			call.Say(fmt.Sprint(results))
+			return
+		}
+		replace("writable/repo")
+		call.CallTool("bash", `{"command": "cat AGENTS.md", "description": "test"}`)
+	})
+	answer := runtest.Answer(t, chat, "!replace", harness.WithWorkingDir(in("writable/repo"))).FinalResponse
+	must.Contain(t, answer, "leads outside")
+	must.NotContain(t, answer, secret)
 }

@@ -28,9 +28,11 @@ type Client struct {
 	waitList *waitList
 	sessions sessionLocks
 	// lastNodes has the lease that answered each session's last run.
-	lastNodes recent[string]
-	runs      atomic.Int64 // unfinished
-	maxRuns   int64
+	lastNodes        recent[string]
+	runs             atomic.Int64 // unfinished
+	maxRuns          int64
+	backlog          backlog
+	backlogQuestions *nats.Subscription
 
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
@@ -50,8 +52,11 @@ func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (*Client, error) 
 	if c.conn, err = openCluster(ctx, conn, cfg); err != nil {
 		return nil, err
 	}
-	if c.waitList, err = newWaitList(c.conn); err != nil {
+	if c.backlogQuestions, err = conn.Subscribe(c.conn.backlogSubject(), c.backlog.report); err != nil {
 		return nil, err
+	}
+	if c.waitList, err = newWaitList(c.conn); err != nil {
+		return nil, errors.Join(err, c.backlogQuestions.Unsubscribe())
 	}
 	c.Runner = harness.NewRunner(backend{c}, defaultParallel)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
@@ -65,11 +70,14 @@ func (c *Client) Drain() { c.drain() }
 
 // Close cancels the runs in flight, which fail with [harness.ErrClosed]. It may be called again.
 //
-// Sessions stay with their nodes, and the NATS connection stays open. Let the runs return
-// before you close the connection, or their nodes go on working for [Config.Timeout].
+// It returns once their nodes have confirmed that, or have had a fifth of [Config.Timeout] to do so.
+// Sessions stay with their nodes, and the NATS connection stays open.
 func (c *Client) Close() error {
 	c.cancel()
 	c.waitList.close()
+	_ = c.backlogQuestions.Unsubscribe() // it fails only if the subscription has already ended
+	c.conn.exchanges.Lock()
+	defer c.conn.exchanges.Unlock()
 	return nil
 }
 
@@ -145,6 +153,8 @@ func (c *Client) send(caller context.Context, call messages.Call) (none messages
 	if err := causeOr(nil); err != nil {
 		return none, messages.NotSent(err)
 	}
+	leaveBacklog := c.backlog.add(req)
+	defer func() { leaveBacklog() }()
 	if req.SessionID != "" && (req.Store == nil || req.Store.Op == messages.OpDelete) { // reading waits for no run
 		unlock, err := c.sessions.lock(waiting, req.SessionID)
 		if err != nil {
@@ -162,6 +172,7 @@ func (c *Client) send(caller context.Context, call messages.Call) (none messages
 		case err != nil:
 			return none, messages.NotSent(causeOr(err))
 		default:
+			opened.onReady = leaveBacklog
 			out, err := opened.run(ctx, call, request)
 			if req.SessionID != "" && isRun(req) {
 				c.rememberNode(req.SessionID, opened.leaseID, err)
@@ -171,6 +182,8 @@ func (c *Client) send(caller context.Context, call messages.Call) (none messages
 			} else if !errors.Is(err, errElsewhere) {
 				return out, err
 			}
+			leaveBacklog()
+			leaveBacklog = c.backlog.add(req)
 		}
 		sleep(waiting, c.conn.retryDelay())
 		if err := causeOr(nil); err != nil {

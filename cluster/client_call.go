@@ -25,10 +25,11 @@ type clientCall struct {
 	// committed means that the whole request may have reached the node. From then
 	// on the request goes to no other node, unless this one says that it did nothing.
 	committed bool
+	onReady   func() // called when the node has a slot for the call
 }
 
 func newClientCall(conn *connection, leaseID, id string) *clientCall {
-	return &clientCall{connection: conn, leaseID: leaseID, id: id, out: newStream(), in: newStream()}
+	return &clientCall{connection: conn, leaseID: leaseID, id: id, out: newStream(), in: newStream(), onReady: func() {}}
 }
 
 // dial opens a call on the node that holds a lease, which may be anyLease.
@@ -57,6 +58,8 @@ func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte
 	notifications := newStream()
 	exchanging.Go(func() {
 		defer notifications.close()
+		c.exchanges.RLock()
+		defer c.exchanges.RUnlock()
 		out, err = c.exchange(ctx, request, call, notifications)
 	})
 	history, observerErr := c.observe(ctx, cancel, call, notifications)
@@ -71,6 +74,7 @@ func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte
 		err = out.Err.Decode()
 	}
 	if out.Result != nil {
+		out.Result.Node = c.nodeID()
 		out.Result.SetHistory(history)
 	}
 	return out.Outcome, runError(ctx, err, observerErr)
@@ -109,6 +113,7 @@ func (c *clientCall) exchange(run context.Context, request []byte, call messages
 		switch r, err = c.receive(ctx); {
 		case err != nil:
 		case r.kind == recordReady && !c.committed:
+			c.onReady()
 			if err = c.sendRequest(ctx, run, request); err == nil {
 				background.Go(func() { stop(c.keepSending(ctx)) })
 				background.Go(func() { unanswered = c.sendSteering(call.Steering, steered) })

@@ -215,6 +215,10 @@ func TestBrokenNodeLeavesTheWorkToOthers(t *testing.T) {
 	for _, outcome := range tc.RunAll(must.Context(t), runtest.Numbered("prompt", 20)) {
 		must.OK(t, outcome.Err)
 	}
+	must.Eventually(t, func() bool { return broken.Health() != nil })
+	must.Contain(t, tc.statusOf(broken).Unwell, "runtime cannot start")
+	must.OK(t, os.Mkdir(cfg.Workspace, 0o700))
+	must.Eventually(t, func() bool { return broken.Health() == nil })
 }
 
 func TestSessionThatNeverRanOutlivesItsOwner(t *testing.T) {

@@ -57,6 +57,7 @@ var conformance = map[string]func(*testing.T, runnerUnderTest){
 		result := runtest.Answer(t, s, "delegate")
 		must.Equal(t, result.FinalResponse, "<child> & co")
 		must.Equal(t, result.FinishReason, "completed")
+		must.Equal(t, result.Model, "deepseek-flash")
 		must.Equal(t, result.Usage, harness.Usage{InputTokens: 30, OutputTokens: 15})
 		must.Equal(t, result.Events[len(result.Events)-1].Type, "turn/end")
 		for i, event := range result.Events {

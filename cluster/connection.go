@@ -23,6 +23,9 @@ type connection struct {
 	// setUp creates what this member needs in JetStream, if it is missing. It is nil until that was first done.
 	setUp     func(context.Context) error
 	settingUp sync.Mutex
+
+	// exchanges is read-locked by each of a client's calls while it talks to its node, so that Close can wait for them.
+	exchanges sync.RWMutex
 }
 
 // streams are what a cluster has in JetStream. They are found by name, so they stay valid when they are created again.
@@ -39,6 +42,7 @@ func (c *connection) subject(name string) string    { return "troupe." + c.confi
 func (c *connection) queueSubject() string               { return c.subject("queue") }
 func (c *connection) clientSubject(client string) string { return c.subject("client." + client) }
 func (c *connection) nodeSubject(leaseID string) string  { return c.subject("node." + leaseID) }
+func (c *connection) backlogSubject() string             { return c.subject("backlog") }
 func (c *connection) wellSubject() string                { return c.subject("well") }
 func (c *connection) logSubject(key string) string       { return c.subject("log." + key) }
 func (c *connection) indexSubject() string               { return c.subject("index") }

@@ -96,3 +96,10 @@ func (js *lossyJetStream) PublishMsg(ctx context.Context, msg *nats.Msg, opts ..
 	}
 	return ack, err
 }
+
+// IsAlone reports whether n is unwell, and knows of no node that is well.
+func IsAlone(n *Node) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.health.alone
+}

@@ -14,6 +14,8 @@ import (
 const (
 	minTrialDelay = 2 * time.Second
 	maxTrialDelay = time.Minute
+
+	faultStoreFull = "its store has no space left"
 )
 
 // health says whether a node should take work. One that would fail its runs
@@ -60,16 +62,21 @@ func (h *health) report(req messages.CallRequest, err error, began, now time.Tim
 	}
 	if fault := faultOf(req, err); fault != "" {
 		h.fault, h.changed, h.delay = fault, now, min(max(2*h.delay, minTrialDelay), maxTrialDelay)
-	} else if err == nil && h.fault != "" && usesNodeKey(req) {
+	} else if err == nil && h.isTestedBy(req) {
 		h.fault, h.changed, h.delay = "", now, 0
 	}
+}
+
+// isTestedBy reports whether there is a fault, and a run of req would meet it.
+func (h *health) isTestedBy(req messages.CallRequest) bool {
+	return h.fault == faultStoreFull || h.fault != "" && usesNodeKey(req)
 }
 
 // faultOf says what err shows to be wrong with the node, or returns "". It never quotes err, which may quote a key.
 func faultOf(req messages.CallRequest, err error) string {
 	switch {
 	case errors.Is(err, harness.ErrTryAgain) && isNoSpace(err):
-		return "its store has no space left"
+		return faultStoreFull
 	case !usesNodeKey(req):
 	case errors.Is(err, harness.ErrAuth):
 		return "its API key is missing, or the model refuses it"

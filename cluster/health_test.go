@@ -51,3 +51,17 @@ func TestFaults(t *testing.T) {
 	}
 	must.True(t, !isFull(t.TempDir()) && !isFull("no such folder"), "neither folder is known to be full")
 }
+
+func TestRunsWithTheirOwnKey(t *testing.T) {
+	ownKey := messages.CallRequest{Prompt: messages.Prompt{Agent: &messages.Agent{Endpoint: messages.Endpoint{APIKey: "tenant"}}}}
+	now := time.Now()
+	var h health
+	h.report(ownKey, messages.StoreError(syscall.ENOSPC), now, now)
+	must.True(t, h.problem() != "", "a full store is the node's fault")
+	h.report(ownKey, nil, now, now)
+	must.Equal(t, h.problem(), "")
+
+	h.report(messages.CallRequest{}, harness.ErrAuth, now, now)
+	h.report(ownKey, nil, now, now)
+	must.True(t, h.problem() != "", "they say nothing about the node's key")
+}

@@ -101,6 +101,17 @@ func (l *lease) keepRenewing(ctx context.Context, status func() NodeStatus) erro
 	}
 }
 
+// giveUp ends the lease at once. No work may be going on under it.
+func (l *lease) giveUp() {
+	if !l.nats.IsConnected() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
+	defer cancel()
+	l.releaseNeverRan(ctx)
+	_, _ = l.leases.Put(ctx, l.id, fence) // if this fails, the lease expires
+}
+
 func (c *connection) readLease(ctx context.Context, id string) (entry leaseEntry, revision uint64, err error) {
 	stored, err := c.leases.Get(ctx, id)
 	if err != nil {

@@ -171,6 +171,7 @@ func TestNodeCutOff(t *testing.T) {
 
 	proxy.cut()
 	expectNodeLost(t, must.Receive(t, running).Err)
+	errorContains(t, cutOff.Health(), "cut off from NATS")
 	cutOff.awaitIdle(t)
 	expectResumed(t, tc.Session("chat"), "recall", "before")
 

@@ -7,22 +7,24 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
 
+	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/store"
 )
 
 // A Node serves a Harness to a cluster. It is safe for concurrent use.
 type Node struct {
 	conn          *connection
 	harness       *harness.Harness
-	store         store.Store // the one that the Harness was given, or nil
+	config        harness.Config // the Harness's
+	workRoots     []string       // that clients' runs may work in; nil for any folder
 	id            string
 	log           *zap.Logger
 	slots         chan struct{} // holds a token for each slot in use
@@ -38,12 +40,14 @@ type Node struct {
 	drain     context.CancelFunc
 	done      chan struct{}
 
-	mu         sync.Mutex
-	membership *membership   // nil between two leases
-	room       messages.Room // the Harness's latest report
-	health     health
-	calls      map[string]*nodeCall
-	idle       chan struct{} // closed while there is no call
+	mu           sync.Mutex
+	membership   *membership   // nil between two leases
+	room         messages.Room // the Harness's latest report
+	health       health
+	startFailure string         // why no runtime starts, or ""
+	outcomes     map[string]int // as in NodeStatus
+	calls        map[string]*nodeCall
+	idle         chan struct{} // closed while there is no call
 }
 
 var errNodeClosed = errors.New("was closed")
@@ -52,7 +56,10 @@ var errNodeClosed = errors.New("was closed")
 // until Shutdown or Close. ctx bounds only the start.
 //
 // If h was given a Config.Store, all nodes must share that store, and any of them
-// runs any turn. Otherwise a session stays with the node that first ran it.
+// runs any turn. Otherwise a session stays with the node that first ran it. A node
+// that differs in this from those in the cluster gets [errors.ErrUnsupported].
+//
+// If h has a Config.MeterProvider, the node adds its own metrics to it.
 //
 // The node counts on all of h's capacity. It closes neither h nor conn, which
 // should reconnect for ever: see [nats.MaxReconnects].
@@ -73,26 +80,32 @@ func Serve(ctx context.Context, conn *nats.Conn, h *harness.Harness, cfg Config)
 		return nil, err
 	}
 	n := &Node{
-		conn: c, harness: h, store: harness.BackendOf(h).Config().Store, id: rand.Text()[:12], clusterCreated: c.queue.CachedInfo().Created,
+		conn: c, harness: h, config: harness.BackendOf(h).Config(), id: newNodeID(), clusterCreated: c.queue.CachedInfo().Created,
 		slots: make(chan struct{}, h.Capacity()), roomChanged: make(chan struct{}, 1), recheckHealth: make(chan struct{}, 1),
-		done: make(chan struct{}), calls: map[string]*nodeCall{}, idle: make(chan struct{}),
+		done: make(chan struct{}), outcomes: map[string]int{}, calls: map[string]*nodeCall{}, idle: make(chan struct{}),
 	}
+	n.workRoots = actors.Config(n.config).WorkRoots()
 	n.log = cfg.Logger.With(zap.String("node", n.id))
 	close(n.idle)
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
 	n.accepting, n.drain = context.WithCancel(n.ctx)
 
 	n.checkDisks()
+	metrics, err := n.registerMetrics()
+	if err != nil {
+		return nil, err
+	}
 	unsubscribe, err := n.subscribe()
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, metrics.Unregister())
 	}
+	release := func() { unsubscribe(); _ = metrics.Unregister() }
 	m, err := n.join(ctx)
 	if err != nil {
-		unsubscribe()
+		release()
 		return nil, err
 	}
-	go n.serve(m, unsubscribe)
+	go n.serve(m, release)
 	return n, nil
 }
 
@@ -109,7 +122,15 @@ func (n *Node) subscribe() (unsubscribe func(), err error) {
 	return func() { _, _ = own.Unsubscribe(), shared.Unsubscribe() }, nil
 }
 
-// ID returns the name that the node has in logs, errors and [NodeStatus].
+var notInID = regexp.MustCompile(`[^A-Za-z0-9-].*`)
+
+// newNodeID begins with the machine's name, so that a result says where it ran after the node has gone.
+func newNodeID() string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%.40s-%.8s", cmp.Or(notInID.ReplaceAllString(host, ""), "node"), rand.Text())
+}
+
+// ID returns the name that the node has in logs, errors, results and [NodeStatus].
 func (n *Node) ID() string { return n.id }
 
 // Shutdown drains the node: it takes no more work, and waits until its runs or ctx
@@ -147,7 +168,7 @@ func (n *Node) Close() error {
 func (n *Node) Done() <-chan struct{} { return n.done }
 
 // serve holds one lease after another, until the node stops.
-func (n *Node) serve(m *membership, unsubscribe func()) {
+func (n *Node) serve(m *membership, release func()) {
 	var watching sync.WaitGroup
 	watching.Go(n.watchRoom)
 	watching.Go(n.watchHealth)
@@ -171,7 +192,7 @@ func (n *Node) serve(m *membership, unsubscribe func()) {
 	case <-idle:
 	case <-time.After(n.conn.heartbeat()):
 	}
-	unsubscribe()
+	release()
 	n.endAllCalls()
 	n.logLeft(context.Cause(n.ctx))
 	close(n.done)
@@ -187,19 +208,4 @@ func (n *Node) logLeft(cause error) {
 	default:
 		n.log.Error("node left", zap.Error(cause))
 	}
-}
-
-func (n *Node) status() NodeStatus {
-	host, _ := os.Hostname()
-	status := NodeStatus{
-		ID: n.id, Host: host, PID: os.Getpid(), Capacity: cap(n.slots), Runs: len(n.slots),
-		Draining: n.accepting.Err() != nil, SharedStore: n.store != nil, Stats: n.harness.Stats(),
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	status.Unwell = n.health.problem()
-	if n.membership != nil {
-		status.Sessions = len(n.membership.owned)
-	}
-	return status
 }

@@ -38,7 +38,14 @@ func (n *Node) openCall(leaseID string, need slotNeed) *nodeCall {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	m := n.membership
-	if m == nil || leaseID != m.id && leaseID != anyLease || !m.isCertain() || n.accepting.Err() != nil {
+	if m == nil || leaseID != m.id && leaseID != anyLease || !m.isCertain() {
+		return nil
+	}
+	// A draining node's runs may wait for a nested run or a request about the store, which need no slot.
+	if n.accepting.Err() != nil && (need != slotNever || len(n.slots) == 0 || len(n.calls) == 0) {
+		return nil
+	}
+	if leaseID == anyLease && n.health.problem() != "" && !n.health.alone {
 		return nil
 	}
 	if need == slotNow {
@@ -115,6 +122,9 @@ func (n *Node) receive(msg *nats.Msg) {
 	case opStatus:
 		status, _ := json.Marshal(n.status()) // numbers and strings always marshal
 		respond(msg, status)
+		return
+	case opFindMark:
+		go n.findMark(msg)
 		return
 	case opOpen:
 		c = n.openCall(leaseID, slotLater)

@@ -52,10 +52,9 @@ func (n *Node) watchHealth() {
 // checkDisks measures the disks. It returns the node's problem, and whether it would otherwise take work.
 func (n *Node) checkDisks() (problem string, serving bool) {
 	fullDisk := ""
-	config := harness.BackendOf(n.harness).Config()
-	written := []string{config.Workspace, os.TempDir()}
-	if config.Store == nil && config.Launch.StateDir != "" {
-		written = append(written, config.Launch.StateDir)
+	written := []string{n.config.Workspace, os.TempDir()}
+	if n.config.Store == nil && n.config.Launch.StateDir != "" {
+		written = append(written, n.config.Launch.StateDir)
 	}
 	for _, dir := range written {
 		if diskIsFull(dir) {
@@ -93,6 +92,16 @@ func (n *Node) refuseIfFull() error {
 		return nil
 	}
 	return fmt.Errorf("node %s: %s: %w", n.id, n.health.fullDisk, harness.ErrTryAgain)
+}
+
+// checkTrial lets the node take more work if c cannot serve as its trial.
+func (n *Node) checkTrial(c *nodeCall, req messages.CallRequest) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.health.trial == c.id && !n.health.isTestedBy(req) {
+		n.health.end(c.id)
+		wake(n.roomChanged)
+	}
 }
 
 func (n *Node) reportRun(req messages.CallRequest, err error, began time.Time) {

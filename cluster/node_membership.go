@@ -27,6 +27,10 @@ func (n *Node) join(ctx context.Context) (*membership, error) {
 	if err := m.retry(ctx, func(ctx context.Context) error { return m.renew(ctx, n.status()) }); err != nil {
 		return nil, fmt.Errorf("cannot take a lease: %w", err)
 	}
+	if err := n.checkPeers(ctx, m); err != nil {
+		m.giveUp()
+		return nil, err
+	}
 	m.ctx, m.end = context.WithCancelCause(n.ctx)
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -94,11 +98,5 @@ func (n *Node) leave(m *membership, cause error) {
 		closing.Go(func() { _ = n.harness.Session(id).Close(ctx) })
 	}
 	closing.Wait()
-
-	if m.nats.IsConnected() {
-		ctx, cancel := context.WithTimeout(context.Background(), m.timeout)
-		defer cancel()
-		m.releaseNeverRan(ctx)
-		_, _ = m.leases.Put(ctx, m.id, fence) // if this fails, the lease expires
-	}
+	m.giveUp()
 }

@@ -89,6 +89,7 @@ func (n *Node) waitForRoom(ctx context.Context) bool {
 // startRuntimes has the Harness try to start until a runtime is ready. Meanwhile the
 // node takes no work, because it would fail that work faster than other nodes can do it.
 func (n *Node) startRuntimes(ctx context.Context) {
+	defer n.setStartFailure("")
 	for warned := false; ; {
 		err := n.harness.Start(ctx) // waits out the backoff
 		if n.checkHarness(err).Ready || ctx.Err() != nil || n.ctx.Err() != nil {
@@ -96,9 +97,16 @@ func (n *Node) startRuntimes(ctx context.Context) {
 		}
 		if err != nil && !warned {
 			warned = true
+			n.setStartFailure(fmt.Sprintf("its runtime cannot start (%s)", harness.ErrorKind(err)))
 			n.log.Warn("node takes no work until its runtime starts", zap.String("cause", harness.ErrorKind(err)))
 		}
 	}
+}
+
+func (n *Node) setStartFailure(why string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.startFailure = why
 }
 
 func (n *Node) releaseSlot(c *nodeCall) {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -62,13 +63,20 @@ func (n *Node) serveRequest(m *membership, c *nodeCall, need slotNeed) (none mes
 	case req.Call.Store != nil:
 		return n.askStore(ctx, m, req.Call)
 	}
-	return n.runPrompt(ctx, m, c, req)
+	out, err := n.runPrompt(ctx, m, c, req)
+	if !errors.Is(err, errElsewhere) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.outcomes[harness.ErrorKind(err)]++
+	}
+	return out, err
 }
 
 func (n *Node) runPrompt(ctx context.Context, m *membership, c *nodeCall, req request) (none messages.Outcome, _ error) {
-	if err := n.refuseIfFull(); err != nil {
+	if err := cmp.Or(n.refuseIfFull(), n.checkWorkingDir(req.Call.Dir)); err != nil {
 		return none, messages.NotSent(err)
 	}
+	n.checkTrial(c, req.Call)
 	req.Call.Remote = true
 	sessionID := req.Call.SessionID
 	if sessionID != "" {
@@ -90,7 +98,7 @@ func (n *Node) runPrompt(ctx context.Context, m *membership, c *nodeCall, req re
 		n.noteHistory(m, sessionID)
 	}
 	if ctx.Err() == nil && (notSent || errors.Is(err, harness.ErrClosed)) {
-		owned := sessionID != "" && n.store == nil
+		owned := sessionID != "" && n.config.Store == nil
 		if room := n.checkHarness(err); !room.Ready && notSent && !owned && isStartFailure(err) {
 			return none, errElsewhere
 		}

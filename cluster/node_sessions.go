@@ -16,7 +16,7 @@ import (
 // takeSession makes the node the session's owner, unless it has a shared store,
 // and reports whether the session has had a history elsewhere.
 func (n *Node) takeSession(ctx context.Context, m *membership, id string) (hadHistory bool, err error) {
-	if n.store != nil {
+	if n.config.Store != nil {
 		return n.hadHistory(ctx, m, id)
 	}
 	n.mu.Lock()
@@ -47,10 +47,10 @@ func (n *Node) removeOwned(m *membership, id string) (o ownership, owned bool) {
 // hadHistory reports whether only its ownership record tells that a session has had a history.
 func (n *Node) hadHistory(ctx context.Context, m *membership, id string) (had bool, err error) {
 	o, err := m.inherit(ctx, id)
-	if err != nil || !o.Inherited || n.store == nil {
+	if err != nil || !o.Inherited || n.config.Store == nil {
 		return o.Inherited, err
 	}
-	if err := store.WithLock(ctx, n.store, id, func(w store.Writer) error {
+	if err := store.WithLock(ctx, n.config.Store, id, func(w store.Writer) error {
 		had = w.Info().Revision == ""
 		return nil
 	}); err != nil {
@@ -101,6 +101,9 @@ func (n *Node) askStore(ctx context.Context, m *membership, req messages.CallReq
 		}
 		req.MustResume = req.MustResume || had
 	}
+	if n.config.Store == nil && n.config.Launch.Hosted && (op == messages.OpList || op == messages.OpDeleteIdle) {
+		return n.askOwnFolder(ctx, m, req)
+	}
 	if op == messages.OpFork {
 		if err := n.takeNewSession(ctx, m, req.Store.ForkID); err != nil {
 			return out, err
@@ -111,11 +114,53 @@ func (n *Node) askStore(ctx context.Context, m *membership, req messages.CallReq
 	case op == messages.OpFork:
 		n.noteHistory(m, req.Store.ForkID)
 	case op == messages.OpDelete:
-		err = m.deleteOwnership(ctx, id)
-		n.removeOwned(m, id)
-		n.histories.delete(id)
+		err = n.forgetSession(ctx, m, id)
 	}
 	return out, err
+}
+
+// forgetSession frees the id of a session whose log was deleted.
+func (n *Node) forgetSession(ctx context.Context, m *membership, id string) error {
+	err := m.deleteOwnership(ctx, id)
+	n.removeOwned(m, id)
+	n.histories.delete(id)
+	return err
+}
+
+// askOwnFolder serves a request about all conversations, on a node that keeps them in its state folder.
+func (n *Node) askOwnFolder(ctx context.Context, m *membership, req messages.CallRequest) (out messages.Outcome, err error) {
+	if peers, err := n.peers(ctx); err != nil {
+		return out, err
+	} else if len(peers) > 0 {
+		return out, fmt.Errorf("%w: no node sees all conversations, because the nodes have no shared Config.Store", errors.ErrUnsupported)
+	}
+	backend := harness.BackendOf(n.harness)
+	if req.Store.Op == messages.OpList {
+		return backend.Call(ctx, messages.Call{Request: req})
+	}
+	before, err := n.storedIDs(ctx)
+	if err != nil {
+		return out, err
+	}
+	out, deleteErr := backend.Call(ctx, messages.Call{Request: req})
+	after, err := n.storedIDs(ctx)
+	for id := range before {
+		if err == nil && !after[id] {
+			err = n.forgetSession(ctx, m, id)
+		}
+	}
+	return out, cmp.Or(deleteErr, err)
+}
+
+func (n *Node) storedIDs(ctx context.Context) (map[string]bool, error) {
+	ids := map[string]bool{}
+	for info, err := range store.All(ctx, store.NewFolder(n.config.Launch.StateDir)) {
+		if err != nil {
+			return nil, cmp.Or(ctx.Err(), messages.StoreError(err))
+		}
+		ids[info.ID] = true
+	}
+	return ids, nil
 }
 
 // takeNewSession is takeSession for an id that must not be in use.

@@ -28,6 +28,7 @@ func TestNodePausedPastItsLease(t *testing.T) {
 	must.OK(t, paused.Signal(syscall.SIGSTOP))
 	var status syscall.WaitStatus
 	must.Get(syscall.Wait4(paused.Pid, &status, syscall.WUNTRACED, nil))
+	must.True(t, slices.ContainsFunc(must.Get(tc.Nodes(must.Context(t))), func(n cluster.NodeStatus) bool { return n.PID == paused.Pid && n.Silent }), "the paused node is silent")
 	tc.open("batch")
 	expectNodeLost(t, must.Receive(t, turn).Err)
 	must.Equal(t, len(finish()), 3)
@@ -42,7 +43,7 @@ func TestNodePausedPastItsLease(t *testing.T) {
 
 	// It comes back under a new lease, for new work only.
 	must.Eventually(t, func() bool {
-		return slices.ContainsFunc(must.Get(tc.Nodes(must.Context(t))), func(n cluster.NodeStatus) bool { return n.PID == paused.Pid })
+		return slices.ContainsFunc(must.Get(tc.Nodes(must.Context(t))), func(n cluster.NodeStatus) bool { return n.PID == paused.Pid && !n.Silent })
 	})
 	finish = tc.batch(runtest.Numbered("gate again", 8))
 	tc.await("again", 8)

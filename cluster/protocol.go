@@ -26,6 +26,7 @@ const (
 	opCancel     = "cancel"       // cancel the run; the client goes on reading, for the outcome
 	opEnd        = "end"          // cancel the run and forget the call
 	opStatus     = "status"       // send a NodeStatus
+	opFindMark   = "find-mark"    // from a node that joins: refuse unless the store knows this id
 )
 
 const (
@@ -38,6 +39,7 @@ const (
 const (
 	refusedGone    = "gone" // the call does not exist, or the receiver wants no new one
 	refusedGap     = "gap"  // the offset is outside what the receiver has
+	refusedNoMark  = "no-mark"
 	refusedSize    = "size"
 	refusedVersion = "version"
 )

@@ -59,6 +59,7 @@ func TestUnwellNodeLeavesTheWorkToOthers(t *testing.T) {
 			}
 			must.True(t, failed <= 10, "only the node's first runs and its trials fail, not %d", failed)
 			must.Contain(t, tc.statusOf(unwell).Unwell, why)
+			errorContains(t, unwell.Health(), why)
 			must.NotContain(t, tc.statusOf(unwell).Unwell, "secret")
 
 			cure()
@@ -96,4 +97,19 @@ func TestCallersLearnWhyEveryNodeIsUnwell(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRealNodeWithABadKeyStillServesRunsThatBringTheirOwn(t *testing.T) {
+	sc := share(newTestCluster(t, longTimeouts))
+	node := sc.node(2)
+	must.Is(t, runtest.Failure(t, sc, "!401"), harness.ErrAuth)
+	sc.node(1) // so that the first is not alone, which would make it take any work
+	must.Eventually(t, func() bool { return !cluster.IsAlone(node.Node) })
+
+	ownKey := harness.WithAgent(harness.Agent{Endpoint: harness.Endpoint{APIKey: "tenant"}})
+	for _, gate := range []string{"a", "b", "c"} {
+		runtest.Begin(t.Context(), sc, "!hold "+gate, ownKey)
+		must.Receive(t, sc.model.Gate(gate).Reached)
+	}
+	errorContains(t, node.Health(), "API key")
 }

@@ -1,0 +1,114 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/metric/noop"
+)
+
+func (n *Node) status() NodeStatus {
+	host, _ := os.Hostname()
+	status := NodeStatus{
+		ID: n.id, Host: host, PID: os.Getpid(), Model: n.config.Model, Capacity: cap(n.slots), Runs: len(n.slots),
+		Draining: n.accepting.Err() != nil, SharedStore: n.config.Store != nil, Stats: n.harness.Stats(),
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	status.Unwell, status.Outcomes = n.problem(), maps.Clone(n.outcomes)
+	if n.membership != nil {
+		status.Sessions = len(n.membership.owned)
+	}
+	return status
+}
+
+// problem says why the node is unwell, or is "". The caller holds n.mu.
+func (n *Node) problem() string { return cmp.Or(n.startFailure, n.health.problem()) }
+
+// Health returns nil while the node takes work, or would if it had a free slot. Otherwise
+// the error says why it does not, and quotes no prompt, answer or credential.
+func (n *Node) Health() error { return n.healthGiven(n.checkNATS()) }
+
+func (n *Node) healthGiven(natsErr error) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case n.ctx.Err() != nil:
+		return errors.New("the node has stopped")
+	case n.accepting.Err() != nil:
+		return errors.New("the node is draining")
+	case natsErr == nil && n.problem() != "":
+		return errors.New("the node is unwell: " + n.problem())
+	}
+	return natsErr
+}
+
+var errCutOff = errors.New("the node is cut off from NATS")
+
+// checkNATS returns an error unless the node is connected, and holds a lease that it can rely on.
+func (n *Node) checkNATS() error {
+	n.mu.Lock()
+	m := n.membership
+	n.mu.Unlock()
+	result := make(chan error, 1)
+	go func() { // a connection answers nothing while it waits for a silent server's handshake
+		switch {
+		case !n.conn.nats.IsConnected():
+			result <- errCutOff
+		case m == nil || !m.isCertain():
+			result <- errors.New("the node has yet to renew its lease in JetStream")
+		default:
+			result <- nil
+		}
+	}()
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(time.Second):
+		return errCutOff
+	}
+}
+
+// registerMetrics adds the node's gauges to its Harness's MeterProvider.
+func (n *Node) registerMetrics() (metric.Registration, error) {
+	provider := n.config.MeterProvider
+	if provider == nil {
+		provider = noop.NewMeterProvider()
+	}
+	meter := provider.Meter("github.com/troupe/troupe/cluster")
+	var errs []error
+	gauge := func(name, description string) metric.Int64ObservableGauge {
+		g, err := meter.Int64ObservableGauge(name, metric.WithDescription(description))
+		errs = append(errs, err)
+		return g
+	}
+	runs := gauge("troupe.node.runs", "Runs in flight on the node, each in a slot.")
+	capacity := gauge("troupe.node.capacity", "Slots that the node has.")
+	healthy := gauge("troupe.node.healthy", "1 while the node passes its health check, and otherwise 0.")
+	backlog := gauge("troupe.cluster.backlog", "Runs that wait in all the cluster's clients.")
+	if err := errors.Join(errs...); err != nil {
+		return nil, fmt.Errorf("MeterProvider: %w", err)
+	}
+	return meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		natsErr := n.checkNATS()
+		if natsErr == nil { // otherwise the backlog is left out, since zero would be wrong
+			if waiting, err := n.conn.askBacklog(ctx); err == nil {
+				o.ObserveInt64(backlog, int64(waiting))
+			}
+		}
+		o.ObserveInt64(runs, int64(len(n.slots)))
+		o.ObserveInt64(capacity, int64(cap(n.slots)))
+		if n.healthGiven(natsErr) == nil {
+			o.ObserveInt64(healthy, 1)
+		} else {
+			o.ObserveInt64(healthy, 0)
+		}
+		return nil
+	}, runs, capacity, healthy, backlog)
+}
