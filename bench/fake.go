@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/wire"
@@ -72,7 +71,7 @@ func (r *request) next(total int) string {
 	case 1:
 		return event(wire.EventInboxSpliced, `{"inserted":[{"id":"m"}]}`)
 	case total - 2:
-		answer := strings.TrimPrefix(r.Params.ContentBlocks[0].Text, "!say ")
+		answer := r.Params.ContentBlocks[0].Text
 		return event(wire.EventAssistantMessage, fmt.Sprintf(`{"message":{"content":[{"type":"text","text":%q}]},"usage":{"inputTokens":10,"outputTokens":5}}`, answer))
 	case total - 1:
 		return event(wire.EventTurnEnd, `{"reason":{"kind":"completed"}}`)

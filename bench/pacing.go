@@ -5,14 +5,11 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/model/limiter/limitertest"
 	"github.com/troupe/troupe/internal/must"
@@ -57,28 +54,16 @@ type limitedModel struct {
 
 // runBatch returns how many jobs failed or got a wrong answer.
 func (m *limitedModel) runBatch() (failed int) {
-	model, dir := harnesstest.NewModel(m.serve), must.Get(os.MkdirTemp("", "troupe-bench-"))
-	defer func() { must.Get(0, os.RemoveAll(dir)) }()
-	defer model.Close()
-
-	ctx := context.Background()
-	launch := must.Get(bundled.Launch(ctx, bundled.Options{StateDir: filepath.Join(dir, "state"), APIKey: "test", BaseURL: model.URL}))
-	h := must.Get(harness.New(harness.Config{Launch: launch, Workspace: must.Get(os.MkdirTemp(dir, ""))}))
-	defer func() { must.Get(0, h.Close()) }()
-
-	prompts := func(yield func(string) bool) {
-		for i := range pacedJobs {
-			if !yield(strconv.Itoa(i)) {
-				return
+	withModel(m.serve, func(modelURL, home, workspace string) {
+		h := must.Get(harness.New(harness.Config{Launch: bundledLaunch(modelURL, home), Workspace: workspace}))
+		defer func() { must.Get(0, h.Close()) }()
+		failed = pacedJobs
+		for o := range h.FanOut(context.Background(), numbers(pacedJobs), harness.WithParallel(pacedParallel)) {
+			if o.Err == nil && o.Result.FinalResponse == strconv.Itoa(o.Index) {
+				failed--
 			}
 		}
-	}
-	failed = pacedJobs
-	for o := range h.FanOut(ctx, prompts, harness.WithParallel(pacedParallel)) {
-		if o.Err == nil && o.Result.FinalResponse == strconv.Itoa(o.Index) {
-			failed--
-		}
-	}
+	})
 	return failed
 }
 

@@ -6,12 +6,15 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"log"
 	"os"
 	"regexp"
 	"runtime"
 	"runtime/pprof"
 	"strconv"
+	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -24,7 +27,8 @@ func runTroupe(encodedJob string) {
 	var j job
 	must.Get(0, json.Unmarshal([]byte(encodedJob), &j))
 	h := must.Get(harness.New(harness.Config{
-		Launch: j.Launch, Workspace: j.Workspace, MaxRunsPerRuntime: j.Config.MaxRunsPerRuntime, RecycleAfter: j.Config.RecycleAfter,
+		Launch: j.Launch, Workspace: j.Workspace,
+		Runtimes: j.Config.Runtimes, MaxRunsPerRuntime: j.Config.MaxRunsPerRuntime, RecycleAfter: j.Config.RecycleAfter,
 	}))
 	must.Get(0, h.Start(context.Background()))
 	if path := os.Getenv("BENCH_PROFILE"); path != "" {
@@ -32,26 +36,36 @@ func runTroupe(encodedJob string) {
 		defer pprof.StopCPUProfile()
 	}
 
+	var m measurement
+	if j.Conversation {
+		m.TurnMillis = converse(h, j)
+	} else {
+		m = fanOut(h, j)
+	}
+	must.Get(0, h.Close())
+	must.Get(0, json.NewEncoder(os.Stdout).Encode(m))
+}
+
+func fanOut(h *harness.Harness, j job) measurement {
 	opts := []harness.RunOption{harness.WithParallel(j.Parallel)}
-	if j.NoHistory {
-		opts, j.Notifications = append(opts, harness.WithoutHistory()), 0
-	}
-	if j.Observe {
-		opts = append(opts, harness.WithObserver(func(harness.Update) {}))
-	}
-	prompts := func(yield func(string) bool) {
-		for i := range j.Runs {
-			if !yield("!say " + strconv.Itoa(i)) {
-				return
+	var streamed sync.Map // what each session's observer has got
+	if j.Streamed != "" {
+		opts = append(opts, harness.WithObserver(func(u harness.Update) {
+			if u.Text != "" {
+				text, _ := streamed.LoadOrStore(u.Notification.SessionID, new(strings.Builder))
+				text.(*strings.Builder).WriteString(u.Text)
 			}
-		}
+		}))
 	}
 
-	var m measurement
-	cpuBefore, began, finished := cpuSeconds(syscall.RUSAGE_SELF), time.Now(), 0
-	for o := range h.FanOut(context.Background(), prompts, opts...) {
-		if o.Err != nil || o.Result.FinalResponse != strconv.Itoa(o.Index) || j.Notifications > 0 && len(o.Result.Notifications) != j.Notifications {
+	m := measurement{IdleMB: residentMB(h, "VmRSS")}
+	cpuBefore, began, finished := cpuSeconds(), time.Now(), 0
+	for o := range h.FanOut(context.Background(), numbers(j.Runs), opts...) {
+		if o.Err != nil || o.Result.FinalResponse != j.Answer+strconv.Itoa(o.Index) || j.Notifications > 0 && len(o.Result.Notifications) != j.Notifications {
 			log.Panicf("run %d: %v", o.Index, o)
+		}
+		if text, _ := streamed.LoadAndDelete(o.Result.SessionID); j.Streamed != "" && fmt.Sprint(text) != j.Streamed+strconv.Itoa(o.Index) {
+			log.Panicf("run %d streamed %q", o.Index, text)
 		}
 		if finished++; finished%1000 == 0 {
 			m.Marks = append(m.Marks, time.Since(began).Seconds())
@@ -64,16 +78,35 @@ func runTroupe(encodedJob string) {
 			m.RuntimeMB = append(m.RuntimeMB, statusMB(h.Stats().Runtimes[0].PID, "VmRSS"))
 		}
 	}
-	m.CPU, m.Wall, m.PeakMB = cpuSeconds(syscall.RUSAGE_SELF)-cpuBefore, time.Since(began).Seconds(), statusMB(os.Getpid(), "VmHWM")
-	must.Get(0, h.Close())
-	m.RuntimeCPU = cpuSeconds(syscall.RUSAGE_CHILDREN)
-	must.Get(0, json.NewEncoder(os.Stdout).Encode(m))
+	m.CPU, m.Wall, m.PeakMB = cpuSeconds()-cpuBefore, time.Since(began).Seconds(), statusMB(os.Getpid(), "VmHWM")
+	m.AllMB = residentMB(h, "VmHWM")
+	return m
 }
 
-func cpuSeconds(who int) float64 {
+// numbers yields the prompts "0" to n-1.
+func numbers(n int) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i := range n {
+			if !yield(strconv.Itoa(i)) {
+				return
+			}
+		}
+	}
+}
+
+func cpuSeconds() float64 {
 	var usage syscall.Rusage
-	must.Get(0, syscall.Getrusage(who, &usage))
+	must.Get(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
+}
+
+// residentMB adds up a field of this process and of its runtimes.
+func residentMB(h *harness.Harness, field string) float64 {
+	sum := statusMB(os.Getpid(), field)
+	for _, r := range h.Stats().Runtimes {
+		sum += statusMB(r.PID, field)
+	}
+	return sum
 }
 
 // statusMB returns 0 for a process that has ended.
