@@ -1,0 +1,100 @@
+package isolate
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/harness"
+)
+
+// Linux starts no program with a variable over 128 KiB, or, by default, with over 2 MiB of variables and arguments.
+const (
+	maxVariable  = 120 << 10
+	maxVariables = 512 << 10
+)
+
+// A Result is how a setup or check command ended.
+type Result struct {
+	Passed bool `json:"passed"`
+	// ExitCode is -1 after a signal or a timeout.
+	ExitCode int `json:"exit_code"`
+	// Output is the last 64,000 bytes of stdout and stderr together.
+	Output   string `json:"output"`
+	TimedOut bool   `json:"timed_out,omitzero"`
+}
+
+func (r *Result) failure(timeout time.Duration) string {
+	if r.TimedOut {
+		return fmt.Sprintf("was not done within %v", timeout)
+	}
+	return fmt.Sprintf("failed with exit code %d", r.ExitCode)
+}
+
+// run runs script in the agent's sandbox, unless it is empty. More holds further variables.
+func (w *Workspace) run(ctx context.Context, flag, script string, job Job, more map[string]string) (*Result, error) {
+	if script == "" {
+		return nil, nil
+	}
+	env, err := variables(script, job, more)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	}
+	command := harness.Command{Script: "exec 2>&1; " + script, Env: env, Timeout: w.all.cfg.Timeout}
+	r, err := w.all.cfg.Harness.Exec(ctx, command, append(slices.Clip(job.Options), harness.WithWorkingDir(w.Dir()))...)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	}
+	result := &Result{Passed: r.ExitCode == 0 && !r.TimedOut, ExitCode: r.ExitCode, Output: r.Stdout + r.Stderr, TimedOut: r.TimedOut}
+	if !result.Passed && r.Hint != "" {
+		result.Output += "\n[troupe] " + r.Hint + "\n"
+	}
+	return result, nil
+}
+
+var notInName = regexp.MustCompile(`[^A-Z0-9]`)
+
+// variables describes job. What no variable can hold is left out, which is an error if script names it.
+func variables(script string, job Job, more map[string]string) (env []string, err error) {
+	values, problems := map[string]string{}, map[string]string{}
+	for field, value := range job.Fields {
+		name := "TROUPE_JOB_" + notInName.ReplaceAllString(strings.ToUpper(field), "_")
+		if other, ok := values[name]; ok && other != value {
+			problems[name] = "two of the job's fields have that name"
+		}
+		values[name] = value
+	}
+	values["TROUPE_JOB_ID"], problems["TROUPE_JOB_ID"] = job.ID, ""
+	maps.Copy(values, more)
+
+	var named, others []string // the named ones come first, so that they have room
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if regexp.MustCompile(`\b` + name + `\b`).MatchString(script) {
+			named = append(named, name)
+		} else {
+			others = append(others, name)
+		}
+	}
+	size := 0
+	for i, name := range slices.Concat(named, others) {
+		entry := name + "=" + values[name]
+		switch {
+		case strings.Contains(entry, "\x00"):
+			problems[name] = "its value has a NUL byte"
+		case len(entry) > maxVariable:
+			problems[name] = fmt.Sprintf("its value is over %d KiB", maxVariable>>10)
+		case size+len(entry) > maxVariables:
+			problems[name] = fmt.Sprintf("the variables are over %d KiB together", maxVariables>>10)
+		}
+		if problems[name] == "" {
+			env, size = append(env, entry), size+len(entry)
+		} else if i < len(named) {
+			return nil, fmt.Errorf("cannot set $%s: %s", name, problems[name])
+		}
+	}
+	return env, nil
+}

@@ -1,0 +1,214 @@
+// Package isolate gives a batch's jobs private copies of their workspaces, turns
+// their changes into patches, and runs the commands that come before and after an agent.
+//
+// An agent controls all that is in its copy, including .git. So outside the sandbox git never runs
+// there: this package reads the files itself, and gives them as data to a repository that no agent reaches.
+package isolate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/internal/tempdir"
+)
+
+// DefaultTimeout is the time limit of a setup or check command.
+const DefaultTimeout = 30 * time.Minute
+
+// A Config says what happens around each job. With the zero value nothing does.
+type Config struct {
+	// Isolate gives jobs copies of their workspaces, without the files and folders in Exclude.
+	Isolate bool
+	Exclude []string
+	// Setup and Check are scripts that Harness runs, each within Timeout.
+	Setup, Check string
+	Timeout      time.Duration
+	Harness      *harness.Harness
+}
+
+// Workspaces are those of one batch. They are safe for concurrent use.
+type Workspaces struct {
+	cfg     Config
+	git     string       // the program
+	temp    *tempdir.Dir // nil without Isolate
+	exclude map[string]bool
+}
+
+// New checks that cfg can work here, and removes the copies that killed batches have left.
+func New(cfg Config) (ws *Workspaces, err error) {
+	cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout)
+	ws = &Workspaces{cfg: cfg, exclude: map[string]bool{}}
+	if cfg.Setup != "" || cfg.Check != "" {
+		// Find out now, before anything is spent. Any other failure may not apply to a job's own workspace.
+		if _, err := cfg.Harness.Exec(context.Background(), harness.Command{Script: ":"}); errors.Is(err, errors.ErrUnsupported) {
+			return nil, fmt.Errorf("--setup and --check: %w", err)
+		}
+	}
+	if !cfg.Isolate {
+		return ws, nil
+	}
+	if ws.git, err = exec.LookPath("git"); err != nil {
+		return nil, fmt.Errorf("--isolate needs git: %w", err)
+	}
+	launch := harness.BackendOf(cfg.Harness).Config().Launch           // a copy must not open what the sandbox hides
+	redirected := []string{"/dev/stdin", "/dev/stdout", "/dev/stderr"} // the shell may have led them to the jobs or the results
+	for _, path := range slices.Concat(cfg.Exclude, redirected, launch.Private, []string{launch.StateDir}) {
+		if abs, err := filepath.Abs(path); err == nil && path != "" {
+			ws.exclude[disk.Resolve(abs)] = true
+		}
+	}
+	var failures error
+	for _, parent := range tempdir.Candidates() {
+		tempdir.Sweep(parent, sandbox.WorkPrefix)
+		if ws.temp, err = tempdir.New(parent, sandbox.WorkPrefix); err == nil {
+			return ws, nil
+		}
+		failures = errors.Join(failures, err)
+	}
+	return nil, fmt.Errorf("--isolate cannot make a folder for the copies (TMPDIR says where): %w", failures)
+}
+
+// Close removes the copies that are left. No agent may still be running.
+func (ws *Workspaces) Close() {
+	if ws.temp != nil {
+		ws.temp.Remove()
+	}
+}
+
+// A Job is what a Workspace needs to know of one.
+type Job struct {
+	// ID and Fields become the commands' variables.
+	ID     string
+	Fields map[string]string
+	// Options are those of the job's run, so that the commands get the agent's sandbox.
+	Options []harness.RunOption
+	// Earlier, if set, is the last patch of the job's session, which was made in another copy.
+	Earlier io.Reader
+}
+
+// A Workspace is where a job works, or the jobs of a session in turn. It is not safe for concurrent use.
+type Workspace struct {
+	all     *Workspaces
+	source  string
+	tracker *tracker // nil unless there is a copy
+}
+
+// Open returns a Workspace for the folder dir. It does nothing until it is prepared.
+func (ws *Workspaces) Open(dir string) *Workspace { return &Workspace{all: ws, source: dir} }
+
+// Dir returns the working directory of a prepared Workspace.
+func (w *Workspace) Dir() string {
+	if w.tracker != nil {
+		return w.tracker.root.Name()
+	}
+	return w.source
+}
+
+// Prepare makes the copy if there is none yet, and runs the setup command, whose result
+// is nil if there is no such command. If it returns an error, the agent must not run.
+func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err error) {
+	fresh := w.all.cfg.Isolate && w.tracker == nil
+	if fresh {
+		if w.tracker, err = w.all.copy(ctx, w.source); err != nil {
+			return nil, fmt.Errorf("cannot copy the workspace: %w", err)
+		}
+	}
+	if setup, err = w.run(ctx, "--setup", w.all.cfg.Setup, job, nil); err == nil && setup != nil && !setup.Passed {
+		err = fmt.Errorf("--setup %s", setup.failure(w.all.cfg.Timeout))
+	}
+	if err != nil || w.tracker == nil {
+		return setup, err
+	}
+
+	if fresh {
+		err = w.tracker.finishSetup(ctx, setup != nil)
+	} else {
+		err = w.tracker.look(ctx, maxChanged) // what the last check and this setup made stays out of the patch
+	}
+	if err != nil {
+		return setup, fmt.Errorf("cannot read the copy of the workspace: %w", err)
+	}
+	if fresh && job.Earlier != nil {
+		if err := w.tracker.apply(ctx, job.Earlier); err != nil {
+			return setup, fmt.Errorf("cannot apply the session's earlier patch: %w", err)
+		}
+	}
+	return setup, nil
+}
+
+// Collect records what the agent has changed since Prepare. It reports
+// whether there is a patch, which also has the changes of the session's earlier jobs.
+func (w *Workspace) Collect(ctx context.Context) (changed bool, err error) {
+	if w.tracker == nil {
+		return false, nil
+	}
+	if err := w.tracker.collect(ctx); err != nil {
+		return false, fmt.Errorf("cannot make the patch: %w", err)
+	}
+	return len(w.tracker.changedPaths()) > 0, nil
+}
+
+// WritePatch writes the patch that Collect reported.
+func (w *Workspace) WritePatch(ctx context.Context, out io.Writer) error {
+	if err := w.tracker.writePatch(ctx, out); err != nil {
+		return fmt.Errorf("cannot write the patch: %w", err)
+	}
+	return nil
+}
+
+// Check runs the check command, whose result is nil if there is no such command. Response is the agent's answer.
+func (w *Workspace) Check(ctx context.Context, job Job, response string) (*Result, error) {
+	return w.run(ctx, "--check", w.all.cfg.Check, job, map[string]string{"TROUPE_RESPONSE": response})
+}
+
+// Close removes the copy.
+func (w *Workspace) Close() {
+	if w.tracker != nil {
+		w.tracker.remove()
+		w.tracker = nil
+	}
+}
+
+// copy makes a copy of the folder source, and records what is in it.
+func (ws *Workspaces) copy(ctx context.Context, source string) (_ *tracker, err error) {
+	if source, err = filepath.Abs(source); err != nil {
+		return nil, err
+	}
+	if source, err = filepath.EvalSymlinks(source); err != nil {
+		return nil, err
+	}
+	for path := range ws.exclude {
+		if disk.Within(source, path) {
+			return nil, fmt.Errorf("no job may work in %s", path)
+		}
+	}
+	private, err := os.MkdirTemp(ws.temp.Path, "")
+	if err != nil {
+		return nil, err
+	}
+	t, err := newTracker(git{program: ws.git, private: private}, source, ws.exclude)
+	defer func() {
+		if err != nil {
+			t.remove()
+		}
+	}()
+	if err != nil {
+		return nil, err
+	}
+	c := copier{ctx: ctx, git: t.git, workspace: source, exclude: ws.exclude}
+	if err := c.entries(source, t.root); err != nil {
+		return nil, err
+	}
+	return t, t.start(ctx)
+}
