@@ -4,116 +4,218 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/durable"
+	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 )
-
-type batchFlags struct {
-	targetFlags
-	out, format string
-	parallel    int
-	resume      bool
-}
 
 func batchCommand(a *app) *cobra.Command {
 	var f batchFlags
 	cmd := &cobra.Command{
 		Use:   "batch FILE --out RESULTS [flags] [-- COMMAND ARG...]",
-		Short: "Run a file of prompts, and save a line of JSON for each",
+		Short: "Run a file of jobs, and save a line of JSON for each",
 		Long: `Run the jobs in FILE ("-" for stdin), and add a line of JSON to RESULTS as each ends.
 
-FILE is plain text, with a prompt on each line, or JSON Lines:
+FILE is CSV, TSV, a JSON array, JSON Lines, or text with a prompt on each line.
+A job has a prompt, or the fields of a --template. It may have an id, a session,
+a workspace, a model and a timeout. Jobs that share a session run in file order.
 
-  {"prompt": "...", "id": "optional", "session": "optional"}
-
-Jobs that share a session run in file order. The first Ctrl-C lets the running
-jobs finish, and the second cancels them; --resume continues from there.`,
+The first Ctrl-C lets the running jobs finish, and the second cancels them;
+--resume continues from there. 'troupe show RESULTS' says what happened.`,
 		Example: `  troupe batch jobs.jsonl --out results.jsonl --parallel 32
-  troupe batch jobs.jsonl --out results.jsonl --resume`,
+  troupe batch repos.csv --template 'Fix {{.issue}}' --dry-run
+  troupe batch repos.csv --template 'Fix {{.issue}}' --out results.jsonl \
+    --isolate --check 'go test ./...' --total-tokens 50000000`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			files, command := splitAtDash(cmd, args)
-			switch {
-			case len(files) != 1:
+			if len(files) != 1 {
 				return usagef("give one file of jobs, not %d", len(files))
-			case f.out == "":
-				return usagef("give --out, the file for the results")
-			case f.parallel < 1:
-				return usagef("--parallel must be at least 1")
 			}
-			return f.run(cmd.Context(), a, files[0], command)
+			r := &batchRun{batchFlags: &f, app: a, path: files[0], command: command}
+			return r.run(cmd.Context())
 		},
 	}
-	cmd.Flags().StringVarP(&f.out, "out", "o", "", "the `file` for the results; it is never overwritten")
-	cmd.Flags().IntVarP(&f.parallel, "parallel", "p", 8, "run `N` jobs at a time")
-	cmd.Flags().BoolVar(&f.resume, "resume", false, "skip the jobs that succeeded in the results, and append the rest")
-	cmd.Flags().StringVar(&f.format, "format", "", "read FILE as `jsonl` or text (default by its name and content)")
 	f.register(cmd)
 	return cmd
 }
 
-func (f *batchFlags) run(ctx context.Context, a *app, path string, command []string) (err error) {
-	file, err := interruptibly(a.draining, func() (*batch.File, error) { return f.read(a, path) })
-	if err != nil {
-		return a.inputError(err)
+// A batchRun is one use of the batch command.
+type batchRun struct {
+	*batchFlags
+	app     *app
+	path    string   // of the jobs
+	command []string // what followed "--"
+
+	all     []jobs.Job
+	history batch.History // the rows so far, earlier batches' included
+	count   batchCounts
+	stopped error // why it started no more jobs, if it did not start all
+}
+
+func (r *batchRun) run(ctx context.Context) (err error) {
+	a := r.app
+	saving := durable.Options{
+		StateDir: r.runtime.stateDir, Resume: r.resume, Row: r.history.AddLine,
+		Inputs: []string{r.path, r.jobs.template.path, r.agent.instructions.path, r.agent.schemaPath}, Programs: r.agent.mcpPath,
+		Notify: func(text string) { a.stderr.notef("%s", text) },
 	}
-	if len(file.Ignored) > 0 {
-		a.stderr.notef("ignoring fields other than prompt, id and session: %s", oneLine(strings.Join(file.Ignored, ", ")))
+	if r.out != "" && !r.jobs.dryRun {
+		durable.RestoreInputs(r.out, saving)
 	}
-	results, err := batch.OpenResults(f.out, f.resume)
+	if err := r.check(r.command); err != nil {
+		return err
+	}
+	r.isolateRepeats(a, r.command)
+	if r.options.Workspace, err = filepath.Abs(r.runtime.config.Workspace); err != nil {
+		return usagef("the workspace: %w", err)
+	}
+	if r.all, err = r.jobs.read(a, r.path, r.cluster.chosen()); err != nil {
+		return err
+	}
+	if err := r.checkJobs(r.all, r.command); err != nil {
+		return err
+	}
+	if r.jobs.dryRun {
+		return printJobs(a, r.all)
+	}
+
+	saving.Workspaces = append(r.workspaces(r.all), r.runtime.config.Sandbox.WritePaths...)
+	if r.isolation.Isolate { // agents get only copies, so any change is the user's
+		saving.Inputs, saving.Programs = nil, ""
+	} else if !r.cluster.chosen() && !r.runtime.config.NoSandbox {
+		r.options.Writable = batch.NewFolders(saving.Workspaces)
+	}
+	results, err := r.openResults(saving)
 	if err != nil {
 		return usageError{err}
 	}
-	defer func() { err = errors.Join(err, results.Close()) }()
+	r.options.Results = results
+	if err := errors.Join(r.runRest(ctx), results.Close()); err != nil {
+		return err
+	}
+	return r.report()
+}
 
-	plan := batch.NewPlan(file.Jobs, results.Succeeded)
-	count := &batchCounts{total: plan.Len(), earlier: len(file.Jobs) - plan.Len()}
-	if plan.Len() > 0 {
-		if err := f.runPlan(ctx, a, plan, command, results, count); err != nil {
+func (r *batchRun) openResults(opts durable.Options) (*durable.Results, error) {
+	if r.out == "-" {
+		return durable.Stream(r.app.stdout, opts), nil
+	}
+	return durable.Open(r.out, opts)
+}
+
+// runRest runs the jobs that have not succeeded yet.
+func (r *batchRun) runRest(ctx context.Context) (err error) {
+	opts := &r.options
+	opts.Settings = r.settings(r.command)
+	if err := r.checkSettings(); err != nil {
+		return err
+	}
+	plan := batch.NewPlan(r.all, &r.history)
+	r.count = batchCounts{total: plan.Len(), earlier: len(r.all) - plan.Len(), restarts: -1}
+	if plan.Len() == 0 {
+		return nil
+	}
+	if opts.TotalTokens > 0 {
+		if opts.EarlierTokens, err = r.earlierTokens(); err != nil {
 			return err
 		}
+		if r.stopped = opts.CheckTokens(0); r.stopped != nil {
+			return nil
+		}
 	}
-	a.stderr.printf("%s", count.summary())
-	if left := count.total - count.succeeded; left > 0 {
-		return fmt.Errorf("%d of %d jobs did not succeed: see %s, and add --resume to run those again", left, len(file.Jobs), f.out)
-	}
-	return nil
-}
 
-func (f *batchFlags) read(a *app, path string) (*batch.File, error) {
-	if path == "-" {
-		return batch.Read(a.stdin, "stdin", f.format)
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	return batch.Read(file, path, f.format)
-}
-
-func (f *batchFlags) runPlan(ctx context.Context, a *app, plan batch.Plan, command []string, results *batch.Results, count *batchCounts) (err error) {
-	target, err := f.open(a, command, min(f.parallel, len(plan)))
+	target, err := r.open(r.app, r.command, min(opts.Parallel, len(plan)))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, target.close()) }()
-	if target.store != nil {
-		noteContinuedSessions(a, target.store, plan.NewSessions())
+	defer func() {
+		if err = errors.Join(err, target.close()); opts.Workspaces != nil {
+			opts.Workspaces.Close()
+		}
+	}()
+	if r.workspaceFlag() != "" {
+		r.isolation.Harness, r.isolation.Exclude = target.local, append(opts.Results.Paths(), r.path)
+		if opts.Workspaces, err = isolate.New(r.isolation); err != nil {
+			return usageError{err}
+		}
 	}
-	progress := showProgress(a.stderr, count, target.restarts)
-	defer progress.stop()
+	if target.store != nil {
+		noteContinuedSessions(r.app, target.store, plan.NewSessions())
+	}
+	return r.runPlan(ctx, plan, target)
+}
 
+// earlierTokens counts what earlier batches spent on these results, also on jobs that were killed before they had a row.
+func (r *batchRun) earlierTokens() (int, error) {
+	tokens := r.history.Spent.Usage.Total()
+	if !r.resume {
+		return tokens, nil
+	}
+	killed, err := r.history.Unfinished(r.options.Results)
+	for _, job := range killed {
+		tokens += job.Spent.Usage.Total()
+	}
+	return tokens, err
+}
+
+func (r *batchRun) runPlan(ctx context.Context, plan batch.Plan, target *target) error {
+	opts := r.options
+	opts.Runner, opts.RunOptions, opts.MoveSessions = target.Runner, target.agent.options, target.moveTo != ""
+	opts.Prices, opts.Timeout, opts.JobTokens = r.prices, r.timeout, r.jobTokens
+	opts.Drain, opts.Halt = r.app.draining, target.agent.lost
 	// Submit no more jobs than can run at once. A job that waited in the pool's queue would still start after Ctrl-C.
-	for row := range plan.Run(ctx, target, batch.Options{Parallel: target.capacity, Timeout: f.timeout, Drain: a.draining.Done(), MoveTo: target.moveTo}) {
-		if err := results.Append(row); err != nil {
+	opts.Parallel = target.capacity
+
+	shared := !r.isolation.Isolate && len(plan.ByWorkspace(opts.Workspace)) < len(plan)
+	if shared && r.workspaceFlag() != "" && opts.Parallel > 1 { // a check must not see another job's work half done
+		opts.OnePerFolder = true
+		r.app.stderr.notef("because of %s, jobs that share a workspace run one at a time: --isolate gives each its own", r.workspaceFlag())
+	}
+
+	running := batch.New(opts)
+	progress := showProgress(r.app.stderr, &r.count, running, target.local, r.out != "-")
+	defer progress.stop()
+	for row := range running.Run(ctx, plan) {
+		if err := opts.Results.Append(batch.JSONLine(row)); err != nil {
 			return fmt.Errorf("stopping, because results cannot be saved: %w", err)
 		}
+		r.history.Add(row)
 		progress.add(row)
+	}
+	r.stopped = running.Stopped()
+	return nil
+}
+
+// errChecksFailed gives its own exit code, since for an eval it is no fault.
+var errChecksFailed = errors.New("failed the check")
+
+// report prints the summary, and returns the error that decides the exit code.
+func (r *batchRun) report() error {
+	r.app.stderr.printf("%s", r.count.summary())
+	var checks batch.PassRate
+	if checks.Add(r.history.RowsOf(r.all)...); checks.Total() > 0 {
+		r.app.stderr.printf("check: %s", describePassRate(checks))
+	}
+	see, resume := "see the rows", ""
+	if r.out != "-" {
+		see, resume = "see 'troupe show "+r.out+"'", ", and add --resume to run those"
+	}
+	switch left := r.count.total - r.count.succeeded; {
+	case left > 0:
+		if r.stopped != nil {
+			r.app.stderr.notef("stopped: %v", r.stopped)
+		}
+		return fmt.Errorf("%d of %d jobs did not succeed: %s%s", left, len(r.all), see, resume)
+	case errors.Is(r.stopped, batch.ErrNoTranscript):
+		return r.stopped
+	case checks.Failed > 0:
+		return fmt.Errorf("%d of %d jobs %w: %s", checks.Failed, len(r.all), errChecksFailed, see)
 	}
 	return nil
 }

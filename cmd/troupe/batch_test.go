@@ -1,7 +1,7 @@
 package main
 
 import (
-	"encoding/json"
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,16 +11,31 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/internal/must"
 )
+
+func readRows(path string) (rows []batch.Row) {
+	for line := range bytes.Lines(must.Get(os.ReadFile(path))) {
+		rows = append(rows, must.Get(batch.ParseRow(line)))
+	}
+	return rows
+}
+
+// lastRows returns the row that counts for each id.
+func lastRows(path string) map[string]batch.Row {
+	last := map[string]batch.Row{}
+	for _, row := range readRows(path) {
+		last[row.ID.String()] = row
+	}
+	return last
+}
 
 // outcomes lists the rows at path, sorted, as "ID=RESPONSE" or "ID!KIND".
 func outcomes(t *testing.T, path string) string {
 	t.Helper()
 	var rows []string
-	for line := range strings.Lines(string(must.Get(os.ReadFile(path)))) {
-		var row batch.Row
-		must.OK(t, json.Unmarshal([]byte(line), &row))
+	for _, row := range readRows(path) {
 		if row.Error == "" {
 			rows = append(rows, fmt.Sprint(row.ID, "=", row.Response))
 		} else {
@@ -41,7 +56,7 @@ func TestBatchKeepsEachSessionInOrder(t *testing.T) {
 	out := resultsPath(t)
 	jobs := tempFile(t, "jobs.jsonl", inSession("a", "x"), inSession("b", "y"), inSession("a", "z"),
 		inSession("a", "recall"), inSession("b", "recall"), `{"id":"solo","prompt":"recall","topic":1}`)
-	c := invoke(t, onObedient("batch", jobs, "--out", out)...).exits(exitOK, "6 succeeded, 0 failed", "90 tokens, 0 restarts", "session: topic")
+	c := invoke(t, onObedient("batch", jobs, "--out", out)...).exits(exitOK, "6 succeeded, 0 failed", "90 tokens, 0 restarts", ": topic")
 	must.Equal(t, outcomes(t, out), "1=x 2=y 3=z 4=x|z 5=y solo=")
 	must.Equal(t, c.stdout.String(), "")
 }
@@ -55,13 +70,13 @@ func TestBatchRunsNothingFromABadFile(t *testing.T) {
 
 func TestAFailureStopsOnlyItsSession(t *testing.T) {
 	out := resultsPath(t)
-	jobs := tempFile(t, "jobs", inSession("a", "fail"), inSession("a", "recall"), inSession("b", "y"))
+	jobs := tempFile(t, "jobs", inSession("a", "break"), inSession("a", "recall"), inSession("b", "y"))
 	invoke(t, onObedient("batch", jobs, "--out", out)...).exits(exitFailed, "job 1 failed", "1 succeeded, 2 failed", "--resume")
-	must.Equal(t, outcomes(t, out), "1!auth 2!skipped 3=y")
+	must.Equal(t, outcomes(t, out), "1!turn 2!skipped 3=y")
 
 	jobs = tempFile(t, "jobs", inSession("a", "x"), inSession("a", "recall"), inSession("b", "y"))
 	invoke(t, onObedient("batch", jobs, "--out", out, "--resume")...).exits(exitOK, "2 succeeded, 0 failed, 1 done earlier")
-	must.Equal(t, outcomes(t, out), "1!auth 1=x 2!skipped 2=x 3=y")
+	must.Equal(t, outcomes(t, out), "1!turn 1=x 2!skipped 2=x 3=y")
 }
 
 func TestResumeNeverAnswersWithoutTheHistory(t *testing.T) {
@@ -134,11 +149,17 @@ func TestATimedOutSessionDoesNotBlockLaterJobs(t *testing.T) {
 	must.Equal(t, outcomes(t, out), "1!deadline 2!deadline")
 }
 
-func TestProgressLine(t *testing.T) {
-	count := batchCounts{total: 100, succeeded: 19, failed: 1, tokens: 300, restarts: 2, elapsed: 10 * time.Second}
-	must.Equal(t, count.String(), "20/100, 2.0/s, 40s left, 1 failed, 300 tokens, 2 restarts")
-	count.elapsed, count.restarts = 10*time.Minute, -1
-	must.Equal(t, count.String(), "20/100, 2.0/min, 40m0s left, 1 failed, 300 tokens")
+func TestProgressLines(t *testing.T) {
+	count := batchCounts{total: 100, succeeded: 19, failed: 1, restarts: 2, elapsed: 10 * time.Second}
+	count.Spent.Usage.InputTokens = 300
+	must.Equal(t, count.progress()+"|"+count.cost(), "20/100, 2.0/s, 40s left, 1 failed|300 tokens, 2 restarts")
+	count.elapsed, count.restarts, count.checks.Passed, count.Spent.Cost, count.Spent.Priced = 10*time.Minute, -1, 12, 1.5, true
+	must.Equal(t, count.progress()+"|"+count.cost(), "20/100, 2.0/min, 40m0s left, 12 passed, 1 failed|300 tokens, cost 1.50")
+
+	must.Equal(t, count.running()+count.waiting(), "0 running")
+	count.Running, count.Waiting, count.Wait.Status, count.Longest, count.LongestFor = 8, 3, 429, jobs.TextID("a\x1b\nb"), 62*time.Second
+	must.Equal(t, count.running(), `8 running, longest 1m2s: job a\x1b b`)
+	must.Equal(t, count.waiting(), "3 waiting for the provider (HTTP 429)")
 }
 
 func TestWaitingJobsDoNotStartAfterAnInterrupt(t *testing.T) {
@@ -157,4 +178,69 @@ func TestResumeOfAnEditedSessionNeedsItsHistory(t *testing.T) {
 	invoke(t, onObedient("batch", tempFile(t, "jobs", inSession("s", "a"), inSession("s", "b")), "--out", out)...).exits(exitOK)
 	edited := tempFile(t, "jobs", inSession("s", "edited"), inSession("s", "b"), inSession("s", "recall"))
 	invoke(t, onObedient("batch", edited, "--out", out, "--resume")...).exits(exitFailed, "session lost")
+}
+
+func TestRowsGoToStdout(t *testing.T) {
+	t.Chdir(t.TempDir())
+	c := invokeOn(t, strings.NewReader(`{"prompt":"tools","n":1.50}`), onObedient("batch", "-", "--out", "-")...).exits(exitOK, "1 succeeded")
+	row := must.Get(batch.ParseRow([]byte(c.stdout.String())))
+	must.Equal(t, fmt.Sprint(row.Response, " ", row.Input, " ", row.Steps, " ", row.Attempts, " ", row.Model), `Two files. {"prompt":"tools","n":1.50} 6 1 `+defaults.Model)
+	must.True(t, time.Since(row.StartedAt) < time.Hour, "it started at %v", row.StartedAt)
+	must.Contain(t, string(must.Get(os.ReadFile(row.Transcript))), "Let me look.")
+	must.Equal(t, len(must.Get(os.ReadDir("."))), 0)
+}
+
+func TestAJobsOwnTimeoutWins(t *testing.T) {
+	out := resultsPath(t)
+	file := tempFile(t, "jobs", fmt.Sprintf(`{"prompt":%q,"timeout":"50ms"}`, newHold(t).prompt))
+	invoke(t, onObedient("batch", file, "--out", out, "--timeout", "1h")...).exits(exitFailed, "not done within 50ms")
+}
+
+func TestADryRunNeedsAndMakesNothing(t *testing.T) {
+	dir := t.TempDir()
+	c := invoke(t, "batch", tempFile(t, "jobs.csv", "name,model", "a,large", "b,"), "--template", "Fix {{.name}}", "--limit", "1", "--repeat", "2", "--dry-run",
+		"--isolate", "--out", filepath.Join(dir, "out"), "--state-dir", filepath.Join(dir, "state")).exits(exitOK)
+	must.Equal(t, strings.Count(c.stdout.String(), "Fix a\n"), 2)
+	must.Equal(t, len(must.Get(os.ReadDir(dir))), 0)
+}
+
+func TestWhatCannotWorkIsRefusedByName(t *testing.T) {
+	plain, out := tempFile(t, "jobs", "a"), resultsPath(t)
+	placed, modelled := tempFile(t, "jobs", `{"prompt":"a","workspace":"."}`), tempFile(t, "jobs", `{"prompt":"a","model":"large"}`)
+	const nats = "--nats=nats://unused.invalid"
+	for says, args := range map[string][]string{
+		"--isolate cannot work with --nats":       {plain, nats, "--isolate"},
+		"--setup cannot work with --nats":         {plain, nats, "--setup", "true"},
+		"--check cannot work with --nats":         {plain, nats, "--check", "true"},
+		"an absolute path, since it is on a node": {placed, nats},
+		"--no-sandbox has no effect on a cluster": {plain, nats, "--tools", "bash", "--no-sandbox"},
+		"--isolate is for the bundled":            {plain, "--fake", "--isolate"},
+		"--tools is for the bundled":              {plain, "--fake", "--tools", "none"},
+		"--job-tokens is for the bundled":         onObedient(plain, "--job-tokens", "5"),
+		"a job's workspace is for the bundled":    {placed, "--fake"},
+		"a job's model is for the bundled":        onObedient(modelled),
+		"the model large has no price":            {modelled, "--price", "1,2,3"},
+		"give three prices":                       {plain, "--price", "1,2"},
+		`"NaN" is not a price`:                    {plain, "--price", "1,NaN,2"},
+		"--check is empty":                        {plain, "--check", ""},
+		"--total-tokens must be at least 1":       {plain, "--total-tokens", "0"},
+		"--job-tokens must be at least 1":         {plain, "--job-tokens", "0"},
+		"--retries is negative":                   {plain, "--retries", "-1"},
+		"not --out -":                             {plain, "--out", "-", "--resume"},
+	} {
+		t.Run(says, func(t *testing.T) {
+			invoke(t, append([]string{"batch", "--out", out}, args...)...).exits(exitUsage, says)
+		})
+	}
+	_, err := os.Stat(out)
+	must.Is(t, err, os.ErrNotExist)
+}
+
+func TestResumeSaysThatTheModelHasChanged(t *testing.T) {
+	out := resultsPath(t)
+	invoke(t, onObedient("batch", tempFile(t, "jobs", "a"), "--out", out, "--model", "small")...).exits(exitOK)
+	file := tempFile(t, "jobs", "a", "b")
+	invoke(t, onObedient("batch", file, "--out", out, "--model", "large", "--resume")...).exits(exitOK, "differ from this batch in --model,", "1 done earlier")
+	must.Contain(t, invoke(t, "show", out).exits(exitOK).stdout.String(), "large (1 job)", "small (1 job)")
+	invoke(t, "batch", file, "--out", out, "--resume", "--instructions", "Be brief.").exits(exitUsage, "--instructions", "--allow-changes")
 }

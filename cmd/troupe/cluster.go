@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,7 +62,8 @@ func (f *clusterFlags) dial(ctx context.Context, a *app) (harness.Runner, func()
 	if err != nil {
 		return nil, nil, err
 	}
-	if nodes, err := client.Nodes(ctx); err == nil && len(nodes) == 0 {
+	answers := func(node cluster.NodeStatus) bool { return !node.Silent }
+	if nodes, err := client.Nodes(ctx); err == nil && !slices.ContainsFunc(nodes, answers) {
 		a.stderr.notef("the cluster has no node: work waits for one")
 	}
 	context.AfterFunc(a.draining, client.Drain)
@@ -146,14 +148,38 @@ func (f *clusterFlags) connectOnce() (*nats.Conn, error) {
 		return nil, usageError{err}
 	}
 	conn, err := connectNATS(f.url, nats.Secure(key))
-	if err != nil && f.keyFile == "" && !errors.Is(err, nats.ErrNoServers) {
-		return connectNATS(f.url)
+	switch {
+	case f.keyFile != "" || errors.Is(err, nats.ErrNoServers):
+		return conn, err
+	case err != nil:
+		return f.connectWithoutKey()
 	}
-	return conn, err
+	rememberServer(conn.ConnectedAddr())
+	return conn, nil
+}
+
+// connectWithoutKey connects to a server that does not have the user's key, unless one at that address had it.
+// Whoever took an embedded server's port would otherwise get the user's prompts, or give commands to a node.
+func (f *clusterFlags) connectWithoutKey() (*nats.Conn, error) {
+	conn, err := connectNATS(f.url)
+	if err != nil {
+		return nil, err
+	}
+	address := conn.ConnectedAddr()
+	if note, known := knownServer(address); known {
+		conn.Close()
+		return nil, fmt.Errorf("the server at %s does not have your cluster key, and an earlier one there did: if you trust it, delete %s", address, note)
+	}
+	f.cmd.PrintErrf("troupe: the server at %s does not have your cluster key, and is used without a credential\n", address)
+	return conn, nil
 }
 
 func (f *clusterFlags) externalOptions() (options []nats.Option, err error) {
 	if f.creds != "" {
+		// The option reads the file only when a server asks, and its error does not name the flag.
+		if _, err := nats.NkeyOptionFromSeed(f.creds); err != nil {
+			return nil, fmt.Errorf("--nats-creds: %w", err)
+		}
 		options = append(options, nats.UserCredentials(f.creds))
 	}
 	if f.ca != "" {
@@ -164,7 +190,10 @@ func (f *clusterFlags) externalOptions() (options []nats.Option, err error) {
 	}
 	if f.nkey != "" {
 		option, err := nats.NkeyOptionFromSeed(f.nkey)
-		return append(options, option), err
+		if err != nil {
+			return nil, fmt.Errorf("--nats-nkey: %w", err)
+		}
+		options = append(options, option)
 	}
 	return options, nil
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -132,4 +133,23 @@ func newKey() ([]byte, error) {
 		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
 		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...,
 	), err
+}
+
+// knownServer returns the file that records that a server at address had the user's key, and whether it exists.
+func knownServer(address string) (note string, known bool) {
+	dir, _ := clusterDir() // the key was found there
+	host, port, _ := net.SplitHostPort(address)
+	if ip := net.ParseIP(host); ip.IsLoopback() || ip.IsUnspecified() {
+		host = "localhost"
+	}
+	note = filepath.Join(dir, "servers", url.QueryEscape(host)+"-"+port)
+	_, err := os.Stat(note)
+	return note, err == nil
+}
+
+// rememberServer records that the server at address has the user's key. A state folder that is read-only records nothing.
+func rememberServer(address string) {
+	if note, known := knownServer(address); !known && os.MkdirAll(filepath.Dir(note), 0o700) == nil {
+		_ = os.WriteFile(note, nil, 0o600)
+	}
 }

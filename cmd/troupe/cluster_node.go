@@ -5,6 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
@@ -15,10 +19,13 @@ import (
 	"github.com/troupe/troupe/harness/bundled"
 )
 
+// nodeRunsPerRuntime is below the library's default, so that one node does not take a whole backlog before others join.
+const nodeRunsPerRuntime = 64
+
 type nodeFlags struct {
-	listen  string
-	cluster clusterFlags
-	runtime runtimeFlags
+	listen, metrics string
+	cluster         clusterFlags
+	runtime         runtimeFlags
 }
 
 func nodeCommand(a *app) *cobra.Command {
@@ -36,7 +43,7 @@ any turn. At start the node copies there those in its state folder.
 TLS, and accepts only clients that have your cluster key, which it creates on
 first use. Whoever has that key can run commands on every node.`,
 		Example: `  troupe node --listen 127.0.0.1:4222
-  troupe node --nats nats://127.0.0.1:4222 --runtimes 4`,
+  troupe node --nats nats://127.0.0.1:4222 --runtimes 4 --metrics 127.0.0.1:9464`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			own, command := splitAtDash(cmd, args)
@@ -47,18 +54,34 @@ first use. Whoever has that key can run commands on every node.`,
 				return usagef("give either --listen or --nats")
 			case f.listen != "" && f.cluster.external():
 				return usagef("the --nats-* options are for an external server, not for --listen")
+			case cmd.Flags().Changed("metrics") && f.metrics == "":
+				return usagef("give --metrics an address, such as 127.0.0.1:9464")
 			}
 			return f.serve(cmd.Context(), a, command)
 		},
 	}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVar(&f.listen, "listen", "", "start a NATS server at `HOST:PORT`, and join it")
+	cmd.Flags().StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at /metrics, and a health check at /healthz, on `HOST:PORT`")
 	f.cluster.register(cmd)
 	f.runtime.register(cmd)
 	return cmd
 }
 
 func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err error) {
+	if err := f.checkCredentials(command); err != nil {
+		return err
+	}
+	var node atomic.Pointer[cluster.Node] // nil until it has joined
+	if f.metrics != "" {
+		metrics, err := serveMetrics(f.metrics, node.Load)
+		if err != nil {
+			return usagef("--metrics: %w", err)
+		}
+		defer metrics.stop()
+		f.runtime.config.MeterProvider = metrics.provider
+		a.stderr.notef("metrics are at http://%[1]s/metrics, and the health check at http://%[1]s/healthz", metrics.address)
+	}
 	conn, disconnect, err := f.connect(a)
 	if err != nil {
 		return err
@@ -72,7 +95,8 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 		defer func() { err = errors.Join(err, conversations.close()) }()
 		f.runtime.config.Store = conversations.Store
 	}
-	h, err := f.runtime.start(a, command, 1)
+	f.runtime.config.MaxRunsPerRuntime = cmp.Or(f.runtime.config.MaxRunsPerRuntime, nodeRunsPerRuntime)
+	h, err := f.runtime.start(a, command, 0)
 	if err != nil {
 		return err
 	}
@@ -86,18 +110,55 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 			return fmt.Errorf("cannot copy the state folder's conversations: %w", err)
 		}
 	}
-	node, err := cluster.Serve(a.draining, conn, h, cluster.Config{Name: f.cluster.name, Logger: logger})
+	joined, err := cluster.Serve(a.draining, conn, h, cluster.Config{Name: f.cluster.name, Logger: logger})
 	if err != nil {
 		return joinError(a.draining, err)
 	}
+	node.Store(joined)
 	select {
 	case <-a.draining.Done():
-	case <-node.Done():
+	case <-joined.Done():
 	}
-	if err = node.Shutdown(ctx); errors.Is(err, context.Canceled) {
+	if err = joined.Shutdown(ctx); errors.Is(err, context.Canceled) {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// checkCredentials refuses a credential that the sandbox would let an agent read.
+func (f *nodeFlags) checkCredentials(command []string) error {
+	cfg := f.runtime.config
+	if !f.runtime.usesBundled(command) || cfg.NoSandbox {
+		return nil
+	}
+	private, _ := clusterDir() // no tool reaches it, whatever is allowed
+	readable := slices.Concat([]string{cmp.Or(cfg.Workspace, ".")}, cfg.Sandbox.ReadPaths, cfg.Sandbox.WritePaths)
+	for _, file := range []string{f.cluster.keyFile, f.cluster.creds, f.cluster.nkey, f.cluster.certKey} {
+		for _, folder := range readable {
+			if file != "" && liesIn(file, folder) && !liesIn(file, private) {
+				return usagef("agents could read the credential %s, because it is in the workspace or an allowed path: move it, for example to %s", file, private)
+			}
+		}
+	}
+	return nil
+}
+
+// liesIn reports whether path, once its symlinks are followed, is root or lies in it. The path need not exist yet.
+func liesIn(path, root string) bool {
+	rootInfo, err := os.Stat(root)
+	if err != nil {
+		return false
+	}
+	path, _ = filepath.Abs(path)
+	for previous := ""; path != previous; previous, path = path, filepath.Dir(path) {
+		if target, err := filepath.EvalSymlinks(path); err == nil {
+			path = target
+		}
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, rootInfo) {
+			return true
+		}
+	}
+	return false
 }
 
 // openStore opens the store for the bundled runtime's conversations.
@@ -127,6 +188,9 @@ func (f *nodeFlags) connect(a *app) (conn *nats.Conn, disconnect func(), err err
 	if conn, err = connectNATS("", nats.InProcessServer(embedded)); err != nil {
 		embedded.stop()
 		return nil, nil, err
+	}
+	if f.cluster.keyFile == "" {
+		rememberServer(embedded.Addr().String())
 	}
 	key, _ := keyPath(f.cluster.keyFile) // cannot fail, because listen has already loaded the key
 	a.stderr.notef("listening at nats://%s for those who have the key %s", embedded.Addr(), key)

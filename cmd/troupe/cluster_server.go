@@ -36,7 +36,7 @@ func listen(address, keyFile string) (*embeddedServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	lock, err := lockStore()
+	lock, err := lockStore(at.String())
 	if err != nil {
 		return nil, err
 	}
@@ -69,24 +69,43 @@ func (s *embeddedServer) stop() {
 	_ = s.lock.Close()
 }
 
-// lockStore locks the first data folder that no other server of this user is using. The folder does
-// not depend on the address, because with a new folder existing sessions would be mistaken for new ones.
-func lockStore() (*os.File, error) {
+// lockStore locks the data folder that was last served at address, or else the first that no other server of this
+// user is using. A new address gets no new folder, because existing sessions would be mistaken for new ones.
+func lockStore(address string) (*os.File, error) {
 	base, err := clusterDir()
 	if err != nil {
 		return nil, err
 	}
-	for n := 1; ; n++ {
-		dir := filepath.Join(base, fmt.Sprint("nats-", n))
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return nil, err
+	folder := func(n int) string { return filepath.Join(base, fmt.Sprint("nats-", n)) }
+	existing, _ := os.ReadDir(base) // if this fails, so does lockFolder
+	for n := range existing {       // there are no more data folders than entries
+		if last, _ := os.ReadFile(filepath.Join(folder(n+1), "address")); string(last) == address {
+			if lock, err := lockFolder(folder(n+1), address); !errors.Is(err, flock.ErrLocked) {
+				return lock, err
+			}
 		}
-		lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
-		if err != nil || !errors.Is(flock.Try(lock, flock.Exclusive), flock.ErrLocked) {
+	}
+	for n := 1; ; n++ {
+		if lock, err := lockFolder(folder(n), address); !errors.Is(err, flock.ErrLocked) {
 			return lock, err
 		}
-		_ = lock.Close()
 	}
+}
+
+func lockFolder(dir, address string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := flock.Try(lock, flock.Exclusive); errors.Is(err, flock.ErrLocked) {
+		_ = lock.Close()
+		return nil, err
+	}
+	_ = os.WriteFile(filepath.Join(dir, "address"), []byte(address), 0o600) // without it, the order of starting decides
+	return lock, nil
 }
 
 // fatalErrorLogger is a server's logger that keeps the first fatal error, which the server reports in no other way.

@@ -6,8 +6,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/cluster"
+	"github.com/troupe/troupe/internal/statev1"
 	"github.com/troupe/troupe/store"
 )
 
@@ -46,21 +49,21 @@ const (
 	copyTimeout = time.Minute
 )
 
-// copyFolder copies the conversations in stateDir that s has never had. The folder keeps them.
+// copyFolder copies the conversations that the first release left in stateDir, which its nodes served, unless s has had
+// them. The folder keeps them. Later ones are not copied: they are those of "troupe run", and not the cluster's.
 //
 // It lists the ids that it has dealt with in a file, so that later starts do not ask the
 // store about them. Nor then does an old copy take the place of a log that the store has lost.
 func (s nodeStore) copyFolder(ctx context.Context, stateDir string, log *zap.Logger) error {
 	folder := store.NewFolder(stateDir)
 	path := filepath.Join(stateDir, "copied", fmt.Sprintf("%.8x", sha256.Sum256([]byte(s.address))))
-	ids, err := unlisted(ctx, folder, path)
+	ids, err := releasedIDs(stateDir)
+	copied := readIDs(path)
+	ids = slices.DeleteFunc(ids, func(id string) bool { return copied[id] })
 	if err != nil || len(ids) == 0 {
 		return err
 	}
 	log.Info("copying the state folder's conversations to the store", zap.Int("conversations", len(ids)))
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
 	list, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
@@ -89,21 +92,41 @@ func (s nodeStore) copyFolder(ctx context.Context, stateDir string, log *zap.Log
 	return cmp.Or(context.Cause(ctx), list.Close())
 }
 
-// unlisted returns the ids in folder that are not lines of the file at path.
-func unlisted(ctx context.Context, folder store.Store, path string) (ids []string, err error) {
-	list, _ := os.ReadFile(path) // without it, the store is asked about all of them
-	listed := map[string]bool{}
-	for line := range strings.Lines(string(list)) {
-		listed[line] = true
+// releasedIDs returns the ids of the first release's conversations. It lists them in a file, because
+// using one converts it to today's format, and a copy that failed must be tried again.
+func releasedIDs(stateDir string) ([]string, error) {
+	path := filepath.Join(stateDir, "copied", "first-release")
+	ids := readIDs(path)
+	known := len(ids)
+	old := statev1.New(stateDir, func(string) int { return 0 })
+	if err := old.Refresh(true); err != nil {
+		return nil, err
 	}
-	for info, err := range store.All(ctx, folder) {
-		if err != nil {
-			return nil, err
-		} else if !listed[info.ID+"\n"] {
-			ids = append(ids, info.ID)
+	for _, id := range old.IDs(0) {
+		if conversation, err := old.Known(id); err != nil || conversation != nil { // the copy reports an error
+			ids[id] = true
 		}
 	}
-	return ids, nil
+	all := slices.Sorted(maps.Keys(ids))
+	if len(all) == known {
+		return all, nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	return all, os.WriteFile(path, []byte(strings.Join(all, "\n")+"\n"), 0o600)
+}
+
+// readIDs returns the whole lines of a file, or none if it cannot be read.
+func readIDs(path string) map[string]bool {
+	list, _ := os.ReadFile(path)
+	ids := map[string]bool{}
+	for line := range strings.Lines(string(list)) {
+		if id, whole := strings.CutSuffix(line, "\n"); whole {
+			ids[id] = true
+		}
+	}
+	return ids
 }
 
 // copyIfUnknown is store.Copy, but leaves alone an id that was deleted in to.
@@ -119,7 +142,7 @@ func copyIfUnknown(ctx context.Context, to, from store.Store, id string) error {
 	if err == nil {
 		err = store.Copy(ctx, to, from, id)
 	}
-	if errors.Is(err, store.ErrExists) {
+	if errors.Is(err, store.ErrExists) || errors.Is(err, store.ErrNotFound) { // it has been deleted from the folder since
 		return nil
 	}
 	return err

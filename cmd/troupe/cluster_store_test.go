@@ -4,13 +4,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/store"
@@ -48,6 +46,10 @@ func TestCopyFolder(t *testing.T) {
 			return w.Append(t.Context(), store.Entry{Data: []byte(data), Time: time.Now()})
 		}))
 	}
+	// An earlier start found these, and they have been converted since.
+	must.OK(t, os.Mkdir(filepath.Join(dir, "copied"), 0o700))
+	must.OK(t, os.WriteFile(filepath.Join(dir, "copied", "first-release"), []byte("deleted\ngone\nin both\n"), 0o600))
+	write(folder, "of troupe run", "private")
 	for _, id := range []string{"deleted", "in both"} {
 		write(folder, id, "old")
 		write(s, id, "new")
@@ -58,15 +60,15 @@ func TestCopyFolder(t *testing.T) {
 	must.Contain(t, logIn(t, s, "stored"), `"turn/end"`)
 	must.Equal(t, logIn(t, s, "stored"), logIn(t, folder, "stored"))
 	must.Equal(t, logIn(t, s, "in both")+logIn(t, folder, "in both"), "newold")
-	must.Equal(t, logIn(t, s, "deleted"), "")
+	must.Equal(t, logIn(t, s, "deleted")+logIn(t, s, "of troupe run"), "")
 
-	// A later start copies only what is new, even if the store has lost the rest.
-	write(folder, "later", "later")
+	// A later start copies nothing again, even if the store has lost it.
 	emptied := store.NewFolder(t.TempDir())
 	must.OK(t, nodeStore{Store: emptied, address: "a"}.copyFolder(must.Context(t), dir, zap.NewNop()))
-	must.Equal(t, logIn(t, emptied, "stored")+logIn(t, emptied, "later"), "later")
+	must.Equal(t, logIn(t, emptied, "stored"), "")
 	must.OK(t, nodeStore{Store: emptied, address: "b"}.copyFolder(must.Context(t), dir, zap.NewNop()))
 	must.Equal(t, logIn(t, emptied, "in both"), "old")
+	must.Equal(t, logIn(t, emptied, "stored"), logIn(t, folder, "stored"))
 }
 
 func TestRealNodesShareTheirConversations(t *testing.T) {
@@ -93,10 +95,4 @@ func TestRealNodesShareTheirConversations(t *testing.T) {
 	invoke(t, "run", "--nats", url, "--session", "new", "!say one").exits(exitOK)
 	must.Equal(t, invoke(t, "run", "--nats", url, "--session", "new", "!recall").exits(exitOK).stdout.String(), "!say one\n")
 	must.True(t, must.Get(client.Nodes(must.Context(t)))[0].SharedStore, "the node uses the cluster's store")
-}
-
-func TestStatusSaysWhyANodeIsUnwell(t *testing.T) {
-	table := string(statusTable([]cluster.NodeStatus{{ID: "A", Unwell: "the disk of /srv is full"}, {ID: "B"}}, time.Now()))
-	must.Contain(t, table, "A is unwell: the disk of /srv is full\n")
-	must.Equal(t, strings.Count(table, "unwell"), 2)
 }

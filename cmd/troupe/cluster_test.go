@@ -64,7 +64,7 @@ func TestClusterOnOneMachine(t *testing.T) {
 	invoke(t, "batch", tempFile(t, "jobs.jsonl", jobs...), "--out", out, "--parallel", "100", "--nats", url).exits(exitOK, "200 succeeded")
 	results := string(must.Get(os.ReadFile(out)))
 	for i := range jobs {
-		must.Equal(t, strings.Count(results, fmt.Sprintf(`"job %d"`, i)), 1)
+		must.Equal(t, strings.Count(results, fmt.Sprintf(`"response":"job %d"`, i)), 1)
 	}
 
 	invoke(t, "run", "--nats", url, "--session", "chat", "one").exits(exitOK)
@@ -168,27 +168,21 @@ func TestExternalServer(t *testing.T) {
 		flags   []string
 	}{
 		"open":     {options: &server.Options{}},
-		"password": {options: &server.Options{Username: "me", Password: "secret", AuthTimeout: 60}, user: "me:secret@"},
+		"password": {options: &server.Options{Username: "me", Password: "secret"}, user: "me:secret@"},
 		"TLS": {
 			options: &server.Options{TLSConfig: must.Get(ensureKey(pem)), TLSTimeout: 60},
 			flags:   []string{"--nats-ca", pem, "--nats-cert", pem, "--nats-key", pem},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			o := c.options
-			o.Host, o.Port, o.NoSigs, o.JetStream, o.StoreDir = "127.0.0.1", server.RANDOM_PORT, true, true, t.TempDir()
-			s := must.Get(server.NewServer(o))
-			s.Start()
-			defer s.Shutdown()
-			must.True(t, s.ReadyForConnections(time.Minute), "the NATS server is ready within a minute")
-
-			flags := append([]string{"--cluster", "ours", "--nats", "nats://" + c.user + s.Addr().String()}, c.flags...)
+			address := startExternal(t, c.options)
+			flags := append([]string{"--cluster", "ours", "--nats", "nats://" + c.user + address}, c.flags...)
 			early := invoke(t, append([]string{"run", "hi"}, flags...)...)
 			early.stderr.await(t, "no node")
 			defer startNode(t, flags...).drain()
 			must.Equal(t, early.exits(exitOK).stdout.String(), "hi\n")
 			if name != "open" {
-				invoke(t, "status", "--nats", s.Addr().String()).exits(exitFailed, "cannot connect")
+				invoke(t, "status", "--nats", address).exits(exitFailed, "cannot connect")
 			}
 		})
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -21,6 +22,7 @@ const (
 	exitOK     = 0
 	exitFailed = 1 // a job failed, or was not run
 	exitUsage  = 2 // wrong usage or input: nothing was run
+	exitChecks = 3 // every job ran, and some failed their check
 )
 
 func main() {
@@ -57,10 +59,11 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 	root := &cobra.Command{
 		Use:           "troupe",
 		Short:         "Run prompts on supervised DeepSeek Harness runtimes",
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(a), batchCommand(a), sessionsCommand(a), installCommand(a))
+	root.AddCommand(runCommand(a), batchCommand(a), showResultsCommand(a), sessionsCommand(a), installCommand(a))
 	root.AddCommand(clusterCommands(a)...)
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
@@ -77,10 +80,21 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 		a.stderr.printf("See '%s --help'.", cmd.CommandPath())
 		return exitUsage
 	}
-	if errors.As(err, new(usageError)) {
+	switch {
+	case errors.As(err, new(usageError)):
 		return exitUsage
+	case errors.Is(err, errChecksFailed):
+		return exitChecks
 	}
 	return exitFailed
+}
+
+// version is the module's, which the go command takes from its tag or commit.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }
 
 // notifyOnRun calls began once cobra has accepted the command line.

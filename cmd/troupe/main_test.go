@@ -32,7 +32,10 @@ func TestMain(m *testing.M) {
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	_ = os.Unsetenv(keyVariable) // no test may reach a real model
 	_ = os.Unsetenv(storeVariable)
+	state := must.Get(os.MkdirTemp("", "troupe-state-")) // batches keep a copy of their results there
+	_ = os.Setenv("XDG_STATE_HOME", state)
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
+		_ = os.RemoveAll(state)
 		dshtest.ReportSkips()
 		os.Exit(code)
 	}))
@@ -58,6 +61,17 @@ var obedient = harnesstest.Register("obedient", harnesstest.Runtime{Turn: func(t
 		t.Say("Two ", "files.")
 	case "fail":
 		t.Fail("AUTH", 401, "bad key")
+	case "break":
+		t.Fail("SERVER", 500, "out of order")
+	case "broke":
+		t.Fail("QUOTA", 402, "no balance")
+	case "flaky": // it fails the first time
+		if t.Say("trying"); os.Mkdir(argument, 0o700) == nil {
+			t.Fail("SERVER", 500, "out of order")
+		}
+	case "spend": // 30 tokens, and then it holds
+		t.Tool("bash", `{}`, func() string { return "" })
+		t.Tool("bash", `{}`, func() string { _ = must.Get(http.Get(argument)).Body.Close(); return "" })
 	case "hostile":
 		t.Tool(hostile, hostile, func() string { return hostile })
 		t.Say(strings.Split(hostile, "")...)
@@ -147,11 +161,11 @@ func (c *invocation) exits(code int, says ...string) *invocation {
 	return c
 }
 
-// interrupt sends the first Ctrl-C, and waits until the command has acknowledged it.
+// interrupt sends the first Ctrl-C, and waits until the command has acknowledged it or has ended.
 func (c *invocation) interrupt() {
 	c.t.Helper()
 	c.signals <- os.Interrupt
-	c.stderr.await(c.t, "Ctrl-C again")
+	must.Eventually(c.t, func() bool { return len(c.code) > 0 || strings.Contains(c.stderr.String(), "Ctrl-C again") })
 }
 
 func tempFile(t *testing.T, name string, lines ...string) string {
@@ -205,4 +219,8 @@ func TestSanitize(t *testing.T) {
 	must.Equal(t, sanitize(hostile), `a\x1b]0;title\x07\x1b]52;c;aGk=\x1b\\x9b2Jb`)
 	must.Equal(t, sanitize("\x9b2J\b\x7f"), "\uFFFD"+`2J\x08\x7f`)
 	must.Equal(t, sanitize("你好\t👩‍🔬\r\n"), "你好\t👩‍🔬\n")
+}
+
+func TestVersion(t *testing.T) {
+	must.Equal(t, invoke(t, "--version").exits(exitOK).stdout.String(), "troupe version "+version()+"\n")
 }

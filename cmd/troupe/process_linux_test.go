@@ -17,6 +17,7 @@ import (
 
 // A terminal is a pseudo-terminal that runs the command as its foreground process.
 type terminal struct {
+	process  *os.Process
 	keyboard io.Writer
 	screen   transcript
 	wait     func() (code int)
@@ -40,7 +41,7 @@ func inTerminal(t *testing.T, args ...string) *terminal {
 	must.OK(t, cmd.Start())
 	must.OK(t, tty.Close())
 
-	term, shown := &terminal{keyboard: master}, make(chan struct{})
+	term, shown := &terminal{process: cmd.Process, keyboard: master}, make(chan struct{})
 	go func() {
 		defer close(shown)
 		_, _ = io.Copy(&term.screen, master) // it ends with EIO
@@ -58,7 +59,9 @@ func TestCtrlCInATerminalLeavesNoProcess(t *testing.T) {
 	term := inTerminal(t, onObedient("batch", tempFile(t, "jobs", "a", h.prompt, "c"), "--out", out, "--parallel", "1")...)
 	pid := must.Get(strconv.Atoi(must.Receive(t, h.reached)))
 	term.screen.await(t, "] 1/3, ")
-	term.screen.await(t, "left, 0 failed, 15 tokens, 0 restarts")
+	term.screen.await(t, "left, 0 failed")
+	term.screen.await(t, "30 tokens, 0 restarts") // half of them are the running job's
+	term.screen.await(t, "1 running, longest ")
 
 	must.Get(term.keyboard.Write([]byte{3}))
 	term.screen.await(t, "Ctrl-C again")
@@ -110,11 +113,17 @@ func TestTwoSignalsEndACommandWhoseOutputIsBlocked(t *testing.T) {
 	stallGrace = time.Millisecond
 	unread, output := io.Pipe()
 	defer func() { _ = unread.Close() }()
-	hold, signals, code := newHold(t), make(chan os.Signal, 2), make(chan int)
+	hold, signals, code := newHold(t), make(chan os.Signal, 2), make(chan int, 1)
 	go func() { code <- execute(onObedient("run", "--json", hold.prompt), nil, output, output, signals) }()
 	runtime := must.Get(strconv.Atoi(must.Receive(t, hold.reached)))
-	signals <- os.Interrupt
-	signals <- os.Interrupt
-	must.Equal(t, must.Receive(t, code), exitFailed)
+	// No note can say when a further signal counts as the second, so keep sending them.
+	must.Eventually(t, func() bool {
+		select {
+		case signals <- os.Interrupt:
+		default:
+		}
+		return len(code) > 0
+	})
+	must.Equal(t, <-code, exitFailed)
 	must.BeReaped(t, runtime)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"strings"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/harness"
 )
 
 const (
@@ -18,74 +18,23 @@ const (
 	shownFailures = 10               // the rest are only in the results
 )
 
-// A batchCounts value records a batch's progress.
-type batchCounts struct {
-	total   int // jobs to run
-	earlier int // jobs that had succeeded before
-
-	succeeded, failed, tokens, restarts int
-	elapsed                             time.Duration
-}
-
-func (t batchCounts) done() int { return t.succeeded + t.failed }
-
-func (t batchCounts) String() string {
-	pace := "-/s, - left"
-	if t.done() > 0 && t.elapsed > 0 {
-		perJob := t.elapsed / time.Duration(t.done())
-		rate, unit := float64(t.done())/t.elapsed.Seconds(), "s"
-		if rate < 1 {
-			rate, unit = rate*60, "min"
-		}
-		pace = fmt.Sprintf("%.1f/%s, %v left", rate, unit, (perJob * time.Duration(t.total-t.done())).Round(time.Second))
-	}
-	return fmt.Sprintf("%d/%d, %s, %d failed, %s", t.done(), t.total, pace, t.failed, t.cost())
-}
-
-func (t batchCounts) cost() string {
-	cost := plural(t.tokens, "token")
-	if t.restarts >= 0 {
-		cost += ", " + plural(t.restarts, "restart")
-	}
-	return cost
-}
-
-func (t batchCounts) summary() string {
-	if t.total == 0 {
-		return fmt.Sprintf("nothing to run: %s succeeded earlier", plural(t.earlier, "job"))
-	}
-	parts := []string{fmt.Sprintf("%d succeeded, %d failed", t.succeeded, t.failed)}
-	if left := t.total - t.done(); left > 0 {
-		parts = append(parts, fmt.Sprintf("%d not started", left))
-	}
-	if t.earlier > 0 {
-		parts = append(parts, fmt.Sprintf("%d done earlier", t.earlier))
-	}
-	return fmt.Sprintf("%s in %v; %s", strings.Join(parts, ", "), t.elapsed.Round(100*time.Millisecond), t.cost())
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
 // A progress counts finished jobs, and shows the counts: as a bar on a terminal, and otherwise in occasional lines.
 type progress struct {
-	out      *console
-	restarts func() int // nil if they are not known
-	began    time.Time
-	advance  func()
-	hide     func()
+	out     *console
+	batch   *batch.Batch
+	local   *harness.Harness // nil on a cluster
+	began   time.Time
+	advance func()
+	hide    func()
 
 	mu    sync.Mutex
 	count *batchCounts
 }
 
-func showProgress(out *console, count *batchCounts, restarts func() int) *progress {
-	p := &progress{out: out, count: count, restarts: restarts, began: time.Now()}
-	if isTerminal(out.raw) {
+// showProgress shows the progress of running. It draws a bar only if allowed, since that overwrites any other program's output.
+func showProgress(out *console, count *batchCounts, running *batch.Batch, local *harness.Harness, allowBar bool) *progress {
+	p := &progress{out: out, count: count, batch: running, local: local, began: time.Now()}
+	if allowBar && isTerminal(out.raw) {
 		p.showBar()
 	} else {
 		p.showLines()
@@ -95,21 +44,32 @@ func showProgress(out *console, count *batchCounts, restarts func() int) *progre
 
 func (p *progress) showBar() {
 	screen := mpb.New(mpb.WithOutput(p.out.raw))
-	text := decor.Any(func(decor.Statistics) string { return p.snapshot().String() })
-	bar := screen.AddBar(0, mpb.AppendDecorators(text)) // no total yet, so that the bar stays until it is hidden
+	// Lines have no total yet, so that they stay until they are hidden. Each starts
+	// with "\r", because the echo of Ctrl-C moves the cursor without the screen knowing.
+	addLine := func(style mpb.BarFillerBuilder, text func(batchCounts) string) *mpb.Bar {
+		figures := decor.Any(func(decor.Statistics) string { return text(p.snapshot()) })
+		return screen.New(0, style, mpb.BarFillerTrim(), mpb.PrependDecorators(decor.Name("\r")), mpb.AppendDecorators(figures))
+	}
+	bar := addLine(mpb.BarStyle(), func(c batchCounts) string { return " " + c.progress() })
 	bar.SetTotal(int64(p.snapshot().total), false)
+	lines := []*mpb.Bar{bar}
+	for _, text := range []func(batchCounts) string{batchCounts.cost, batchCounts.running, batchCounts.waiting} {
+		lines = append(lines, addLine(mpb.NopStyle(), text))
+	}
 	p.out.redirect(func() io.Writer { return aboveBar{screen} })
 	p.advance = bar.Increment
 	p.hide = func() {
 		p.out.redirect(func() io.Writer {
-			bar.Abort(true)
+			for _, line := range lines {
+				line.Abort(true)
+			}
 			screen.Wait()
 			return p.out.raw
 		})
 	}
 }
 
-// aboveBar clears the terminal's line before each write, because the echo of Ctrl-C moves the cursor without the bar knowing.
+// aboveBar clears the terminal's line before each write, for the same echo.
 type aboveBar struct{ screen io.Writer }
 
 func (w aboveBar) Write(line []byte) (int, error) {
@@ -124,7 +84,8 @@ func (p *progress) showLines() {
 		for {
 			select {
 			case <-time.After(lineInterval):
-				p.out.printf("%v", p.snapshot())
+				count := p.snapshot()
+				p.out.printf("%s", strings.TrimSuffix(count.progress()+", "+count.cost()+"; "+count.running()+"; "+count.waiting(), "; "))
 			case <-hidden:
 				return
 			}
@@ -139,7 +100,7 @@ func (p *progress) showLines() {
 
 func (p *progress) add(row batch.Row) {
 	p.mu.Lock()
-	p.count.tokens += row.Usage.Total()
+	p.count.checks.Add(&row)
 	if row.Error == "" {
 		p.count.succeeded++
 	} else {
@@ -161,12 +122,12 @@ func (p *progress) add(row batch.Row) {
 // snapshot brings the counts up to date, and returns a copy.
 func (p *progress) snapshot() batchCounts {
 	restarts := -1
-	if p.restarts != nil {
-		restarts = p.restarts()
+	if p.local != nil {
+		restarts = p.local.Stats().Restarts
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.count.restarts, p.count.elapsed = restarts, time.Since(p.began)
+	p.count.Status, p.count.restarts, p.count.elapsed = p.batch.Status(), restarts, time.Since(p.began)
 	return *p.count
 }
 

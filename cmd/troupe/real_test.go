@@ -37,7 +37,7 @@ func TestRealSessionsOutliveTheCommand(t *testing.T) {
 func TestRealBatchResumesItsSessions(t *testing.T) {
 	troupe, out := onBundled(t), resultsPath(t)
 	first, second := inSession("s", "!say one"), `{"prompt":"!401"}`
-	troupe("batch", tempFile(t, "jobs", first, second), "--out", out).exits(exitFailed, "HTTP 401")
+	troupe("batch", tempFile(t, "jobs", first, second), "--out", out, "-p", "1").exits(exitFailed, "HTTP 401")
 	jobs := tempFile(t, "jobs", first, `{"prompt":"!say two"}`, inSession("s", "!recall"))
 	troupe("batch", jobs, "--out", out, "--resume").exits(exitOK)
 	must.Equal(t, outcomes(t, out), "1=one 2!auth 2=two 3=!say one")
@@ -57,4 +57,33 @@ func TestRealRunShowsThatTheModelCallWaits(t *testing.T) {
 	})
 	c := onModel(t, model)("run", "!busy").exits(exitOK, "… waiting ", "attempt 1 failed with RATE_LIMIT (HTTP 429)\n")
 	must.Equal(t, c.stdout.String(), "at last\n")
+}
+
+func TestRealAPipeGetsOnlyWholeReplies(t *testing.T) {
+	model := dshtest.Start(t)
+	troupe := onModel(t, model)
+	var calls atomic.Int32
+	model.Handle("!cut", func(call *harnesstest.ModelCall) {
+		if calls.Add(1)%2 == 1 {
+			call.Stream("broken") // and the stream breaks off
+		} else {
+			call.Say("whole ", "reply")
+		}
+	})
+	must.Equal(t, troupe("run", "!cut").exits(exitOK).stdout.String(), "whole reply\n")
+	must.Equal(t, troupe("run", "--stream", "!cut").exits(exitOK).stdout.String(), "broken\nwhole reply\n")
+	must.Equal(t, troupe("run", "!cap").exits(exitFailed).stdout.String(), "cut short\n")
+
+	streaming := troupe("run", "--stream", "!drip gate")
+	streaming.stdout.await(t, "drip")
+	model.Gate("gate").Open()
+	streaming.exits(exitOK)
+}
+
+func TestRealANodeTakes64RunsByDefault(t *testing.T) {
+	becomeNewUser(t)
+	node := onBundled(t)("node", "--listen", "127.0.0.1:0")
+	node.stderr.await(t, "node joined")
+	node.drain()
+	must.Contain(t, node.stderr.String(), `"capacity": 64}`)
 }

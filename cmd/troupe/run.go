@@ -4,22 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/wire"
 )
 
 type runFlags struct {
 	targetFlags
-	session string
-	json    bool
+	session      string
+	json, stream bool
 }
 
 func runCommand(a *app) *cobra.Command {
@@ -27,8 +25,8 @@ func runCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] [PROMPT] [-- COMMAND ARG...]",
 		Short: "Run one prompt, and stream its answer",
-		Long: `Run one prompt, given as an argument or on stdin. The answer streams to stdout,
-and tool activity goes to stderr.
+		Long: `Run one prompt, given as an argument or on stdin. Replies go to stdout, word by
+word on a terminal and otherwise as each ends. Tool activity goes to stderr.
 
 The bundled runtime needs Node and DEEPSEEK_API_KEY. A command after -- replaces it.`,
 		Example: `  troupe run "What does this repository do?"
@@ -45,12 +43,16 @@ The bundled runtime needs Node and DEEPSEEK_API_KEY. A command after -- replaces
 	}
 	cmd.Flags().StringVar(&f.session, "session", "", "start or continue the conversation `ID`")
 	cmd.Flags().BoolVar(&f.json, "json", false, "print the result as one line of JSON, in place of the stream")
+	cmd.Flags().BoolVar(&f.stream, "stream", false, "print replies word by word to a pipe or a file too, also those that break off and start again")
 	f.register(cmd)
 	return cmd
 }
 
 func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (err error) {
-	job := batch.Job{Session: f.session}
+	if err := cmp.Or(f.check(command), f.needPrice("")); err != nil {
+		return err
+	}
+	job := jobs.Job{Session: f.session}
 	if job.Prompt, err = readPrompt(a, words); err == nil {
 		err = job.Check()
 	}
@@ -63,23 +65,39 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	}
 	defer func() { err = errors.Join(err, target.close()) }()
 
-	run, opts := target.Run, []harness.RunOption{harness.WithoutHistory()}
+	run, opts := target.Run, append(target.agent.options(""), harness.WithoutHistory())
 	if f.session != "" {
 		if run = target.Session(f.session).Run; target.moveTo != "" {
 			opts = append(opts, harness.WithWorkingDir(target.moveTo))
 		}
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	out := &printer{ctx: ctx, cancel: cancel, app: a, quiet: f.json}
+	if f.jobTokens > 0 {
+		opts = append(opts, harness.WithTokenBudget(f.jobTokens))
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	lost := target.agent.lost
+	defer context.AfterFunc(lost, func() { cancel(context.Cause(lost)) })()
+
+	// With a schema the answer is the value, and stdout gets nothing else.
+	_, onTerminal := a.stdout.(*console)
+	out := &printer{ctx: ctx, cancel: cancel, app: a, quiet: f.json || f.agent.schema != nil, stream: f.stream || onTerminal}
 	began := time.Now()
 	result, err := batch.Within(ctx, f.timeout, func(ctx context.Context) (*harness.Result, error) {
 		return run(ctx, job.Prompt, append(opts, harness.WithObserver(out.show))...)
 	})
-	out.endLine()
-	if f.json {
-		// This write ignores ctx, because a cancelled run's result must be printed too.
-		_, out.err = a.stdout.Write(batch.JSONLine(batch.NewOutcome(result, err, time.Since(began))))
+	out.ctx = context.WithoutCancel(ctx) // a cancelled run's result must be printed too
+	out.endReply()
+	outcome := batch.NewOutcome(result, err, began)
+	outcome.Steps, outcome.Cost = out.steps, f.prices[""].Cost(outcome.Usage)
+	switch {
+	case f.json:
+		_, out.err = a.stdout.Write(batch.JSONLine(outcome))
+	case outcome.Value != nil:
+		_, out.err = a.stdout.Write(batch.JSONLine(outcome.Value))
+	}
+	if outcome.Cost != nil && !f.json {
+		a.stderr.printf("%s", describeSpending(outcome.Spending()))
 	}
 	if errors.Is(err, context.Canceled) {
 		err = context.Cause(ctx)
@@ -94,89 +112,6 @@ func readPrompt(a *app, words []string) (string, error) {
 	if len(words) == 0 && isTerminal(a.stdin) {
 		return "", errors.New("give a prompt, as an argument or on stdin")
 	}
-	text, err := interruptibly(a.draining, func() (string, error) { return batch.ReadText(a.stdin) })
+	text, err := interruptibly(a.draining, func() (string, error) { return jobs.ReadText(a.stdin) })
 	return strings.TrimRight(text, "\r\n"), err
-}
-
-// A printer shows a run as it goes: replies on stdout, and activity on stderr.
-type printer struct {
-	*app
-	ctx    context.Context
-	cancel func()
-	quiet  bool // do not print replies
-
-	midLine bool
-	err     error // the first error from writing to stdout
-}
-
-func (p *printer) show(u harness.Update) {
-	if u.Text != "" && !p.quiet {
-		p.write(u.Text)
-	}
-	event := u.Notification.Event
-	if u.Root && (event.Type == wire.EventAssistantMessage || event.Type == wire.EventRetry) {
-		p.endLine()
-	}
-	line := activity(u.Notification)
-	if line == "" {
-		return
-	}
-	if !u.Root {
-		line = "  subagent " + line
-	}
-	if _, shared := p.stdout.(*console); shared {
-		p.endLine()
-	}
-	p.stderr.printf("%s", line)
-}
-
-func activity(n harness.Notification) string {
-	if wait, ok := n.ModelWait(); ok {
-		return "… " + oneLine(describeWait(wait))
-	}
-	event := n.Event
-	if call, ok := event.ToolCall(); ok {
-		return "→ " + oneLine(call.Name+" "+call.Arguments)
-	}
-	switch result, ok := event.ToolResult(); {
-	case ok && result.IsError:
-		return "✗ " + oneLine(result.Text)
-	case ok:
-		return "← " + oneLine(result.Text)
-	case event.Type == wire.EventRetry:
-		return "↻ the model call failed, and its reply starts again"
-	}
-	return ""
-}
-
-func describeWait(wait wire.ModelWait) string {
-	text := "waiting for the model"
-	if delay := wait.Delay.Round(100 * time.Millisecond); delay > 0 {
-		text = fmt.Sprintf("waiting %v for the model", delay)
-	}
-	switch {
-	case wait.Status != 0:
-		return fmt.Sprintf("%s: attempt %d failed with %s (HTTP %d)", text, wait.Attempt, wait.Code, wait.Status)
-	case wait.Code != "":
-		return fmt.Sprintf("%s: attempt %d failed with %s", text, wait.Attempt, wait.Code)
-	}
-	return text + ": calls are being paced"
-}
-
-// write prints text. If that fails, it cancels the run, since nobody is reading the answer.
-func (p *printer) write(text string) {
-	if p.err != nil {
-		return
-	}
-	p.midLine = !strings.HasSuffix(text, "\n")
-	if _, err := interruptibly(p.ctx, func() (int, error) { return io.WriteString(p.stdout, text) }); err != nil {
-		p.err = cmp.Or(context.Cause(p.ctx), fmt.Errorf("printing the answer: %w", err))
-		p.cancel()
-	}
-}
-
-func (p *printer) endLine() {
-	if p.midLine {
-		p.write("\n")
-	}
 }

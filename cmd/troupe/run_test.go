@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/internal/must"
@@ -29,10 +30,11 @@ func TestRunKeepsRepliesAndActivityApart(t *testing.T) {
 
 func TestRunPrintsJSON(t *testing.T) {
 	var got batch.Outcome
-	c := invoke(t, onObedient("run", "--json", "--session", "s", "tools")...).exits(exitOK)
+	c := invoke(t, onObedient("run", "--json", "--session", "s", "--model", "small", "--price", "1,0.1,3", "tools")...).exits(exitOK)
 	must.OK(t, json.Unmarshal([]byte(c.stdout.String()), &got))
-	got.DurationMS = 0
-	must.Equal(t, got, batch.Outcome{Response: "Two files.", FinishReason: "completed", SessionID: "s", Usage: batch.Usage{InputTokens: 60, OutputTokens: 30}})
+	got.StartedAt, got.DurationMS = time.Time{}, 0
+	must.Equal(t, string(batch.JSONLine(got)), `{"response":"Two files.","finish_reason":"completed","usage":{"input_tokens":60,"output_tokens":30},`+
+		`"cost":0.00015,"steps":6,"duration_ms":0,"model":"small","session_id":"s"}`+"\n")
 
 	c = invoke(t, onObedient("run", "--json", "fail")...).exits(exitFailed, "HTTP 401")
 	must.Contain(t, c.stdout.String(), `"finish_reason":"error"`, `"error_kind":"auth"`, "bad key")

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
@@ -27,6 +28,9 @@ var fake = harnesstest.Register("troupe", harnesstest.Runtime{
 	Turn: func(t *harnesstest.Turn) { t.Say("[fake] ", t.Prompt) },
 })
 
+// defaults are the library's. The root folder stands in for a workspace, since the current one may be gone.
+var defaults, _ = actors.Config{Launch: harness.Launch{Command: "any"}, Workspace: "/"}.Resolve()
+
 // runtimeFlags describe the runtimes on this machine.
 type runtimeFlags struct {
 	set   *pflag.FlagSet
@@ -40,14 +44,14 @@ type runtimeFlags struct {
 func (f *runtimeFlags) register(cmd *cobra.Command) {
 	c, set := &f.config, pflag.NewFlagSet("runtime", pflag.ContinueOnError)
 	set.SortFlags = false
-	set.StringVar(&c.Model, "model", "", "the model's `name` (default deepseek-flash)")
-	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default deepseek-official)")
+	set.StringVar(&c.Model, "model", "", "the model's `name` (default "+defaults.Model+")")
+	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default "+defaults.Provider+")")
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
 	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")
 	set.StringVar(&c.Workspace, "workspace", "", "the `folder` that the agent works in (default the current one)")
 	registerSandbox(set, c)
-	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtime processes (default 1, or as many as --parallel needs)")
-	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 64, "allow at most `N` runs at a time in one process")
+	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtime processes (default as many as the work needs)")
+	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 0, "allow at most `N` runs at a time in one process (default up to 1000; 64 on a node, or with another runtime than the bundled)")
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
 	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
@@ -60,28 +64,26 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	cmd.Flags().AddFlagSet(set)
 }
 
-// given returns the name of a runtime flag that is set on the command line, or "" if none is.
-func (f *runtimeFlags) given() (name string) {
-	f.set.VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed {
-			name = "--" + flag.Name
-		}
-	})
-	return name
-}
+// given returns the name of a runtime flag that is set on the command line and is not in except, or "" if none is.
+func (f *runtimeFlags) given(except ...string) string { return givenFlag(f.set, except...) }
 
 // start returns a Harness whose runtimes are ready, so that a failure to start is reported once
 // and not for every job. Unless --runtimes is given, it has enough runtimes for parallel runs at a time.
 func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.Harness, error) {
 	cfg := f.config
-	if cfg.MaxRunsPerRuntime < 1 {
+	if f.set.Changed("runs-per-runtime") && cfg.MaxRunsPerRuntime < 1 {
 		return nil, usagef("--runs-per-runtime must be at least 1")
 	}
-	cfg.Runtimes = cmp.Or(cfg.Runtimes, 1+max(0, parallel-1)/cfg.MaxRunsPerRuntime)
 	cfg.Logger = f.logger(a)
 	var err error
 	if cfg.Launch, err = f.launch(a, command); err != nil {
 		return nil, a.inputError(err)
+	}
+	// New reports what Resolve refuses.
+	if usual, err := actors.Config(cfg).Resolve(); err == nil && cfg.Runtimes == 0 && usual.Capacity() < parallel {
+		usual.Runtimes = 1
+		cfg.MaxRunsPerRuntime = usual.Capacity()
+		cfg.Runtimes = 1 + (parallel-1)/cfg.MaxRunsPerRuntime
 	}
 	h, err := harness.New(cfg)
 	if err != nil {

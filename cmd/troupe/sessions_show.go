@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -62,11 +60,5 @@ func readableMessage(m harness.Message) []byte {
 	for _, call := range m.ToolCalls {
 		parts = append(parts, "→ "+call.Name+" "+call.Arguments)
 	}
-	text := fmt.Appendf(nil, "%s  %s\n", m.Time.Local().Format(time.DateTime), role)
-	for _, part := range parts {
-		for line := range strings.Lines(part) {
-			text = fmt.Appendf(text, "    %s\n", strings.TrimSuffix(line, "\n"))
-		}
-	}
-	return append(text, '\n')
+	return []byte(indented(m.Time.Local().Format(time.DateTime)+"  "+role, parts...))
 }

@@ -23,6 +23,15 @@ func notifySignals() <-chan os.Signal {
 	return signals
 }
 
+// repeatWindow is how long further signals count as the first one. One act often sends several: timeout
+// signals the process and then its group, and a wrapper script passes on a Ctrl-C that arrives anyway.
+func repeatWindow(first os.Signal) time.Duration {
+	if first == os.Interrupt {
+		return 100 * time.Millisecond // shorter than a person takes to press Ctrl-C twice
+	}
+	return 250 * time.Millisecond
+}
+
 // watchSignals cancels a.draining at the first signal, and ctx at the second. Later ones
 // do nothing, because the shutdown ladder is bounded and must finish.
 func (a *app) watchSignals(signals <-chan os.Signal) (ctx context.Context, stop func()) {
@@ -31,26 +40,45 @@ func (a *app) watchSignals(signals <-chan os.Signal) (ctx context.Context, stop 
 	a.draining = draining
 
 	var watcher sync.WaitGroup
+	note := func(text string) { watcher.Go(func() { a.stderr.notef("%s", text) }) } // stderr may be stalled
 	watcher.Go(func() {
-		for _, step := range []struct {
-			end  context.CancelCauseFunc
-			note string
-		}{
-			{drain, "finishing what is running; Ctrl-C again cancels it"},
-			{cancel, "cancelling"},
-		} {
-			select {
-			case <-signals:
-				step.end(errInterrupted)
-				watcher.Go(func() { a.stderr.notef("%s", step.note) }) // stderr may be stalled
-			case <-ctx.Done():
-				return
-			}
+		first := nextSignal(ctx, signals)
+		if first == nil {
+			return
+		}
+		drain(errInterrupted)
+		window, closeWindow := context.WithTimeout(ctx, repeatWindow(first))
+		defer closeWindow()
+		for nextSignal(window, signals) != nil {
+			continue
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		note("finishing what is running; Ctrl-C again cancels it") // only now, so that it is true
+
+		second := nextSignal(ctx, signals)
+		for second == syscall.SIGHUP { // a terminal that closes sends one, and its shell another at any time
+			second = nextSignal(ctx, signals)
+		}
+		if second != nil {
+			cancel(errInterrupted)
+			note("cancelling")
 		}
 	})
 	return ctx, func() {
 		cancel(nil)
 		watcher.Wait()
+	}
+}
+
+// nextSignal returns nil if ctx ends first.
+func nextSignal(ctx context.Context, signals <-chan os.Signal) os.Signal {
+	select {
+	case received := <-signals:
+		return received
+	case <-ctx.Done():
+		return nil
 	}
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,12 +30,14 @@ func TestStoredResultsV1Resume(t *testing.T) {
 
 	// A row that encodes to the same bytes again has lost no field.
 	for line := range strings.Lines(stored) {
-		var row batch.Row
-		must.OK(t, json.Unmarshal([]byte(line), &row))
-		must.Equal(t, string(batch.JSONLine(row)), line)
+		must.Equal(t, string(batch.JSONLine(must.Get(batch.ParseRow([]byte(line))))), line)
 	}
 
-	invoke(t, "batch", jobs, "--out", out, "--resume", "--fake").exits(exitOK, "2 succeeded, 0 failed, 5 done earlier")
+	must.Contain(t, invoke(t, "show", out).exits(exitOK).stdout.String(), "7 jobs", "1: after-refused", "150 tokens")
+	must.Contain(t, invoke(t, "show", out, "12345678901234567890").exits(exitOK).stdout.String(), "    Two files.\n", ": succeeded")
+
+	c := invoke(t, "batch", jobs, "--out", out, "--resume", "--fake").exits(exitOK, "2 succeeded, 0 failed, 5 done earlier")
+	must.NotContain(t, c.stderr.String(), "differ")
 	added, kept := strings.CutPrefix(string(must.Get(os.ReadFile(out))), stored)
 	must.True(t, kept, "--resume leaves the stored rows unchanged")
 	must.Equal(t, outcomes(t, tempFile(t, "added", added)), "after-refused=[fake] two refused=[fake] fail")
@@ -59,4 +60,19 @@ func TestStoredClusterKeyV1Connects(t *testing.T) {
 	conn, err := connectNATS(url, nats.RootCAs(key), nats.ClientCert(key, key))
 	must.OK(t, err)
 	conn.Close()
+}
+
+func TestStoredResultsV2Resume(t *testing.T) {
+	dir := t.TempDir()
+	must.OK(t, os.CopyFS(dir, os.DirFS(filepath.Join("..", "..", "testdata", "results-v2"))))
+	t.Chdir(dir)
+	for line := range strings.Lines(string(must.Get(os.ReadFile("results.jsonl")))) {
+		must.Equal(t, string(batch.JSONLine(must.Get(batch.ParseRow([]byte(line))))), line)
+	}
+	must.Contain(t, show(t, "results.jsonl"), "4 jobs", "1 of 4 passed", "failed (setup)    1: unready", "cost ")
+	must.Contain(t, show(t, "results.jsonl", "Fix/1"), "→ bash\n    command: echo new > file\n", "job Fix/1: passed the check", ".patch")
+
+	// The jobs that succeeded come first, so this needs no runtime.
+	invoke(t, "batch", "jobs.csv", "--out", "results.jsonl", "--resume", "--limit", "2", "--instructions", "Be brief.",
+		"--isolate", "--setup", `test "$TROUPE_JOB_ID" != unready`, "--check", "cat file").exits(exitChecks, "2 jobs succeeded earlier", "1 of 2 passed")
 }

@@ -3,20 +3,24 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/store"
 )
 
-// A target is where prompts run: on this machine, or on a cluster.
+// A target is where prompts run, on this machine or on a cluster, and the agent that answers them.
 type target struct {
 	harness.Runner
+	agent    *agent
+	local    *harness.Harness // nil on a cluster
 	close    func() error
-	restarts func() int // nil if they are not known
-	capacity int        // how many runs to submit at a time
+	capacity int // how many runs to submit at a time
 
 	// These are only for the bundled runtime on this machine.
 	store  store.Store
@@ -25,42 +29,138 @@ type target struct {
 
 // targetFlags are what run and batch share.
 type targetFlags struct {
+	agent   agentFlags
 	runtime runtimeFlags
 	cluster clusterFlags
-	timeout time.Duration
+
+	cmd       *cobra.Command
+	timeout   time.Duration
+	jobTokens int
+	priceList []string
+
+	// check sets this: each model's price, under "" for the runs that name no model.
+	prices map[string]*batch.Price
 }
 
 func (f *targetFlags) register(cmd *cobra.Command) {
-	cmd.Flags().SortFlags = false
-	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "time limit for each prompt, such as 90s or 10m (default none)")
+	f.cmd = cmd
+	set := cmd.Flags()
+	set.SortFlags = false
+	set.DurationVar(&f.timeout, "timeout", 0, "time limit for each prompt, such as 90s or 10m (default none)")
+	set.IntVar(&f.jobTokens, "job-tokens", 0, "fail a prompt that uses more than `N` tokens")
+	set.StringArrayVar(&f.priceList, "price", nil, "show costs, from the `PRICES` of a million tokens: [MODEL=]INPUT,CACHED,OUTPUT (repeatable)")
+	f.agent.register(cmd)
 	f.runtime.register(cmd)
 	f.cluster.register(cmd)
 }
 
-// open returns the target that the flags choose. Command is what followed "--".
-func (f *targetFlags) open(a *app, command []string, parallel int) (*target, error) {
-	if f.timeout < 0 {
-		return nil, usagef("--timeout is negative")
+// changed returns the first of these flags that is set on the command line, with its dashes, or "" if none is.
+func (f *targetFlags) changed(names ...string) string {
+	for _, name := range names {
+		if f.cmd.Flags().Changed(name) {
+			return "--" + name
+		}
 	}
-	if !f.cluster.chosen() {
-		return f.openLocal(a, command, parallel)
-	}
+	return ""
+}
 
-	local := cmp.Or(f.runtime.given(), f.runtime.store.given())
+// check refuses what the flags' target cannot do, and starts nothing. Command is what followed "--".
+func (f *targetFlags) check(command []string) error {
+	switch {
+	case f.timeout < 0:
+		return usagef("--timeout is negative")
+	case f.changed("job-tokens") != "" && f.jobTokens < 1:
+		return usagef("--job-tokens must be at least 1")
+	}
+	if err := f.needBundled(command, cmp.Or(f.agent.given(), f.changed("job-tokens"))); err != nil {
+		return err
+	}
+	if f.cluster.chosen() {
+		if local := f.localOnly(command); local != "" {
+			return usagef("%s has no effect on a cluster: give it to 'troupe node'", local)
+		}
+	}
+	return cmp.Or(f.agent.check(), f.parsePrices())
+}
+
+// needBundled refuses what is named, if anything is, on a local runtime other than the bundled one.
+func (f *targetFlags) needBundled(command []string, what string) error {
+	if what == "" || f.cluster.chosen() || f.runtime.usesBundled(command) {
+		return nil
+	}
+	return usagef("%s is for the bundled runtime only, not for --fake or a command after --", what)
+}
+
+// modelFlags are the runtime's flags that an Agent can take to a cluster's nodes.
+var modelFlags = []string{"model", "reasoning-effort", "max-tokens"}
+
+// localOnly names something on the command line that would not reach a cluster's nodes, or returns "".
+func (f *targetFlags) localOnly(command []string) string {
 	if len(command) > 0 {
-		local = "a command after --"
+		return "a command after --"
 	}
-	if local != "" {
-		return nil, usagef("%s has no effect on a cluster: give it to 'troupe node'", local)
+	return cmp.Or(f.runtime.given(modelFlags...), f.runtime.store.given())
+}
+
+// model returns the model of the runs that name none, or "" if that is for a node to say.
+func (f *targetFlags) model() string {
+	if f.cluster.chosen() {
+		return f.runtime.config.Model
 	}
-	runner, closeRunner, err := f.cluster.dial(a.draining, a)
+	return cmp.Or(f.runtime.config.Model, defaults.Model)
+}
+
+func (f *targetFlags) parsePrices() error {
+	f.prices = map[string]*batch.Price{}
+	for _, text := range f.priceList {
+		equals := strings.LastIndex(text, "=")
+		price, err := batch.ParsePrice(text[equals+1:])
+		if err != nil {
+			return usageError{fmt.Errorf("--price: %w", err)}
+		}
+		f.prices[cmp.Or(text[:max(0, equals)], f.model())] = &price
+	}
+	f.prices[""] = f.prices[f.model()]
+	return nil
+}
+
+// needPrice refuses a run's model if others have a price and it has none, since the sums would be too low.
+func (f *targetFlags) needPrice(model string) error {
+	if len(f.priceList) == 0 || f.prices[model] != nil {
+		return nil
+	}
+	if model = cmp.Or(model, f.model()); model == "" {
+		return usagef("the nodes' model has no price: add --price INPUT,CACHED,OUTPUT")
+	}
+	return usagef("the model %s has no price: add --price %[1]s=INPUT,CACHED,OUTPUT", model)
+}
+
+// open returns the target that the flags choose, once they are checked.
+func (f *targetFlags) open(a *app, command []string, parallel int) (*target, error) {
+	t, err := f.connect(a, command, parallel)
 	if err != nil {
 		return nil, err
 	}
-	return &target{Runner: runner, close: closeRunner, capacity: parallel}, nil
+	closeRunner := t.close
+	if t.agent, err = f.agent.open(a, f.runtime.config); err != nil {
+		return nil, errors.Join(err, closeRunner())
+	}
+	if g, c := t.agent, &f.runtime.config; t.local == nil {
+		g.InheritSandbox, g.always = true, g.always || f.changed(modelFlags...) != ""
+		g.Model, g.ReasoningEffort, g.MaxTokens = c.Model, c.ReasoningEffort, c.MaxTokens
+	}
+	t.close = func() error {
+		defer t.agent.close()
+		return closeRunner()
+	}
+	return t, nil
 }
 
-func (f *targetFlags) openLocal(a *app, command []string, parallel int) (*target, error) {
+func (f *targetFlags) connect(a *app, command []string, parallel int) (*target, error) {
+	if f.cluster.chosen() {
+		runner, closeRunner, err := f.cluster.dial(a.draining, a)
+		return &target{Runner: runner, close: closeRunner, capacity: parallel}, err
+	}
 	closeStore, err := f.runtime.openStore(a.draining, command)
 	if err != nil {
 		return nil, err
@@ -69,12 +169,7 @@ func (f *targetFlags) openLocal(a *app, command []string, parallel int) (*target
 	if err != nil {
 		return nil, errors.Join(err, closeStore())
 	}
-	t := &target{
-		Runner:   h,
-		close:    func() error { return errors.Join(h.Close(), closeStore()) },
-		restarts: func() int { return h.Stats().Restarts },
-		capacity: min(parallel, h.Capacity()),
-	}
+	t := &target{Runner: h, local: h, close: func() error { return errors.Join(h.Close(), closeStore()) }, capacity: min(parallel, h.Capacity())}
 	if f.runtime.usesBundled(command) {
 		t.store, t.moveTo = f.runtime.config.Store, f.runtime.config.Workspace
 	}

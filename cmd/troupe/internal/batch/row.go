@@ -9,57 +9,96 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
 )
 
-// A Row is one line of the results.
+// A Row is one line of the results. Its paths are relative to the results file.
 type Row struct {
-	ID ID `json:"id"`
+	ID jobs.ID `json:"id"`
 	Outcome
-	JobHash string `json:"job_hash"`
+	Attempts   int             `json:"attempts,omitzero"`
+	Setup      *isolate.Result `json:"setup,omitzero"` // only one that failed
+	Check      *isolate.Result `json:"check,omitzero"`
+	Patch      string          `json:"patch,omitzero"`
+	Transcript string          `json:"transcript,omitzero"`
+	Repeat     int             `json:"repeat,omitzero"`
+	Input      jsontext.Value  `json:"input,omitzero"`
+	Settings   Settings        `json:"settings,omitzero"`
+	JobHash    string          `json:"job_hash"`
 }
 
 // An Outcome is how a run ended. With an error, the other fields hold the partial result.
 type Outcome struct {
-	Response     string `json:"response"`
-	FinishReason string `json:"finish_reason"`
-	Usage        Usage  `json:"usage"`
-	DurationMS   int64  `json:"duration_ms"`
-	SessionID    string `json:"session_id,omitzero"`
-	Error        string `json:"error,omitzero"`
-	ErrorKind    string `json:"error_kind,omitzero"`
-	NotSent      bool   `json:"not_sent,omitzero"`
+	Response     string         `json:"response"`
+	Value        jsontext.Value `json:"value,omitzero"`
+	FinishReason string         `json:"finish_reason"`
+	Usage        Usage          `json:"usage"`
+	Cost         *float64       `json:"cost,omitzero"` // nil without a price
+	Steps        int            `json:"steps,omitzero"`
+	StartedAt    time.Time      `json:"started_at,omitzero"`
+	DurationMS   int64          `json:"duration_ms"`
+	Model        string         `json:"model,omitzero"`
+	Node         string         `json:"node,omitzero"`
+	SessionID    string         `json:"session_id,omitzero"`
+	Error        string         `json:"error,omitzero"`
+	ErrorKind    string         `json:"error_kind,omitzero"`
+	NotSent      bool           `json:"not_sent,omitzero"`
 }
 
-// Usage is [harness.Usage], with snake_case JSON names like the rest of a row.
-type Usage struct {
-	InputTokens      int  `json:"input_tokens"`
-	OutputTokens     int  `json:"output_tokens"`
-	CacheReadTokens  int  `json:"cache_read_tokens,omitzero"`
-	CacheWriteTokens int  `json:"cache_write_tokens,omitzero"`
-	ReasoningTokens  int  `json:"reasoning_tokens,omitzero"`
-	Estimated        bool `json:"estimated,omitzero"`
-}
+// Duration is how long the run, or the whole job, took.
+func (o Outcome) Duration() time.Duration { return time.Duration(o.DurationMS) * time.Millisecond }
 
-// Total counts all input and output tokens.
-func (u Usage) Total() int { return harness.Usage(u).Total() }
+// Spending returns the tokens and their cost.
+func (o Outcome) Spending() Spending { return spending(o.Usage, o.Cost) }
 
-// NewOutcome describes what a run returned.
-func NewOutcome(result *harness.Result, err error, took time.Duration) Outcome {
-	o := Outcome{DurationMS: took.Milliseconds()}
+// NewOutcome describes what a run has just returned.
+func NewOutcome(result *harness.Result, err error, began time.Time) Outcome {
+	o := Outcome{StartedAt: timestamp(began), DurationMS: time.Since(began).Milliseconds()}
 	if result != nil {
-		o.Response, o.FinishReason, o.Usage, o.SessionID = result.FinalResponse, result.FinishReason, Usage(result.Usage), result.SessionID
+		o.Response, o.Value, o.FinishReason = result.FinalResponse, jsontext.Value(result.Value), result.FinishReason
+		o.Usage, o.Model, o.Node, o.SessionID = Usage(result.Usage), result.Model, result.Node, result.SessionID
 	}
 	if err != nil {
-		o.Error, o.ErrorKind, o.NotSent = err.Error(), harness.ErrorKind(err), errors.Is(err, harness.ErrNotSent)
+		o.Error, o.ErrorKind, o.NotSent = err.Error(), errorKind(err), errors.Is(err, harness.ErrNotSent)
 	}
 	return o
 }
 
+func timestamp(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
+
+// The kinds of error that a batch adds to those of [harness.ErrorKind].
+const (
+	kindSkipped = "skipped" // an earlier job of its session failed
+	kindStopped = "stopped" // the batch halted while it ran
+	kindSetup   = "setup"
+	kindPatch   = "patch"
+	kindCheck   = "check" // the check could not be run; one that fails is no error
+)
+
+// A jobError is an error of one of those kinds.
+type jobError struct {
+	kind string
+	error
+}
+
+func (e jobError) Unwrap() error { return e.error }
+
+func errorKind(err error) string {
+	if own, ok := errors.AsType[jobError](err); ok {
+		return own.kind
+	}
+	return harness.ErrorKind(err)
+}
+
+// lenient lets through what a model may write in a value.
+var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+
 // JSONLine encodes v as one line. Beyond what JSON requires, it escapes all control characters,
 // which a terminal would act on, and U+2028 and U+2029, which some languages treat as line breaks.
-func JSONLine[T Row | Outcome | Message](v T) []byte {
-	encoded, _ := json.Marshal(v, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForJS(true)) // these types always marshal
+func JSONLine[T Row | Outcome | Message | Entry | jsontext.Value](v T) []byte {
+	encoded, _ := json.Marshal(v, lenient, jsontext.EscapeForJS(true), json.Deterministic(true)) // these types always marshal
 	line := make([]byte, 0, len(encoded)+1)
 	start := 0
 	for i, r := range string(encoded) {

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/must"
+)
+
+func parseAgentFlags(t *testing.T, args ...string) *agentFlags {
+	f, cmd := new(agentFlags), new(cobra.Command)
+	f.register(cmd)
+	must.OK(t, cmd.ParseFlags(args))
+	return f
+}
+
+func TestToolsChoosesAmongBuiltinAndMCPTools(t *testing.T) {
+	file := mcpFile(t, object{"a": stdioServer("plain"), "b": stdioServer("plain")})
+	for list, want := range map[string]string{
+		"Grep, read,read": "read,grep,a__exit,a__expand,b__exit,b__expand",
+		"none":            "a__exit,a__expand,b__exit,b__expand",
+		"bash,a__expand":  "bash,a__expand,b__exit,b__expand",
+	} {
+		g := must.Get(parseAgentFlags(t, "--mcp", file, "--tools", list).open(quietApp(t), harness.Config{}))
+		g.close()
+		must.Equal(t, toolNames(g.Tools), want)
+	}
+	_, err := parseAgentFlags(t, "--mcp", file, "--tools", "a__typo").open(quietApp(t), harness.Config{})
+	must.Contain(t, fmt.Sprint(err), `"a__typo"`, "a__expand")
+}
+
+func TestTheAgentKeepsTheSandboxFlags(t *testing.T) {
+	f, cfg := parseAgentFlags(t, "--instructions", "Be brief."), harness.Config{Sandbox: harness.Sandbox{Network: true}}
+	must.True(t, must.Get(f.open(quietApp(t), cfg)).Sandbox.Network, "the agent has the network")
+	cfg.NoSandbox = true
+	must.True(t, !must.Get(f.open(quietApp(t), cfg)).Sandbox.Network, "the agent's sandbox is empty, which leaves it unconfined")
+}
+
+func TestBadAgentFlags(t *testing.T) {
+	file := tempFile(t, "file", "{")
+	for says, args := range map[string][]string{
+		"not both":                {"--instructions", "a", "--instructions-file", file},
+		"use --instructions-file": {"--instructions", "@" + file},
+		"is empty":                {"--instructions", ""},
+		"--instructions-file: ":   {"--instructions-file", file + "-absent"},
+		`no tool is named "ls"`:   {"--tools", "bash,ls"},
+		"none alone":              {"--tools", "bash,none"},
+		"not a JSON Schema":       {"--schema", file},
+		"--mcp: ":                 {"--mcp", file},
+		"at least 1":              {"--max-steps", "0"},
+	} {
+		must.Contain(t, must.As[usageError](t, parseAgentFlags(t, args...).check()).Error(), says)
+	}
+}
+
+func TestTheDigestChangesWithWhatIsAsked(t *testing.T) {
+	digest := func(args ...string) string {
+		f := parseAgentFlags(t, args...)
+		must.OK(t, f.check())
+		return f.digest()
+	}
+	must.Equal(t, digest("--max-steps", "3"), "")
+	must.Equal(t, digest("--instructions", "a\nb"), digest("--instructions-file", tempFile(t, "f", "\uFEFFa\r", "b\r", "")))
+	must.Equal(t, digest("--tools", "read,grep"), digest("--tools", "grep,read"))
+	distinct := map[string]bool{"": true}
+	for _, args := range [][]string{
+		{"--instructions", "a"},
+		{"--instructions", "b"},
+		{"--tools", "none"},
+		{"--schema", tempFile(t, "schema", "{}")},
+		{"--mcp", mcpFile(t, object{"a": object{"command": "a"}})},
+	} {
+		distinct[digest(args...)] = true
+	}
+	must.Equal(t, len(distinct), 6)
+}

@@ -1,0 +1,72 @@
+package batch
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/troupe/troupe/harness"
+)
+
+// Usage is [harness.Usage], with snake_case JSON names like the rest of a row.
+type Usage struct {
+	InputTokens      int  `json:"input_tokens"`
+	OutputTokens     int  `json:"output_tokens"`
+	CacheReadTokens  int  `json:"cache_read_tokens,omitzero"`
+	CacheWriteTokens int  `json:"cache_write_tokens,omitzero"`
+	ReasoningTokens  int  `json:"reasoning_tokens,omitzero"`
+	Estimated        bool `json:"estimated,omitzero"`
+}
+
+// Total counts all input and output tokens.
+func (u Usage) Total() int { return harness.Usage(u).Total() }
+
+func (u Usage) plus(v Usage) Usage { return Usage(harness.Usage(u).Plus(harness.Usage(v))) }
+
+// A Price is what a million tokens cost, in the user's currency.
+type Price struct{ Input, CachedInput, Output float64 }
+
+// ParsePrice reads "INPUT,CACHED,OUTPUT".
+func ParsePrice(text string) (Price, error) {
+	var numbers []float64
+	for field := range strings.SplitSeq(text, ",") {
+		number, err := strconv.ParseFloat(strings.TrimSpace(field), 64)
+		if err != nil || !(0 <= number && number < 1e12) { // which also refuses NaN
+			return Price{}, errors.New(strconv.Quote(field) + " is not a price")
+		}
+		numbers = append(numbers, number)
+	}
+	if len(numbers) != 3 {
+		return Price{}, errors.New("give three prices: for input, cached input and output")
+	}
+	return Price{numbers[0], numbers[1], numbers[2]}, nil
+}
+
+// Cost returns what u costs, or nil if p is.
+func (p *Price) Cost(u Usage) *float64 {
+	if p == nil {
+		return nil
+	}
+	millionths := float64(u.InputTokens+u.CacheWriteTokens)*p.Input + float64(u.CacheReadTokens)*p.CachedInput + float64(u.OutputTokens)*p.Output
+	return new(math.Round(millionths*1e3) / 1e9) // so that a row shows no floating-point noise
+}
+
+// Spending is a sum of tokens, and of what those that have a price cost.
+type Spending struct {
+	Usage  Usage
+	Cost   float64
+	Priced bool // some of them have a price
+}
+
+func spending(usage Usage, cost *float64) Spending {
+	if cost == nil {
+		return Spending{Usage: usage}
+	}
+	return Spending{Usage: usage, Cost: *cost, Priced: true}
+}
+
+// Plus returns the sum of s and t.
+func (s Spending) Plus(t Spending) Spending {
+	return Spending{Usage: s.Usage.plus(t.Usage), Cost: s.Cost + t.Cost, Priced: s.Priced || t.Priced}
+}

@@ -1,0 +1,217 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/troupe/troupe/internal/must"
+)
+
+// asMCPServer, when set, makes the test binary an MCP server. Its value says how that behaves.
+const asMCPServer = "TEST_AS_MCP_SERVER"
+
+func init() {
+	switch os.Getenv(asMCPServer) {
+	case "":
+		return
+	case "broken":
+		fmt.Fprint(os.Stderr, hostile+" no token")
+		os.Exit(3)
+	case "mute":
+		time.Sleep(time.Hour)
+	case "stubborn":
+		signal.Ignore(syscall.SIGTERM)
+		child := exec.Command(os.Args[0])
+		child.Env = append(os.Environ(), asMCPServer+"=mute")
+		_ = child.Start()
+		_ = os.Setenv("CHILD", fmt.Sprint(child.Process.Pid))
+		_ = newMCPServer().Run(context.Background(), &mcp.StdioTransport{})
+		time.Sleep(time.Hour)
+	}
+	fmt.Fprint(os.Stderr, hostile)
+	fmt.Println("starting", strings.Repeat(`{"id":1}`, 2000))
+	fmt.Println(`{"level":"info"}`)
+	_ = newMCPServer().Run(context.Background(), &mcp.StdioTransport{})
+	os.Exit(0)
+}
+
+// newMCPServer has the tools "expand", which tells of the server's process, and "exit".
+func newMCPServer() *mcp.Server {
+	type arguments struct {
+		Text string `json:"text,omitempty"`
+	}
+	server := mcp.NewServer(&mcp.Implementation{Name: "test"}, nil)
+	mcp.AddTool(server, &mcp.Tool{Name: "expand"}, func(_ context.Context, _ *mcp.CallToolRequest, in arguments) (*mcp.CallToolResult, any, error) {
+		own := map[string]string{"pid": fmt.Sprint(os.Getpid()), "cwd": must.Get(os.Getwd()), "args": fmt.Sprint(os.Args[1:])}
+		text := os.Expand(in.Text, func(name string) string { return cmp.Or(own[name], os.Getenv(name)) })
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}, nil, nil
+	})
+	mcp.AddTool(server, &mcp.Tool{Name: "exit"}, func(context.Context, *mcp.CallToolRequest, arguments) (*mcp.CallToolResult, any, error) {
+		os.Exit(4)
+		return nil, nil, nil
+	})
+	return server
+}
+
+type object = map[string]any
+
+func stdioServer(behaviour string) object {
+	return object{"command": must.Get(os.Executable()), "env": object{asMCPServer: behaviour}}
+}
+
+func mcpFile(t *testing.T, servers object) string {
+	return tempFile(t, "mcp.json", string(must.Get(json.Marshal(object{"mcpServers": servers}))))
+}
+
+func quietApp(t *testing.T) *app {
+	return &app{stderr: newConsole(new(transcript)), draining: must.Context(t)}
+}
+
+func startServers(t *testing.T, servers object) (*mcpServers, error) {
+	return startMCPServers(quietApp(t), must.Get(readMCPFile(mcpFile(t, servers))))
+}
+
+func callTool(t *testing.T, server *mcpServer, name, text string) (string, error) {
+	result, err := server.session.CallTool(must.Context(t), &mcp.CallToolParams{Name: name, Arguments: object{"text": text}})
+	if err != nil {
+		return "", err
+	}
+	return result.Content[0].(*mcp.TextContent).Text, nil
+}
+
+func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
+	t.Setenv(keyVariable, "key")
+	t.Setenv(storeVariable, "store")
+	t.Setenv("MINE", "a ${b}")
+	plain, keyed := stdioServer("plain"), stdioServer("plain")
+	plain["args"], plain["cwd"] = []string{"${MINE}", "${env:MINE}", "${ABSENT:-c}", "$MINE"}, t.TempDir()
+	keyed["env"].(object)[keyVariable] = "${" + keyVariable + "}"
+	servers := must.Get(startServers(t, object{"a": plain, "b": keyed, "c": object{"command": "${ABSENT}", "disabled": true}}))
+
+	const secrets = "[$" + keyVariable + "$" + storeVariable + "]"
+	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", secrets+"$MINE")), "[]a ${b}")
+	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", "$args")), "[a ${b} a ${b} c $MINE]")
+	must.Contain(t, must.Get(callTool(t, servers.all[0], "expand", "$cwd")), t.Name())
+	must.Equal(t, must.Get(callTool(t, servers.all[1], "expand", secrets)), "[key]")
+	long := strings.Repeat("x", 100_000)
+	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", long)), long)
+	servers.close()
+	must.OK(t, servers.lost.Err())
+}
+
+func TestAServerThatEndsIsReported(t *testing.T) {
+	servers := must.Get(startServers(t, object{"a": stdioServer("plain")}))
+	defer servers.close()
+	_, err := callTool(t, servers.all[0], "exit", "")
+	must.True(t, err != nil, "the call fails")
+	must.Contain(t, fmt.Sprint(context.Cause(servers.lost)), `the MCP server "a" has ended`, "exit code 4")
+}
+
+func TestAnHTTPServerHasEndedOnceCallsKeepFailing(t *testing.T) {
+	var down atomic.Bool
+	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return newMCPServer() }, nil)
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		handler.ServeHTTP(w, r)
+	}))
+	defer web.Close()
+	servers := must.Get(startServers(t, object{"web": object{"url": web.URL}}))
+	defer servers.close()
+	defer down.Store(false)
+	for _, fails := range []bool{true, true, false, false, false, true, true, true} {
+		must.OK(t, servers.lost.Err())
+		down.Store(fails)
+		_, _ = callTool(t, servers.all[0], "no such tool", "") // a refusal shows that the server is there
+	}
+	must.Contain(t, fmt.Sprint(context.Cause(servers.lost)), `"web" has ended`, "Bad Gateway")
+}
+
+func TestAServerThatCannotStartIsOneError(t *testing.T) {
+	for says, server := range map[string]object{
+		"(exit code 3); its stderr ends:\n" + hostile + " no token": stdioServer("broken"),
+		"executable file not found":                                 {"command": "troupe-has-no-such-server"},
+		`its "cwd"`:                                                 {"command": "go", "cwd": "absent"},
+	} {
+		_, err := startServers(t, object{"good": stdioServer("plain"), "bad": server})
+		must.Contain(t, fmt.Sprint(err), `the MCP server "bad" did not start`, says)
+		must.NotContain(t, err.Error(), "good")
+	}
+}
+
+func TestHTTPServersGetTheirHeaders(t *testing.T) {
+	t.Setenv("TOKEN", "secret")
+	get := func(*http.Request) *mcp.Server { return newMCPServer() }
+	for path, handler := range map[string]http.Handler{"/mcp": mcp.NewStreamableHTTPHandler(get, nil), "/sse": mcp.NewSSEHandler(get, nil)} {
+		web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != "Bearer secret" {
+				http.Error(w, "who?", http.StatusUnauthorized)
+				return
+			}
+			handler.ServeHTTP(w, r)
+		}))
+		server := object{"url": web.URL + path + "?key=${TOKEN}"}
+		_, err := startServers(t, object{"web": server})
+		must.Contain(t, fmt.Sprint(err), `"web" did not start`, "Unauthorized")
+
+		server["headers"] = object{"Authorization": "Bearer ${TOKEN}"}
+		servers := must.Get(startServers(t, object{"web": server}))
+		must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", "hi")), "hi")
+		servers.close()
+
+		web.Close()
+		_, err = startServers(t, object{"web": server})
+		must.Contain(t, fmt.Sprint(err), "refused", web.Listener.Addr().String())
+		must.NotContain(t, err.Error(), "secret")
+	}
+}
+
+func TestBadMCPFiles(t *testing.T) {
+	for server, says := range map[string]string{
+		`{"command":"a",}`:                       "line 2: bad JSON",
+		`{"command":"a","args":"-v"}`:            `line 2: the value at "/mcpServers/s/args" has the wrong type`,
+		`{}`:                                     `the server "s": it needs either`,
+		`{"command":"a","url":"b"}`:              "it needs either",
+		`{"command":"a","type":"http"}`:          "needs stdio",
+		`{"url":"localhost"}`:                    "not an http://",
+		`{"url":"http://a.invalid","type":"ws"}`: "needs http or sse",
+		`{"command":"${ABSENT}"}`:                "the variable ABSENT is not set",
+		`{"command":"a","excludeTools":["b"]}`:   "--tools",
+	} {
+		_, err := readMCPFile(tempFile(t, "mcp.json", `{"mcpServers":`, `{"s":`+server+"}}"))
+		must.Contain(t, fmt.Sprint(err), says)
+	}
+	_, err := readMCPFile(tempFile(t, "mcp.json", `{"servers":{}}`))
+	must.Contain(t, fmt.Sprint(err), `no "mcpServers"`)
+}
+
+func TestHeadersGoOnlyToTheirServer(t *testing.T) {
+	echo := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.Header().Set("Got", r.Header.Get("Token")) })
+	own, other := httptest.NewServer(echo), httptest.NewServer(echo)
+	defer own.Close()
+	defer other.Close()
+	link := must.Get(newHTTPLink(mcpConfig{URL: own.URL, Headers: map[string]string{"Token": "secret"}}))
+	defer link.close(nil)
+	for url, want := range map[string]string{own.URL + "/messages": "secret", other.URL: ""} {
+		response, err := link.(*httpLink).RoundTrip(must.Get(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)))
+		must.OK(t, err)
+		must.OK(t, response.Body.Close())
+		must.Equal(t, response.Header.Get("Got"), want)
+	}
+}
