@@ -18,11 +18,11 @@ var (
 	heading = regexp.MustCompile(`^\pL[\pL\pN\p{Sc} _#%&/'():?-]{0,79}$`)
 	// sentence matches what has a name's form but is not one, also in scripts that have no spaces.
 	sentence = regexp.MustCompile(`\.$|[\p{Han}\p{Hiragana}\p{Katakana}]{7}`)
-	idLike   = regexp.MustCompile(`^[\w./#-]+$`)
+	idLike   = regexp.MustCompile(`^[\w./#:@-]+$`)
 )
 
 // usualColumns tell a header that is typed with spaces, as "repo, task" is, from a prompt such as "Hello, world".
-var usualColumns = slices.Concat(knownFields, []string{"input", "question", "task", "text", "repo"})
+var usualColumns = slices.Concat(knownFields, []string{"input", "question", "task", "text", "repo", "name", "issue"})
 
 // findTable chooses the separator and the header. If the text may be
 // prompts, it returns nil unless there is evidence of a table. Otherwise it never does.
@@ -134,6 +134,8 @@ func (g guess) isTable() bool {
 	}
 	regular := same > 0 && 2*same >= len(below)
 	switch {
+	case g.separator == '|' && len(below) > 0 && isRule(below[0], '|'): // as Markdown and SQL clients print it
+		return true
 	case g.isSpaced(header):
 		// Prose has a space after each comma too, so this header needs names that jobs usually have.
 		usual := len(header.cells) - len(slices.DeleteFunc(slices.Clone(header.cells), isUsualColumn))

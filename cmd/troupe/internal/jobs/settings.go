@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -26,7 +27,7 @@ func (b *builder) readSettings(job *Job, own fields) error {
 	if strings.ContainsFunc(job.Model, unicode.IsSpace) {
 		return b.badSetting("model", fmt.Errorf("is %.40q, which is not a model's name", job.Model))
 	}
-	if job.Timeout, err = parseTimeout(timeout.text); err != nil {
+	if job.Timeout, err = parseTimeout(timeout); err != nil {
 		return b.badSetting("timeout", err)
 	}
 	job.Workspace, err = b.workspace(job.folder)
@@ -41,10 +42,17 @@ func inAnyCase(own fields, name string) string {
 	return name
 }
 
+// thousands matches a number as a German spreadsheet writes 1200.
+var thousands = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
+
 // parseTimeout reads a duration, or a number of seconds.
-func parseTimeout(text string) (time.Duration, error) {
-	if text == "" {
+func parseTimeout(value ID) (time.Duration, error) {
+	text := value.text
+	switch {
+	case text == "":
 		return 0, nil
+	case !value.number && thousands.MatchString(text):
+		return 0, fmt.Errorf("is %q, which could be %ss or %[1]ss: write one of those", text, strings.Replace(text, ".", "", 1))
 	}
 	limit, err := time.ParseDuration(text)
 	if seconds, notNumber := strconv.ParseFloat(text, 64); notNumber == nil {

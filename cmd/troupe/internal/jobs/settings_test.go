@@ -39,12 +39,19 @@ func TestTheCaseOfASettingDoesNotMatter(t *testing.T) {
 	must.Equal(t, read(t, "j", text, Options{Dir: dir, DataFields: []string{"model"}})[0].Model, "")
 }
 
+func TestATimeoutThatCanOnlyBeAFraction(t *testing.T) {
+	for written, want := range map[string]time.Duration{`1.200`: 1200, `"1.200s"`: 1200, `"0.500"`: 500, `"1.25"`: 1250} {
+		must.Equal(t, read(t, "j", `{"prompt":"p","timeout":`+written+"}", Options{})[0].Timeout, want*time.Millisecond)
+	}
+}
+
 func TestBadSettingsNameTheirLines(t *testing.T) {
 	dir := withRepos(t)
 	for fields, says := range map[string]string{
 		`"workspace":"c"`:               "the workspace " + filepath.Join(dir, "c") + " does not exist",
 		`"workspace":"f"`:               "the workspace " + filepath.Join(dir, "f") + " is not a folder",
 		`"timeout":"soon"`:              `"timeout" is "soon"`,
+		`"timeout":"1.200"`:             `"timeout" is "1.200", which could be 1200s or 1.200s`,
 		`"timeout":0`:                   `"timeout" is "0"`,
 		`"timeout":"-1s"`:               `"timeout" is "-1s"`,
 		`"model":{"name":"m"}`:          `"model" is not a string or a number; if it is only data, add --data-field model`,

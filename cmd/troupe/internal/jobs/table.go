@@ -104,7 +104,7 @@ func (t *table) records(yield func(record) bool) {
 	}
 	number := 0
 	for r := range rows(t.text, t.separator) {
-		if r.err == nil && (r.line <= t.line || t.repeatsHeader(r) || isRule(r)) {
+		if r.err == nil && (r.line <= t.line || t.repeatsHeader(r) || isRule(r, t.separator)) {
 			continue
 		}
 		number++
@@ -124,9 +124,9 @@ func (t *table) repeatsHeader(r row) bool {
 }
 
 // isRule reports whether r is a line of dashes, as Markdown has below a header.
-func isRule(r row) bool {
+func isRule(r row, separator rune) bool {
 	return !slices.ContainsFunc(r.cells, func(cell string) bool { return strings.Trim(cell, "-:+") != "" }) &&
-		strings.Contains(r.cells[len(r.cells)-1], "--")
+		(separator == '|' || strings.Contains(r.cells[len(r.cells)-1], "--"))
 }
 
 // object returns a row as JSON. Every value is a string, so that 007 stays 007.

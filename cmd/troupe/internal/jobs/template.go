@@ -48,10 +48,12 @@ var (
 // ParseTemplate parses text in the syntax of package text/template.
 func ParseTemplate(text string) (_ *Template, err error) {
 	t := &Template{text: text}
-	t.parsed, err = template.New("prompt").Option("missingkey=error").Funcs(template.FuncMap{printFunc: t.print}).Parse(text)
+	t.parsed, err = template.New("prompt").Option("missingkey=error").Funcs(t.funcs()).Parse(text)
 	if err != nil {
 		if match := undefinedFunc.FindStringSubmatch(err.Error()); match != nil {
-			err = fmt.Errorf("%w: a field is written with a dot, as {{.%s}}", err, match[1])
+			err = fmt.Errorf("%w: if it is a field, write it with a dot, as {{.%s}}", err, match[1])
+		} else if strings.Contains(err.Error(), "bad character") {
+			err = fmt.Errorf(`%w: write a name such as test-command as {{index . "test-command"}}`, err)
 		}
 		return nil, err
 	}
@@ -62,6 +64,30 @@ func ParseTemplate(text string) (_ *Template, err error) {
 		t.names = append(t.names, match[1]+match[2])
 	}
 	return t, nil
+}
+
+// funcs also replaces the built-in functions that make text of their arguments, since they would print a null as "<nil>".
+func (t *Template) funcs() template.FuncMap {
+	funcs := template.FuncMap{printFunc: t.print}
+	for name, format := range map[string]func(...any) string{
+		"printf": func(args ...any) string { return fmt.Sprintf(fmt.Sprint(args[0]), args[1:]...) },
+		"print":  fmt.Sprint, "println": fmt.Sprintln,
+		"html": template.HTMLEscaper, "js": template.JSEscaper, "urlquery": template.URLQueryEscaper,
+	} {
+		funcs[name] = func(first any, rest ...any) (_ string, err error) {
+			args := append([]any{first}, rest...)
+			for i, arg := range args {
+				switch arg.(type) {
+				case nil, map[string]any, []any:
+					if args[i], err = t.print("an argument of "+name, arg); err != nil {
+						return "", err
+					}
+				}
+			}
+			return format(args...), nil
+		}
+	}
+	return funcs
 }
 
 func (t *Template) isConstant() bool { return !strings.Contains(t.text, "{{") }

@@ -21,6 +21,7 @@ func TestTemplatesPrintValuesAsWritten(t *testing.T) {
 		"{{slice .tests 0 1}} {{.meta.z}}":          `["x"] 1e3`,
 		`{{index . "two words"}}{{.hints}}!`:        "w!",
 		`a{{with index . "absent"}}{{.}}{{end}}`:    "a",
+		`{{printf "%.5s %s" .tests .meta.a}}`:       `["x", [{}]`,
 		`{{or .none "nothing"}}`:                    "nothing",
 		"{{if lt .n 1}}few{{else}}{{.none}}{{end}}": "few",
 		`{{$x := .n}}{{printf "%03d" $x}}`:          "000",
@@ -37,6 +38,8 @@ func TestATemplateWithoutAValueIsAnError(t *testing.T) {
 		`{{index . "absent"}}`:         `{{index . "absent"}} has no value`,
 		"{{if .task}}{{.none}}{{end}}": "has no value",
 		"Fix {{.hints}}":               "line 2: {{.hints}} has no value",
+		`{{printf "%.9s" .none}}`:      "line 2: an argument of printf has no value",
+		`{{index . "absent" | html}}`:  "line 2: an argument of html has no value",
 		"prompt.tmpl":                  "the template uses no field",
 		"Fix {task}":                   "write a field as {{.task}}",
 		`{{define "d"}}{{.none}}{{end}}{{template "d" .}}`: "has no value",
@@ -45,6 +48,8 @@ func TestATemplateWithoutAValueIsAnError(t *testing.T) {
 	}
 	_, err := ParseTemplate("Fix {{ task }}")
 	must.Contain(t, fmt.Sprint(err), "{{.task}}")
+	_, err = ParseTemplate("Run {{.test-command}}")
+	must.Contain(t, fmt.Sprint(err), `{{index . "`)
 }
 
 func TestOnePromptForManyWorkspaces(t *testing.T) {
