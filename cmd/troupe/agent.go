@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -87,8 +89,25 @@ func (f *agentFlags) loadSchema() error {
 	if err != nil {
 		return fmt.Errorf("--schema: %s: %w", f.schemaPath, err)
 	}
+	if checksNothing(parsed.JSON) {
+		return fmt.Errorf(`--schema: %s has no keyword such as "type" at its top, so every answer would pass: give the JSON Schema itself, not an example or a wrapper`, f.schemaPath)
+	}
 	f.schema = parsed.JSON
 	return nil
+}
+
+// constraints are the keywords of JSON Schema that can make a value fail.
+var constraints = strings.Fields(`type enum const format $ref $dynamicRef $recursiveRef allOf anyOf oneOf not if
+	multipleOf minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength pattern
+	items prefixItems unevaluatedItems contains minItems maxItems uniqueItems
+	properties patternProperties additionalProperties unevaluatedProperties propertyNames
+	required minProperties maxProperties dependencies dependentRequired dependentSchemas`)
+
+// checksNothing reports whether a schema has only keys that a validator ignores. An empty one is taken as meant.
+func checksNothing(text []byte) bool {
+	var keys map[string]jsontext.Value
+	_ = json.Unmarshal(text, &keys) // a schema may also be a boolean
+	return len(keys) > 0 && !slices.ContainsFunc(constraints, func(keyword string) bool { return keys[keyword] != nil })
 }
 
 func (f *agentFlags) loadServers() (err error) {

@@ -56,6 +56,21 @@ func TestBadAgentFlags(t *testing.T) {
 	}
 }
 
+func TestASchemaThatChecksNothingIsRefused(t *testing.T) {
+	check := func(text string) error { return parseAgentFlags(t, "--schema", tempFile(t, "schema", text)).check() }
+	for _, text := range []string{
+		`{"name":"verdict","strict":true,"schema":{"type":"object"}}`,
+		`{"name":"f","description":"A tool","parameters":{"type":"object"}}`,
+		`{"verdict":"string","score":"number"}`,
+		`{"$defs":{"verdict":{"type":"object"}}}`,
+	} {
+		must.Contain(t, must.As[usageError](t, check(text)).Error(), "every answer would pass")
+	}
+	for _, text := range []string{`{}`, `true`, `{"enum":[1],"x-note":1}`, `{"$ref":"#/$defs/a","$defs":{"a":{"type":"string"}}}`} {
+		must.OK(t, check(text))
+	}
+}
+
 func TestTheDigestChangesWithWhatIsAsked(t *testing.T) {
 	digest := func(args ...string) string {
 		f := parseAgentFlags(t, args...)
