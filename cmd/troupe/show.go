@@ -51,7 +51,7 @@ of the job ID. The batch may still be running.`,
 				return err
 			}
 			if len(args) == 2 {
-				return showJob(a.stdout, saved, args[1], last, unfinished)
+				return showJob(a.stdout, saved, args[1], last, &history, unfinished)
 			}
 			_, err = io.WriteString(a.stdout, summarize(&history, unfinished))
 			return err

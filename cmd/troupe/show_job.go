@@ -15,7 +15,7 @@ import (
 )
 
 // showJob prints the latest transcript of the job id, and then its row, which is nil if it has none.
-func showJob(out io.Writer, files batch.Files, id string, row *batch.Row, unfinished []batch.Unfinished) error {
+func showJob(out io.Writer, files batch.Files, id string, row *batch.Row, history *batch.History, unfinished []batch.Unfinished) error {
 	page := &page{out: out, subagents: map[string]int{}}
 	for _, job := range slices.Backward(unfinished) {
 		if job.Latest && job.ID.String() == id {
@@ -24,7 +24,7 @@ func showJob(out io.Writer, files batch.Files, id string, row *batch.Row, unfini
 		}
 	}
 	if row == nil {
-		return fmt.Errorf("no job has the id %q", id)
+		return unknownID(id, history)
 	}
 	var err error
 	if row.Transcript != "" {
@@ -34,6 +34,20 @@ func showJob(out io.Writer, files batch.Files, id string, row *batch.Row, unfini
 		_ = page.section("response", row.Response) // the next write reports a failure
 	}
 	return cmp.Or(page.section("job "+oneLine(id)+": "+outcomeOf(row), describeRow(row)...), err)
+}
+
+// unknownID names the ids that may be meant, such as those that --repeat made of id.
+func unknownID(id string, history *batch.History) error {
+	var similar []string
+	for _, row := range history.Rows() {
+		if strings.Contains(row.ID.String(), id) {
+			similar = append(similar, row.ID.String())
+		}
+	}
+	if len(similar) == 0 {
+		return fmt.Errorf("no job has the id %q", id)
+	}
+	return fmt.Errorf("no job has the id %q; these contain it: %s", id, listIDs(similar))
 }
 
 // A page prints a transcript.
