@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,10 +18,11 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 )
 
-// An mcpConfig is one entry of an "mcpServers" object. Other clients' fields are ignored.
+// An mcpConfig is one entry of an "mcpServers" object.
 type mcpConfig struct {
 	Type     string `json:"type"` // "stdio", "http" or "sse", once it is resolved
 	Disabled bool   `json:"disabled"`
+	Enabled  *bool  `json:"enabled"`
 
 	Command string            `json:"command"`
 	Args    []string          `json:"args"`
@@ -30,10 +32,8 @@ type mcpConfig struct {
 	URL     string            `json:"url"`
 	Headers map[string]string `json:"headers"`
 
-	// These restrict a server's tools in other clients, so it would not be safe to ignore them.
-	IncludeTools  []string `json:"includeTools"`
-	ExcludeTools  []string `json:"excludeTools"`
-	DisabledTools []string `json:"disabledTools"`
+	// Other has the fields of other clients.
+	Other map[string]any `json:",embed"` //nolint:staticcheck // it knows only encoding/json's tags
 }
 
 // readMCPFile returns the servers that are not disabled, by name.
@@ -50,12 +50,15 @@ func readMCPFile(path string) (map[string]mcpConfig, error) {
 		return nil, fmt.Errorf("%s, line %d: bad JSON: %w", path, jobs.LineAt(text, syntax.ByteOffset), syntax.Err)
 	}
 	if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
-		return nil, fmt.Errorf("%s, line %d: the value at %q has the wrong type", path, jobs.LineAt(text, wrong.ByteOffset), wrong.JSONPointer)
+		err = fmt.Errorf("%s, line %d: the value at %q has the wrong type", path, jobs.LineAt(text, wrong.ByteOffset), wrong.JSONPointer)
+		if wrong.GoType == reflect.TypeFor[string]() {
+			err = fmt.Errorf("%w: it must be a string", err)
+		}
 	}
 	if err != nil || file.Servers == nil {
 		return nil, cmp.Or(err, fmt.Errorf(`%s has no "mcpServers" object`, path))
 	}
-	maps.DeleteFunc(file.Servers, func(_ string, c mcpConfig) bool { return c.Disabled })
+	maps.DeleteFunc(file.Servers, func(_ string, c mcpConfig) bool { return c.Disabled || c.Enabled != nil && !*c.Enabled })
 	for _, name := range slices.Sorted(maps.Keys(file.Servers)) {
 		c := file.Servers[name]
 		if err := c.resolve(); err != nil {
@@ -68,15 +71,13 @@ func readMCPFile(path string) (map[string]mcpConfig, error) {
 
 // resolve expands the variables, and settles the type.
 func (c *mcpConfig) resolve() error {
-	if err := c.expand(); err != nil {
+	if err := cmp.Or(c.expand(), c.refuseToolLists()); err != nil {
 		return err
 	}
 	switch {
-	case len(c.IncludeTools)+len(c.ExcludeTools)+len(c.DisabledTools) > 0:
-		return errors.New(`"includeTools", "excludeTools" and "disabledTools" are not supported: name the tools to use in --tools`)
 	case (c.Command == "") == (c.URL == ""):
 		return errors.New(`it needs either a "command" or a "url"`)
-	case c.Command != "" && (c.Type == "" || c.Type == "stdio"):
+	case c.Command != "" && slices.Contains([]string{"", "stdio", "local"}, c.Type):
 		c.Type = "stdio"
 		return nil
 	case c.Command != "":
@@ -92,6 +93,20 @@ func (c *mcpConfig) resolve() error {
 		c.Type = "http"
 	default:
 		return fmt.Errorf(`its "type" is %q, but a "url" needs http or sse`, c.Type)
+	}
+	return nil
+}
+
+// refuseToolLists refuses fields such as "excludeTools". They restrict a server's tools in other clients, so it is not safe to ignore them.
+func (c *mcpConfig) refuseToolLists() error {
+	for _, name := range slices.Sorted(maps.Keys(c.Other)) {
+		allowsAll := []any{}
+		if name == "tools" {
+			allowsAll = []any{"*"}
+		}
+		if value := c.Other[name]; strings.HasSuffix(strings.ToLower(name), "tools") && value != nil && !reflect.DeepEqual(value, allowsAll) {
+			return fmt.Errorf("%q is not supported: name the tools to use in --tools", name)
+		}
 	}
 	return nil
 }

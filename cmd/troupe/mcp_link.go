@@ -19,6 +19,8 @@ import (
 	"github.com/troupe/troupe/internal/proc"
 )
 
+const urlVariable = "DEEPSEEK_BASE_URL" // a gateway's may hold a credential
+
 // mcpExitGrace is how long a server has to exit after its input ends, and again after SIGTERM.
 var mcpExitGrace = 2 * time.Second
 
@@ -53,7 +55,7 @@ func startStdioLink(c mcpConfig) (mcpLink, error) {
 	}
 	env := slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
-		return strings.EqualFold(name, keyVariable) || strings.EqualFold(name, storeVariable)
+		return slices.Contains([]string{keyVariable, urlVariable, storeVariable}, strings.ToUpper(name))
 	})
 	for name, value := range c.Env {
 		env = append(env, name+"="+value)

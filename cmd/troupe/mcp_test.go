@@ -96,13 +96,14 @@ func callTool(t *testing.T, server *mcpServer, name, text string) (string, error
 func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
 	t.Setenv(keyVariable, "key")
 	t.Setenv(storeVariable, "store")
+	t.Setenv(urlVariable, "https://user:password@gateway.invalid")
 	t.Setenv("MINE", "a ${b}")
 	plain, keyed := stdioServer("plain"), stdioServer("plain")
 	plain["args"], plain["cwd"] = []string{"${MINE}", "${env:MINE}", "${ABSENT:-c}", "$MINE"}, t.TempDir()
 	keyed["env"].(object)[keyVariable] = "${" + keyVariable + "}"
 	servers := must.Get(startServers(t, object{"a": plain, "b": keyed, "c": object{"command": "${ABSENT}", "disabled": true}}))
 
-	const secrets = "[$" + keyVariable + "$" + storeVariable + "]"
+	const secrets = "[$" + keyVariable + "$" + storeVariable + "$" + urlVariable + "]"
 	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", secrets+"$MINE")), "[]a ${b}")
 	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", "$args")), "[a ${b} a ${b} c $MINE]")
 	must.Contain(t, must.Get(callTool(t, servers.all[0], "expand", "$cwd")), t.Name())
@@ -193,12 +194,26 @@ func TestBadMCPFiles(t *testing.T) {
 		`{"url":"http://a.invalid","type":"ws"}`: "needs http or sse",
 		`{"command":"${ABSENT}"}`:                "the variable ABSENT is not set",
 		`{"command":"a","excludeTools":["b"]}`:   "--tools",
+		`{"command":"a","tools":["b"]}`:          `"tools" is not supported`,
+		`{"command":"a","allowedTools":["b"]}`:   `"allowedTools" is not supported`,
+		`{"command":"a","enabled_tools":["b"]}`:  `"enabled_tools" is not supported`,
+		`{"command":"a","env":{"PORT":80}}`:      "has the wrong type: it must be a string",
 	} {
 		_, err := readMCPFile(tempFile(t, "mcp.json", `{"mcpServers":`, `{"s":`+server+"}}"))
 		must.Contain(t, fmt.Sprint(err), says)
 	}
 	_, err := readMCPFile(tempFile(t, "mcp.json", `{"servers":{}}`))
 	must.Contain(t, fmt.Sprint(err), `no "mcpServers"`)
+}
+
+func TestOtherClientsMCPFiles(t *testing.T) {
+	servers := must.Get(readMCPFile(mcpFile(t, object{
+		"off":   object{"command": "a", "enabled": false},
+		"on":    object{"command": "a", "enabled": true, "autoApprove": []string{"b"}, "disabledTools": []string{}},
+		"local": object{"command": "a", "type": "local", "tools": []string{"*"}},
+	})))
+	must.Equal(t, len(servers), 2)
+	must.Equal(t, servers["on"].Type+" "+servers["local"].Type, "stdio stdio")
 }
 
 func TestHeadersGoOnlyToTheirServer(t *testing.T) {
