@@ -111,6 +111,7 @@ type settings struct {
 	// noHandshake makes a Runtime ready as soon as its process exists.
 	noHandshake bool
 	model       *modelService
+	commands    *commandSlots
 	sandbox     sandbox.Options
 	workRoots   []string // for remote callers
 	start       func(proc.Spec) (process, error)
@@ -126,7 +127,7 @@ func newSettings(cfg Config) (*settings, error) {
 	}
 	model, err := newModelService(&cfg)
 	return &settings{
-		Config: cfg, model: model, sandbox: cfg.sandboxOptions(), workRoots: cfg.WorkRoots(),
+		Config: cfg, model: model, commands: newCommandSlots(cfg.maxCommands()), sandbox: cfg.sandboxOptions(), workRoots: cfg.WorkRoots(),
 		start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300),
 	}, err
 }
@@ -251,13 +252,6 @@ func existingDir(path string) (string, error) {
 // isWithinAny reports whether path, once its links are followed, is one of the folders or lies in one.
 func isWithinAny(path string, folders []string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool {
-		return disk.Within(realPath(path), realPath(folder))
+		return disk.Within(disk.Resolve(path), disk.Resolve(folder))
 	})
-}
-
-func realPath(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	return filepath.Clean(path)
 }

@@ -16,26 +16,25 @@ const (
 	maxGrowth = 10
 	// descriptorsPerRun covers a run's connection and its log, and leaves most for commands and for the host's own use.
 	descriptorsPerRun = 8
+	// commandsPerCore is well above one, since many commands only wait.
+	commandsPerCore = 16
 )
 
 // machine is read once, so that a Pool's capacity does not change.
 var machine = struct{ cores, descriptors int }{runtime.GOMAXPROCS(0), sandbox.DescriptorLimit()}
 
-// resolveSize leaves both settings at zero for a Pool that grows by itself.
+// resolveSize leaves the settings at zero where the bundled runtime's Pool chooses by itself.
 func (c *Config) resolveSize() error {
-	if c.Launch.Hosted && c.Runtimes == 0 && c.MaxRunsPerRuntime == 0 {
-		return nil
+	if c.Launch.Hosted && c.MaxRunsPerRuntime == 0 {
+		return withDefault("Runtimes", &c.Runtimes, 0)
 	}
-	return errors.Join(withDefault("Runtimes", &c.Runtimes, 1), withDefault("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, c.runsPerRuntime()))
+	return errors.Join(withDefault("Runtimes", &c.Runtimes, 1), withDefault("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, runsPerStock))
 }
 
 // Capacity returns how many runs a Pool with a resolved c keeps in flight.
 func (c Config) Capacity() int { return c.maxRuntimes() * c.runsPerRuntime() }
 
 func (c *Config) runsPerRuntime() int {
-	if !c.Launch.Hosted {
-		return cmp.Or(c.MaxRunsPerRuntime, runsPerStock)
-	}
 	affordable := machine.descriptors / descriptorsPerRun / max(1, c.Runtimes)
 	return cmp.Or(c.MaxRunsPerRuntime, max(runsPerStock, min(runsPerBundled, affordable)))
 }
@@ -43,4 +42,12 @@ func (c *Config) runsPerRuntime() int {
 func (c *Config) maxRuntimes() int {
 	affordable := machine.descriptors / descriptorsPerRun / runsPerBundled
 	return cmp.Or(c.Runtimes, max(1, min(machine.cores, maxGrowth, affordable)))
+}
+
+// maxCommands is zero, for no bound, if the user has said how many runs the machine can take.
+func (c *Config) maxCommands() int {
+	if c.MaxRunsPerRuntime > 0 {
+		return 0
+	}
+	return max(runsPerStock*max(1, c.Runtimes), commandsPerCore*machine.cores)
 }

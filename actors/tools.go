@@ -51,6 +51,13 @@ func (s *toolService) call(ctx context.Context, scope scope, in *incoming) (any,
 	if i < 0 || scope.agent == nil || scope.agent.listed != nil && !scope.agent.listed.HasBuiltin(call.Name) {
 		return nil, fmt.Errorf("unknown tool %q", call.Name)
 	}
+	if call.Name == "bash" {
+		release, err := s.cfg.commands.take(ctx, scope.agent.tenant)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
 	workspace, err := s.workspace(ctx, scope, &call)
 	if err != nil {
 		return nil, err

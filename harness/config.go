@@ -42,7 +42,8 @@ type Config struct {
 	Runtimes int
 	// MaxRunsPerRuntime (64, or 1,000 on the bundled runtime) bounds the runs in flight on
 	// one process. The rest wait their turn. Above 64, the defaults allow one run for
-	// every 8 files that the host may have open.
+	// every 8 files that the host may have open. Unless it is set, the bundled runtime's
+	// agents run at most 16 commands at once for each core, but at least 64 × Runtimes.
 	MaxRunsPerRuntime int
 	// RecycleAfter is how many sessions a process is given before a fresh one takes
 	// over (300, or 30,000 if it can close sessions). A process that fails

@@ -79,11 +79,12 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.H
 	if cfg.Launch, err = f.launch(a, command); err != nil {
 		return nil, a.inputError(err)
 	}
-	// New reports what Resolve refuses.
-	if usual, err := actors.Config(cfg).Resolve(); err == nil && cfg.Runtimes == 0 && usual.Capacity() < parallel {
-		usual.Runtimes = 1
-		cfg.MaxRunsPerRuntime = usual.Capacity()
-		cfg.Runtimes = 1 + (parallel-1)/cfg.MaxRunsPerRuntime
+	// The size is always set, so that only parallel bounds the agents' commands. New reports what Resolve refuses.
+	sized := actors.Config(cfg)
+	sized.Runtimes = max(1, cfg.Runtimes)
+	if sized, err = sized.Resolve(); err == nil {
+		cfg.MaxRunsPerRuntime = sized.Capacity() / sized.Runtimes
+		cfg.Runtimes = cmp.Or(cfg.Runtimes, 1+(parallel-1)/cfg.MaxRunsPerRuntime)
 	}
 	h, err := harness.New(cfg)
 	if err != nil {

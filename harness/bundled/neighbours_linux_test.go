@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
@@ -70,6 +73,40 @@ func TestNoToolHarmsTheOtherRuns(t *testing.T) {
 	children := must.Get(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", h.Stats().Runtimes[0].PID)))
 	for _, path := range children {
 		must.Equal(t, string(must.Get(os.ReadFile(path))), "")
+	}
+}
+
+func TestWideFanOutRunsFewCommandsAtOnce(t *testing.T) {
+	limit := max(64, 16*runtime.GOMAXPROCS(0))
+	runs := limit + 20
+	for _, c := range []struct{ maxRuns, atOnce int }{{0, limit}, {runs + 1, runs}} {
+		s := newSite(t)
+		h := s.harness(harness.Config{MaxRunsPerRuntime: c.maxRuns})
+		gate := filepath.Join(s.workspace, "gate")
+		must.OK(t, syscall.Mkfifo(gate, 0o600))
+		lines := must.Get(os.OpenFile(gate, os.O_RDWR, 0))
+		t.Cleanup(func() { _ = lines.Close() })
+		running := func() int { return len(must.Get(filepath.Glob(s.workspace + "/running-*"))) }
+
+		var called atomic.Int64
+		countCalls := harness.WithObserver(func(u harness.Update) {
+			if _, ok := u.Notification.Event.ToolCall(); ok {
+				called.Add(1)
+			}
+		})
+		var outcomes []<-chan harness.Outcome
+		for i := range runs {
+			prompt := fmt.Sprintf("!bash : >running-%d; read -rN1 <gate; rm running-%[1]d; echo done", i)
+			outcomes = append(outcomes, runtest.Begin(t.Context(), h, prompt, countCalls))
+		}
+		must.Eventually(t, func() bool { return int(called.Load()) == runs && running() >= c.atOnce })
+		runtest.Expect(t, h, `!tool glob {"pattern":"nothing"}`, "No files found") // the other tools do not wait
+		must.Equal(t, running(), c.atOnce)
+
+		must.Get(lines.WriteString(strings.Repeat("x", runs)))
+		for _, outcome := range outcomes {
+			runtest.ExpectOutcome(t, outcome, "done\n")
+		}
 	}
 }
 
