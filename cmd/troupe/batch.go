@@ -54,6 +54,7 @@ type batchRun struct {
 
 	all     []jobs.Job
 	history batch.History // the rows so far, earlier batches' included
+	moves   *batch.Moves
 	count   batchCounts
 	stopped error // why it started no more jobs, if it did not start all
 }
@@ -61,7 +62,7 @@ type batchRun struct {
 func (r *batchRun) run(ctx context.Context) (err error) {
 	a := r.app
 	saving := durable.Options{
-		StateDir: r.runtime.stateDir, Resume: r.resume, Row: r.history.AddLine,
+		StateDir: r.runtime.stateDir, Resume: r.resume, Row: r.addEarlierRow,
 		Inputs: []string{r.path, r.jobs.template.path, r.agent.instructions.path, r.agent.schemaPath}, Programs: r.agent.mcpPath,
 		Notify: func(text string) { a.stderr.notef("%s", text) },
 	}
@@ -91,6 +92,7 @@ func (r *batchRun) run(ctx context.Context) (err error) {
 	} else if !r.cluster.chosen() && !r.runtime.config.NoSandbox {
 		r.options.Writable = batch.NewFolders(saving.Workspaces)
 	}
+	r.moves = batch.NewMoves(r.all)
 	results, err := r.openResults(saving)
 	if err != nil {
 		return usageError{err}
@@ -109,11 +111,35 @@ func (r *batchRun) openResults(opts durable.Options) (*durable.Results, error) {
 	return durable.Open(r.out, opts)
 }
 
+func (r *batchRun) addEarlierRow(line []byte) error {
+	row, err := batch.ParseRow(line)
+	if err == nil {
+		r.history.Add(row)
+		r.moves.Add(row)
+	}
+	return err
+}
+
+// adoptEarlierRows checks that the earlier rows fit this batch, and saves those of moved jobs under their new ids.
+func (r *batchRun) adoptEarlierRows() error {
+	var lines []byte
+	moved := r.moves.Rows(&r.history, r.options.Settings)
+	for _, row := range moved {
+		r.history.Add(row)
+		lines = append(lines, batch.JSONLine(row)...)
+	}
+	if err := r.checkSettings(); err != nil || len(moved) == 0 {
+		return err
+	}
+	r.app.stderr.notef("not running again %s that succeeded at another place in the file", plural(len(moved), "job"))
+	return r.options.Results.Append(lines) // together, since one may replace the row that another copies
+}
+
 // runRest runs the jobs that have not succeeded yet.
 func (r *batchRun) runRest(ctx context.Context) (err error) {
 	opts := &r.options
 	opts.Settings = r.settings(r.command)
-	if err := r.checkSettings(); err != nil {
+	if err := r.adoptEarlierRows(); err != nil {
 		return err
 	}
 	plan := batch.NewPlan(r.all, &r.history)

@@ -96,6 +96,41 @@ func TestResumeRunsOnlyWhatChanged(t *testing.T) {
 	must.Equal(t, outcomes(t, out), "1=a 2=B 2=b 3=c")
 }
 
+func TestResumeRunsNoJobTwiceBecauseItsLineMoved(t *testing.T) {
+	x, y, recall := inSession("s", "x"), inSession("s", "y"), inSession("s", "recall")
+	for name, c := range map[string]struct {
+		files [][]string
+		runs  int
+		want  string // the rows that count
+	}{
+		"added":           {[][]string{{"a", "b"}, {"new", "a", "b"}}, 3, "1=new 2=a 3=b"},
+		"removed":         {[][]string{{"a", "b", "c"}, {"b", "c"}}, 3, "1=b 2=c"},
+		"swapped twice":   {[][]string{{"a", "b"}, {"b", "a"}, {"a", "b"}}, 2, "1=a 2=b"},
+		"the same prompt": {[][]string{{"a", "a"}, {"new", "a", "a", "a"}}, 4, "1=new 2=a 3=a 4=a"},
+		"moved and added": {[][]string{{"a", "b"}, {"b"}, {"b", "b"}}, 3, "1=b 2=b"},
+		"renamed":         {[][]string{{`{"id":1,"prompt":"a"}`}, {`{"id":2,"prompt":"a"}`}}, 2, "1=a 2=a"},
+		"a session":       {[][]string{{x, recall, y, recall}, {"", "", x, recall, y, recall}}, 4, "3=x 4=x 5=y 6=x|recall|y"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			out := resultsPath(t)
+			for _, lines := range c.files {
+				invoke(t, onObedient("batch", tempFile(t, "jobs", lines...), "--out", out, "--resume")...).exits(exitOK)
+			}
+			var history batch.History
+			for _, row := range readRows(out) {
+				history.Add(row)
+			}
+			var got []string
+			for _, row := range history.Rows() {
+				got = append(got, fmt.Sprint(row.ID, "=", lastRows(out)[row.ID.String()].Response))
+			}
+			must.Equal(t, strings.Join(got, " "), c.want)
+			must.Equal(t, len(must.Get(filepath.Glob(out+".files/*.jsonl"))), c.runs)
+			must.Equal(t, history.Spent.Usage.Total(), 15*c.runs)
+		})
+	}
+}
+
 func TestBatchContinuesAfterACrash(t *testing.T) {
 	out := resultsPath(t)
 	invoke(t, onObedient("batch", tempFile(t, "jobs", "crash", "b"), "--out", out, "--parallel", "1")...).exits(exitFailed, "1 restart\n")

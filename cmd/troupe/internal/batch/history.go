@@ -28,15 +28,6 @@ func ParseRow(line []byte) (row Row, err error) {
 	return row, err
 }
 
-// AddLine parses a row and adds it.
-func (h *History) AddLine(line []byte) error {
-	row, err := ParseRow(line)
-	if err == nil {
-		h.Add(row)
-	}
-	return err
-}
-
 // Add makes row the one that counts for its id.
 func (h *History) Add(row Row) {
 	if h.last == nil {
@@ -47,9 +38,13 @@ func (h *History) Add(row Row) {
 		row.Check = &isolate.Result{Passed: row.Check.Passed}
 	}
 	id := row.ID.String()
+	if from := row.MovedFrom.String(); from == "" {
+		h.rows[id]++
+		h.Spent = h.Spent.Plus(row.Spending())
+	} else if old := h.last[from]; old != nil && old.JobHash == row.JobHash && old.Transcript == row.Transcript && old.DurationMS == row.DurationMS {
+		delete(h.last, from) // it is the original, and no other job's row has replaced it yet
+	}
 	h.last[id], h.transcripts[row.Transcript] = &row, true
-	h.rows[id]++
-	h.Spent = h.Spent.Plus(row.Spending())
 }
 
 // Rows returns the last row of each id, sorted by id.

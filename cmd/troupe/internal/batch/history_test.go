@@ -27,14 +27,14 @@ func TestARowOnDisk(t *testing.T) {
 	line := JSONLine(row)
 	must.Equal(t, string(line), `{"id":12345678901234567890,"response":"你好 \"\u001b\u009b\u2028�","value":{"a":1,"a":"�\u009b"},"finish_reason":"completed",`+
 		`"usage":{"input_tokens":10,"output_tokens":5},"started_at":"2027-01-02T03:04:05.006Z","duration_ms":1500,"job_hash":"7361a6f4b374745deaf896ac72887d55"}`+"\n")
-	must.OK(t, new(History).AddLine(line))
+	must.Equal(t, must.Get(ParseRow(line)).ID, row.ID)
 }
 
 func TestTheLastRowOfAnUnchangedJobCounts(t *testing.T) {
 	var h History
 	failure := errors.New("no")
 	for _, row := range []Row{rowOf(one, failure), rowOf(two, nil), rowOf(one, nil), rowOf(two, failure)} {
-		must.OK(t, h.AddLine(JSONLine(row)))
+		h.Add(must.Get(ParseRow(JSONLine(row))))
 	}
 	must.Equal(t, h.Spent.Usage.Total(), 60)
 	must.True(t, h.success(one) != nil, "a job whose last row is a success has succeeded")

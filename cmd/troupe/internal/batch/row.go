@@ -18,6 +18,7 @@ import (
 type Row struct {
 	ID jobs.ID `json:"id"`
 	Outcome
+	MovedFrom  jobs.ID         `json:"moved_from,omitzero"` // the id of the row that this is a copy of
 	Attempts   int             `json:"attempts,omitzero"`
 	Setup      *isolate.Result `json:"setup,omitzero"` // only one that failed
 	Check      *isolate.Result `json:"check,omitzero"`

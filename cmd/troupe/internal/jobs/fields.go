@@ -53,7 +53,7 @@ func newBuilder(opts Options, isTable bool) *builder {
 }
 
 func (b *builder) add(rec record) (err error) {
-	job := Job{ID: NumberID(rec.number), Prompt: rec.prompt, Input: rec.object, line: rec.line}
+	job := Job{ID: NumberID(rec.number), HasDefaultID: true, Prompt: rec.prompt, Input: rec.object, line: rec.line}
 	if rec.object == nil && b.Template != nil {
 		job.Input, _ = json.Marshal(map[string]string{"prompt": rec.prompt})
 	}
@@ -153,7 +153,7 @@ func (b *builder) readID(job *Job, own fields) error {
 	case err != nil:
 		return err
 	case id.text != "":
-		job.ID = id
+		job.ID, job.HasDefaultID = id, false
 	case b.IDField != "" && own[name] == nil:
 		return missingError{name, "--id-field names it", own}
 	case b.IDField != "", !b.isTable && own[name].Kind() == '"' && !b.isData(name):

@@ -28,6 +28,9 @@ type Job struct {
 	Input     jsontext.Value // an object of all the job's fields; nil for a plain line of text
 	Repeat    int            // counts from 1; zero if jobs are not repeated
 
+	// HasDefaultID means that ID comes from its place in the file.
+	HasDefaultID bool
+
 	line   int    // where it starts in its file
 	folder string // Workspace as the file has it, so that the hash stays the same when both are moved
 }
