@@ -12,15 +12,13 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
 const (
-	keyVariable = "DEEPSEEK_API_KEY"
-	urlVariable = "DEEPSEEK_BASE_URL"
-
 	// codeBudget ends a turn whose token budget allows no further attempt.
 	codeBudget = "TOKEN_BUDGET"
 	// codeSteps ends one whose run has made all its model calls.
@@ -143,8 +141,8 @@ func (s *modelService) decodeTools(raw json.RawMessage) (tools []model.Tool, err
 // endpoint returns c.Endpoint, with the URL and the key that the Launch gives if it has none.
 func (c *Config) endpoint() messages.Endpoint {
 	e := c.Endpoint
-	e.BaseURL = cmp.Or(e.BaseURL, c.Launch.variable(urlVariable, c.Launch.BaseURL))
-	e.APIKey = cmp.Or(e.APIKey, c.Launch.variable(keyVariable, c.Launch.APIKey))
+	e.BaseURL = cmp.Or(e.BaseURL, c.Launch.variable(environ.BaseURL, c.Launch.BaseURL))
+	e.APIKey = cmp.Or(e.APIKey, c.Launch.variable(environ.APIKey, c.Launch.APIKey))
 	return e
 }
 
@@ -156,7 +154,7 @@ func (c *Config) checkEndpoint() error {
 		return nil
 	}
 	if err := c.endpoint().Check(); err != nil {
-		return fmt.Errorf("in Endpoint, or %s and %s: %w", urlVariable, keyVariable, err)
+		return fmt.Errorf("in Endpoint, or %s and %s: %w", environ.BaseURL, environ.APIKey, err)
 	}
 	return nil
 }

@@ -10,16 +10,13 @@ import (
 	"net/url"
 	"os"
 	"regexp"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/proc"
 )
-
-const urlVariable = "DEEPSEEK_BASE_URL" // a gateway's may hold a credential
 
 // mcpExitGrace is how long a server has to exit after its input ends, and again after SIGTERM.
 var mcpExitGrace = 2 * time.Second
@@ -53,10 +50,7 @@ func startStdioLink(c mcpConfig) (mcpLink, error) {
 	if _, err := os.Stat(cmp.Or(c.Cwd, ".")); err != nil { // Start would blame the command
 		return nil, fmt.Errorf(`its "cwd": %w`, err)
 	}
-	env := slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return slices.Contains([]string{keyVariable, urlVariable, storeVariable}, strings.ToUpper(name))
-	})
+	env := environ.Without(os.Environ(), environ.Secrets())
 	for name, value := range c.Env {
 		env = append(env, name+"="+value)
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/must"
 )
 
@@ -96,14 +97,14 @@ func callTool(t *testing.T, server *mcpServer, name, text string) (string, error
 func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
 	t.Setenv(keyVariable, "key")
 	t.Setenv(storeVariable, "store")
-	t.Setenv(urlVariable, "https://user:password@gateway.invalid")
+	t.Setenv(environ.BaseURL, "https://user:password@gateway.invalid")
 	t.Setenv("MINE", "a ${b}")
 	plain, keyed := stdioServer("plain"), stdioServer("plain")
 	plain["args"], plain["cwd"] = []string{"${MINE}", "${env:MINE}", "${ABSENT:-c}", "$MINE"}, t.TempDir()
 	keyed["env"].(object)[keyVariable] = "${" + keyVariable + "}"
 	servers := must.Get(startServers(t, object{"a": plain, "b": keyed, "c": object{"command": "${ABSENT}", "disabled": true}}))
 
-	const secrets = "[$" + keyVariable + "$" + storeVariable + "$" + urlVariable + "]"
+	const secrets = "[$" + keyVariable + "$" + storeVariable + "$" + environ.BaseURL + "]"
 	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", secrets+"$MINE")), "[]a ${b}")
 	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", "$args")), "[a ${b} a ${b} c $MINE]")
 	must.Contain(t, must.Get(callTool(t, servers.all[0], "expand", "$cwd")), t.Name())

@@ -16,10 +16,11 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/environ"
 )
 
 const (
-	keyVariable   = "DEEPSEEK_API_KEY"
+	keyVariable   = environ.APIKey
 	stateDirUsage = "the `folder` where the bundled runtime keeps its sessions"
 	cacheDirUsage = "the `folder` where the bundled runtime is installed (default $TROUPE_CACHE_DIR, or one in your cache folder)"
 )

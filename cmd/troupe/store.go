@@ -11,11 +11,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/store/postgres"
 )
 
-const storeVariable = "TROUPE_STORE"
+const storeVariable = environ.Store
 
 // A storeFlag is --store, or else its variable. No message quotes it, since it may have a password.
 type storeFlag struct {

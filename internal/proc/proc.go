@@ -7,10 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"slices"
-	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/troupe/troupe/internal/environ"
 )
 
 // A Spec describes a process. Env is as in os/exec, and AddEnv adds to it.
@@ -50,10 +50,7 @@ type Process struct {
 func Start(spec Spec) (*Process, error) {
 	cmd := exec.Command(spec.Command, spec.Args...)
 	cmd.Dir, cmd.Env = spec.Dir, spec.Env
-	cmd.Env = slices.DeleteFunc(append(cmd.Environ(), spec.AddEnv...), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return slices.Contains(spec.DropEnv, strings.ToUpper(name)) // Windows ignores case
-	})
+	cmd.Env = environ.Without(append(cmd.Environ(), spec.AddEnv...), spec.DropEnv)
 	if spec.Inherit != nil && runtime.GOOS != "windows" {
 		cmd.ExtraFiles = []*os.File{spec.Inherit}
 	}
