@@ -82,8 +82,9 @@ func (r *batchRun) run(ctx context.Context) (err error) {
 	if err := r.checkJobs(r.all, r.command); err != nil {
 		return err
 	}
+	r.options.Settings, r.moves = r.settings(r.command), batch.NewMoves(r.all)
 	if r.jobs.dryRun {
-		return printJobs(a, r.all)
+		return r.printRest()
 	}
 
 	saving.Workspaces = append(r.workspaces(r.all), r.runtime.config.Sandbox.WritePaths...)
@@ -92,7 +93,6 @@ func (r *batchRun) run(ctx context.Context) (err error) {
 	} else if !r.cluster.chosen() && !r.runtime.config.NoSandbox {
 		r.options.Writable = batch.NewFolders(saving.Workspaces)
 	}
-	r.moves = batch.NewMoves(r.all)
 	results, err := r.openResults(saving)
 	if err != nil {
 		return usageError{err}
@@ -111,35 +111,14 @@ func (r *batchRun) openResults(opts durable.Options) (*durable.Results, error) {
 	return durable.Open(r.out, opts)
 }
 
-func (r *batchRun) addEarlierRow(line []byte) error {
-	row, err := batch.ParseRow(line)
-	if err == nil {
-		r.history.Add(row)
-		r.moves.Add(row)
-	}
-	return err
-}
-
-// adoptEarlierRows checks that the earlier rows fit this batch, and saves those of moved jobs under their new ids.
-func (r *batchRun) adoptEarlierRows() error {
-	var lines []byte
-	moved := r.moves.Rows(&r.history, r.options.Settings)
-	for _, row := range moved {
-		r.history.Add(row)
-		lines = append(lines, batch.JSONLine(row)...)
-	}
-	if err := r.checkSettings(); err != nil || len(moved) == 0 {
-		return err
-	}
-	r.app.stderr.notef("not running again %s that succeeded at another place in the file", plural(len(moved), "job"))
-	return r.options.Results.Append(lines) // together, since one may replace the row that another copies
-}
-
 // runRest runs the jobs that have not succeeded yet.
 func (r *batchRun) runRest(ctx context.Context) (err error) {
 	opts := &r.options
-	opts.Settings = r.settings(r.command)
-	if err := r.adoptEarlierRows(); err != nil {
+	moved, err := r.adoptEarlierRows()
+	if err == nil && len(moved) > 0 {
+		err = opts.Results.Append(moved) // together, since one may replace the row that another copies
+	}
+	if err != nil {
 		return err
 	}
 	plan := batch.NewPlan(r.all, &r.history)
@@ -175,19 +154,6 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 		noteContinuedSessions(r.app, target.store, plan.NewSessions())
 	}
 	return r.runPlan(ctx, plan, target)
-}
-
-// earlierTokens counts what earlier batches spent on these results, also on jobs that were killed before they had a row.
-func (r *batchRun) earlierTokens() (int, error) {
-	tokens := r.history.Spent.Usage.Total()
-	if !r.resume {
-		return tokens, nil
-	}
-	killed, err := r.history.Unfinished(r.options.Results)
-	for _, job := range killed {
-		tokens += job.Spent.Usage.Total()
-	}
-	return tokens, err
 }
 
 func (r *batchRun) runPlan(ctx context.Context, plan batch.Plan, target *target) error {
@@ -231,6 +197,9 @@ func (r *batchRun) report() error {
 	see, resume := "see the rows", ""
 	if r.out != "-" {
 		see, resume = "see 'troupe show "+r.out+"'", ", and add --resume to run those"
+		if errors.Is(r.stopped, batch.ErrTokensUsedUp) {
+			resume += " with a higher --total-tokens"
+		}
 	}
 	switch left := r.count.total - r.count.succeeded; {
 	case left > 0:

@@ -52,7 +52,7 @@ func TestTotalTokensCountAcrossResume(t *testing.T) {
 	spend := func(tokens string) *invocation {
 		return invoke(t, onObedient("batch", file, "--out", out, "-p", "1", "--resume", "--price", "1000,0,4000", "--total-tokens", tokens)...)
 	}
-	spend("20").exits(exitFailed, "2 succeeded, 0 failed, 2 not started", "30 tokens, cost 0.0600", "20 tokens of --total-tokens are used up")
+	spend("20").exits(exitFailed, "2 succeeded, 0 failed, 2 not started", "30 tokens, cost 0.0600", "20 tokens of --total-tokens are used up", "with a higher --total-tokens")
 	spend("30").exits(exitFailed, "0 succeeded, 0 failed, 2 not started", "are used up")
 	spend("60").exits(exitOK, "2 succeeded")
 	must.Equal(t, *lastRows(out)["4"].Cost, 0.03)

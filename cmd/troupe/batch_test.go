@@ -239,6 +239,15 @@ func TestADryRunNeedsAndMakesNothing(t *testing.T) {
 	must.Equal(t, len(must.Get(os.ReadDir(dir))), 0)
 }
 
+func TestADryRunLeavesOutWhatResumeSkips(t *testing.T) {
+	out := resultsPath(t)
+	dryRun := onObedient("batch", tempFile(t, "jobs", "new", "a", "break"), "--out", out, "--resume", "--dry-run")
+	must.Equal(t, invoke(t, dryRun...).exits(exitOK).stdout.String(), "--- 1\nnew\n--- 2\na\n--- 3\nbreak\n")
+	invoke(t, onObedient("batch", tempFile(t, "jobs", "a", "break"), "--out", out)...).exits(exitFailed)
+	must.Equal(t, invoke(t, dryRun...).exits(exitOK).stdout.String(), "--- 1\nnew\n--- 3\nbreak\n")
+	must.Equal(t, len(readRows(out)), 2)
+}
+
 func TestWhatCannotWorkIsRefusedByName(t *testing.T) {
 	plain, out := tempFile(t, "jobs", "a"), resultsPath(t)
 	placed, modelled := tempFile(t, "jobs", `{"prompt":"a","workspace":"."}`), tempFile(t, "jobs", `{"prompt":"a","model":"large"}`)

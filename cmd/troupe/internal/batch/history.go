@@ -81,6 +81,9 @@ func (h *History) success(job jobs.Job) *Row {
 	return nil
 }
 
+// Succeeded reports whether a resumed batch skips job.
+func (h *History) Succeeded(job jobs.Job) bool { return h.success(job) != nil }
+
 // A PassRate counts the jobs that ran under --check.
 type PassRate struct {
 	Passed, Failed int

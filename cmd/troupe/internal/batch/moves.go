@@ -52,7 +52,7 @@ func (m *Moves) Rows(earlier *History, now Settings) (moved []Row) {
 	}
 	for _, job := range m.all {
 		k := key{job.Hash(), now.of(job)[SettingFields], job.Repeat}
-		if len(free[k]) == 0 || !job.HasDefaultID || job.Session == "" && earlier.success(job) != nil {
+		if len(free[k]) == 0 || !job.HasDefaultID || job.Session == "" && earlier.Succeeded(job) {
 			continue
 		}
 		row := free[k][0]

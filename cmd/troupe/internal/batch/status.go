@@ -65,10 +65,13 @@ func (b *Batch) setUsage(j *job, usage Usage) {
 	}
 }
 
+// ErrTokensUsedUp is why a Batch has stopped if it has spent its TotalTokens.
+var ErrTokensUsedUp = errors.New("tokens of --total-tokens are used up")
+
 // CheckTokens returns an error if spent and the earlier tokens leave none of TotalTokens.
 func (o *Options) CheckTokens(spent int) error {
 	if o.TotalTokens > 0 && o.EarlierTokens+spent >= o.TotalTokens {
-		return fmt.Errorf("the %d tokens of --total-tokens are used up", o.TotalTokens)
+		return fmt.Errorf("the %d %w", o.TotalTokens, ErrTokensUsedUp)
 	}
 	return nil
 }
