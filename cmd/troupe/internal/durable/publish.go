@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"syscall"
 )
 
@@ -63,7 +64,12 @@ func reopenDir(path string) (dir *os.Root, err error) {
 	return dir, nil
 }
 
+// ensuring keeps one job from setting aside the folder that another has just made.
+var ensuring sync.Mutex
+
 func ensureDir(parent *os.Root, name string) (os.FileInfo, error) {
+	ensuring.Lock()
+	defer ensuring.Unlock()
 	info, err := parent.Lstat(name)
 	if err == nil && info.IsDir() {
 		if info.Mode()&0o500 != 0o500 {

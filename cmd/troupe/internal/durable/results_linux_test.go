@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -100,6 +101,35 @@ func TestReadOnlyFoldersStillGiveResults(t *testing.T) {
 	s.finish(r, 1)
 	must.OK(t, r.Close())
 	must.Equal(t, s.sh("cat out/results; stat -c %a out"), line(1)+"500\n")
+}
+
+func TestReadOnlyResultsCanBeResumed(t *testing.T) {
+	s := newSite(t)
+	r := s.open(false)
+	s.finish(r, 1)
+	s.sh("chmod a-w out/results")
+	must.OK(t, r.Close())
+	r = s.open(true)
+	s.finish(r, 2)
+	must.OK(t, r.Close())
+	s.has(2)
+}
+
+func TestJobsThatEndTogetherMakeOneFolder(t *testing.T) {
+	s := newSite(t)
+	r := s.open(false)
+	for range 300 {
+		must.OK(t, os.RemoveAll(s.out+filesSuffix))
+		var jobs sync.WaitGroup
+		for range 8 {
+			jobs.Go(func() {
+				_ = inDir(s.out+filesSuffix, func(dir *os.Root) error { return dir.WriteFile("f", nil, 0o600) })
+			})
+		}
+		jobs.Wait()
+	}
+	must.OK(t, r.Close())
+	must.Equal(t, s.sh("ls out"), "results\nresults.files\n")
 }
 
 func TestOlderCopyFromAStashIsReplaced(t *testing.T) {

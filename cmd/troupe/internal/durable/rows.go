@@ -97,6 +97,9 @@ func (f *resultsFile) close() error {
 				return err
 			}
 		}
+		if info, err := f.published.Stat(); err == nil && info.Mode()&0o200 == 0 { // or --resume could not add to it
+			_ = f.published.Chmod(info.Mode() | 0o200)
+		}
 		return f.published.Sync()
 	})
 	if err = errors.Join(err, m.restoreFiles(), m.restoreInputs(f.opts)); err != nil {
