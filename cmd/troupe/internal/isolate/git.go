@@ -48,6 +48,9 @@ var (
 
 const extensions = "[core]\n\trepositoryFormatVersion = 1\n[extensions]\n"
 
+// noConversions, in info/attributes, makes git take files as they are, whatever a .gitattributes says.
+const noConversions = "* -text -ident -filter -working-tree-encoding\n"
+
 // objectFormat returns the settings with which a repository names its objects as the one that has config does.
 func objectFormat(config string) string {
 	if usesSHA256.MatchString(config) {

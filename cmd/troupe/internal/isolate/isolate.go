@@ -115,6 +115,9 @@ func (w *Workspace) Dir() string {
 	return w.source
 }
 
+// refreshIndex has git record the inodes of a copy's files. Until then, "git apply --index" and others take all for changed.
+const refreshIndex = "git -c core.fsmonitor= -c core.hooksPath=/dev/null status --untracked-files=no --no-renames"
+
 // Prepare makes the copy if there is none yet, and runs the setup command, whose result
 // is nil if there is no such command. If it returns an error, the agent must not run.
 func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err error) {
@@ -123,6 +126,7 @@ func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err er
 		if w.tracker, err = w.all.copy(ctx, w.source); err != nil {
 			return nil, fmt.Errorf("cannot copy the workspace: %w", err)
 		}
+		_, _ = w.run(ctx, "", refreshIndex, Job{Options: job.Options}, nil) // most of git works without it
 	}
 	if setup, err = w.run(ctx, "--setup", w.all.cfg.Setup, job, nil); err == nil && setup != nil && !setup.Passed {
 		err = fmt.Errorf("--setup %s", setup.failure(w.all.cfg.Timeout))

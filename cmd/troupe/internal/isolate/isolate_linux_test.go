@@ -62,6 +62,17 @@ func TestGitWorksInEachKindOfWorkspace(t *testing.T) {
 	}
 }
 
+func TestGitSeesNoChangeInACopy(t *testing.T) {
+	const script = repo + `git clone -q . ../m; git submodule -q add ../m m
+		echo '*.bat text eol=crlf' >sub/.gitattributes; printf 'a\r\n' >sub/a.bat; git add -A; git commit -qm more`
+	// Unlike "git status", these trust the index's record of each file's inode, as "git apply --index" does.
+	const changed = `git diff-files --name-only; test ! -d m || git -C m diff-files --name-only`
+	s := newSite(t, script, isolated)
+	for _, dir := range []string{"w", "w/sub"} {
+		must.Equal(t, s.agent(s.prepare(dir, Job{}), changed+"; git status -s"), "")
+	}
+}
+
 func TestAnAgentReachesOnlyItsOwnCopy(t *testing.T) {
 	temp := t.TempDir()
 	t.Setenv("TMPDIR", temp)

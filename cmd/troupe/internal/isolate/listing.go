@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -43,20 +44,23 @@ func (t *tracker) list(ctx context.Context) (*listing, error) {
 	if err := t.walk(ctx, l, "", top); err != nil {
 		return nil, err
 	}
-	if err := t.findIgnored(ctx, l); err != nil {
+	if err := t.findIgnored(ctx, l, "", t.rules); err != nil {
 		return nil, err
 	}
-	slices.Sort(l.repositories) // so a submodule comes after the repository that tracks it
-	l.repositories = slices.DeleteFunc(l.repositories, func(tree string) bool {
-		if tree != "" && l.ignored[tree+".git"] && !l.tracked[path.Clean(tree)] {
-			return true
+	// Sorted, a submodule comes after the repository that tracks it.
+	l.repositories = slices.DeleteFunc(slices.Sorted(slices.Values(l.repositories)), func(tree string) bool {
+		if l.ignored[tree+".git"] {
+			if !l.tracked[path.Clean(tree)] {
+				return true
+			}
+			err = cmp.Or(err, t.findIgnored(ctx, l, tree, "")) // a submodule in an ignored folder
 		}
 		for _, name := range t.git.readIndex(ctx, t.root, tree+".git/", tree+".git/") {
 			l.tracked[tree+name] = true
 		}
 		return false
 	})
-	return l, ctx.Err()
+	return l, cmp.Or(err, ctx.Err())
 }
 
 func (t *tracker) walk(ctx context.Context, l *listing, prefix string, info fs.FileInfo) error {
@@ -87,31 +91,37 @@ func (t *tracker) walk(ctx context.Context, l *listing, prefix string, info fs.F
 	return nil
 }
 
-// findIgnored asks git, in a work tree that has nothing but copies of the .gitignore files.
-func (t *tracker) findIgnored(ctx context.Context, l *listing) error {
+// findIgnored decides what is ignored in the work tree top, whose rules that are in no .gitignore are exclude.
+// It asks git, in a work tree that has nothing but copies of the .gitignore files.
+func (t *tracker) findIgnored(ctx context.Context, l *listing, top, exclude string) error {
+	maps.DeleteFunc(l.ignored, func(name string, _ bool) bool { return strings.HasPrefix(name, top) })
 	rules := map[string]string{} // by folder
 	var names strings.Builder
 	for _, tree := range l.repositories {
-		if tree != "" {
+		if tree, ok := strings.CutPrefix(tree, top); ok && tree != "" {
 			rules[tree] = "!*\n" // the rules of a repository do not reach into another
 			names.WriteString("./" + tree + ".git\x00")
 		}
 	}
 	size := int64(0)
 	for name, info := range l.files {
+		name, ok := strings.CutPrefix(name, top)
+		if !ok {
+			continue
+		}
 		names.WriteString("./" + name + "\x00") // or a name that starts with a colon would be a pattern
 		if dir, base := path.Split(name); base == ".gitignore" && info.Mode().IsRegular() {
 			if size += info.Size(); size > maxMetadata {
-				return fmt.Errorf("with %q, the ignore rules hold over %d MiB", name, maxMetadata>>20)
+				return fmt.Errorf("with %q, the ignore rules hold over %d MiB", top+name, maxMetadata>>20)
 			}
-			rules[dir] += strings.TrimPrefix(readIn(t.root, name), "\uFEFF")
+			rules[dir] += strings.TrimPrefix(readIn(t.root, top+name), "\uFEFF")
 		}
 	}
-	if len(rules) == 0 && t.rules == "" {
+	if len(rules) == 0 && exclude == "" {
 		return nil
 	}
 	return t.git.withRepository("", func(r repository) error {
-		if err := r.write("info/exclude", t.rules); err != nil {
+		if err := r.write("info/exclude", exclude); err != nil {
 			return err
 		}
 		for dir, text := range rules {
@@ -122,7 +132,7 @@ func (t *tracker) findIgnored(ctx context.Context, l *listing) error {
 		}
 		ignored, err := r.list(ctx, strings.NewReader(names.String()), "check-ignore", "--no-index", "--stdin", "-z")
 		for _, name := range ignored {
-			l.ignored[strings.TrimPrefix(name, "./")] = true
+			l.ignored[top+strings.TrimPrefix(name, "./")] = true
 		}
 		if exitedWith(err, 1) { // none is ignored
 			return nil

@@ -117,7 +117,7 @@ func (t *tracker) apply(ctx context.Context, earlier io.Reader) error {
 // readChanges applies patch to the originals of its files, in the work tree of r.
 func (t *tracker) readChanges(ctx context.Context, r repository, tree *os.Root, patch []byte) error {
 	// The patch may have a .gitattributes, which must not convert anything.
-	if err := r.write("info/attributes", "* -text -ident -working-tree-encoding\n"); err != nil {
+	if err := r.write("info/attributes", noConversions); err != nil {
 		return err
 	}
 	lines, err := r.list(ctx, bytes.NewReader(patch), "apply", "--numstat", "-z")

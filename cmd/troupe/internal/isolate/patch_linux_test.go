@@ -166,3 +166,31 @@ func TestChangesThatAreTooLargeAreRefused(t *testing.T) {
 	_, err := w.Prepare(ctx, Job{})
 	must.Contain(t, fmt.Sprint(err), "huge", "1024 MiB")
 }
+
+func TestSubmoduleInAnIgnoredFolderHasItsOwnRules(t *testing.T) {
+	s := newSite(t, repo+`git clone -q . ../m; git submodule -q add ../m lib/m; git clone -q . lib/clone; echo lib/ >>.gitignore`, isolated)
+	w := s.prepare("w", Job{})
+	s.agent(w, `echo x | tee lib/new lib/clone/new lib/m/new lib/m/new.log`)
+	s.patch(w)
+	must.Equal(t, s.sh("git apply --numstat patch | cut -f3"), "lib/m/new\n")
+}
+
+func TestSetupCanAddIgnoreRules(t *testing.T) {
+	s := newSite(t, repo, Config{Isolate: true, Setup: `echo /venv >>.git/info/exclude`})
+	w := s.prepare("w", Job{})
+	s.agent(w, `mkdir venv; echo x | tee venv/f new`)
+	s.patch(w)
+	must.Equal(t, s.sh("git apply --numstat patch | cut -f3"), "new\n")
+}
+
+func TestPatchIsForTheRepositoryThatSetupClones(t *testing.T) {
+	for _, hash := range []string{"sha1", "sha256"} {
+		s := newSite(t, `git init -q evals; mkdir evals/empty; export GIT_DEFAULT_HASH=`+hash+`; `+repo+`printf '\0a' >bin; git add bin; git commit -qm bin`, isolated)
+		s.cfg.Setup = `printf %s "$TROUPE_JOB_BUNDLE" | base64 -d >~/bundle; git clone -q ~/bundle .`
+		w := s.prepare("evals/empty", Job{Fields: map[string]string{"bundle": s.sh("git -C w bundle create - --all | base64")}})
+		s.agent(w, `printf b | tee -a a bin new`)
+		s.patch(w)
+		s.apply("w")
+		must.Equal(t, s.sh("cd w; "+describe), s.agent(w, describe))
+	}
+}

@@ -96,7 +96,12 @@ func (t *tracker) ensureRepository(ctx context.Context) error {
 	if err := r.create(""); err != nil {
 		return err
 	}
-	if err := errors.Join(r.write("info/exclude", t.rules), r.commit(ctx, t.spool, "", map[string]snapshot{"main": t.current})); err != nil {
+	err := errors.Join(
+		r.write("info/exclude", t.rules),
+		r.write("info/attributes", noConversions), // the commit has the files unconverted
+		r.commit(ctx, t.spool, "", map[string]snapshot{"main": t.current}),
+	)
+	if err != nil {
 		return err
 	}
 	return r.run(ctx, nil, nil, "read-tree", "HEAD")

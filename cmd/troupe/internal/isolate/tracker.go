@@ -91,12 +91,17 @@ func (t *tracker) start(ctx context.Context) error {
 // A commit that the setup made itself exists only in the copy, so it does not count.
 func (t *tracker) finishSetup(ctx context.Context, ran bool) error {
 	if heads := t.heads; ran {
+		wasEmpty := len(heads)+len(t.original) == 0
+		t.rules += "\n" + readIn(t.root, ".git/info/exclude")
 		if err := t.look(ctx, noLimit); err != nil {
 			return err
 		}
 		for tree, head := range t.heads {
 			if t.descends(tree, head, heads[tree]) {
 				continue
+			}
+			if wasEmpty { // the patch is for the clone, not for a repository around the workspace
+				t.prefix, t.format = "", objectFormat(readIn(t.root, ".git/config"))
 			}
 			maps.DeleteFunc(t.original, func(name string, _ version) bool { return strings.HasPrefix(name, tree) })
 			for name, v := range t.current {
