@@ -140,6 +140,14 @@ func TestRealAnIsolatedSessionResumesWithItsChanges(t *testing.T) {
 	must.Equal(t, shell(t, "git apply "+filepath.Join(filepath.Dir(out), lastRows(out)["2"].Patch)+"; cat file"), "old\none\ntwo\n")
 }
 
+func TestRealAFailedJobSaysWhyItHasNoPatch(t *testing.T) {
+	troupe, out := onBundled(t), resultsPath(t)
+	troupe("batch", tempFile(t, "jobs", "!bash truncate -s 2G big"), "--out", out, "--isolate", "--max-steps", "1").exits(exitFailed)
+	row := lastRows(out)["1"]
+	must.Equal(t, row.ErrorKind, "limit")
+	must.Contain(t, row.Error, "--max-steps", "its patch was not saved", "big")
+}
+
 func TestRealAFailedSetupSpendsNothing(t *testing.T) {
 	troupe, out := onBundled(t), resultsPath(t)
 	troupe("batch", tempFile(t, "jobs", "!say a"), "--out", out, "--setup", "echo no compiler; exit 7", "--check", "true").

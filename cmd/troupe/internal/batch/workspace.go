@@ -63,7 +63,11 @@ func (w *workspace) conclude(ctx context.Context, j *job, result *harness.Result
 	if w.open == nil || errors.Is(runErr, harness.ErrNotSent) {
 		return runErr
 	}
-	if err := cmp.Or(runErr, failure(ctx, kindPatch, w.savePatch(ctx, j))); err != nil {
+	patchErr := w.savePatch(ctx, j)
+	if runErr != nil && patchErr != nil && ctx.Err() == nil { // or the missing patch would mean that nothing was changed
+		return fmt.Errorf("%w; and its patch was not saved: %s", runErr, patchErr.Error())
+	}
+	if err := cmp.Or(runErr, failure(ctx, kindPatch, patchErr)); err != nil {
 		return err
 	}
 	check, err := w.open.Check(ctx, describe(j), cmp.Or(string(result.Value), result.FinalResponse))
