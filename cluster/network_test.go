@@ -213,7 +213,7 @@ func TestFencedLeaseStopsWork(t *testing.T) {
 	tc := newTestCluster(t, longTimeouts)
 	tc.node(nodeSpec{})
 	running := tc.hold(tc, "never")
-	leases := must.Get(must.Get(jetstream.New(tc.dial(tc.url))).KeyValue(t.Context(), "troupe_default_leases"))
+	leases := tc.leases()
 	must.Get(leases.PutString(t.Context(), must.Get(leases.Keys(t.Context()))[0], "{}"))
 	errorContains(t, must.Receive(t, running).Err, "lost its lease")
 }

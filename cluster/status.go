@@ -52,8 +52,11 @@ func (c *Client) Nodes(ctx context.Context) ([]NodeStatus, error) {
 	for _, entry := range leases {
 		nodes = append(nodes, *entry.Node)
 	}
-	slices.SortFunc(nodes, func(a, b NodeStatus) int { return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID)) })
-	return nodes, nil
+	slices.SortFunc(nodes, func(a, b NodeStatus) int {
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID), b.Seen.Compare(a.Seen))
+	})
+	// A node that has rejoined also has its old lease, if it could not give that up.
+	return slices.CompactFunc(nodes, func(a, b NodeStatus) bool { return a.ID == b.ID }), nil
 }
 
 // refreshStatus replaces status with what the node says now, or marks it as silent.

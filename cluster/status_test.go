@@ -59,6 +59,17 @@ func TestKilledNodeIsSilentAtOnce(t *testing.T) {
 	must.True(t, must.Get(tc.Nodes(must.Context(t)))[0].Silent, "the node is silent")
 }
 
+// A node that rejoins while it is cut off cannot give up its old lease, which then lasts until it expires.
+func TestNodeWithAnOldLeaseIsListedOnce(t *testing.T) {
+	t.Parallel()
+	tc := newTestCluster(t, longTimeouts)
+	node := tc.node(nodeSpec{})
+	leases := tc.leases()
+	current := must.Get(leases.Get(t.Context(), must.Get(leases.Keys(t.Context()))[0]))
+	must.Get(leases.Put(t.Context(), node.ID()+".old", current.Value()))
+	must.Equal(t, len(must.Get(tc.Nodes(must.Context(t)))), 1)
+}
+
 func TestCloseCancelsRunsBeforeTheConnectionIsClosed(t *testing.T) {
 	t.Parallel()
 	tc := newTestCluster(t, cluster.Config{Timeout: time.Hour}) // so that silence cannot be what ends them

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/harness"
@@ -87,6 +88,10 @@ func (tc *testCluster) store(conn *nats.Conn) *cluster.Store {
 	must.OK(tc.t, err)
 	tc.t.Cleanup(func() { must.OK(tc.t, s.Close()) })
 	return s
+}
+
+func (tc *testCluster) leases() jetstream.KeyValue {
+	return must.Get(must.Get(jetstream.New(tc.dial(tc.url))).KeyValue(tc.t.Context(), "troupe_default_leases"))
 }
 
 // A localNode is a node in this process.
