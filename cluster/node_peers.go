@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/nats-io/nats.go"
 
@@ -39,7 +41,9 @@ func (n *Node) checkPeers(ctx context.Context, m *membership) error {
 	if store.WithLock(ctx, n.config.Store, mark, func(w store.Writer) error { return w.Delete(ctx) }) != nil {
 		return nil // a store that is down tells nothing, and is no reason to stay out
 	}
-	for leaseID, peer := range peers {
+	// Ask those that renewed last first, since one that is paused or cut off would use up the time.
+	latestFirst := func(a, b string) int { return peers[b].Seen.Compare(peers[a].Seen) }
+	for _, leaseID := range slices.SortedFunc(maps.Keys(peers), latestFirst) {
 		question := newMsg(m.nodeSubject(leaseID), headerOp, opFindMark)
 		question.Data = []byte(mark)
 		switch reply, err := m.nats.RequestMsgWithContext(ctx, question); {
@@ -47,7 +51,7 @@ func (n *Node) checkPeers(ctx context.Context, m *membership) error {
 		case reply.Header.Get(headerRefusal) == "":
 			return nil
 		case reply.Header.Get(headerRefusal) == refusedNoMark:
-			return refusal(peer, "keeps conversations in another store than this one")
+			return refusal(peers[leaseID], "keeps conversations in another store than this one")
 		}
 	}
 	return nil
