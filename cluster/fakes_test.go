@@ -20,7 +20,7 @@ import (
 
 const (
 	monitorVariable, logsVariable = "TEST_MONITOR", "TEST_LOGS"
-	// statusVariable names a file. While it exists, the model refuses every call with the HTTP status in it.
+	// statusVariable names a file. While it exists, every model call fails with the code and HTTP status in it.
 	statusVariable = "TEST_STATUS"
 )
 
@@ -35,7 +35,8 @@ var (
 func runScript(t *harnesstest.Turn, history []string) {
 	report(t.SessionID, t.Prompt)
 	if status, err := os.ReadFile(os.Getenv(statusVariable)); err == nil {
-		t.Fail("AUTH", must.Get(strconv.Atoi(string(status))), "no, secret-key")
+		code, number, _ := strings.Cut(string(status), " ")
+		t.Fail(code, must.Get(strconv.Atoi(number)), "no, secret-key")
 		return
 	}
 	switch verb, argument, _ := strings.Cut(t.Prompt, " "); verb {

@@ -74,6 +74,7 @@ func (h *health) isTestedBy(req messages.CallRequest) bool {
 
 // faultOf says what err shows to be wrong with the node, or returns "". It never quotes err, which may quote a key.
 func faultOf(req messages.CallRequest, err error) string {
+	turn, _ := errors.AsType[*harness.TurnError](err)
 	switch {
 	case errors.Is(err, harness.ErrTryAgain) && isNoSpace(err):
 		return faultStoreFull
@@ -82,11 +83,13 @@ func faultOf(req messages.CallRequest, err error) string {
 		return "its API key is missing, or the model refuses it"
 	case errors.Is(err, harness.ErrNoBalance):
 		return "its account with the model has no balance"
+	case turn != nil && (turn.Code == messages.CodeTransport || turn.Code == messages.CodeTimeout):
+		return "it cannot reach the model"
 	}
 	return ""
 }
 
-// usesNodeKey reports whether a run calls the model with the node's key. Only such a run says anything about that key.
+// usesNodeKey reports whether a run calls the model with the node's endpoint and key. Only such a run says anything about them.
 func usesNodeKey(req messages.CallRequest) bool {
 	return req.Agent == nil || req.Agent.Endpoint.APIKey == "" && req.Agent.Endpoint.BaseURL == ""
 }

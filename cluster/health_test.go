@@ -45,6 +45,9 @@ func TestFaults(t *testing.T) {
 		messages.StoreError(syscall.EDQUOT):                          true,
 		messages.StoreError(ErrUnavailable):                          false,
 		&harness.TurnError{Message: syscall.ENOSPC.Error()}:          false,
+		&harness.TurnError{Code: messages.CodeTransport}:             true,
+		&harness.TurnError{Code: messages.CodeTimeout}:               true,
+		&harness.TurnError{Code: messages.CodeInvalidRequest}:        false,
 		harness.ErrContextOverflow:                                   false,
 	} {
 		must.True(t, (faultOf(messages.CallRequest{}, err) != "") == isFault, "whether %q is the node's fault is %v", err, isFault)

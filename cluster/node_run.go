@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -64,10 +65,15 @@ func (n *Node) serveRequest(m *membership, c *nodeCall, need slotNeed) (none mes
 		return n.askStore(ctx, m, req.Call)
 	}
 	out, err := n.runPrompt(ctx, m, c, req)
-	if !errors.Is(err, errElsewhere) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.outcomes[harness.ErrorKind(err)]++
+	if errors.Is(err, errElsewhere) {
+		return out, err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.outcomes[harness.ErrorKind(err)]++
+	if n.health.trial == c.id && !n.health.alone && faultOf(req.Call, err) != "" {
+		// Or the caller would take one node's key or endpoint for the whole cluster's, and give up.
+		err = fmt.Errorf("node %s is unwell, but others are not, so %w: %w", n.id, harness.ErrTryAgain, err)
 	}
 	return out, err
 }

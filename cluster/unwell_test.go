@@ -13,7 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/runtest"
 )
 
-// refusedNode starts a node whose model answers status, until cure is called.
+// refusedNode starts a node whose model calls fail with status, as in statusVariable, until cure is called.
 func (tc *testCluster) refusedNode(status string) (node localNode, cure func()) {
 	file := filepath.Join(tc.t.TempDir(), "status")
 	must.OK(tc.t, os.WriteFile(file, []byte(status), 0o600))
@@ -38,8 +38,8 @@ var unwellNodes = map[string]struct {
 	start func(*testCluster) (localNode, func())
 	err   error
 }{
-	"API key":    {func(tc *testCluster) (localNode, func()) { return tc.refusedNode("401") }, harness.ErrAuth},
-	"no balance": {func(tc *testCluster) (localNode, func()) { return tc.refusedNode("402") }, harness.ErrNoBalance},
+	"API key":    {func(tc *testCluster) (localNode, func()) { return tc.refusedNode("AUTH 401") }, harness.ErrAuth},
+	"no balance": {func(tc *testCluster) (localNode, func()) { return tc.refusedNode("AUTH 402") }, harness.ErrNoBalance},
 	"is full":    {(*testCluster).fullNode, harness.ErrTryAgain},
 }
 
@@ -97,6 +97,41 @@ func TestCallersLearnWhyEveryNodeIsUnwell(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestNodeThatCannotReachTheModelIsUnwell(t *testing.T) {
+	t.Parallel()
+	tc := newTestCluster(t, longTimeouts)
+	node, cure := tc.refusedNode("TRANSPORT 0")
+	must.Equal(t, harness.ErrorKind(runtest.Failure(t, tc, "first")), "turn")
+	errorContains(t, node.Health(), "cannot reach the model")
+	cure()
+	runtest.Answer(t, tc, "second")
+	must.OK(t, node.Health())
+}
+
+func TestFailedTrialSaysThatAnotherNodeMayDoBetter(t *testing.T) {
+	t.Parallel()
+	tc := newTestCluster(t, longTimeouts)
+	unwell, _ := tc.refusedNode("AUTH 401")
+	for _, prompt := range []string{"first", "alone"} {
+		must.Equal(t, harness.ErrorKind(runtest.Failure(t, tc, prompt)), "auth")
+		must.Eventually(t, func() bool { return cluster.IsAlone(unwell.Node) })
+	}
+	tc.node(nodeSpec{Capacity: 1})
+	must.Eventually(t, func() bool { return !cluster.IsAlone(unwell.Node) })
+
+	var err error
+	prompts := runtest.Numbered("trial", 100_000)
+	must.Eventually(t, func() bool {
+		_, err = tc.Run(must.Context(t), prompts[0])
+		prompts = prompts[1:]
+		return err != nil
+	})
+	must.Is(t, err, harness.ErrAuth)
+	must.Equal(t, harness.ErrorKind(err), "try_again")
+	errorContains(t, err, unwell.ID())
+	must.Equal(t, tc.statusOf(unwell).Outcomes["auth"], 3)
 }
 
 func TestRealNodeWithABadKeyStillServesRunsThatBringTheirOwn(t *testing.T) {
