@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/keyed"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -26,7 +27,9 @@ type Client struct {
 	harness.Runner
 	conn     *connection
 	waitList *waitList
-	sessions sessionLocks
+	// sessions has the runs on one session go one at a time, in the order of their calls.
+	// They wait here and not on the node, so that losing the node does not fail them.
+	sessions keyed.Locks
 	// lastNodes has the lease that answered each session's last run.
 	lastNodes        recent[string]
 	runs             atomic.Int64 // unfinished
@@ -156,7 +159,7 @@ func (c *Client) send(caller context.Context, call messages.Call) (none messages
 	leaveBacklog := c.backlog.add(req)
 	defer func() { leaveBacklog() }()
 	if req.SessionID != "" && (req.Store == nil || req.Store.Op == messages.OpDelete) { // reading waits for no run
-		unlock, err := c.sessions.lock(waiting, req.SessionID)
+		unlock, err := c.sessions.Lock(waiting, req.SessionID)
 		if err != nil {
 			return none, messages.NotSent(causeOr(err))
 		}

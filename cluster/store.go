@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/troupe/troupe/internal/keyed"
 	"github.com/troupe/troupe/store"
 )
 
@@ -32,7 +33,7 @@ type Store struct {
 	id           string // its address, and its name as a lock's holder
 	subscription *nats.Subscription
 
-	turns     sessionLocks   // lets one Writer at a time contend with other Stores for a conversation
+	turns     keyed.Locks    // lets one Writer at a time contend with other Stores for a conversation
 	writers   sync.Map       // conversation id → that *writer
 	takenOver recent[uint64] // a silent Store's id → the sequence at which this one took a lock from it
 }

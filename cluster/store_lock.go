@@ -36,7 +36,7 @@ func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 	}
 	w := &writer{store: s, id: id, name: rand.Text()[:12], began: time.Now(), unlocked: make(chan struct{}, 1)}
 	var err error
-	if w.endTurn, err = s.turns.lock(ctx, id); err != nil {
+	if w.endTurn, err = s.turns.Lock(ctx, id); err != nil {
 		return nil, err
 	}
 	s.writers.Store(id, w)
