@@ -10,7 +10,8 @@ var (
 	ErrSessionLost = messages.ErrSessionLost
 	// ErrSessionLocked means that another live runtime writes the session's log.
 	ErrSessionLocked = messages.ErrSessionLocked
-	// ErrTryAgain means that the store failed, or a session could not be opened just now. Its earlier turns are not lost.
+	// ErrTryAgain means that the store failed, a session could not be opened just now,
+	// or a cluster's node is unwell. A session's earlier turns are not lost.
 	ErrTryAgain = messages.ErrTryAgain
 	// ErrNoRun means that no run was under way to read a steering message.
 	ErrNoRun = messages.ErrNoRun

@@ -18,7 +18,8 @@ var (
 	ErrSessionLost = errors.New("session lost")
 	// ErrSessionLocked means that another live runtime writes the session's log.
 	ErrSessionLocked = errors.New("session is open in another runtime")
-	// ErrTryAgain means that the store failed, or a session could not be opened just now. Its earlier turns are not lost.
+	// ErrTryAgain means that the store failed, a session could not be opened just now,
+	// or a cluster's node is unwell. A session's earlier turns are not lost.
 	ErrTryAgain = errors.New("try again")
 	// ErrOverloaded means that the queue of waiting runs is full.
 	ErrOverloaded = errors.New("overloaded")

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
-	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -82,14 +81,15 @@ func (b *Batch) finish(j *job, err error) {
 	defer b.mu.Unlock()
 	delete(b.running, j)
 	b.finished = b.finished.Plus(j.row.Spending())
-	switch {
-	case errors.Is(err, harness.ErrAuth):
+	// The kind of an unwell node's refused key is try_again, since the other nodes can go on.
+	switch kind := errorKind(err); {
+	case kind == "auth":
 		b.halt(errors.New("the provider refused the API key"))
-	case errors.Is(err, harness.ErrNoBalance):
+	case kind == "no_balance":
 		b.halt(errors.New("the provider's account has no balance"))
 	case err == nil:
 		b.streak = streak{}
-	case errorKind(err) == "limit": // the user asked for that, and it says nothing about other jobs
+	case kind == "limit": // the user asked for that, and it says nothing about other jobs
 	case b.streak.add(j.runningSince()) == b.MaxFailures:
 		b.drain(fmt.Errorf("%d jobs failed in a row (--max-failures)", b.MaxFailures))
 	}
