@@ -101,6 +101,9 @@ func (s *site) defaultAgent(t *testing.T) {
 			must.Equal(t, d.Tools, "bash edit glob grep read subagent write")
 		}
 	}
+	for _, prompt := range []string{"!describe", "!fg !describe"} {
+		must.Equal(t, describeOn(t, s, prompt, in), describeOn(t, s, prompt, in, harness.WithAgent(harness.CodingAgent())))
+	}
 	must.NotContain(t, describeOn(t, s, "!describe", in, with(harness.Read)).System, "tabs")
 
 	outside := filepath.Join(t.TempDir(), "secret")

@@ -62,7 +62,10 @@ func Run(t *testing.T, model *dshtest.Model, start Start) {
 }
 
 // A description is what the model was sent.
-type description struct{ System, Model, Effort, Key, Tools string }
+type description struct {
+	System, Model, Effort, Key, Tools string
+	Added                             string // user messages that are not a test's prompts
+}
 
 func describe(call *harnesstest.ModelCall) {
 	var body struct {
@@ -73,6 +76,11 @@ func describe(call *harnesstest.ModelCall) {
 	d := description{Model: body.Model, Effort: call.ReasoningEffort, Key: strings.TrimPrefix(call.Request.Header.Get("Authorization"), "Bearer ")}
 	if call.Messages[0].Role == "system" {
 		d.System = call.Messages[0].Text
+	}
+	for _, message := range call.Messages {
+		if message.Role == "user" && !strings.HasPrefix(message.Text, "!") {
+			d.Added += message.Text
+		}
 	}
 	for _, tool := range body.Tools {
 		d.Tools = strings.TrimSpace(d.Tools + " " + tool.Function.Name)

@@ -62,6 +62,8 @@ export function applySettings(ctx, transport, workspaceTools, reasoningEffort) {
     const assembly = { ...(await next()) };
     if (stale.length + own.length > 0) assembly.tools = ctx.tools.schemas(agent).sort((a, b) => (a.name < b.name ? -1 : 1));
     assembly.tools = assembly.tools.filter(({ name }) => allows(settings, name));
+    // Upstream tells a subagent that it cannot ask for approval, but here it can.
+    assembly.contexts = assembly.contexts.filter(({ name }) => name !== 'subagent:delegation');
 
     const builtin = assembly.tools.map(({ name }) => name).filter((name) => !own.some((tool) => tool.name === name));
     if (settings.agent) {

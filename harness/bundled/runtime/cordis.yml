@@ -7,7 +7,8 @@
 - { id: session, name: '@deepseek-ai/dsh-session' }
 - { id: agent, name: '@deepseek-ai/dsh-agent' }
 - { id: tools, name: '@deepseek-ai/dsh-tools' }
-- { id: system-prompt, name: '@deepseek-ai/dsh-system-prompt', config: { persona: 'You are a coding agent.' } }
+# A run without an Agent gets the same prompt as one with CodingAgent().
+- { id: system-prompt, name: '@deepseek-ai/dsh-system-prompt', config: { persona: 'You are a coding agent.', includeHarnessIdentity: false } }
 - { id: agent-loop, name: '@deepseek-ai/dsh-agent-loop', config: { agents: [] } }
 
 # bash, and read, write, edit, glob and grep. These rows only ask for the tools: the host runs them, in its sandbox.
