@@ -113,8 +113,12 @@ func (l *link) checkStored(run startRun, info store.Info, dir string) error {
 	if roots := l.cfg.workRoots; run.request.Remote && roots != nil && !disk.WithinAny(disk.Resolve(dir), roots) {
 		err = fmt.Errorf("%s leads outside the node's workspace and its Sandbox.WritePaths (--allow-write)", dir)
 	}
-	if err != nil {
-		return fmt.Errorf("%w: the working directory of %s (WithWorkingDir or --workspace moves it): %w", messages.ErrInvalid, run.session, err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	inCommand := "--workspace"
+	if run.request.Remote { // the command refuses that flag on a cluster
+		inCommand = "a batch job's workspace"
+	}
+	return fmt.Errorf("%w: the working directory of %s (WithWorkingDir or %s moves it): %w", messages.ErrInvalid, run.session, inCommand, err)
 }

@@ -121,7 +121,9 @@ func TestRealNodeBoundsTheWorkingDir(t *testing.T) {
 	chat := tc.Session("chat")
 	runtest.Answer(t, chat, "!say one", harness.WithWorkingDir(in("workspace/repo")))
 	replace("workspace/repo")
-	must.Is(t, runtest.Failure(t, chat, "!bash cat AGENTS.md"), harness.ErrInvalid, harness.ErrNotSent)
+	err := runtest.Failure(t, chat, "!bash cat AGENTS.md")
+	must.Is(t, err, harness.ErrInvalid, harness.ErrNotSent)
+	must.Contain(t, err.Error(), "a batch job's workspace moves it")
 
 	model.Handle("!replace", func(call *harnesstest.ModelCall) {
 		if results := call.ToolResults(); len(results) > 0 {
