@@ -40,6 +40,7 @@ func (f *batchFlags) register(cmd *cobra.Command) {
 	set.IntVar(&o.MaxFailures, "max-failures", 10, "stop once `N` jobs have failed in a row; 0 never stops")
 	set.IntVar(&o.TotalTokens, "total-tokens", 0, "stop once the results have used `N` tokens, earlier batches included")
 	f.targetFlags.register(cmd)
+	f.runtime.usesStateDir = true // for the master of the results
 }
 
 // workspaceFlag names a flag that works on each job's workspace, or returns "" if none is given.

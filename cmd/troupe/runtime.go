@@ -40,6 +40,8 @@ type runtimeFlags struct {
 	config                          harness.Config
 	stateDir, cacheDir, composition string
 	fake, verbose                   bool
+
+	usesStateDir bool // the command itself keeps files there, whatever the runtime
 }
 
 func (f *runtimeFlags) register(cmd *cobra.Command) {
@@ -66,7 +68,12 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 }
 
 // given returns the name of a runtime flag that is set on the command line and is not in except, or "" if none is.
-func (f *runtimeFlags) given(except ...string) string { return givenFlag(f.set, except...) }
+func (f *runtimeFlags) given(except ...string) string {
+	if f.usesStateDir {
+		except = append(except, "state-dir")
+	}
+	return givenFlag(f.set, except...)
+}
 
 // start returns a Harness whose runtimes are ready, so that a failure to start is reported once
 // and not for every job. Unless --runtimes is given, it has enough runtimes for parallel runs at a time.
@@ -106,7 +113,7 @@ func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) 
 	switch {
 	case f.fake && len(command) > 0:
 		return none, errors.New("give --fake or a command after --, not both")
-	case !f.usesBundled(command) && (f.stateDir != "" || f.cacheDir != "" || f.composition != ""):
+	case !f.usesBundled(command) && (f.stateDir != "" && !f.usesStateDir || f.cacheDir != "" || f.composition != ""):
 		return none, errors.New("--state-dir, --cache-dir and --composition are for the bundled runtime only")
 	case !f.usesBundled(command) && f.store.given() != "":
 		return none, errors.New(f.store.given() + " is for the bundled runtime only")

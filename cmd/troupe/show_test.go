@@ -57,3 +57,17 @@ func TestReadableArguments(t *testing.T) {
 		must.Equal(t, readableArguments(broken), broken)
 	}
 }
+
+func TestABatchTakesAStateFolderWithAnyRuntime(t *testing.T) {
+	becomeNewUser(t)
+	node, url := startEmbedded(t)
+	defer node.drain()
+	for _, runtime := range [][]string{{"--nats", url}, onObedient()} {
+		h, out, state := newHold(t), resultsPath(t), t.TempDir()
+		c := invoke(t, append([]string{"batch", tempFile(t, "jobs", h.prompt), "--out", out, "--state-dir", state}, runtime...)...)
+		must.Receive(t, h.reached)
+		must.Contain(t, show(t, out, "1", "--state-dir", state), "job 1 is running")
+		h.release()
+		c.exits(exitOK)
+	}
+}
