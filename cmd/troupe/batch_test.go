@@ -195,6 +195,8 @@ func TestProgressLines(t *testing.T) {
 	count.Running, count.Waiting, count.Wait.Status, count.Longest, count.LongestFor = 8, 3, 429, jobs.TextID("a\x1b\nb"), 62*time.Second
 	must.Equal(t, count.running(), `8 running, longest 1m2s: job a\x1b b`)
 	must.Equal(t, count.waiting(), "3 waiting for the provider (HTTP 429)")
+	count.Running, count.Queued = 0, 5
+	must.Equal(t, count.running(), "5 waiting for a node, 0 running")
 }
 
 func TestWaitingJobsDoNotStartAfterAnInterrupt(t *testing.T) {

@@ -44,10 +44,14 @@ func (t batchCounts) progress() string {
 
 // running counts the jobs that are running, and names the one that has run longest.
 func (t batchCounts) running() string {
-	if t.Running == 0 {
-		return "0 running"
+	counts := fmt.Sprintf("%d running", t.Running)
+	if t.Queued > 0 {
+		counts = fmt.Sprintf("%d waiting for a node, %s", t.Queued, counts)
 	}
-	return sanitize(fmt.Sprintf("%d running, longest %v: job %s", t.Running, t.LongestFor.Round(time.Second), oneLine(t.Longest.String())))
+	if t.Running == 0 {
+		return counts
+	}
+	return sanitize(fmt.Sprintf("%s, longest %v: job %s", counts, t.LongestFor.Round(time.Second), oneLine(t.Longest.String())))
 }
 
 // waiting counts those that wait for the provider, or is empty if none does.

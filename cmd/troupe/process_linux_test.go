@@ -54,6 +54,17 @@ func inTerminal(t *testing.T, args ...string) *terminal {
 	return term
 }
 
+func TestJobsThatWaitForANodeAreNotShownAsRunning(t *testing.T) {
+	becomeNewUser(t)
+	node := startNode(t, "--listen", "127.0.0.1:0", "--runs-per-runtime", "1")
+	defer node.drain()
+	h, url := newHold(t), listeningAt.FindString(node.stderr.String())
+	term := inTerminal(t, "batch", tempFile(t, "jobs", h.prompt, h.prompt, h.prompt), "--out", resultsPath(t), "--nats", url)
+	term.screen.await(t, "2 waiting for a node, 1 running, longest ")
+	h.release()
+	must.Equal(t, term.wait(), exitOK)
+}
+
 func TestCtrlCInATerminalLeavesNoProcess(t *testing.T) {
 	h, out := newHold(t), resultsPath(t)
 	term := inTerminal(t, onObedient("batch", tempFile(t, "jobs", "a", h.prompt, "c"), "--out", out, "--parallel", "1")...)

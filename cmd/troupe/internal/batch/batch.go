@@ -22,6 +22,7 @@ const closeGrace = 2 * time.Second
 // Options say how to run a [Plan]. A limit of zero is none.
 type Options struct {
 	Runner     harness.Runner
+	OnCluster  bool
 	RunOptions func(model string) []harness.RunOption // for a job's own model, which may be empty
 	Prices     map[string]*Price                      // by the same
 	Settings   Settings

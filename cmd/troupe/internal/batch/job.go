@@ -38,12 +38,12 @@ type job struct {
 	row        Row
 	transcript *transcript
 	steps      int
-	heard      time.Time   // when its first notification came
 	answering  atomic.Bool // its agent's model call is under way, or has given what may be the answer
 
 	// These change only under Batch.mu, and only on the job's goroutine.
-	usage Usage                     // of all attempts so far
-	waits map[string]wire.ModelWait // by session
+	started time.Time                 // zero while it waits for a cluster's node
+	usage   Usage                     // of all attempts so far
+	waits   map[string]wire.ModelWait // by session
 }
 
 func newJob(b *Batch, spec jobs.Job, place *workspace, send runFunc) *job {

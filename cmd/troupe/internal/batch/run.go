@@ -16,8 +16,8 @@ func (j *job) runAgent(ctx context.Context, cancel func()) (*harness.Result, Usa
 	b, before := j.batch, j.usage
 	var used Usage
 	observe := func(u harness.Update) {
-		if j.heard.IsZero() {
-			j.heard = time.Now()
+		if j.started.IsZero() {
+			b.startOnNode(j)
 		}
 		e := entryOf(u.Notification)
 		newStep := u.Notification.Event.Type == wire.EventStepStart

@@ -15,6 +15,7 @@ import (
 type Status struct {
 	Spent   Spending // so far, by running jobs too
 	Running int
+	Queued  int // jobs that wait for a cluster's node
 
 	Waiting int            // running jobs with a model call that waits
 	Wait    wire.ModelWait // one of those waits: a failure, if any is
@@ -27,10 +28,15 @@ type Status struct {
 func (b *Batch) Status() Status {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s, now := Status{Spent: b.finished, Running: len(b.running)}, time.Now()
+	s, now := Status{Spent: b.finished}, time.Now()
 	for j := range b.running {
+		if j.started.IsZero() {
+			s.Queued++
+			continue
+		}
+		s.Running++
 		s.Spent = s.Spent.Plus(spending(j.usage, j.price.Cost(j.usage)))
-		if age := now.Sub(j.began); age >= s.LongestFor {
+		if age := now.Sub(j.started); age >= s.LongestFor {
 			s.Longest, s.LongestFor = j.ID, age
 		}
 		s.Waiting += min(1, len(j.waits))
@@ -52,6 +58,16 @@ func (b *Batch) start(j *job) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.running[j] = true
+	if !b.OnCluster {
+		j.started = j.began
+	}
+}
+
+// startOnNode records that a cluster's node has taken j.
+func (b *Batch) startOnNode(j *job) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	j.started = time.Now()
 }
 
 // setUsage records all that j has used so far, and halts the Batch if that uses up its tokens.
@@ -90,17 +106,9 @@ func (b *Batch) finish(j *job, err error) {
 	case err == nil:
 		b.streak = streak{}
 	case kind == "limit": // the user asked for that, and it says nothing about other jobs
-	case b.streak.add(j.runningSince()) == b.MaxFailures:
+	case b.streak.add(cmp.Or(j.started, j.began)) == b.MaxFailures:
 		b.drain(fmt.Errorf("%d jobs failed in a row (--max-failures)", b.MaxFailures))
 	}
-}
-
-// runningSince leaves out the time that a finished job waited for a cluster's node.
-func (j *job) runningSince() time.Time {
-	if j.row.Node != "" && !j.heard.IsZero() {
-		return j.heard
-	}
-	return j.began
 }
 
 // A streak counts failures in a row.
