@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -38,7 +39,8 @@ var journaled = func() harnesstest.Fake {
 			journal = must.Get(os.OpenFile(os.Getenv("JOURNAL"), os.O_APPEND|os.O_WRONLY|os.O_CREATE, 0o600))
 		},
 		Turn: func(t *harnesstest.Turn) {
-			must.Get(fmt.Fprintln(journal, t.Prompt))
+			// SIGKILL can cut a write short. The quotes show that, and the newline keeps the next record whole.
+			must.Get(fmt.Fprintf(journal, "\n%q", t.Prompt))
 			if rand.N(200) == 0 {
 				verbs["daemons"](t, "")
 			}
@@ -58,7 +60,7 @@ func TestChaos(t *testing.T) {
 		return counts
 	})
 	cfg := harness.Config{Launch: journaled.Launch("JOURNAL=" + journal), ProbeAfter: 100 * time.Millisecond, ProbeTimeout: 300 * time.Millisecond}
-	chaos(t, cfg, *chaosRuns, 60, func(prompt string) int { return times()[prompt] })
+	chaos(t, cfg, *chaosRuns, 60, func(prompt string) int { return times()[strconv.Quote(prompt)] })
 }
 
 func TestRealChaos(t *testing.T) {
