@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -64,6 +65,9 @@ func (s nodeStore) copyFolder(ctx context.Context, stateDir string, log *zap.Log
 		return err
 	}
 	log.Info("copying the state folder's conversations to the store", zap.Int("conversations", len(ids)))
+	if err := writeIDs(path, copied); err != nil { // so that no id is joined to a line that a kill cut short
+		return err
+	}
 	list, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
@@ -111,10 +115,23 @@ func releasedIDs(stateDir string) ([]string, error) {
 	if len(all) == known {
 		return all, nil
 	}
+	return all, writeIDs(path, ids)
+}
+
+// writeIDs replaces a file in one step, so that a kill loses none of its ids.
+func writeIDs(path string, ids map[string]bool) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
+		return err
 	}
-	return all, os.WriteFile(path, []byte(strings.Join(all, "\n")+"\n"), 0o600)
+	var list []byte
+	for id := range ids {
+		list = fmt.Appendln(list, id)
+	}
+	next := path + "." + rand.Text()
+	if err := os.WriteFile(next, list, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(next, path)
 }
 
 // readIDs returns the whole lines of a file, or none if it cannot be read.

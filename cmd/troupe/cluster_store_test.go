@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -69,6 +70,16 @@ func TestCopyFolder(t *testing.T) {
 	must.OK(t, nodeStore{Store: emptied, address: "b"}.copyFolder(must.Context(t), dir, zap.NewNop()))
 	must.Equal(t, logIn(t, emptied, "in both"), "old")
 	must.Equal(t, logIn(t, emptied, "stored"), logIn(t, folder, "stored"))
+}
+
+func TestCopyFolderAfterAKillCutItsList(t *testing.T) {
+	dir, s := releasedStateFolder(t), nodeStore{Store: store.NewFolder(t.TempDir()), address: "a"}
+	must.OK(t, s.copyFolder(must.Context(t), dir, zap.NewNop()))
+	list := must.Get(filepath.Glob(filepath.Join(dir, "copied", "????????????????")))[0]
+	whole := fmt.Sprint(readIDs(list))
+	must.OK(t, os.Truncate(list, 1))
+	must.OK(t, s.copyFolder(must.Context(t), dir, zap.NewNop()))
+	must.Equal(t, fmt.Sprint(readIDs(list)), whole)
 }
 
 func TestRealNodesShareTheirConversations(t *testing.T) {
