@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/cluster"
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/statev1"
 	"github.com/troupe/troupe/store"
 )
@@ -127,11 +127,7 @@ func writeIDs(path string, ids map[string]bool) error {
 	for id := range ids {
 		list = fmt.Appendln(list, id)
 	}
-	next := path + "." + rand.Text()
-	if err := os.WriteFile(next, list, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(next, path)
+	return disk.Replace(path, list)
 }
 
 // readIDs returns the whole lines of a file, or none if it cannot be read.

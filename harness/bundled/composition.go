@@ -2,7 +2,6 @@ package bundled
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +9,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 const ownComposition = "cordis.yml"
@@ -28,15 +29,6 @@ func copyComposition(path, state string) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	stage, err := os.CreateTemp(dir, unfinished)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = os.Remove(stage.Name()) }()
-	_, err = stage.Write(content)
-	if err = errors.Join(err, stage.Close()); err != nil {
-		return "", err
-	}
 	target := filepath.Join(dir, fmt.Sprintf("cordis-%.8x.yml", sha256.Sum256(content)))
-	return target, os.Rename(stage.Name(), target)
+	return target, disk.Replace(target, content)
 }

@@ -43,6 +43,20 @@ func Rename(top, from, to string) error {
 	return root.Rename(from, to)
 }
 
+// Replace writes a private file in one step, so that neither a reader nor a kill can meet it half written. It does not sync.
+func Replace(path string, content []byte) error {
+	next, err := os.CreateTemp(filepath.Dir(path), ".replace-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(next.Name()) }()
+	_, err = next.Write(content)
+	if err = errors.Join(err, next.Close()); err != nil {
+		return err
+	}
+	return os.Rename(next.Name(), path)
+}
+
 // Change calls change, and then makes what it did to the entries of dir durable.
 // It opens dir first, so that a lack of descriptors cannot leave a change unsynced.
 func Change(dir string, change func() error) error {

@@ -217,9 +217,5 @@ func (m *master) save(given string, opts Options) error {
 	for _, path := range append([]string{m.given, m.path}, m.inputs...) {
 		text = append(strconv.AppendQuote(text, path), '\n')
 	}
-	path := filepath.Join(m.dir, pathsName)
-	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return disk.Replace(filepath.Join(m.dir, pathsName), text)
 }
