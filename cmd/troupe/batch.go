@@ -160,7 +160,7 @@ func (r *batchRun) runPlan(ctx context.Context, plan batch.Plan, target *target)
 	opts := r.options
 	opts.Runner, opts.RunOptions, opts.MoveSessions = target.Runner, target.agent.options, target.moveTo != ""
 	opts.Prices, opts.Timeout, opts.JobTokens = r.prices, r.timeout, r.jobTokens
-	opts.Drain, opts.Halt, opts.OnCluster = r.app.draining, target.agent.lost, target.local == nil
+	opts.Drain, opts.Halt = r.app.draining, target.agent.lost
 	// Submit no more jobs than can run at once. A job that waited in the pool's queue would still start after Ctrl-C.
 	opts.Parallel = target.capacity
 

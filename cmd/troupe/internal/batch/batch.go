@@ -22,7 +22,6 @@ const closeGrace = 2 * time.Second
 // Options say how to run a [Plan]. A limit of zero is none.
 type Options struct {
 	Runner     harness.Runner
-	OnCluster  bool
 	RunOptions func(model string) []harness.RunOption // for a job's own model, which may be empty
 	Prices     map[string]*Price                      // by the same
 	Settings   Settings
@@ -48,8 +47,9 @@ type Options struct {
 // A Batch runs one Plan.
 type Batch struct {
 	Options
-	rows    chan Row
-	closing sync.WaitGroup
+	onCluster bool
+	rows      chan Row
+	closing   sync.WaitGroup
 
 	// These are Drain and Halt, which the Batch can also end itself.
 	draining, halted context.Context
@@ -67,8 +67,9 @@ func New(opts Options) *Batch {
 	b := &Batch{Options: opts, rows: make(chan Row), running: map[*job]bool{}}
 	b.draining, b.drain = context.WithCancelCause(opts.Drain)
 	b.halted, b.halt = context.WithCancelCause(opts.Halt)
-	if cluster, ok := opts.Runner.(interface{ Drain() }); ok { // or the jobs that wait for a node would still start
-		context.AfterFunc(b.draining, cluster.Drain)
+	if cluster, ok := opts.Runner.(interface{ Drain() }); ok {
+		b.onCluster = true
+		context.AfterFunc(b.draining, cluster.Drain) // or the jobs that wait for a node would still start
 	}
 	return b
 }

@@ -58,7 +58,7 @@ func (b *Batch) start(j *job) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.running[j] = true
-	if !b.OnCluster {
+	if !b.onCluster {
 		j.started = j.began
 	}
 }
