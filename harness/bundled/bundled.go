@@ -11,9 +11,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/userdir"
 )
 
 // Options configures the bundled runtime. The zero value works.
@@ -112,14 +112,4 @@ func stateDir(chosen string) (string, error) {
 }
 
 // DefaultStateDir returns the folder that an empty StateDir means.
-func DefaultStateDir() (string, error) {
-	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
-		return filepath.Join(base, "troupe"), nil
-	}
-	if runtime.GOOS == "windows" || runtime.GOOS == "darwin" {
-		base, err := os.UserConfigDir()
-		return filepath.Join(base, "troupe"), err
-	}
-	home, err := os.UserHomeDir()
-	return filepath.Join(home, ".local", "state", "troupe"), err
-}
+func DefaultStateDir() (string, error) { return userdir.State() }

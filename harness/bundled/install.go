@@ -12,18 +12,16 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/claim"
+	"github.com/troupe/troupe/internal/userdir"
 )
 
-const (
-	cacheVariable = "TROUPE_CACHE_DIR"
-	unfinished    = "unfinished-"
-)
+const unfinished = "unfinished-"
 
 // install returns the folder of this release's runtime. If that is intact, it writes nothing.
 func install(ctx context.Context, node string, opts Options) (string, error) {
-	cache, err := cacheDir(opts.CacheDir)
+	cache, err := userdir.Cache(opts.CacheDir)
 	if err != nil {
-		return "", fmt.Errorf("cache folder: %w; set %s", err, cacheVariable)
+		return "", fmt.Errorf("cache folder: %w", err)
 	}
 	dir := filepath.Join(cache, "runtime-"+fingerprint())
 	damage := verify(dir)
@@ -40,14 +38,6 @@ func install(ctx context.Context, node string, opts Options) (string, error) {
 			problem, err))
 	}
 	return dir, nil
-}
-
-func cacheDir(chosen string) (string, error) {
-	if dir := cmp.Or(chosen, os.Getenv(cacheVariable)); dir != "" {
-		return filepath.Abs(dir)
-	}
-	base, err := os.UserCacheDir()
-	return filepath.Join(base, "troupe"), err
 }
 
 // replace builds a runtime beside dir, and then moves it there.

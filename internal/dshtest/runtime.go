@@ -1,6 +1,7 @@
 package dshtest
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,20 +10,22 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/dsh"
+	"github.com/troupe/troupe/internal/userdir"
 )
 
 // enable is the variable that turns the real-runtime tests on. With it set, none is skipped.
 const enable = "TROUPE_REAL"
 
-const howToEnable = "with Node 22.19 or newer on PATH, run: npm ci --ignore-scripts --prefix harness/bundled/runtime && " + enable + "=1 go test ./..."
+const howToEnable = "with Node 22.19 or newer, pip and bubblewrap on PATH, run: npm ci --ignore-scripts --prefix harness/bundled/runtime && " + enable + "=1 go test ./..."
 
 var skipped struct {
 	sync.Mutex
 	names []string
 }
 
-// Start skips t unless the real-runtime tests are on, and returns a Model that lasts as long as t.
-func Start(t testing.TB) *Model {
+// Require skips t unless the real-runtime tests are on.
+func Require(t testing.TB) {
 	t.Helper()
 	if os.Getenv(enable) == "" {
 		skipped.Lock()
@@ -30,12 +33,18 @@ func Start(t testing.TB) *Model {
 		skipped.names = append(skipped.names, t.Name())
 		t.Skip("needs the real runtime: " + howToEnable)
 	}
+}
+
+// Start skips t unless the real-runtime tests are on, and returns a Model that lasts as long as t.
+func Start(t testing.TB) *Model {
+	t.Helper()
+	Require(t)
 	m := NewModel()
 	t.Cleanup(m.Close)
 	return m
 }
 
-// ReportSkips names the tests that Start skipped. Call it at the end of TestMain.
+// ReportSkips names the tests that Require skipped. Call it at the end of TestMain.
 func ReportSkips() {
 	skipped.Lock()
 	defer skipped.Unlock()
@@ -49,6 +58,47 @@ func ReportSkips() {
 		out = tty
 	}
 	_, _ = fmt.Fprintf(out, "skipped real-runtime tests: %v\n  %s\n", skipped.names, howToEnable)
+}
+
+// nowhere is a URL on loopback at which nothing listens.
+const nowhere = "http://127.0.0.1:1"
+
+// cache is found at the start, since a test may change the variables that name it.
+var cache, _ = userdir.Cache("")
+
+// Launch returns the launch of the official dsh with Troupe's plugin, and skips t unless the real-runtime tests are on.
+// dsh is installed once, in the user's cache. An empty opts.Home means a fresh one.
+// Give the model in Config.Endpoint: without it, calls go to a closed port on loopback.
+func Launch(t testing.TB, opts dsh.Options) harness.Launch {
+	t.Helper()
+	Require(t)
+	if opts.Home == "" {
+		opts.Home = t.TempDir()
+	}
+	opts.CacheDir = cmp.Or(opts.CacheDir, cache)
+	launch, err := dsh.Launch(t.Context(), opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	launch.Env = append(os.Environ(), "DEEPSEEK_BASE_URL="+nowhere, "DEEPSEEK_SEARCH_BASE_URL="+nowhere, "DSH_TELEMETRY_OTLP_URL="+nowhere)
+	return launch
+}
+
+// Plain is [Launch] without Troupe's plugin: the same executable as a stock runtime, which itself calls the Messages API at modelURL.
+func Plain(t testing.TB, modelURL string, opts dsh.Options) harness.Launch {
+	t.Helper()
+	if opts.Home == "" {
+		opts.Home = t.TempDir()
+	}
+	full := Launch(t, opts)
+	return harness.Launch{
+		Command: full.Command,
+		Args:    full.Args,
+		Env:     full.Env,
+		AddEnv: append(full.AddEnv,
+			"DSH_HOME="+opts.Home, "TMPDIR="+t.TempDir(),
+			"DEEPSEEK_BASE_URL="+modelURL, "DEEPSEEK_SEARCH_BASE_URL="+modelURL, "DEEPSEEK_API_KEY=test"),
+	}
 }
 
 // Dir returns the checkout's runtime folder, where npm installs the stock runtime.
