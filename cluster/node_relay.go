@@ -8,15 +8,15 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/messages"
 )
 
 // A relay is the observer and the handler of one run on a node. It passes
 // everything on to the client, where the caller's own observer and handler are.
 type relay struct {
-	ctx context.Context // ends with the run
-	out *stream
+	ctx      context.Context // ends when the run is cancelled, or is over
+	returned chan struct{}   // closed once the backend has given the run's outcome
+	out      *stream
 
 	sentCount int           // notifications
 	sentBytes uint64        // of those notifications
@@ -35,7 +35,7 @@ type relay struct {
 func relayCall(ctx context.Context, backend harness.Backend, req request, in, out *stream) (messages.Outcome, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r := &relay{ctx: ctx, out: out, progress: make(chan struct{}, 1), steering: make(chan messages.Steering)}
+	r := &relay{ctx: ctx, returned: make(chan struct{}), out: out, progress: make(chan struct{}, 1), steering: make(chan messages.Steering)}
 	defer r.steerings.Wait()
 	call := messages.Call{Request: req.Call, Handle: r.handle, Steering: r.steering}
 	if req.Observe {
@@ -48,6 +48,7 @@ func relayCall(ctx context.Context, backend harness.Backend, req request, in, ou
 		refusal <- r.readRecords(in)
 	}()
 	outcome, err := backend.Call(ctx, call)
+	close(r.returned)
 	cancel()
 	if refused := <-refusal; refused != nil {
 		if errors.Is(err, harness.ErrNotSent) {
@@ -107,9 +108,10 @@ func (r *relay) observe(note harness.Notification) error {
 }
 
 // handle sends one of the runtime's requests to the client, and waits for the reply.
+//
+// It does not watch r.ctx. Its error could then reach the runtime before the backend has
+// seen the cancellation, and the turn would go on from that error, and might succeed.
 func (r *relay) handle(ctx context.Context, method string, params json.RawMessage) (any, error) {
-	ctx, cancel := contexts.Until(ctx, r.ctx)
-	defer cancel()
 	id, replied := r.lastRequestID.Add(1), make(chan []byte, 1)
 	r.pending.Store(id, replied)
 	defer r.pending.Delete(id)
@@ -119,6 +121,8 @@ func (r *relay) handle(ctx context.Context, method string, params json.RawMessag
 	case <-ctx.Done():
 		r.out.add(recordWithdrawal, id)
 		return nil, ctx.Err()
+	case <-r.returned:
+		return nil, context.Canceled
 	case body := <-replied:
 		var answer reply
 		if err := json.Unmarshal(body, &answer); err != nil {

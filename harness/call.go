@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -39,8 +40,8 @@ func (r *runner) checkOuterRuns(ctx context.Context, session string) (*outerRun,
 }
 
 // call makes one attempt at a run, and serves its tools, handlers and steering meanwhile.
-func (r *runner) call(ctx context.Context, o *runOptions, request messages.CallRequest) (*Result, error) {
-	outer, err := r.checkOuterRuns(ctx, request.SessionID)
+func (r *runner) call(caller context.Context, o *runOptions, request messages.CallRequest) (*Result, error) {
+	outer, err := r.checkOuterRuns(caller, request.SessionID)
 	if err != nil {
 		return nil, messages.NotSent(err)
 	}
@@ -50,7 +51,7 @@ func (r *runner) call(ctx context.Context, o *runOptions, request messages.CallR
 			return nil, messages.NotSent(&LimitError{Limit: "the depth of runs within tools", Max: maxNesting})
 		}
 	}
-	ctx, cancel := context.WithCancel(context.WithValue(ctx, outerRunKey{}, self))
+	ctx, cancel := context.WithCancel(context.WithValue(caller, outerRunKey{}, self))
 	defer cancel()
 
 	var value atomic.Pointer[json.RawMessage]
@@ -61,17 +62,23 @@ func (r *runner) call(ctx context.Context, o *runOptions, request messages.CallR
 	}
 	request.Serves = slices.Sorted(maps.Keys(handlers))
 	call := messages.Call{Request: request, Observe: toUpdates(o.observers)}
-	call.Handle = func(ctx context.Context, method string, params json.RawMessage) (result any, err error) {
+	returned := make(chan struct{})
+	defer close(returned)
+	call.Handle = func(handlerCtx context.Context, method string, params json.RawMessage) (result any, err error) {
 		defer func() {
 			// A panic in OnApproval or OnQuestion is only a refusal.
 			if fault, ok := errors.AsType[*PanicError](err); ok && (method == wire.MethodCallerTool || method == wire.MethodCallerAnswer) {
 				panicked.CompareAndSwap(nil, fault)
 				cancel()
-				<-ctx.Done() // so that the model is not told, and does not go on
+			}
+			// A handler may learn that the run has ended before the backend does. Its answer
+			// then waits for the outcome, so that the model is not told, and does not go on.
+			if ctx.Err() != nil || hasEnded(caller) {
+				<-returned
 			}
 		}()
 		defer recovered(&err)
-		return handlers[method](ctx, method, params)
+		return handlers[method](handlerCtx, method, params)
 	}
 	if request.SessionID != "" {
 		var done func()
@@ -91,4 +98,10 @@ func (r *runner) call(ctx context.Context, o *runOptions, request messages.CallR
 	}
 	result.Value = *value.Load()
 	return result, nil
+}
+
+// hasEnded reports whether ctx has ended, or is about to because its deadline has passed.
+func hasEnded(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
