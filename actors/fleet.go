@@ -42,9 +42,10 @@ type member struct {
 	decision supervisor.Decision
 	restarts int
 
-	state   messages.RuntimeState
-	eager   bool // its process is to be started even without load
-	retired bool // it takes no new sessions, and is not restarted
+	state    messages.RuntimeState
+	eager    bool // its process is to be started even without load
+	expected bool // it is starting, and its share of the waiting runs is kept for it
+	retired  bool // it takes no new sessions, and is not restarted
 	processInfo
 }
 
@@ -136,6 +137,18 @@ func (f *fleet) place(isConversation, awaited bool) *member {
 		return newestPinned
 	}
 	return best
+}
+
+// keepsForExpected reports whether the waiting runs should stay for the expected
+// members, because they would leave those no busier than m already is.
+func (f *fleet) keepsForExpected(m *member, waiting int) bool {
+	share := 0
+	for _, other := range f.members {
+		if other.expected {
+			share += m.runs
+		}
+	}
+	return waiting <= min(share, f.cfg.Limits.QueuedRuns)
 }
 
 // toStart returns the members whose processes should start now, given how many runs wait for any runtime.

@@ -85,7 +85,9 @@ func (p *poolActor) dispatch() {
 		queues := make([]queueID, 0, 8)
 		var placed *member
 		if id, _, found := p.scheduler.next(anyRuntime); found {
-			if placed = p.fleet.place(p.runs[id].request.SessionID != "", p.runs[id].awaited); placed != nil {
+			run := p.runs[id]
+			placed = p.fleet.place(run.request.SessionID != "", run.awaited)
+			if placed != nil && (run.awaited || !p.fleet.keepsForExpected(placed, p.scheduler.len(anyRuntime))) {
 				queues = append(queues, anyRuntime)
 			}
 		}

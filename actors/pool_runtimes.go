@@ -18,6 +18,8 @@ type (
 	backoffOver struct{ id runtimeID }
 	// abandonGraceOver says that a runtime has had only abandoned runs for Config.AbandonGrace.
 	abandonGraceOver struct{ id runtimeID }
+	// startOverdue says that runs should wait no longer for a runtime that is starting.
+	startOverdue struct{ id runtimeID }
 )
 
 // A runtimeMessage is about one member of the fleet.
@@ -30,6 +32,7 @@ func (m runtimeFailed) runtime() runtimeID    { return m.id }
 func (m runtimeGone) runtime() runtimeID      { return m.id }
 func (m backoffOver) runtime() runtimeID      { return m.id }
 func (m abandonGraceOver) runtime() runtimeID { return m.id }
+func (m startOverdue) runtime() runtimeID     { return m.id }
 
 // A pendingStart is a caller of Start, who waits for some runtimes to be ready.
 type pendingStart struct {
@@ -61,6 +64,8 @@ func (p *poolActor) runtimeChanged(runtime *member, message runtimeMessage) {
 		p.gone(runtime, m)
 	case backoffOver:
 		p.setState(runtime, messages.StateIdle)
+	case startOverdue:
+		runtime.expected = false
 	case abandonGraceOver:
 		if !runtime.retired {
 			p.retire(runtime, retireAbandoned)
@@ -71,7 +76,8 @@ func (p *poolActor) runtimeChanged(runtime *member, message runtimeMessage) {
 
 // setState also stops the timers that belonged to the old state.
 func (p *poolActor) setState(runtime *member, state messages.RuntimeState) {
-	runtime.state = state
+	runtime.state, runtime.expected = state, false
+	p.stopTimer(startOverdue{runtime.id})
 	p.stopTimer(backoffOver{runtime.id})
 	p.stopTimer(abandonGraceOver{runtime.id})
 }
@@ -147,12 +153,27 @@ func (p *poolActor) ready(runtime *member, m runtimeReady) {
 	p.setState(runtime, messages.StateReady)
 	runtime.canClose, runtime.decision = m.canClose, supervisor.Decision{}
 	runtime.strategy.Ready()
+	p.expectOthers()
 	p.starts = slices.DeleteFunc(p.starts, func(start *pendingStart) bool {
 		if start.runtimes = slices.DeleteFunc(start.runtimes, func(id runtimeID) bool { return id == runtime.id }); len(start.runtimes) == 0 {
 			replyDone(start.caller, nil)
 		}
 		return len(start.runtimes) == 0
 	})
+}
+
+// expectOthers keeps a share of the waiting runs for each runtime that is still starting, or the first
+// to be ready would take them all. It does so only for a while, since such a start may never end.
+func (p *poolActor) expectOthers() {
+	if p.scheduler.len(anyRuntime) == 0 {
+		return
+	}
+	for _, runtime := range p.fleet.members {
+		if runtime.state == messages.StateStarting && !runtime.expected {
+			runtime.expected = true
+			p.startTimer(startOverdue{runtime.id}, p.cfg.InitializeTimeout/10)
+		}
+	}
 }
 
 // gone takes back all that a Runtime had, and carries out the decision about it.
