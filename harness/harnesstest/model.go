@@ -3,13 +3,15 @@ package harnesstest
 import (
 	"net/http"
 	"net/http/httptest"
+	"strings"
 
 	"github.com/troupe/troupe/harness"
 )
 
-// A Model is a chat-completions server on loopback, with replies scripted in Go.
-// [Model.Launch] runs agents on it with only Go. To use the real runtime instead,
-// give URL to package bundled as the BaseURL, with any APIKey.
+// A Model is a model's server on loopback, with replies scripted in Go. It speaks chat
+// completions and, for dsh, the Messages API: one script serves both.
+// [Model.Launch] runs agents on it with only Go. To use a real runtime instead,
+// give URL as the BaseURL, with any APIKey.
 //
 // Like a real server, it answers 400 to a request that is not valid Unicode, has
 // tool arguments that are not JSON, or has a tool call without its result.
@@ -25,6 +27,10 @@ type Model struct {
 // Unlike a [Runtime]'s, the script runs in the test's own process.
 func NewModel(script func(*ModelCall)) *Model {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.URL.Path, "/v1/files") { // dsh then sends its images inline
+			http.NotFound(w, r)
+			return
+		}
 		call := &ModelCall{Request: r, InputTokens: 10, OutputTokens: 5, w: w}
 		if err := call.read(); err != nil {
 			call.Fail(http.StatusBadRequest, err.Error())

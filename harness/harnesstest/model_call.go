@@ -4,9 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
+	"regexp"
 	"slices"
-	"strings"
 )
 
 // A ModelCall is one request to a [Model]. Reply with Say, CallTool or Fail.
@@ -25,11 +26,13 @@ type ModelCall struct {
 	// InputTokens (10) and OutputTokens (5) are the usage that the reply reports. A script may change them.
 	InputTokens, OutputTokens int
 
+	api     modelAPI
 	w       http.ResponseWriter
 	replied bool
 }
 
-// A ModelMessage is one message of a request's history.
+// A ModelMessage is one message of a request's history. In the Messages API, where a user's
+// message holds many things, each of its texts and tool results is a ModelMessage.
 type ModelMessage struct {
 	Role       string // "system", "user", "assistant" or "tool"
 	Text       string
@@ -44,7 +47,7 @@ type ModelToolCall struct{ ID, Name, Arguments string }
 // Context ends when the caller gives up, or the Model is closed.
 func (c *ModelCall) Context() context.Context { return c.Request.Context() }
 
-// Prompt returns the latest user message, skipping those in which the runtime describes its own settings.
+// Prompt returns the latest user message, skipping the runtime's own notes on its settings and instructions.
 func (c *ModelCall) Prompt() string {
 	prompt, _ := c.latestPrompt()
 	return prompt
@@ -61,9 +64,13 @@ func (c *ModelCall) ToolResults() (results []string) {
 	return results
 }
 
+// runtimeNote matches what a runtime adds in the user's name: its settings and
+// instructions, the id of a subagent's parent, and the caption of an image.
+var runtimeNote = regexp.MustCompile(`^(Current runtime context|<system-reminder>|Your parent agent id is |Image .*; request preview |\[image omitted )`)
+
 func (c *ModelCall) latestPrompt() (prompt string, since []ModelMessage) {
 	for i, m := range slices.Backward(c.Messages) {
-		if m.Role == "user" && !strings.HasPrefix(m.Text, "Current runtime context") {
+		if m.Role == "user" && !runtimeNote.MatchString(m.Text) {
 			return m.Text, c.Messages[i+1:]
 		}
 	}
@@ -79,8 +86,7 @@ func (c *ModelCall) Say(pieces ...string) {
 // CallTool ends the reply with a tool call. arguments should be JSON, and is sent unchecked.
 // The script is called again when the tool has run.
 func (c *ModelCall) CallTool(name, arguments string) {
-	function := object{"name": name, "arguments": arguments}
-	c.sendDelta(object{"tool_calls": []object{{"index": 0, "id": c.newCallID(name), "type": "function", "function": function}}})
+	c.api.toolCall(c.newCallID(name), name, arguments)
 	c.Finish("tool_calls")
 }
 
@@ -95,24 +101,21 @@ func (c *ModelCall) Fail(status int, message string) {
 // Stream sends pieces of text, and leaves the reply open.
 func (c *ModelCall) Stream(pieces ...string) {
 	for _, piece := range pieces {
-		c.sendDelta(object{"content": piece})
+		c.api.text(piece)
 	}
 }
 
 // Finish ends the reply with its usage and a finish reason, such as "stop" or "length".
-func (c *ModelCall) Finish(reason string) {
-	c.sendChunk(object{
-		"choices": []object{{"index": 0, "delta": object{}, "finish_reason": reason}},
-		"usage":   object{"prompt_tokens": c.InputTokens, "completion_tokens": c.OutputTokens},
-	})
-	c.Send("[DONE]")
-}
+// The Messages API gets its own names for those two.
+func (c *ModelCall) Finish(reason string) { c.api.finish(reason) }
 
 // Send sends one line of data, unchecked, as a server-sent event.
-func (c *ModelCall) Send(data string) {
+func (c *ModelCall) Send(data string) { c.sendEvent("data: " + data) }
+
+func (c *ModelCall) sendEvent(lines string) {
 	w := c.ResponseWriter()
 	w.Header().Set("Content-Type", "text/event-stream")
-	_, _ = fmt.Fprintf(w, "data: %s\n\n", data)
+	_, _ = io.WriteString(w, lines+"\n\n")
 	_ = http.NewResponseController(w).Flush()
 }
 
@@ -122,13 +125,9 @@ func (c *ModelCall) ResponseWriter() http.ResponseWriter {
 	return c.w
 }
 
-func (c *ModelCall) sendDelta(delta object) {
-	c.sendChunk(object{"choices": []object{{"index": 0, "delta": delta}}})
-}
-
-func (c *ModelCall) sendChunk(chunk object) {
-	encoded, _ := json.Marshal(chunk) // strings and numbers always encode
-	c.Send(string(encoded))
+func encode(event object) string {
+	encoded, _ := json.Marshal(event) // strings and numbers always encode
+	return string(encoded)
 }
 
 // newCallID returns an id that is the same in every run of a test, and is not yet in the history.

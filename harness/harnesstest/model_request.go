@@ -1,64 +1,32 @@
 package harnesstest
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
-
-	jsonv2 "github.com/go-json-experiment/json"
+	"strings"
 )
 
-// A chatRequest is the part of a request's body that a ModelCall shows.
-type chatRequest struct {
-	Model    string        `json:"model"`
-	Messages []chatMessage `json:"messages"`
-	Tools    []chatTool    `json:"tools"`
-
-	ReasoningEffort     string `json:"reasoning_effort"`
-	MaxTokens           int    `json:"max_tokens"`
-	MaxCompletionTokens int    `json:"max_completion_tokens"`
-}
-
-type chatMessage struct {
-	Role       string     `json:"role"`
-	Content    string     `json:"content"`
-	Reasoning  string     `json:"reasoning_content"`
-	ToolCalls  []chatTool `json:"tool_calls"`
-	ToolCallID string     `json:"tool_call_id"`
-}
-
-// A chatTool is a tool on offer, or a call of one.
-type chatTool struct {
-	ID       string `json:"id"`
-	Function struct {
-		Name      string `json:"name"`
-		Arguments string `json:"arguments"`
-	} `json:"function"`
+// A modelAPI reads one call's request, and writes its reply, in the form of one API.
+type modelAPI interface {
+	read() error
+	text(piece string)
+	toolCall(id, name, arguments string)
+	finish(reason string) // as chat completions name it
 }
 
 // read fills in c from its request, and reports what a real server would refuse.
 func (c *ModelCall) read() (err error) {
+	c.api = chatAPI{c}
+	if strings.HasSuffix(c.Request.URL.Path, "/messages") {
+		c.api = &messagesAPI{call: c}
+	}
 	if c.Body, err = io.ReadAll(c.Request.Body); err != nil {
 		return err
 	}
-	// Unlike encoding/json, this refuses a lone surrogate.
-	var request chatRequest
-	if err := jsonv2.Unmarshal(c.Body, &request); err != nil {
+	if err := c.api.read(); err != nil {
 		return err
-	}
-	c.Model, c.ReasoningEffort = request.Model, request.ReasoningEffort
-	c.MaxTokens = cmp.Or(request.MaxTokens, request.MaxCompletionTokens)
-	for _, tool := range request.Tools {
-		c.Tools = append(c.Tools, tool.Function.Name)
-	}
-	for _, m := range request.Messages {
-		shown := ModelMessage{Role: m.Role, Text: m.Content, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID}
-		for _, call := range m.ToolCalls {
-			shown.ToolCalls = append(shown.ToolCalls, ModelToolCall{call.ID, call.Function.Name, call.Function.Arguments})
-		}
-		c.Messages = append(c.Messages, shown)
 	}
 	return checkToolCalls(c.Messages)
 }

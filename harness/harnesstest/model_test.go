@@ -16,9 +16,14 @@ import (
 // post sends body to a model that runs script.
 func post(t *testing.T, body string, script func(*harnesstest.ModelCall)) (status int, reply string) {
 	t.Helper()
+	return postTo(t, "/chat/completions", body, script)
+}
+
+func postTo(t *testing.T, path, body string, script func(*harnesstest.ModelCall)) (status int, reply string) {
+	t.Helper()
 	model := harnesstest.NewModel(script)
 	defer model.Close()
-	response, err := http.Post(model.URL+"/chat/completions", "application/json", strings.NewReader(body))
+	response, err := http.Post(model.URL+path, "application/json", strings.NewReader(body))
 	must.OK(t, err)
 	defer func() { must.OK(t, response.Body.Close()) }()
 	return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))

@@ -13,13 +13,13 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 )
 
-// A Model is a chat-completions server that obeys the conversation's latest
+// A Model is a scripted server, for either API, that obeys the conversation's latest
 // user message that starts with "!":
 //
 //	!say TEXT        reply TEXT, word by word
 //	!bash COMMAND    call bash, then reply with its output
 //	!tool NAME JSON  the same for any tool
-//	!fg PROMPT       the same for a subagent
+//	!fg PROMPT       the same for a subagent; on dsh, its answer is the reply of a later turn
 //	!bg PROMPT       start a background subagent; reply "heard: ..." to its notice
 //	!recall          reply with the earlier commands, joined by "|", or "nothing"
 //	!hold GATE       wait at the gate before the first byte, then reply GATE
@@ -114,11 +114,7 @@ func (m *Model) serve(call *harnesstest.ModelCall) {
 		return
 	}
 	if reportsResult {
-		last := since[len(since)-1]
-		if last.Role == "user" {
-			last.Text = "heard: " + last.Text
-		}
-		say(call, last.Text)
+		say(call, report(call, verb))
 		return
 	}
 
@@ -156,6 +152,18 @@ func (m *Model) serve(call *harnesstest.ModelCall) {
 	default:
 		say(call, argument)
 	}
+}
+
+// report is the reply to the latest tool result, or to the notice that came after it.
+func report(call *harnesstest.ModelCall, verb string) string {
+	if results := call.ToolResults(); len(results) > 0 {
+		return results[len(results)-1]
+	}
+	// On dsh every subagent runs in the background, so its answer too comes as a notice.
+	if _, answer, ok := strings.Cut(call.Prompt(), "Its closing message:\n"); ok && verb == "!fg" {
+		return answer
+	}
+	return "heard: " + call.Prompt()
 }
 
 // commandsOf returns the default command and then the conversation's, and the messages since the last of them.
