@@ -21,7 +21,7 @@ type attempt struct {
 }
 
 func (a *attempt) run(ctx context.Context) (*Reply, *failure) {
-	body, err := a.draft.encode()
+	body, err := a.request.encode()
 	if err != nil {
 		return nil, failed(messages.CodeInvalidRequest, giveUp, "encoding the request: %v", err)
 	}
@@ -32,26 +32,23 @@ func (a *attempt) run(ctx context.Context) (*Reply, *failure) {
 	a.report.used(a.usage)
 	a.hooks.Usage(a.usage, true)
 	if f != nil {
-		f.sentCap, f.usage = a.draft.maxTokens(), a.usage
+		f.usage = a.usage
 		return nil, f
-	}
-	if a.draft.toggled != 0 { // only a reply proves that those fields were the trouble
-		a.account.learn(a.draft.request.Model, func(t *traits) { t.refused = a.draft.omitted })
 	}
 	reply.Usage = a.usage
 	return reply, nil
 }
 
 func (a *attempt) exchange(ctx context.Context, body []byte) (*Reply, *failure) {
-	decoder := newDecoder(a.hooks, a.draft.inputTokens())
-	a.hooks.Usage(decoder.usage(), false)
+	reader := a.request.newReader(a.hooks)
+	a.hooks.Usage(reader.usage(), false)
 
 	ctx, watch := startWatch(ctx, &a.account.reached)
 	defer watch.stop()
-	response, err := a.target.post(ctx, body, a.draft.encode)
+	response, err := a.target.post(ctx, body, a.request.encode)
 	if err != nil {
 		if watch.mayHaveSent() {
-			a.usage = decoder.usage()
+			a.usage = reader.usage()
 		}
 		return nil, transportFailure(watch.explain(err), a.target)
 	}
@@ -63,16 +60,16 @@ func (a *attempt) exchange(ctx context.Context, body []byte) (*Reply, *failure) 
 
 	a.account.noteAccepted()
 	a.permit.Accepted()
-	f, err := decoder.read(watch.reader(response.Body, decoder))
-	a.usage = decoder.usage()
+	f, err := reader.read(watch.reader(response.Body, reader))
+	a.usage = reader.usage()
 	if err != nil {
 		return nil, transportFailure(watch.explain(err), a.target)
 	}
 	if f != nil {
-		switch {
-		case decoder.size > 0 && f.remedy == waitOut: // each such attempt costs tokens, so there are only a few
+		switch size, _ := reader.progress(); {
+		case size > 0 && f.remedy == waitOut: // each such attempt costs tokens, so there are only a few
 			f.remedy = retry
-		case decoder.size == 0 && f.remedy != retry: // a rejection, but for its status
+		case size == 0 && f.remedy != retry: // a rejection, but for its status
 			a.usage = wire.Usage{}
 			// The limiter has seen a success, so it would not lengthen the wait by itself.
 			f.retryAfter = min(firstBackoff<<min(a.failures, 10), maxBackoff)
@@ -83,10 +80,7 @@ func (a *attempt) exchange(ctx context.Context, body []byte) (*Reply, *failure) 
 	// Only a body that was read to its end leaves the connection fit for reuse.
 	watch.allow(drainTimeout)
 	_, _ = io.CopyN(io.Discard, response.Body, maxErrorBody)
-	if a.draft.isSummary() {
-		return decoder.summary()
-	}
-	return decoder.reply()
+	return reader.reply()
 }
 
 // rejected reads a response that has no reply.

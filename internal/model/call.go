@@ -3,12 +3,13 @@ package model
 import (
 	"context"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/troupe/troupe/internal/model/limiter"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
 const (
@@ -20,15 +21,37 @@ const (
 	minPatience = 100 * time.Millisecond
 )
 
-// A call is one Request on its way through waits and attempts.
+// A request is the part of a call that depends on the server's API.
+type request interface {
+	// encode returns the body of the next attempt.
+	encode() ([]byte, error)
+	inputTokens() int
+	newReader(Hooks) replyReader
+	// revise is told of each failed attempt, and may add to the failure. It reports whether the request has
+	// changed so that a failure that would be final may be avoided.
+	revise(*failure) bool
+}
+
+// A replyReader takes in the body of one attempt's response.
+type replyReader interface {
+	// read returns what was wrong with the body, or else the body's error.
+	read(body io.Reader) (*failure, error)
+	// progress returns the bytes of output so far, and whether the model has finished.
+	progress() (size int, finished bool)
+	usage() wire.Usage
+	// reply returns what was read, if that is a whole answer.
+	reply() (*Reply, *failure)
+}
+
+// A call is one request on its way through waits and attempts.
 type call struct {
 	client  *Client
 	target  *target
 	account *account
 	report  *report
 	hooks   Hooks
-	draft   *draft
-	since   time.Time
+	request request
+	ticket  limiter.Ticket
 
 	failures   int           // of any kind
 	faults     int           // the passing ones
@@ -37,9 +60,6 @@ type call struct {
 }
 
 func (c *call) run(ctx context.Context) (*Reply, error) {
-	if err := c.checkSize(); err != nil {
-		return nil, err
-	}
 	if err := c.mayGoOn(ctx); err != nil {
 		return nil, err
 	}
@@ -59,24 +79,13 @@ func (c *call) run(ctx context.Context) (*Reply, error) {
 		}
 		c.client.retries.Add(1)
 		c.announce(ctx, Wait{Failure: f.public(c.target), Usage: f.usage}, delay)
+		if f.passedOn {
+			return nil, &BrokenError{Cause: f.public(c.target), Faults: c.faults}
+		}
 		if announced = f.remedy == waitOut; !announced { // the limiter waits out a refusal
 			c.sleep(ctx, delay)
 		}
 	}
-}
-
-// checkSize spares the upload of a request that cannot possibly fit.
-func (c *call) checkSize() error {
-	d := c.draft
-	for d.inputTokens()/farTooLarge > d.window {
-		if !d.isSummary() || !d.shorten(d.inputTokens()) {
-			return &Error{
-				Code: messages.CodeContextOverflow, ContextWindow: d.window,
-				Message: fmt.Sprintf("the input has about %d tokens, and the context window %d", d.inputTokens(), d.window),
-			}
-		}
-	}
-	return nil
 }
 
 func (c *call) mayGoOn(ctx context.Context) error {
@@ -107,11 +116,7 @@ func (c *call) try(ctx context.Context, announced bool) (*Reply, *failure, error
 
 // plan returns the delay before the attempt that follows f, or the error that ends the call.
 func (c *call) plan(f *failure, delays backoff.BackOff) (time.Duration, error) {
-	if f.ContextWindow > 0 || f.replyCap > 0 {
-		c.account.learn(c.draft.request.Model, func(t *traits) {
-			t.window, t.replyCap = smallestKnown(t.window, f.ContextWindow), smallestKnown(t.replyCap, f.replyCap)
-		})
-	}
+	revised := c.request.revise(f)
 	switch f.remedy {
 	case waitOut:
 		if c.countRefusal() >= c.target.maxWait {
@@ -119,14 +124,11 @@ func (c *call) plan(f *failure, delays backoff.BackOff) (time.Duration, error) {
 		}
 		return f.retryAfter, nil
 	case retry:
-		if f.Code == messages.CodeEmpty && c.draft.isSummary() {
-			c.draft.insistOnText()
-		}
 		if c.faults++; c.faults < maxFaultsUnreached || c.faults < maxFaults && c.account.reached.Load() {
 			return max(delays.NextBackOff(), min(f.retryAfter, maxBackoff)), nil
 		}
 	case giveUp:
-		if c.draft.revise(f) {
+		if revised {
 			return 0, nil
 		}
 	}
@@ -147,7 +149,8 @@ func (c *call) countRefusal() time.Duration {
 // acquire waits for a permit, unless refusals hold the whole queue still for MaxWait.
 func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, error) {
 	defer c.startWaiting(ctx)()
-	ticket := limiter.Ticket{Tenant: c.draft.request.Tenant, Begun: c.draft.request.Begun, Since: c.since, Tokens: c.draft.inputTokens()}
+	ticket := c.ticket
+	ticket.Tokens = c.request.inputTokens()
 	ticket.OnWait = func(delay time.Duration) {
 		if !announced {
 			announced = true
@@ -156,7 +159,7 @@ func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, er
 	}
 	for {
 		stalled, refusal := c.account.stall()
-		patience := c.target.maxWait - min(stalled, time.Since(c.since))
+		patience := c.target.maxWait - min(stalled, time.Since(ticket.Since))
 		if patience <= 0 {
 			if refusal != nil && c.account.limiter.Throttling() {
 				return nil, c.outOfPatience(*refusal)

@@ -191,7 +191,7 @@ func TestAccounts(t *testing.T) {
 }
 
 func validTarget(e messages.Endpoint) (*target, error) {
-	t, err := newTarget(e, nil)
+	t, err := newTarget(e, chatURL, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 // Package model calls a model over streaming chat completions, at DeepSeek or at a
 // compatible server. It repairs a history before sending it, checks a reply before
-// returning it, and tries again where that can help.
+// returning it, and tries again where that can help. For dsh it relays calls of the
+// Messages API, with the same limiter, retries and reports.
 package model
 
 import (
@@ -11,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/troupe/troupe/internal/model/limiter"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -43,9 +45,32 @@ func NewClient(options Options) (*Client, error) {
 
 // Call asks the model at endpoint for a reply, in as many attempts as that takes.
 // Its error is an [*Error], or ctx's, or that of hooks.Allow. It does not change request.
-func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *Request, hooks Hooks) (reply *Reply, err error) {
-	target, invalid := newTarget(endpoint, c.transport)
-	ctx, report := c.telemetry.start(ctx, target, request)
+func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *Request, hooks Hooks) (*Reply, error) {
+	if request.Purpose == PurposeCompaction {
+		hooks.Delta = nil
+	}
+	return c.open(ctx, endpoint, chatURL, request, hooks, func(ctx context.Context, call *call) (*Reply, error) {
+		chat := chat{newDraft(request, call.target, call.account.traitsOf(request.Model)), call.account}
+		if err := chat.checkSize(); err != nil {
+			return nil, err
+		}
+		call.request = chat
+		reply, err := call.run(ctx)
+		if err == nil {
+			chat.succeeded()
+		}
+		return reply, err
+	})
+}
+
+// open sets up a call of either API, and reports how run ends it. Of about, it reads only
+// what names the call: not the messages or the settings.
+func (c *Client) open(
+	ctx context.Context, endpoint messages.Endpoint, route route, about *Request, hooks Hooks,
+	run func(context.Context, *call) (*Reply, error),
+) (reply *Reply, err error) {
+	target, invalid := newTarget(endpoint, route, c.transport)
+	ctx, report := c.telemetry.start(ctx, target, about)
 	defer func() { report.end(ctx, reply, err) }()
 	if invalid != nil {
 		return nil, invalid
@@ -53,15 +78,10 @@ func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *
 
 	account := c.accounts.open(target)
 	defer c.accounts.release(account)
-	if request.Purpose == PurposeCompaction {
-		hooks.Delta = nil
-	}
-	call := call{
+	return run(ctx, &call{
 		client: c, target: target, account: account, report: report, hooks: hooks.withDefaults(),
-		draft: newDraft(request, target, account.traitsOf(request.Model)),
-		since: time.Now(),
-	}
-	return call.run(ctx)
+		ticket: limiter.Ticket{Tenant: about.Tenant, Begun: about.Begun, Since: time.Now()},
+	})
 }
 
 // Stats counts the calls. It does not block.

@@ -30,6 +30,9 @@ var (
 	capFigure    = regexp.MustCompile(`(?i)max_tokens.{0,80}?(?:\[1, ?|at most |less than or equal to |\d > )(\d+)`)
 )
 
+// statusOverloaded is what the Messages API has for 503.
+const statusOverloaded = 529
+
 // httpFailure explains a response whose status is not 200.
 func httpFailure(status int, header http.Header, body []byte) *failure {
 	message, _ := parseComplaint(body)
@@ -48,6 +51,9 @@ func streamFailure(body []byte) *failure {
 
 // classify gives a server's complaint its code and its remedy. status is 0 if unknown.
 func classify(status int, message, body string, retryAfter time.Duration) *failure {
+	if status == statusOverloaded {
+		status = http.StatusServiceUnavailable
+	}
 	detail := message + "\n" + body
 	f := &failure{Error: Error{Status: status, Message: message}, detail: detail, retryAfter: retryAfter}
 	switch {

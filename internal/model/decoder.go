@@ -20,9 +20,12 @@ const (
 	maxToolCalls = 1024
 )
 
+const chatAPI = "a streaming chat completions API"
+
 // A decoder puts a reply together from a stream of server-sent events.
 type decoder struct {
-	hooks Hooks
+	hooks   Hooks
+	summary bool // the reply is a summary of the history
 
 	reasoning, text joiner
 	calls           toolCalls
@@ -39,6 +42,8 @@ func newDecoder(hooks Hooks, inputTokens int) *decoder {
 	return &decoder{hooks: hooks, tally: tally{input: inputTokens}}
 }
 
+func (d *decoder) progress() (int, bool) { return d.size, d.finish != "" }
+
 // read takes in the stream. It returns what was wrong with it, or else body's error.
 func (d *decoder) read(body io.Reader) (*failure, error) {
 	start := head{wanted: true}
@@ -51,7 +56,7 @@ func (d *decoder) read(body io.Reader) (*failure, error) {
 		case err != nil && d.finish == "":
 			return nil, err
 		case err != nil, strings.TrimSpace(event.Data) == "[DONE]":
-			return start.failure(), nil
+			return start.failure(chatAPI), nil
 		case event.Type == "error":
 			return streamFailure([]byte(event.Data)), nil
 		case event.Type == "ping", isBlank(event.Data):
@@ -62,7 +67,7 @@ func (d *decoder) read(body io.Reader) (*failure, error) {
 			return f, nil
 		}
 	}
-	return start.failure(), nil
+	return start.failure(chatAPI), nil
 }
 
 func (d *decoder) add(data string) *failure {
@@ -155,7 +160,7 @@ func (h *head) Write(p []byte) (int, error) {
 }
 
 // failure is nil if the body is an event stream, however short.
-func (h *head) failure() *failure {
+func (h *head) failure(api string) *failure {
 	body := bytes.TrimLeft(h.bytes, "\uFEFF \t\r\n")
 	if complaint, ok := bytes.CutPrefix(body, []byte("error:")); ok { // older versions of llama.cpp
 		complaint, _, _ = bytes.Cut(complaint, []byte("\n"))
@@ -177,5 +182,5 @@ func (h *head) failure() *failure {
 			return streamFailure(body)
 		}
 	}
-	return failed(messages.CodeMalformed, giveUp, "the server answered with %s, not an event stream: is the base URL that of a streaming chat completions API?", kind)
+	return failed(messages.CodeMalformed, giveUp, "the server answered with %s, not an event stream: is the base URL that of %s?", kind, api)
 }

@@ -54,7 +54,7 @@ type draft struct {
 
 func newDraft(request *Request, t *target, known traits) *draft {
 	d := &draft{
-		request: request, deepSeek: t.isDeepSeek(),
+		request: request, deepSeek: isDeepSeek(t.url),
 		messages: repairHistory(request), tools: request.Tools, effort: request.ReasoningEffort,
 		window: smallestKnown(t.window, known.window), omitted: known.refused,
 	}

@@ -29,6 +29,7 @@ type failure struct {
 	remedy     remedy
 	retryAfter time.Duration
 	usage      wire.Usage // of the attempt
+	passedOn   bool       // a part of its reply has been relayed, so the next attempt is a new call
 
 	detail    string // all that the server said
 	sentCap   int    // the request's max_tokens

@@ -11,18 +11,16 @@ var finishes = map[string]string{
 
 // reply returns what the stream held, if that is a whole answer.
 func (d *decoder) reply() (*Reply, *failure) {
-	reply := &Reply{Content: []Block{}, Finish: finishes[d.finish]}
-	switch {
-	case reply.Finish == "":
-		return nil, unfinishedReply(d.finish)
-	case reply.Finish == FinishMaxTokens: // no success, and another attempt would end the same way
-	case len(d.calls) > 0:
-		reply.Finish = FinishToolCalls
-	case isBlank(d.text.String()):
-		return nil, failed(messages.CodeEmpty, retry, "the model's reply has no text and no tool call")
-	case reply.Finish == FinishToolCalls:
-		return nil, failed(messages.CodeMalformed, retry, "the model stopped to call a tool, but the server sent no call")
+	if d.summary && finishes[d.finish] != "" {
+		// Only its text counts. One that was cut at the cap will do, since a
+		// conversation that cannot be compacted cannot go on.
+		d.finish, d.calls = "stop", nil
 	}
+	finish, f := judge(d.finish, !isBlank(d.text.String()), len(d.calls) > 0)
+	if f != nil {
+		return nil, f
+	}
+	reply := &Reply{Content: []Block{}, Finish: finish}
 	for _, block := range []Block{{Type: BlockReasoning, Text: d.reasoning.String()}, {Type: BlockText, Text: d.text.String()}} {
 		if block.Text != "" {
 			reply.Content = append(reply.Content, block)
@@ -32,13 +30,21 @@ func (d *decoder) reply() (*Reply, *failure) {
 	return reply, nil
 }
 
-// summary is reply for a compaction, where only the text counts. One that was cut at the
-// cap will do, since a conversation that cannot be compacted cannot go on.
-func (d *decoder) summary() (*Reply, *failure) {
-	if finishes[d.finish] != "" {
-		d.finish, d.calls = "stop", nil
+// judge returns the Finish of a reply that ended for that reason, unless it is not a whole answer.
+func judge(reason string, hasText, hasCalls bool) (string, *failure) {
+	finish := finishes[reason]
+	switch {
+	case finish == "":
+		return "", unfinishedReply(reason)
+	case finish == FinishMaxTokens: // no success, and another attempt would end the same way
+	case hasCalls:
+		finish = FinishToolCalls
+	case !hasText:
+		return "", failed(messages.CodeEmpty, retry, "the model's reply has no text and no tool call")
+	case finish == FinishToolCalls:
+		return "", failed(messages.CodeMalformed, retry, "the model stopped to call a tool, but the server sent no call")
 	}
-	return d.reply()
+	return finish, nil
 }
 
 func unfinishedReply(reason string) *failure {
@@ -47,8 +53,8 @@ func unfinishedReply(reason string) *failure {
 		return failed(messages.CodeStreamClosed, retry, "the stream ended before the model had finished")
 	case "insufficient_system_resource", "aborted", "abort", "error":
 		return failed(messages.CodeServer, retry, "the server broke off the reply: %s", reason)
-	case "content_filter":
-		return failed(CodeContentFilter, giveUp, "the server stopped the reply: content_filter")
+	case "content_filter", "refusal":
+		return failed(CodeContentFilter, giveUp, "the server stopped the reply: %s", reason)
 	}
 	return failed(messages.CodeMalformed, giveUp, "the model stopped for an unknown reason: %s", reason)
 }

@@ -6,9 +6,9 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// revise changes the draft so that it may avoid f, and reports whether it did.
+// avoid changes the draft so that f may not happen again, and reports whether it did.
 // Every change uses something up, so a call cannot revise for ever.
-func (d *draft) revise(f *failure) bool {
+func (d *draft) avoid(f *failure) bool {
 	switch f.Code {
 	case messages.CodeContextOverflow:
 		d.window = smallestKnown(d.window, f.ContextWindow)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -26,7 +27,8 @@ const (
 
 // A target is an Endpoint that has been checked, with its defaults filled in.
 type target struct {
-	url     *url.URL // of chat completions, without the user
+	url     *url.URL    // of the API, without the user
+	header  http.Header // of each request
 	user    *url.Userinfo
 	key     string
 	client  http.Client
@@ -35,14 +37,30 @@ type target struct {
 	limits  limiter.Limits
 }
 
-func newTarget(e messages.Endpoint, fallback http.RoundTripper) (*target, *Error) {
+// A route gives an API's URL from a base URL, which it may change.
+type route func(base *url.URL) *url.URL
+
+func chatURL(base *url.URL) *url.URL { return base.JoinPath("chat", "completions") }
+
+// messagesURL takes a base with or without "/v1". DeepSeek has this API in one place, whichever of its bases is given.
+func messagesURL(base *url.URL) *url.URL {
+	if isDeepSeek(base) {
+		base.Path, base.RawPath = "/anthropic", ""
+	}
+	if path.Base(base.Path) == "v1" {
+		return base.JoinPath("messages")
+	}
+	return base.JoinPath("v1", "messages")
+}
+
+func newTarget(e messages.Endpoint, route route, fallback http.RoundTripper) (*target, *Error) {
 	if err := e.Check(); err != nil {
 		return nil, &Error{Code: messages.CodeInvalidRequest, Message: "bad endpoint: " + err.Error()}
 	}
 	base, _ := url.Parse(cmp.Or(e.BaseURL, "https://"+deepSeekHost)) // Check has parsed it
 	base.Path = cmp.Or(base.Path, "/")
 	t := &target{
-		url:     base.JoinPath("chat", "completions"),
+		url:     route(base),
 		user:    base.User,
 		key:     strings.TrimSpace(e.APIKey),
 		client:  http.Client{Transport: fallback},
@@ -54,6 +72,12 @@ func newTarget(e messages.Endpoint, fallback http.RoundTripper) (*target, *Error
 		return nil, &Error{Code: messages.CodeNoKey, Message: "no API key: set DEEPSEEK_API_KEY, or give an APIKey"}
 	}
 	t.url.User, t.url.Fragment = nil, ""
+	t.header = http.Header{
+		"Authorization": {t.authorization()},
+		"Content-Type":  {"application/json"},
+		"Accept":        {"text/event-stream"},
+		"User-Agent":    {"troupe"},
+	}
 	if e.HTTPClient != nil {
 		t.client = *e.HTTPClient
 	}
@@ -90,7 +114,7 @@ func port(u *url.URL) int {
 	return 80
 }
 
-func (t *target) isDeepSeek() bool { return strings.EqualFold(t.url.Hostname(), deepSeekHost) }
+func isDeepSeek(u *url.URL) bool { return strings.EqualFold(u.Hostname(), deepSeekHost) }
 
 func (t *target) authorization() string {
 	if t.key != "" {
@@ -116,12 +140,7 @@ func (t *target) post(ctx context.Context, body []byte, encode func() ([]byte, e
 		body, err := encode()
 		return io.NopCloser(bytes.NewReader(body)), err
 	}
-	request.Header = http.Header{
-		"Authorization": {t.authorization()},
-		"Content-Type":  {"application/json"},
-		"Accept":        {"text/event-stream"},
-		"User-Agent":    {"troupe"},
-	}
+	request.Header = t.header.Clone()
 	return t.client.Do(request)
 }
 

@@ -47,6 +47,10 @@ type tally struct {
 func (t *tally) report(value jsontext.Value, size int) {
 	var u chatUsage
 	_ = json.Unmarshal(value, &u, lenient) // what could be read stands, and the rest is estimated
+	t.take(u, size)
+}
+
+func (t *tally) take(u chatUsage, size int) {
 	if u.Prompt == 0 && u.Completion == 0 {
 		return
 	}
@@ -56,13 +60,16 @@ func (t *tally) report(value jsontext.Value, size int) {
 	}
 }
 
-// usage is what the server reported, with an estimate of what it did not.
-func (d *decoder) usage() wire.Usage {
-	t, r := &d.tally, &d.tally.reported
+func (d *decoder) usage() wire.Usage { return d.tally.usage(d.size, len(d.reasoning.String())) }
+
+// usage is what the server reported, with an estimate of what it did not, after
+// size bytes of output, of which reasoning were that.
+func (t *tally) usage(size, reasoning int) wire.Usage {
+	r := &t.reported
 	u := wire.Usage{
 		InputTokens:  t.input,
-		OutputTokens: int(r.Completion) + tokensIn(d.size-t.covered),
-		Estimated:    r.Prompt == 0 || d.size > t.covered,
+		OutputTokens: int(r.Completion) + tokensIn(size-t.covered),
+		Estimated:    r.Prompt == 0 || size > t.covered,
 	}
 	if r.Prompt > 0 {
 		read := min(cmp.Or(r.PromptDetails.Cached, r.CacheHit), r.Prompt)
@@ -72,7 +79,7 @@ func (d *decoder) usage() wire.Usage {
 	if r.Completion > 0 {
 		u.ReasoningTokens = int(min(r.CompletionDetails.Reasoning, r.Completion))
 	} else {
-		u.ReasoningTokens = tokensIn(len(d.reasoning.String()))
+		u.ReasoningTokens = tokensIn(reasoning)
 	}
 	return u
 }

@@ -82,15 +82,15 @@ func (w *watch) explain(err error) error {
 	return err
 }
 
-// reader times the reads that decoder makes of body. The time that hooks take does not count.
-func (w *watch) reader(body io.Reader, decoder *decoder) io.Reader {
-	return &watchedBody{body: body, watch: w, decoder: decoder}
+// reader times the reads that reader makes of body. The time that hooks take does not count.
+func (w *watch) reader(body io.Reader, reader replyReader) io.Reader {
+	return &watchedBody{body: body, watch: w, reader: reader}
 }
 
 type watchedBody struct {
-	body    io.Reader
-	watch   *watch
-	decoder *decoder
+	body   io.Reader
+	watch  *watch
+	reader replyReader
 
 	size     int // of the output, when it last grew
 	finished bool
@@ -98,8 +98,8 @@ type watchedBody struct {
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
-	if finished := b.decoder.finish != ""; b.decoder.size != b.size || finished != b.finished {
-		b.size, b.finished, b.waited = b.decoder.size, finished, 0
+	if size, finished := b.reader.progress(); size != b.size || finished != b.finished {
+		b.size, b.finished, b.waited = size, finished, 0
 	}
 	left := outputTimeout - b.waited
 	if b.finished {

@@ -1,0 +1,130 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/messages"
+)
+
+const (
+	// heartbeat is how often dsh hears of a call in progress. It gives up after 5 minutes of silence.
+	heartbeat = 30 * time.Second
+	// lastWrite is how long a runtime that does not read can hold up a call that has been ended.
+	lastWrite = time.Second
+)
+
+// A response is the reply to one of dsh's calls.
+type response struct {
+	streamed bool
+	stop     func() // must be called before the handler returns
+
+	mu    sync.Mutex
+	w     http.ResponseWriter // nil once the response has ended
+	begun bool                // with status 200
+	timer *time.Timer
+}
+
+// startResponse sends a heartbeat at each interval. Once ctx has ended, no write blocks for long.
+func startResponse(ctx context.Context, w http.ResponseWriter, streamed bool, interval time.Duration) *response {
+	r := &response{streamed: streamed, w: w}
+	contentType, filler := "application/json", " "
+	if streamed {
+		contentType, filler = "text/event-stream", ":\n\n"
+	}
+	w.Header().Set("Content-Type", contentType)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.timer = time.AfterFunc(interval, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.w != nil {
+			_, _ = r.send([]byte(filler))
+			r.timer.Reset(interval)
+		}
+	})
+	limited := make(chan struct{})
+	stopLimiting := context.AfterFunc(ctx, func() {
+		defer close(limited)
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(lastWrite))
+	})
+	r.stop = func() {
+		r.mu.Lock()
+		r.w = nil
+		r.timer.Stop()
+		r.mu.Unlock()
+		if !stopLimiting() {
+			<-limited
+		}
+	}
+	return r
+}
+
+// Write sends whole events at once.
+func (r *response) Write(events []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.send(events)
+}
+
+func (r *response) send(p []byte) (int, error) {
+	r.begun = true
+	n, err := r.w.Write(p)
+	if err != nil {
+		return n, err
+	}
+	return n, http.NewResponseController(r.w).Flush()
+}
+
+// end writes the rest of the reply, or else err. It does not flush: dsh hangs up at the
+// last event, and keeps the connection only if the end of the body came with that.
+func (r *response) end(rest []byte, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case err == nil:
+		_, _ = r.w.Write(rest)
+	case !r.begun:
+		refuse(r.w, err)
+	case r.streamed:
+		_, _ = r.w.Write([]byte("event: error\ndata: " + string(complaint(err)) + "\n\n"))
+	default:
+		_, _ = r.w.Write(complaint(err))
+	}
+	r.w = nil
+}
+
+// refuse answers with err. The status is always 400, since dsh would repeat a call after 429 or 5xx.
+func refuse(w http.ResponseWriter, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(http.StatusBadRequest)
+	_, _ = w.Write(complaint(err))
+}
+
+// errorTypes has the words by which dsh knows a failure, for those that it does not repeat.
+var errorTypes = map[string]string{
+	messages.CodeAuth:            "authentication_error",
+	messages.CodeNoKey:           "authentication_error",
+	messages.CodeNoBalance:       "insufficient_quota",
+	messages.CodeContextOverflow: "context_length_exceeded",
+}
+
+// complaint puts err so that dsh repeats a call whose stream broke, summarizes after an overflow, and else gives up.
+func complaint(err error) []byte {
+	kind, message := "invalid_request_error", err.Error()
+	if failure, ok := errors.AsType[*model.Error](err); ok {
+		kind, message = cmp.Or(errorTypes[failure.Code], kind), failure.Message
+	}
+	if _, broken := errors.AsType[*model.BrokenError](err); broken {
+		kind = "api_error"
+	}
+	encoded, _ := json.Marshal(map[string]any{"type": "error", "error": map[string]string{"type": kind, "message": message}})
+	return encoded
+}
