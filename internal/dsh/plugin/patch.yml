@@ -1,0 +1,23 @@
+# Troupe's patch of a dsh profile. It comes after the user's, so they cannot undo it.
+
+# The plugin takes the place of these.
+- {id: sdk-jsonrpc-server, disabled: true}
+- {id: llm-deepseek, disabled: true}
+
+# These send the provider the raw log, the list of packages, and telemetry.
+- {id: session-log-deepseek, disabled: true}
+- {id: plugin-package-inventory-deepseek, disabled: true}
+- {id: session-telemetry-otel, disabled: true}
+
+# This keeps an entry for every session there ever was, in memory and on disk.
+- {id: session-projection-cache, disabled: true}
+
+# These get one service each from the plugin: logs that skip one-shot sessions, and the run's token as the key.
+- {id: agent-loop, isolate: {sessionPersistence: troupe}}
+- {id: web-search-deepseek, isolate: {credentials: troupe}}
+
+- insert:
+    - id: troupe
+      name: ./plugin.mjs
+      inject: [sdkAppStartup, loader, agents, llm, sessions, systemPrompt, tools]
+      isolate: {sessionPersistence: troupe, credentials: troupe}
