@@ -3,6 +3,7 @@ package actors
 import (
 	"errors"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -11,13 +12,12 @@ import (
 type collector struct {
 	request *messages.Run
 	limit   int // Limits.HistoryBytes
-	meter   *meter
-	hosted  bool // as in dialect
+	turn    driver.Turn
 
 	result        messages.Result
 	notifications []wire.Notification
 	size          int          // of notifications, in bytes
-	turn          wire.TurnEnd // how the root's last turn ended; zero while one is under way
+	end           wire.TurnEnd // how the root's last turn ended; zero while one is under way
 }
 
 // add takes the run's next notification. An error means that the run must fail.
@@ -59,48 +59,34 @@ func (c *collector) read(n *wire.Notification) error {
 		if fromRoot {
 			c.result.FinalResponse = message.Text
 		}
-		return c.spend(message.Provider, message.Usage)
+		return c.turn.Spend(message.Provider, message.Usage)
 	case wire.EventCompaction:
 		var summary struct {
 			Provider string     `json:"provider"`
 			Usage    wire.Usage `json:"usage"`
 		}
 		_ = wire.Decode(n.Event.Data, &summary) // one without usage costs nothing
-		return c.spend(summary.Provider, summary.Usage)
+		return c.turn.Spend(summary.Provider, summary.Usage)
 	case wire.EventTurnStart, wire.EventTurnEnd:
 		if fromRoot {
-			c.turn, _ = n.Event.TurnEnd()
+			c.end, _ = n.Event.TurnEnd()
 		}
 	}
 	return nil
 }
 
-// spend counts a model call that the runtime reports.
-func (c *collector) spend(provider string, usage wire.Usage) error {
-	if !c.hosted || provider != wire.HostedProvider { // the host counts its own calls, failed attempts included
-		c.meter.add(usage)
-	}
-	return c.meter.overBudget()
-}
-
 // endTurn returns the error of a run whose session has gone idle, or nil if it succeeded.
 func (c *collector) endTurn() error {
-	if c.turn.Kind == "" {
-		c.turn.Kind, c.turn.Error.Message = "aborted", "the session went idle without ending its turn"
+	if c.end.Kind == "" {
+		c.end.Kind, c.end.Error.Message = "aborted", "the session went idle without ending its turn"
 	}
-	if err := c.meter.noneLeft(); err != nil && c.turn.Error.Code == codeBudget {
-		return err
-	}
-	if c.turn.Error.Code == codeSteps {
-		return c.meter.tooManySteps()
-	}
-	return turnError(c.turn)
+	return c.turn.Err(c.end)
 }
 
 // finish returns the Result. The collector must not be used afterwards.
 func (c *collector) finish() *messages.Result {
 	result := c.result
-	result.FinishReason, result.Usage = c.turn.Kind, c.meter.total()
+	result.FinishReason, result.Usage = c.end.Kind, c.turn.Usage()
 	result.SetHistory(c.notifications)
 	return &result
 }

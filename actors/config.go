@@ -6,10 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -17,45 +14,17 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
-	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/proc"
-	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/supervisor"
 	"github.com/troupe/troupe/wire"
 )
 
-// A Launch says how to start a runtime.
-type Launch struct {
-	// Command and Args are the program and its arguments, as in os/exec.
-	Command string
-	Args    []string
-	// Dir is the process's directory. Empty means the host's.
-	Dir string
-	// Env is as in os/exec: nil inherits the host's variables, and anything else replaces them.
-	Env []string
-	// AddEnv holds "NAME=value" pairs that are added to Env, and win over it.
-	AddEnv []string
-	// StateDir, if set, is a folder that all runtimes with the same session logs
-	// share. Troupe records in it which one writes which log, and refuses a
-	// workspace that contains it.
-	StateDir string
-
-	// Hosted marks the bundled runtime, whose model calls and tools the host runs. Its
-	// process gets neither DEEPSEEK_API_KEY nor DEEPSEEK_BASE_URL.
-	Hosted bool
-	// APIKey and BaseURL are for those calls. They win over the two variables, except in AddEnv.
-	APIKey, BaseURL string
-	// Private holds folders that, like StateDir, its tools never reach, whatever their sandbox allows.
-	Private []string
-}
-
-// String leaves out the key, the URL and the variables, which may all be secret.
-func (l Launch) String() string { return fmt.Sprintf("%q", append([]string{l.Command}, l.Args...)) }
-
-// GoString is String, so that no format prints them.
-func (l Launch) GoString() string { return l.String() }
+// A Launch says how to start a runtime. It is [messages.Launch].
+type Launch = messages.Launch
 
 // Limits bounds memory. Zero means the default, given in parentheses.
 type Limits struct {
@@ -108,13 +77,9 @@ type Config struct {
 // settings is a resolved Config, and what only this package chooses. Nobody changes it once actors have it.
 type settings struct {
 	Config
-	// noHandshake makes a Runtime ready as soon as its process exists.
-	noHandshake bool
-	model       *modelService
-	commands    *commandSlots
-	sandbox     sandbox.Options
-	workRoots   []string // for remote callers
-	start       func(proc.Spec) (process, error)
+	host      *host.Host
+	newDriver func() (driver.Runtime, error)
+	start     func(proc.Spec) (process, error)
 	// dispatcher runs the actors below a Runtime. The synchronized one runs an idle
 	// actor on its sender's goroutine, which saves a wake-up for each message.
 	dispatcher actor.Dispatcher
@@ -125,11 +90,14 @@ func newSettings(cfg Config) (*settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	model, err := newModelService(&cfg)
+	h, err := host.New(cfg.hostConfig())
+	if err != nil {
+		return nil, err
+	}
 	return &settings{
-		Config: cfg, model: model, commands: newCommandSlots(cfg.maxCommands()), sandbox: cfg.sandboxOptions(), workRoots: cfg.WorkRoots(),
+		Config: cfg, host: h, newDriver: drivers(h, cfg.maxCommands()),
 		start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300),
-	}, err
+	}, nil
 }
 
 // childProps returns the Props of an actor below a Runtime.
@@ -141,10 +109,7 @@ func (s *settings) childProps(producer actor.Producer) *actor.Props {
 func (c Config) Resolve() (Config, error) {
 	const mib = 1 << 20
 	errs := []error{
-		c.resolvePaths(),
-		c.checkEndpoint(),
-		c.resolveStore(),
-		c.resolveSandbox(),
+		c.resolveHostConfig(),
 		withDefault("MaxTokens", &c.MaxTokens, 0),
 		c.resolveSize(),
 		withDefault("InitializeTimeout", &c.InitializeTimeout, 30*time.Second),
@@ -183,75 +148,10 @@ func (c Config) Resolve() (Config, error) {
 	return c, nil
 }
 
-// InitializeParams returns the handshake that a resolved c calls for.
-func (c Config) InitializeParams() wire.InitializeParams {
-	return wire.InitializeParams{
-		Cwd: c.Workspace, Provider: c.Provider, Model: c.Model, MaxTokens: c.MaxTokens, ReasoningEffort: c.ReasoningEffort,
-		ContextWindow:    c.Endpoint.ContextWindow,
-		ApprovalRequests: c.OnApproval != nil,
-		Capabilities:     wire.ClientCapabilities{UserQuestions: c.OnQuestion != nil},
-	}
-}
-
 func withDefault[T int | time.Duration](name string, value *T, fallback T) error {
 	if *value < 0 {
 		return fmt.Errorf("%s is negative", name)
 	}
 	*value = cmp.Or(*value, fallback)
 	return nil
-}
-
-func (c *Config) resolvePaths() (err error) {
-	launch := &c.Launch
-	if launch.Command == "" {
-		return errors.New("Launch.Command is empty")
-	}
-	if i := slices.IndexFunc(launch.AddEnv, func(pair string) bool { return strings.Index(pair, "=") < 1 }); i >= 0 {
-		return fmt.Errorf("Launch.AddEnv[%d] is not NAME=value", i)
-	}
-	if launch.Dir != "" {
-		if launch.Dir, err = existingDir(launch.Dir); err != nil {
-			return fmt.Errorf("Launch.Dir: %w", err)
-		}
-	}
-	if launch.StateDir != "" {
-		if launch.StateDir, err = filepath.Abs(launch.StateDir); err != nil {
-			return fmt.Errorf("Launch.StateDir: %w", err)
-		}
-	}
-	if c.Workspace, err = c.workingDir(cmp.Or(c.Workspace, launch.Dir)); err != nil {
-		return fmt.Errorf("%s: %w", "Workspace", err)
-	}
-	return nil
-}
-
-// workingDir checks a folder that tools will write to, and returns its absolute path.
-func (c *Config) workingDir(path string) (string, error) {
-	dir, err := existingDir(path)
-	if err != nil || c.Launch.StateDir == "" {
-		return dir, err
-	}
-	if isWithinAny(c.Launch.StateDir, []string{dir}) {
-		return "", fmt.Errorf("%s contains the runtime's state folder %s, which tools must not reach: work in a narrower folder, or keep the state elsewhere", dir, c.Launch.StateDir)
-	}
-	return dir, nil
-}
-
-func existingDir(path string) (string, error) {
-	dir, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	info, err := os.Stat(dir)
-	if err == nil && !info.IsDir() {
-		err = fmt.Errorf("%s is not a directory", dir)
-	}
-	return dir, err
-}
-
-// isWithinAny reports whether path, once its links are followed, is one of the folders or lies in one.
-func isWithinAny(path string, folders []string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool {
-		return disk.Within(disk.Resolve(path), disk.Resolve(folder))
-	})
 }

@@ -3,6 +3,7 @@ package actors
 import (
 	"github.com/asynkron/protoactor-go/ctxext"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -13,7 +14,7 @@ type directory struct {
 	active map[string]*conversation
 	// unstored holds the histories of the others, unless a whole log exists. Without
 	// it, a conversation that was lost would silently start again from nothing.
-	unstored map[string]history
+	unstored map[string]driver.History
 }
 
 var directoryID = ctxext.NextContextExtensionID()
@@ -21,7 +22,7 @@ var directoryID = ctxext.NextContextExtensionID()
 func (*directory) ExtensionID() ctxext.ContextExtensionID { return directoryID }
 
 func newDirectory() *directory {
-	return &directory{active: map[string]*conversation{}, unstored: map[string]history{}}
+	return &directory{active: map[string]*conversation{}, unstored: map[string]driver.History{}}
 }
 
 // get returns the conversation id, which it makes active.
@@ -36,7 +37,7 @@ func (d *directory) get(id string) *conversation {
 // deactivate drops a conversation that has no run and no runtime.
 func (d *directory) deactivate(c *conversation) {
 	delete(d.active, c.id)
-	if c.history != historyNone && !c.stored {
+	if c.history != driver.HistoryNone && !c.stored {
 		d.unstored[c.id] = c.history
 	}
 }
@@ -57,7 +58,7 @@ type conversation struct {
 	id      string
 	state   conversationState
 	runtime runtimeID // the only one that may serve it, until it is closed there
-	history history
+	history driver.History
 	// stored means that it was closed cleanly, so the Pool may forget it.
 	stored bool
 	// closers wait for it to be closed.
@@ -89,7 +90,7 @@ const (
 // next decides a conversation's next step. Owner is the runtime that holds it, or nil.
 func (c *conversation) next(runWaiting bool, owner *member) conversationStep {
 	closable := owner != nil && c.state != conversationUnclosable
-	finished := !runWaiting && (c.state == conversationShouldClose || c.history == historyNone || len(c.closers) > 0)
+	finished := !runWaiting && (c.state == conversationShouldClose || c.history == driver.HistoryNone || len(c.closers) > 0)
 	switch {
 	case c.state == conversationBusy, c.state == conversationClosing:
 		return stepWait

@@ -3,21 +3,22 @@ package actors
 import (
 	"testing"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/messages"
 )
 
 func TestDirectoryRemembersOnlyHistoriesThatNoLogHolds(t *testing.T) {
 	d := newDirectory()
-	d.get("lost").history = historyPrompted
+	d.get("lost").history = driver.HistoryPrompted
 	stored := d.get("stored")
-	stored.history, stored.stored = historyAnswered, true
+	stored.history, stored.stored = driver.HistoryAnswered, true
 	for _, id := range []string{"lost", "stored", "never ran"} {
 		d.deactivate(d.get(id))
 	}
 	must.Equal(t, len(d.active), 0)
 	must.Equal(t, len(d.unstored), 1)
-	must.Equal(t, d.get("lost").history, historyPrompted)
+	must.Equal(t, d.get("lost").history, driver.HistoryPrompted)
 }
 
 func TestConversationsNextStep(t *testing.T) {
@@ -26,7 +27,7 @@ func TestConversationsNextStep(t *testing.T) {
 	retired := &member{state: messages.StateReady, retired: true, processInfo: processInfo{canClose: true}}
 	retiredStock := &member{state: messages.StateReady, retired: true}
 	answered := func(state conversationState) conversation {
-		return conversation{state: state, history: historyAnswered}
+		return conversation{state: state, history: driver.HistoryAnswered}
 	}
 	withCloser := func(c conversation) conversation {
 		c.closers = make([]caller[messages.Done], 1)

@@ -8,8 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"go.uber.org/zap"
-
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -17,18 +16,12 @@ import (
 // maxIncoming bounds the requests of one process that users' handlers have at once.
 const maxIncoming = 4096
 
-// A service is a handler of Troupe's own, for work that the bundled runtime leaves to its host.
-// Its context ends when the run fails or is cancelled, but not at the run's deadline by itself.
-type service func(ctx context.Context, scope scope, in *incoming) (result any, err error)
-
 // handlers answers the requests that one process sends to the host. Handlers
 // include users' code, so each request gets a goroutine. It is safe for concurrent use.
 type handlers struct {
-	services map[string]service          // by method
-	table    map[string]messages.Handler // by method
-	fallback messages.Handler            // for any other method; may be nil
-	write    func(*outgoing)
-	logger   *zap.Logger
+	cfg    *settings
+	server driver.Server // nil unless the process leaves work to the host
+	write  func(*outgoing)
 
 	ctx   context.Context // ends when the process is no longer served
 	close context.CancelCauseFunc
@@ -39,18 +32,9 @@ type handlers struct {
 	parts    map[string][]json.RawMessage // of the requests that have yet to come, by id
 }
 
-func newHandlers(cfg *settings, services map[string]service, write func(*outgoing)) *handlers {
-	h := &handlers{
-		services: services,
-		table:    map[string]messages.Handler{}, fallback: cfg.OnRequest,
-		write: write, logger: cfg.Logger, accepted: map[string]*incoming{}, parts: map[string][]json.RawMessage{},
-	}
-	if cfg.OnApproval != nil {
-		h.table[wire.MethodApproval] = messages.ApprovalHandler(cfg.OnApproval)
-	}
-	if cfg.OnQuestion != nil {
-		h.table[wire.MethodQuestion] = messages.QuestionHandler(cfg.OnQuestion)
-	}
+func newHandlers(cfg *settings, runtime driver.Runtime, write func(*outgoing)) *handlers {
+	h := &handlers{cfg: cfg, write: write, accepted: map[string]*incoming{}, parts: map[string][]json.RawMessage{}}
+	h.server, _ = runtime.(driver.Server)
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	return h
 }
@@ -102,6 +86,10 @@ func questionKey(params json.RawMessage) string {
 
 // serve answers a request in the background.
 func (h *handlers) serve(scope scope, in *incoming) {
+	var service driver.Service
+	if h.server != nil {
+		service = h.server.Service(scope.session, in.method) // now, so that it is the latest prompt's
+	}
 	go func() {
 		ctx, cancel := context.WithCancel(scope.ctx)
 		defer cancel()
@@ -110,8 +98,9 @@ func (h *handlers) serve(scope scope, in *incoming) {
 		if in.ctx.Err() != nil {
 			cancel() // at once, so that no work begins
 		}
-		result, err := h.call(ctx, scope, in)
-		logPanic(h.logger, err)
+		result, err := h.call(ctx, scope, service, in)
+		scope.awaitCancel()
+		logPanic(h.cfg.Logger, err)
 
 		h.mu.Lock()
 		delete(h.accepted, string(in.id))
@@ -120,7 +109,7 @@ func (h *handlers) serve(scope scope, in *incoming) {
 	}()
 }
 
-func (h *handlers) call(ctx context.Context, scope scope, in *incoming) (result any, err error) {
+func (h *handlers) call(ctx context.Context, scope scope, service driver.Service, in *incoming) (result any, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = &messages.PanicError{Value: value, Stack: string(debug.Stack())}
@@ -129,23 +118,25 @@ func (h *handlers) call(ctx context.Context, scope scope, in *incoming) (result 
 	if err := in.joinParts(); err != nil {
 		return nil, err
 	}
-	if service := h.services[in.method]; service != nil {
-		return service(ctx, scope, in)
+	if service != nil {
+		request := &driver.Incoming{Params: in.params, Context: in.ctx, Subscribed: in.subscribed, Send: in.send}
+		in.params = nil // the service may let go of them
+		return service(ctx, request)
 	}
 
 	defer h.users.Add(-1)
 	if h.users.Add(1) > maxIncoming {
 		return nil, errors.New("too many requests are being handled")
 	}
-	if !scope.deadline.IsZero() {
+	if deadline, ok := orBackground(scope.caller).Deadline(); ok {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, scope.deadline)
+		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	for _, handler := range []messages.Handler{scope.handlers[in.method], h.table[in.method], h.fallback} {
+	for _, handler := range []messages.Handler{scope.handlers[in.method], h.cfg.host.Handler(in.method)} {
 		if handler != nil {
 			return handler(ctx, in.method, in.params)
 		}

@@ -43,24 +43,11 @@ func (in *incoming) joinParts() error {
 }
 
 // send streams an item to the process, ahead of the response.
-func (in *incoming) send(item any) { in.write(in.item(item)) }
-
-// sendInTurn is send, and waits for the item's turn to be written, so that a long stream holds up no other session.
-func (in *incoming) sendInTurn(ctx context.Context, item any) error {
-	line := in.item(item)
-	line.taken = make(chan struct{})
-	in.write(line)
-	select {
-	case <-line.taken:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (in *incoming) item(item any) *outgoing {
+func (in *incoming) send(item any) (taken <-chan struct{}) {
 	line, _ := wire.Message{ID: in.id, Method: wire.MethodItem, Params: item}.Line() // services send only what can be encoded
-	return &outgoing{line: line}
+	out := &outgoing{line: line, taken: make(chan struct{})}
+	in.write(out)
+	return out.taken
 }
 
 func (in *incoming) response(result any, err error) *outgoing {

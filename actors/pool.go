@@ -98,7 +98,7 @@ func (p *poolActor) Receive(ctx actor.Context) {
 	case *messages.GetStats:
 		callerOf(ctx, m.Reply).reply(&messages.Stats{
 			Runtimes: p.fleet.stats(), Queued: p.scheduler.total(), Unanswered: p.unanswered, Restarts: p.fleet.restarts,
-			Model: p.cfg.model.client.Stats(),
+			Model: p.cfg.host.Client.Stats(),
 		})
 	case *messages.Drain:
 		p.state = max(p.state, poolDraining)
@@ -209,5 +209,5 @@ func (p *poolActor) cleanUp() {
 		c.answerClosers(nil)
 	}
 	p.watchers.end(p.err)
-	p.cfg.model.client.CloseIdleConnections()
+	p.cfg.host.Client.CloseIdleConnections()
 }

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -157,7 +158,7 @@ func (p *poolActor) runReported(m runReport) {
 		if errors.Is(err, messages.ErrClosed) && p.err != nil && !errors.Is(p.err, messages.ErrClosed) {
 			err = fmt.Errorf("%w: %w", err, p.err) // the Pool closed by itself, so say why
 		}
-		p.answer(m.id, m.answer.result, err)
+		p.answer(m.id, runAnswer{m.answer.result, err, m.answer.store})
 	}
 	if m.released != nil {
 		p.release(m.id, *m.released)
@@ -208,7 +209,7 @@ func (p *poolActor) requeue(id runID, cause error) {
 // refuse fails a run that is waiting.
 func (p *poolActor) refuse(id runID, err error) {
 	queue, c := p.stopWaiting(id), p.conversationOf(id)
-	p.answer(id, nil, messages.NotSent(err))
+	p.answer(id, runAnswer{err: messages.NotSent(err)})
 	delete(p.runs, id)
 	if c != nil {
 		if queue.session == "" { // it was the conversation's turn to run it
@@ -220,11 +221,11 @@ func (p *poolActor) refuse(id runID, err error) {
 
 // abort fails a run whose runtime will never report on it. Its prompt may have run.
 func (p *poolActor) abort(id runID, err error) {
-	p.answer(id, &messages.Result{SessionID: p.runs[id].request.SessionID}, err)
-	p.release(id, runRelease{history: historyPrompted})
+	p.answer(id, runAnswer{result: &messages.Result{SessionID: p.runs[id].request.SessionID}, err: err})
+	p.release(id, runRelease{history: driver.HistoryPrompted})
 }
 
-func (p *poolActor) answer(id runID, result *messages.Result, err error) {
+func (p *poolActor) answer(id runID, answer runAnswer) {
 	run := p.runs[id]
 	if run.answered {
 		return
@@ -235,7 +236,7 @@ func (p *poolActor) answer(id runID, result *messages.Result, err error) {
 		p.fleet.get(run.runtime).unanswered--
 	}
 	if entry := p.cfg.Logger.Check(zap.DebugLevel, "run ended"); entry != nil {
-		entry.Write(zap.Bool("ok", err == nil), zap.Duration("waited", run.waited), zap.Duration("took", time.Since(run.arrived)))
+		entry.Write(zap.Bool("ok", answer.err == nil), zap.Duration("waited", run.waited), zap.Duration("took", time.Since(run.arrived)))
 	}
-	replyRunDone(run.caller, &messages.RunDone{Run: run.request, Result: result, Err: err, Waited: run.waited})
+	replyRunDone(run.caller, &messages.RunDone{Run: run.request, Result: answer.result, Err: answer.err, Waited: run.waited, Store: answer.store})
 }

@@ -6,7 +6,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/troupe/troupe/internal/claim"
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
@@ -30,9 +31,7 @@ func startOSProcess(spec proc.Spec) (process, error) { return proc.Start(spec) }
 type (
 	processStarted struct {
 		process process
-		tools   *toolService
-		logs    *logService
-		holder  *claim.Holder // nil unless the process writes logs of its own in a StateDir
+		driver  driver.Runtime
 	}
 	launchFailed  struct{ err error }
 	processExited struct{ exit proc.Exit }
@@ -46,7 +45,6 @@ func runProcess(ctx context.Context, cfg *settings, runtime address) {
 		runtime.post(launchFailed{&messages.LaunchError{Command: cfg.Launch.Command, Err: err}})
 		return
 	}
-	started.tools, started.logs = newToolService(cfg), newLogService(cfg.Store)
 	runtime.post(started)
 
 	p := started.process
@@ -58,38 +56,26 @@ func runProcess(ctx context.Context, cfg *settings, runtime address) {
 		select {
 		case <-p.Done():
 		case <-time.After(supervisor.KillGrace):
-			started.tools.closeAll()
-			started.logs.closeAll()
-			return // it is stuck in the kernel, so it keeps its claims
+			go func() { <-p.Done(); started.driver.Close() }() // it is stuck in the kernel, and keeps its claims until it ends
+			return
 		}
 	}
-	started.tools.closeAll()
-	started.logs.closeAll() // after the tools, so that none runs beside the conversation's next turn
-	if started.holder != nil {
-		started.holder.Close()
-	}
+	started.driver.Close()
 	runtime.post(processExited{p.Exit()})
 	<-ctx.Done() // stdout stays open until the Reader has read all of it
 }
 
 func launch(cfg *settings) (started processStarted, err error) {
-	l := cfg.Launch
-	if _, err := existingDir(cfg.Workspace); err != nil {
+	if _, err := host.ExistingDir(cfg.Workspace); err != nil {
 		return started, fmt.Errorf("workspace: %w", err)
 	}
-	spec := proc.Spec{
-		Command: l.Command, Args: l.Args, Dir: l.Dir, Env: l.Env, DropEnv: l.hostOnly(),
-		AddEnv:          append([]string{"DSH_CWD=" + cfg.Workspace}, l.AddEnv...), // upstream's compositions read it
-		KeepDescendants: cfg.KeepDaemons, StderrLines: cfg.Limits.StderrLines, StderrBytes: cfg.Limits.StderrBytes,
+	if started.driver, err = cfg.newDriver(); err != nil {
+		return started, err
 	}
-	if !l.Hosted && l.StateDir != "" {
-		if started.holder, err = claim.NewHolder(l.StateDir); err != nil {
-			return started, fmt.Errorf("state folder: %w", err)
-		}
-		spec.Inherit = started.holder.File()
-	}
-	if started.process, err = cfg.start(spec); err != nil && started.holder != nil {
-		started.holder.Close()
+	spec := started.driver.Command()
+	spec.StderrLines, spec.StderrBytes = cfg.Limits.StderrLines, cfg.Limits.StderrBytes
+	if started.process, err = cfg.start(spec); err != nil {
+		started.driver.Close()
 	}
 	return started, err
 }

@@ -3,6 +3,7 @@ package actors
 import (
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -16,15 +17,6 @@ type runID uint64
 // A runtimeID names a Runtime across its restarts. Zero means none.
 type runtimeID int
 
-// A history says how much a conversation has to lose.
-type history int
-
-const (
-	historyNone     history = iota
-	historyPrompted         // a prompt may have reached a runtime
-	historyAnswered         // a turn has ended, so a log must exist
-)
-
 // From the Pool.
 type (
 	// startProcess asks an idle Runtime to start its process.
@@ -36,7 +28,7 @@ type (
 		private
 		id      runID
 		session string
-		history history
+		history driver.History
 		request *messages.Run // nobody changes it once it is admitted
 	}
 	// closeSession asks for a conversation that has no run in flight to be closed.
@@ -64,13 +56,14 @@ type (
 	runAnswer struct {
 		result *messages.Result
 		err    error
+		store  messages.StoreReply
 	}
 	// runRelease is in the last report of a run.
 	runRelease struct {
 		// requeueCause, if set, hands the run back without an answer. It is why the
 		// runtime could not take the prompt, which another runtime may be sent.
 		requeueCause error
-		history      history
+		history      driver.History
 		open         bool // the process has the conversation open
 		canResume    bool // the process is known to resume conversations
 	}

@@ -146,23 +146,14 @@ func (r *router) routeRequest(frame *wire.Frame) {
 	if session := r.routes.sessionFor(frame.SessionID); session != nil {
 		r.ctx.Send(session, in)
 	} else {
-		r.link.handlers.serve(scope{ctx: in.ctx, session: r.hostsRoot(frame.SessionID), agent: r.strayAgent()}, in)
+		r.link.handlers.serve(scope{ctx: in.ctx, session: r.hostsRoot(frame.SessionID)}, in)
 	}
-}
-
-// strayAgent returns the agent of a session that has no Session: the default one if the host
-// may have prompted it itself, and otherwise none, since what it may do is no longer known.
-func (r *router) strayAgent() *agent {
-	if r.cfg.noHandshake {
-		return r.cfg.defaultAgent()
-	}
-	return nil
 }
 
 // hostsRoot returns the root of a session that the host prompts with requests of
 // its own, and learns it if it is new. It returns "" if the host cannot do that.
 func (r *router) hostsRoot(id string) string {
-	if !r.cfg.noHandshake || id == "" {
+	if !r.cfg.host.Raw || id == "" {
 		return ""
 	}
 	if r.routes[id] == nil {

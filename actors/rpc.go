@@ -2,7 +2,6 @@ package actors
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -58,17 +58,6 @@ const (
 	shutdownRequest
 	notification // it has no id on the wire, and ends when it is written
 )
-
-// An unsentError is what a request gets whose process ended before it was written.
-type unsentError struct{ error }
-
-func (e unsentError) Unwrap() error { return e.error }
-
-// unsentCause returns why the process ended, if err says that it never got the request.
-func unsentCause(err error) error {
-	unsent, _ := errors.AsType[unsentError](err)
-	return unsent.error
-}
 
 func newRPC(write func(*outgoing), stderr func() string) *rpc {
 	return &rpc{write: write, stderr: stderr, pending: map[int64]*request{}}
@@ -128,7 +117,7 @@ func (c *rpc) register(ctx context.Context, r *request, method string, timeout t
 	switch {
 	case r.kind == shutdownRequest:
 	case c.state == rpcClosed:
-		return unsentError{c.err}
+		return driver.Unsent(c.err)
 	case c.state == rpcHeld:
 		r.line.withdraw()
 	}
@@ -211,7 +200,7 @@ func (c *rpc) close(err error) {
 		switch r := c.forget(id); {
 		case r == nil:
 		case r.line.withdraw():
-			r.done(nil, unsentError{err})
+			r.done(nil, driver.Unsent(err))
 		default:
 			r.done(nil, err)
 		}

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -86,6 +87,6 @@ func TestRPCKnowsWhatAnEndedProcessNeverGot(t *testing.T) {
 	for i, want := range []error{nil, exit, exit, nil, exit} {
 		err := <-r.errs
 		must.Is(t, err, exit)
-		must.True(t, errors.Is(unsentCause(err), want), "request %d is unsent because of %v, want %v", i+1, unsentCause(err), want)
+		must.True(t, errors.Is(driver.UnsentCause(err), want), "request %d is unsent because of %v, want %v", i+1, driver.UnsentCause(err), want)
 	}
 }

@@ -10,15 +10,18 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
+	"github.com/troupe/troupe/wire"
 )
 
 type (
 	// graceOver is the ladder's timer.
 	graceOver       struct{}
 	shutdownRefused struct{}
+	handshakeDone   struct{ err error }
 	// childFailed says that the Reader or the Writer panicked.
 	childFailed struct{ cause error }
 )
@@ -125,6 +128,8 @@ func (r *runtimeActor) Receive(ctx actor.Context) {
 		r.probe.hear(len(m.frames))
 		r.router.route(m)
 		ctx.Send(r.reader, credit{size: m.size})
+	case notified:
+		r.router.routeNotifications([]wire.Frame{{Notification: m.notification}})
 	case lineWritten:
 		r.link.rpc.finish(m.id, nil, nil)
 	case stdinClosed:
@@ -178,24 +183,19 @@ func (r *runtimeActor) attach(m processStarted) {
 	r.state, r.process, r.running = stateHandshaking, p, partProcess|partReader|partWriter
 	writer := r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &writerActor{runtime: self, stdin: p.Stdin()} }))
 	write := func(line *outgoing) { self.root.Send(writer, line) }
-	r.link = &link{cfg: cfg, pid: p.PID(), rpc: newRPC(write, p.Stderr), tools: m.tools, logs: m.logs, holder: m.holder}
-	r.link.handlers = newHandlers(cfg, r.link.services(), write)
+	r.link = &link{cfg: cfg, pid: p.PID(), rpc: newRPC(write, p.Stderr), handlers: newHandlers(cfg, m.driver, write), driver: m.driver}
 	r.writer, r.router.link = writer, r.link
 	r.reader = r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &readerActor{runtime: self, stdout: p.Stdout(), limits: cfg.Limits} }))
 	r.announce(messages.LifecycleEvent{Kind: messages.LifecycleStart})
 
-	switch {
-	case r.isClosing():
+	if r.isClosing() {
 		r.stop(nil)
-	case cfg.noHandshake:
-		r.handshakeDone(handshakeDone{})
-	default:
-		r.running |= partHandshake
-		go func(ctx context.Context, conn *rpc) {
-			announced, err := handshake(ctx, cfg, conn)
-			self.post(handshakeDone{announced, err})
-		}(r.life, r.link.rpc)
+		return
 	}
+	r.running |= partHandshake
+	go func(ctx context.Context, conn conn) {
+		self.post(handshakeDone{m.driver.Start(ctx, conn)})
+	}(r.life, conn{r.link.rpc, self, r.link.handlers.ctx})
 }
 
 // handshakeDone may come after the process has begun to exit. The owner is told
@@ -205,11 +205,10 @@ func (r *runtimeActor) handshakeDone(m handshakeDone) {
 	switch {
 	case r.isClosing():
 	case m.err != nil:
-		r.err = cmp.Or(unsentCause(m.err), m.err) // it says more than the exit that follows
+		r.err = cmp.Or(driver.UnsentCause(m.err), m.err) // it says more than the exit that follows
 	default:
-		r.link.dialect = newDialect(m.announced)
 		r.announce(messages.LifecycleEvent{Kind: messages.LifecycleReady})
-		r.owner.post(runtimeReady{r.id, r.link.dialect.canClose, r.link.rpc})
+		r.owner.post(runtimeReady{r.id, r.link.driver.Capabilities().Close, r.link.rpc})
 	}
 	switch {
 	case r.state != stateHandshaking:
@@ -310,7 +309,7 @@ func (r *runtimeActor) stepLadder(event supervisor.Event) {
 	switch self, p := r.self, r.process; step.Rung {
 	case supervisor.Shutdown:
 		r.link.rpc.shutdown(r.life, step.Grace, func(_ []byte, err error) {
-			if isRefusal(err) {
+			if driver.IsRefusal(err) {
 				self.post(shutdownRefused{})
 			}
 		})

@@ -2,6 +2,8 @@ package actors
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/troupe/troupe/messages"
@@ -12,10 +14,33 @@ type scope struct {
 	// ctx ends when the answer is no longer wanted. During a run it has the values of the run's context.
 	ctx      context.Context
 	session  string                      // the root session; empty if the request is about none that is open
-	agent    *agent                      // the latest run's
-	deadline time.Time                   // the run's; zero between runs
 	handlers map[string]messages.Handler // the latest run's, which refuse once it has ended
-	kept     *keptMessages
+
+	// These are the run's, and nil between runs.
+	caller   context.Context
+	answered <-chan struct{}
+}
+
+// awaitCancel waits until the run has its error, if its context has ended. A handler may notice
+// that first, and its failure must not reach the runtime as a refusal from which the turn goes on to succeed.
+func (s scope) awaitCancel() {
+	if s.caller == nil {
+		return
+	}
+	if deadline, ok := s.caller.Deadline(); s.caller.Err() != nil || ok && !time.Now().Before(deadline) {
+		<-s.answered
+	}
+}
+
+// refuseAll returns handlers for the same methods that refuse, for the subagents that outlive a run.
+func refuseAll(handlers map[string]messages.Handler) map[string]messages.Handler {
+	refusing := make(map[string]messages.Handler, len(handlers))
+	for method := range handlers {
+		refusing[method] = func(context.Context, string, json.RawMessage) (any, error) {
+			return nil, errors.New("the run that could answer this has ended")
+		}
+	}
+	return refusing
 }
 
 // withValuesOf returns a context that ends with ctx, and also has the values of another.

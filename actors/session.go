@@ -9,6 +9,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 	"github.com/troupe/troupe/wire"
@@ -24,27 +25,32 @@ type (
 	runCancelled struct{ id runID }
 	// promptAnswered is the response to a run's prompt.
 	promptAnswered struct {
-		id     runID
-		result []byte
-		err    error
+		id        runID
+		messageID string
+		err       error
 	}
+
+	// The results of the steps.
+	sessionOpened  struct{ err error }
+	sessionFlushed struct{ err error }
+	// turnStopped follows the cancelling or closing of a run's session.
+	turnStopped struct{}
 )
 
 // A sessionActor owns one session on one process: a conversation, or the session
-// of a one-shot run. It alone talks to the process about that session, and it
+// of a one-shot run. It alone calls the session's driver, and it
 // takes one run at a time from opening to release.
 type sessionActor struct {
 	actorBase
 	link    *link
 	runtime address
 	id      string
+	session driver.Session // outlives a restart
 
 	state sessionState
 	run   *sessionRun // nil in the states without one
-	// agent and handlers are the latest prompt's. They also bind the subagents that its run leaves working.
-	agent    *agent
+	// handlers are the latest prompt's. They also bind the subagents that its run leaves working.
 	handlers map[string]messages.Handler
-	kept     keptMessages
 
 	// life is the context of the steps, and stepDone closes when the latest has returned.
 	life     context.Context
@@ -57,11 +63,8 @@ type sessionActor struct {
 }
 
 func sessionProps(link *link, runtime address, id string) *actor.Props {
-	last := new(sessionActor)
-	return link.cfg.childProps(func() actor.Actor {
-		last = &sessionActor{link: link, runtime: runtime, id: id, state: last.state}
-		return last
-	})
+	session := link.driver.Session(id)
+	return link.cfg.childProps(func() actor.Actor { return &sessionActor{link: link, runtime: runtime, id: id, session: session} })
 }
 
 func (s *sessionActor) Receive(ctx actor.Context) {
@@ -104,20 +107,19 @@ func (s *sessionActor) Receive(ctx actor.Context) {
 		s.opened(m)
 	case sessionFlushed:
 		if m.err == nil {
-			s.run.history = historyAnswered
+			s.run.History = driver.HistoryAnswered
 		}
 		s.become(sessionIdle)
 		s.release(s.makeAnswer(s.run.collected.result, errors.Join(s.run.collected.err, m.err)), nil)
 	case turnStopped:
-		if s.link.dialect.canResume() {
-			s.become(sessionCancelled)
-		} else {
-			s.become(sessionIdle)
-		}
+		s.become(sessionIdle)
 		s.release(nil, nil)
+	case runAnswer:
+		s.become(sessionIdle)
+		s.release(&m, nil)
 	case sessionClosed:
 		if m.stillOpen {
-			s.become(sessionUnopened) // the close may still take effect, so the next run must ask
+			s.become(sessionIdle)
 		} else {
 			s.become(sessionDone)
 		}
@@ -150,8 +152,6 @@ func (s *sessionActor) has(id runID) bool { return s.run != nil && s.run.id == i
 
 func (s *sessionActor) isOneShot() bool { return messages.IsOneShot(s.id) }
 
-func (s *sessionActor) isOpen() bool { return s.state == sessionIdle || s.state == sessionCancelled }
-
 func (s *sessionActor) tellRun(message any) {
 	if s.state == sessionRunning {
 		s.ctx.Send(s.run.actor, message)
@@ -160,23 +160,27 @@ func (s *sessionActor) tellRun(message any) {
 
 // serve answers a request that the process made about this session or one of its subagents.
 func (s *sessionActor) serve(in *incoming) {
-	scope := scope{ctx: s.handlerCtx, session: s.id, agent: s.agent, handlers: s.handlers, kept: &s.kept}
-	if s.run != nil {
-		scope.ctx = withValuesOf(s.handlerCtx, s.run.ctx)
-		scope.deadline, _ = s.run.ctx.Deadline()
+	scope := scope{ctx: s.handlerCtx, session: s.id, handlers: s.handlers}
+	if run := s.run; run != nil {
+		scope.ctx, scope.caller, scope.answered = run.Work, run.Context, run.answered
 	}
 	s.link.handlers.serve(scope, in)
 }
 
 func (s *sessionActor) close() {
-	if d := s.link.dialect; d.canResume() && !d.canClose && s.state != sessionNew {
-		// This process could still write the log, so no other may resume it.
-		s.runtime.post(sessionClosed{session: s.id, stillOpen: true})
-		return
+	canClose := s.link.driver.Capabilities().Close
+	closed := sessionClosed{session: s.id, stored: canClose && s.session.IsOpen()}
+	if canClose {
+		s.endHandlers()
 	}
-	wasOpen := s.isOpen()
-	s.endHandlers()
-	s.startStep(sessionClosing, func(ctx context.Context) any { return s.link.close(ctx, s.id, wasOpen) })
+	s.startStep(sessionClosing, func(ctx context.Context) any {
+		err := s.session.Close(ctx)
+		if closed.stillOpen = err != nil; !errors.Is(err, driver.ErrCannotClose) {
+			s.link.warn(wire.MethodClose, err)
+			closed.err = err
+		}
+		return closed
+	})
 }
 
 // HandleFailure fails the run whose Run panicked, and nothing else.
@@ -190,7 +194,7 @@ func (s *sessionActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervis
 }
 
 // cleanUp ends the session's handlers and its step. After a panic it also
-// reports whatever the Pool is waiting for, and leaves a state for the next incarnation to start in.
+// reports whatever the Pool is waiting for.
 func (s *sessionActor) cleanUp() {
 	s.endLife()
 	if s.stepDone != nil {
@@ -199,19 +203,9 @@ func (s *sessionActor) cleanUp() {
 	cause := cmp.Or(s.panicked, messages.ErrClosed)
 	switch {
 	case s.state == sessionClosing:
-		s.state = sessionUnopened
 		s.runtime.post(sessionClosed{session: s.id, stillOpen: true, err: cause})
-	case s.run == nil:
-	case s.link.dialect.canClose: // nobody follows the turn any more, so stop it
-		s.link.tools.close(s.id)
-		s.link.rpc.start(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.id}, s.link.cfg.RequestTimeout, func([]byte, error) {})
-		s.state = sessionUnopened
-	case s.run.prompt == nil:
-		s.state = sessionUnopened
-	default:
-		s.state = sessionIdle
-	}
-	if s.run != nil {
+	case s.run != nil:
+		s.session.Abort()
 		s.release(s.makeAnswer(&messages.Result{SessionID: s.id}, cause), nil)
 	}
 }

@@ -8,124 +8,140 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
 // A sessionRun is the run that a Session has. The Session keeps it until the
-// process is done with it, which may be after its caller has been answered.
+// runtime is done with it, which may be after its caller has been answered.
 type sessionRun struct {
-	startRun
-	ctx          context.Context
-	stopWatching func() bool // ends the watch on ctx
-	answered     bool
+	driver.Run
+	id           runID
+	stopWatching func() bool   // ends the watch on its context
+	answered     chan struct{} // closes when its caller is answered
 
-	prompt      *request   // nil until the session is open
-	actor       *actor.PID // its Run, from then on
+	// turn is set by the opening step, and is read only once that has returned.
+	turn        driver.Turn
+	actor       *actor.PID // its Run, once the prompt has been handed to the turn
 	collected   runOutcome // while the session is flushing
 	endSteering context.CancelFunc
 }
 
+func (r *sessionRun) isAnswered() bool {
+	select {
+	case <-r.answered:
+		return true
+	default:
+		return false
+	}
+}
+
 // withdrawPrompt reports whether the prompt was never written. If so, it never will be.
-func (r *sessionRun) withdrawPrompt() bool { return r.prompt == nil || r.prompt.line.withdraw() }
+func (r *sessionRun) withdrawPrompt() bool { return r.actor == nil || r.turn.Withdraw() }
 
 func (s *sessionActor) begin(m startRun) {
 	if s.run != nil {
 		s.runtime.post(returnRun(m, errors.New("the session already has a run")))
 		panic("a session was given two runs at once")
 	}
-	s.run = &sessionRun{startRun: m, ctx: orBackground(m.request.Context), endSteering: func() {}}
-	s.run.stopWatching = s.self.postWhenDone(s.run.ctx, runCancelled{m.id})
 	if s.handlerCtx.Err() != nil {
 		s.handlerCtx, s.endHandlers = context.WithCancel(s.life)
 	}
-
-	resume := !s.isOneShot() && s.state != sessionIdle
-	switch err := cmp.Or(s.run.ctx.Err(), s.link.dialect.check(&m.request.Prompt)); {
-	case err != nil:
-		s.release(s.makeAnswer(nil, err), nil)
-	case s.link.dialect.hosted && !s.isOneShot():
-		from, leftWorking := s.state, s.agent != nil && s.agent.firstIdle
-		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.openStored(ctx, m, from, leftWorking) })
-	case resume || m.request.Dir != "" || m.request.Agent != nil:
-		s.startStep(sessionOpening, func(ctx context.Context) any { return s.link.open(ctx, m, resume) })
+	caller := orBackground(m.request.Context)
+	run := &sessionRun{
+		Run: driver.Run{Run: m.request, Context: caller, Work: withValuesOf(s.handlerCtx, caller), History: m.history},
+		id:  m.id, answered: make(chan struct{}), endSteering: func() {}, stopWatching: func() bool { return false },
+	}
+	s.run = run
+	switch {
+	case caller.Err() != nil:
+		s.release(s.makeAnswer(nil, caller.Err()), nil)
+	case run.Query != nil:
+		s.startStep(sessionOpening, func(ctx context.Context) any {
+			ctx, cancel := contexts.Until(caller, ctx)
+			defer cancel()
+			reply, err := s.link.driver.Stored(ctx, *run.Query)
+			return runAnswer{store: reply, err: err}
+		})
 	default:
-		s.sendPrompt()
+		run.stopWatching = s.self.postWhenDone(caller, runCancelled{m.id})
+		s.startStep(sessionOpening, func(ctx context.Context) any {
+			var err error
+			run.turn, err = s.session.Open(ctx, &run.Run)
+			return sessionOpened{err}
+		})
 	}
 }
 
 func (s *sessionActor) opened(m sessionOpened) {
-	s.run.history = m.history
-	err := cmp.Or(s.run.ctx.Err(), m.err)
+	err := cmp.Or(s.run.Context.Err(), m.err)
 	if err == nil {
 		s.sendPrompt()
 		return
 	}
 	// A run goes to another runtime only if this one never got the request that
 	// failed. Otherwise a session that crashes its runtime would crash the next one too.
-	requeueCause := unsentCause(err)
-	if requeueCause == nil && s.isOneShot() {
-		s.endTurn(s.makeAnswer(nil, err), turnEnded) // setting its directory may have created the session
+	if requeueCause := driver.UnsentCause(err); requeueCause != nil {
+		s.become(sessionIdle)
+		s.release(nil, requeueCause)
 		return
 	}
-	s.become(m.state)
-	if requeueCause != nil {
-		s.release(nil, requeueCause)
-	} else {
-		s.release(s.makeAnswer(nil, err), nil)
-	}
+	s.endTurn(s.makeAnswer(nil, err), turnEnded)
 }
 
 func (s *sessionActor) sendPrompt() {
-	run, link, self := s.run, s.link, s.self
-	s.agent, s.handlers = link.cfg.newAgent(&run.request.Prompt), run.request.Handlers
-	s.agent.observed = run.request.Live != nil
-	collector := &collector{
-		request: run.request, limit: link.cfg.Limits.HistoryBytes, meter: s.agent.meter, hosted: link.dialect.hosted,
-		result: messages.Result{SessionID: s.id},
-	}
+	run, link, self, session := s.run, s.link, s.self, s.id
+	s.handlers = run.Handlers
+	collector := &collector{request: run.Run.Run, limit: link.cfg.Limits.HistoryBytes, turn: run.turn, result: messages.Result{SessionID: s.id}}
 	run.actor = s.ctx.Spawn(link.cfg.childProps(func() actor.Actor {
-		return &runActor{link: link, session: self, id: run.id, root: run.session, collector: collector}
+		return &runActor{link: link, session: self, id: run.id, root: session, collector: collector}
 	}))
 	s.become(sessionRunning)
 	s.runtime.post(runStarted{s.id, run.actor})
 
 	// A callback, and not startStep, because the response must reach the Run before processEnded does.
-	id, params := run.id, wire.SessionParams{SessionID: s.id, Content: run.request.Content}
-	if link.dialect.hosted {
-		params.Settings = link.cfg.runSettings(run.request, s.agent)
-	}
-	run.prompt = link.rpc.start(s.life, wire.MethodPrompt, params, link.cfg.RequestTimeout, func(result []byte, err error) {
-		self.post(promptAnswered{id, result, err})
-	})
-	if run.request.Steering != nil {
+	run.turn.Prompt(s.life, func(messageID string, err error) { self.post(promptAnswered{run.id, messageID, err}) })
+	if run.Steering != nil {
 		var ctx context.Context
 		ctx, run.endSteering = context.WithCancel(s.life)
-		go link.steer(ctx, run.startRun)
+		go steer(ctx, &link.cfg.Config, run.turn, run.Steering)
+	}
+}
+
+// steer passes a run's steering messages to its turn, one at a time, until ctx ends.
+func steer(ctx context.Context, cfg *Config, turn driver.Turn, steering <-chan messages.Steering) {
+	for {
+		select {
+		case m := <-steering:
+			err := checkRun(cfg, &messages.Run{Prompt: messages.Prompt{Content: []wire.Block{wire.Text(m.Text)}}})
+			if err == nil {
+				err = turn.Steer(ctx, m.Text)
+			}
+			m.Reply <- cmp.Or(driver.UnsentCause(err), err)
+		case <-ctx.Done():
+			return
+		}
 	}
 }
 
 func (s *sessionActor) promptAnswered(m promptAnswered) {
 	switch {
-	case unsentCause(m.err) != nil:
+	case driver.UnsentCause(m.err) != nil:
 		s.become(sessionIdle)
-		s.release(nil, unsentCause(m.err))
-	case isNoLog(m.err): // the log of a cancelled session was deleted
-		s.tellRun(abortRun{err: fmt.Errorf("%w: %w", messages.ErrSessionLost, m.err)})
-	case lacksTool(m.err):
-		s.tellRun(abortRun{err: messages.NotSent(fmt.Errorf("%w: %w", errors.ErrUnsupported, m.err))})
-	case isRefusal(m.err):
+		s.release(nil, driver.UnsentCause(m.err))
+	case driver.IsRefusal(m.err):
 		s.tellRun(abortRun{err: m.err})
 	default:
-		messageID, malformed := messages.ParsePromptResult(m.result)
-		s.tellRun(promptAccepted{messageID: messageID, err: cmp.Or(m.err, malformed)})
+		s.tellRun(promptAccepted{messageID: m.messageID, err: m.err})
 	}
 }
 
 // cancel answers the run's caller at once, whatever the session is waiting for.
 func (s *sessionActor) cancel() {
-	switch err := s.run.ctx.Err(); {
-	case s.run.answered:
+	switch err := s.run.Context.Err(); {
+	case s.run.isAnswered():
 	case s.state != sessionRunning: // the step that is under way releases the run
 		s.report(s.makeAnswer(s.run.collected.result, err), nil)
 	case s.run.withdrawPrompt():
@@ -137,28 +153,34 @@ func (s *sessionActor) cancel() {
 
 // finish acts on what the Run reports.
 func (s *sessionActor) finish(m runOutcome) {
-	s.run.endSteering()
-	if m.turn == turnEnded && !s.run.answered && !s.isOneShot() && s.link.dialect.canFlush {
-		s.run.collected = m
-		run := s.run.startRun
-		s.startStep(sessionFlushing, func(ctx context.Context) any { return s.link.flush(ctx, run) })
-		if s.run.ctx.Err() != nil { // abandonRun may have reached a Run that was already over
+	run := s.run
+	run.endSteering()
+	if m.turn == turnEnded && !run.isAnswered() && !s.isOneShot() && s.link.driver.Capabilities().Flush {
+		run.collected = m
+		s.startStep(sessionFlushing, func(ctx context.Context) any {
+			if err := run.turn.Flush(ctx); err != nil {
+				return sessionFlushed{fmt.Errorf("the turn may not be stored: %w", err)}
+			}
+			return sessionFlushed{}
+		})
+		if run.Context.Err() != nil { // abandonRun may have reached a Run that was already over
 			s.cancel()
 		}
 		return
 	}
 	if m.turn == turnEnded {
-		s.run.history = historyAnswered
+		run.History = driver.HistoryAnswered
 	}
 	s.endTurn(s.makeAnswer(m.result, m.err), m.turn)
 }
 
-// endTurn sends the run's answer, and releases the run once the process is done with it.
-func (s *sessionActor) endTurn(answer *runAnswer, turn turnStatus) {
-	closing := s.isOneShot() && s.link.dialect.canClose
+// endTurn sends the run's answer, and releases the run once the runtime is done with it.
+func (s *sessionActor) endTurn(answer *runAnswer, status turnStatus) {
+	can, turn := s.link.driver.Capabilities(), s.run.turn
+	closing := s.isOneShot() && can.Close
 	switch {
-	case closing, turn != turnEnded && s.link.dialect.canCancel:
-	case turn == turnAbandoned: // the Run reports again when the session is idle
+	case closing, status != turnEnded && can.Cancel:
+	case status == turnAbandoned: // the Run reports again when the session is idle
 		s.report(answer, nil)
 		return
 	default:
@@ -166,16 +188,14 @@ func (s *sessionActor) endTurn(answer *runAnswer, turn turnStatus) {
 		s.release(answer, nil)
 		return
 	}
-	s.report(answer, nil)
 	s.endHandlers()
-	if s.agent != nil {
-		s.agent.flushDeltas()
-	}
+	s.report(answer, nil)
 	s.startStep(sessionStopping, func(ctx context.Context) any {
+		// The run has its answer, so a failure is only logged.
 		if closing {
-			_ = s.link.closeInProcess(ctx, s.id) // the run has its answer, and the failure is logged
+			s.link.warn(wire.MethodClose, s.session.Close(ctx))
 		} else {
-			s.link.cancel(ctx, s.id)
+			s.link.warn(wire.MethodCancel, turn.Cancel(ctx))
 		}
 		return turnStopped{}
 	})
@@ -183,10 +203,10 @@ func (s *sessionActor) endTurn(answer *runAnswer, turn turnStatus) {
 
 // makeAnswer returns what the run's caller gets, or nil if it has been answered. The result must be reported.
 func (s *sessionActor) makeAnswer(result *messages.Result, err error) *runAnswer {
-	if s.run.answered {
+	if s.run.isAnswered() {
 		return nil
 	}
-	s.run.answered = true
+	defer close(s.run.answered)
 	s.run.stopWatching()
 	if err == nil {
 		return &runAnswer{result: result}
@@ -195,26 +215,30 @@ func (s *sessionActor) makeAnswer(result *messages.Result, err error) *runAnswer
 	if s.run.withdrawPrompt() {
 		return &runAnswer{err: messages.NotSent(err)}
 	}
-	return &runAnswer{result, err}
+	return &runAnswer{result: result, err: err}
 }
 
 // release frees the session for its next run. If requeueCause is set, the run goes back to the Pool.
 func (s *sessionActor) release(answer *runAnswer, requeueCause error) {
 	run := s.run
+	if !run.isAnswered() {
+		close(run.answered) // its next runtime answers it
+	}
 	run.stopWatching()
 	run.endSteering()
 	s.handlers = refuseAll(s.handlers)
-	s.link.logs.unlockSoon(run.startRun)
 	if run.actor != nil {
 		s.ctx.Stop(run.actor)
 	}
-	if run.prompt != nil {
-		s.link.rpc.forget(run.prompt.id)
+	if run.turn != nil {
+		run.turn.Release()
 	}
 	if !run.withdrawPrompt() {
-		run.history = max(run.history, historyPrompted)
+		run.History = max(run.History, driver.HistoryPrompted)
 	}
-	s.report(answer, &runRelease{requeueCause: requeueCause, history: run.history, open: s.isOpen(), canResume: s.link.dialect.canResume()})
+	s.report(answer, &runRelease{
+		requeueCause: requeueCause, history: run.History, open: s.session.IsOpen(), canResume: s.link.driver.Capabilities().Resume,
+	})
 	s.run = nil
 }
 

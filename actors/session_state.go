@@ -4,10 +4,7 @@ type sessionState int
 
 const (
 	// Without a run:
-	sessionNew       sessionState = iota // this process has not claimed it
-	sessionUnopened                      // claimed, but the process is not known to have it
-	sessionIdle                          // the process has it, with its history
-	sessionCancelled                     // the process has it, but must load its history again
+	sessionIdle sessionState = iota
 	sessionClosing
 	sessionDone
 
@@ -15,18 +12,15 @@ const (
 	sessionOpening
 	sessionRunning
 	sessionFlushing // the answer waits until its turn is stored
-	sessionStopping // the run has its answer, and the process is stopping the turn
+	sessionStopping // the run has its answer, and the runtime is stopping the turn
 )
 
 // sessionTransitions lists the states that can follow each state.
 var sessionTransitions = map[sessionState][]sessionState{
-	sessionNew:       {sessionOpening, sessionRunning, sessionClosing},
-	sessionUnopened:  {sessionOpening, sessionClosing},
-	sessionIdle:      {sessionOpening, sessionRunning, sessionClosing},
-	sessionCancelled: {sessionOpening, sessionClosing},
-	sessionClosing:   {sessionDone, sessionUnopened},
-	sessionOpening:   {sessionRunning, sessionStopping, sessionIdle, sessionUnopened, sessionNew},
-	sessionRunning:   {sessionFlushing, sessionStopping, sessionIdle},
-	sessionFlushing:  {sessionIdle},
-	sessionStopping:  {sessionCancelled, sessionIdle},
+	sessionIdle:     {sessionOpening, sessionClosing},
+	sessionClosing:  {sessionDone, sessionIdle},
+	sessionOpening:  {sessionRunning, sessionStopping, sessionIdle},
+	sessionRunning:  {sessionFlushing, sessionStopping, sessionIdle},
+	sessionFlushing: {sessionIdle},
+	sessionStopping: {sessionIdle},
 }

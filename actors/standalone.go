@@ -6,6 +6,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )
@@ -27,7 +28,7 @@ func standaloneProps(cfg Config, noHandshake bool) (*actor.Props, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings.noHandshake = noHandshake
+	settings.host.Raw = noHandshake
 	return actor.PropsFromProducer(func() actor.Actor { return &standaloneActor{cfg: settings, runs: map[runID]*standaloneRun{}} }), nil
 }
 
@@ -139,7 +140,7 @@ func (s *standaloneActor) admit(request *messages.Run, from caller[messages.RunD
 	id := s.lastRun
 	s.runs[id] = &standaloneRun{request: request, caller: from, stopWatching: s.self.postWhenDone(orBackground(request.Context), runCancelled{id})}
 	err := checkRun(&s.cfg.Config, request)
-	if err == nil && request.SessionID != "" {
+	if err == nil && (request.SessionID != "" || request.Query != nil) {
 		err = fmt.Errorf("%w: a conversation needs a Pool", messages.ErrInvalid)
 	}
 	if err != nil {
@@ -182,7 +183,7 @@ func (s *standaloneActor) serveWaiting() {
 
 func (s *standaloneActor) request(m hostRequest) {
 	done := func(result []byte, err error) {
-		m.caller.reply(&messages.Response{Result: result, Err: cmp.Or(unsentCause(err), err)})
+		m.caller.reply(&messages.Response{Result: result, Err: cmp.Or(driver.UnsentCause(err), err)})
 	}
 	if s.err != nil {
 		done(nil, s.err)
@@ -237,5 +238,5 @@ func (s *standaloneActor) cleanUp(mayHaveRun func(runID) bool) {
 		}
 	}
 	s.watchers.end(s.err)
-	s.cfg.model.client.CloseIdleConnections()
+	s.cfg.host.Client.CloseIdleConnections()
 }

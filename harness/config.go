@@ -103,7 +103,7 @@ type Config struct {
 	MeterProvider  metric.MeterProvider
 }
 
-// A Launch says how to start a runtime. Package bundled returns one. It is [actors.Launch].
+// A Launch says how to start a runtime. Package bundled returns one. It is [messages.Launch].
 //
 //	Command  string
 //	Args     []string
@@ -113,11 +113,12 @@ type Config struct {
 //	StateDir string   // where runtimes that share logs record who writes which
 //
 //	Hosted          bool   // it is the bundled runtime, whose model and tools the host runs
-//	APIKey, BaseURL string // for that
-//	Private         []string // folders that its tools never reach, like StateDir
+//	Plugin          bool   // it is the official dsh, which Troupe runs with its plugin
+//	APIKey, BaseURL string // for those two
+//	Private         []string // folders that their tools never reach, like StateDir
 //
 //	String() string // like GoString, it shows only the command line
-type Launch = actors.Launch
+type Launch = messages.Launch
 
 // An Endpoint is a server that speaks streaming chat completions, and how to call it.
 // Zero means the default. It is [messages.Endpoint].

@@ -60,7 +60,7 @@ func RawBlock(raw []byte) Block { return wire.RawBlock(raw) }
 // ServerInfo is what a runtime says of itself in the handshake. It is [wire.InitializeResult].
 //
 //	Name, Version string
-//	Capabilities  wire.Capabilities // the bools Resume, Cancel, Close, Flush and Hosted
+//	Capabilities  wire.Capabilities // the bools Resume, Cancel, Close, Flush and so on
 type ServerInfo = wire.InitializeResult
 
 // An Approval asks whether a tool may run. It is [wire.Approval].

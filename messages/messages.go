@@ -40,7 +40,9 @@ type Run struct {
 	Handlers map[string]Handler
 	// Steering, if set, is read while the run is under way.
 	Steering <-chan Steering
-	Reply    chan<- *RunDone
+	// Query, if set, is asked of any runtime, in place of the Prompt.
+	Query *StoreQuery
+	Reply chan<- *RunDone
 }
 
 // RunDone ends a [Run]. Result is nil if the prompt was not sent, and partial
@@ -51,6 +53,7 @@ type RunDone struct {
 	Result *Result
 	Err    error
 	Waited time.Duration // in the Pool's queue
+	Store  StoreReply    // the answer to a Query
 }
 
 // CloseSession asks a Pool to close a conversation once its runs are over.

@@ -9,7 +9,7 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// A StoreRequest reads or changes stored conversations. It needs no runtime.
+// A StoreRequest reads or changes stored conversations.
 type StoreRequest struct {
 	Op StoreOp `json:"op"`
 	// ForkID names the new conversation, for [OpFork].
@@ -19,6 +19,16 @@ type StoreRequest struct {
 	Limit  int    `json:"limit,omitempty"`
 	// Idle is for [OpDeleteIdle].
 	Idle time.Duration `json:"idle,omitempty"`
+}
+
+// A StoreQuery is a [StoreRequest] for a runtime that stores its conversations itself.
+type StoreQuery struct {
+	StoreRequest
+	// SessionID and MustResume are as in a [Prompt].
+	SessionID  string
+	MustResume bool
+	// Before, if set, has [OpDelete] spare a conversation that has been updated since.
+	Before time.Time
 }
 
 // A StoreOp says what a [StoreRequest] does. The first three are about the conversation Prompt.SessionID.

@@ -74,6 +74,12 @@ type Capabilities struct {
 	Cancel bool `json:"cancel"`
 	Close  bool `json:"close"`
 	Flush  bool `json:"flush"`
+	// Approvals and Questions mean that it asks its client, and WorkingDir that a session works in its own folder alone.
+	Approvals  bool `json:"approvals,omitempty"`
+	Questions  bool `json:"questions,omitempty"`
+	WorkingDir bool `json:"workingDir,omitempty"`
+	// Plugin means that it is the official dsh, with Troupe's plugin.
+	Plugin bool `json:"plugin,omitempty"`
 	// Hosted means that the runtime leaves its model calls and its tools to the host, and takes only text.
 	Hosted bool `json:"hosted,omitempty"`
 }

@@ -1,4 +1,4 @@
-package actors
+package stock
 
 import (
 	"testing"
@@ -27,7 +27,7 @@ func TestReadResume(t *testing.T) {
 		{&messages.RPCError{Code: wire.CodeMethodNotFound}, resumeUnsupported, supportAbsent},
 		{&messages.RequestTimeoutError{}, resumeUnanswered, supportUnknown},
 	} {
-		d := newDialect(wire.Capabilities{})
+		d := new(Runtime)
 		got := d.readResume(test.err)
 		must.True(t, got == test.want, "%v reads as outcome %d, want %d", test.err, got, test.want)
 		must.True(t, d.resume.Load() == test.support, "%v teaches support %d, want %d", test.err, d.resume.Load(), test.support)

@@ -1,4 +1,4 @@
-package actors
+package hosted
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 )
@@ -42,7 +43,7 @@ type storedLog struct {
 	// mu is held while the store is called, and a context ends each such call.
 	mu     sync.Mutex
 	writer store.Writer // nil while no run holds the lock
-	holder runID
+	holder *driver.Run
 	closed bool
 	// revision is the one that the copy was read from, or has written. It is empty for a new conversation.
 	revision string
@@ -55,7 +56,7 @@ type storedLog struct {
 func newStoredLog(s store.Store, id string) *storedLog { return &storedLog{store: s, id: id} }
 
 // lock takes the conversation for a run. It returns the log's state, and whether the copy is the same.
-func (l *storedLog) lock(ctx context.Context, run runID) (info store.Info, current bool, err error) {
+func (l *storedLog) lock(ctx context.Context, run *driver.Run) (info store.Info, current bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.release() // the last run's, if its unlock has yet to come
@@ -165,7 +166,7 @@ func (l *storedLog) use(ctx context.Context, f func(store.Writer) error) (err er
 }
 
 // unlock frees the conversation if run still holds it, and returns the failure.
-func (l *storedLog) unlock(run runID) error {
+func (l *storedLog) unlock(run *driver.Run) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.holder == run {

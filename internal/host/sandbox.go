@@ -1,10 +1,11 @@
-package actors
+package host
 
 import (
 	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/sandbox"
@@ -12,8 +13,8 @@ import (
 )
 
 // NewSandbox returns a sandbox like that of prompt's run under a resolved c, with env added. It keeps no daemons.
-func (c Config) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.Sandbox, error) {
-	dir, err := c.workingDir(cmp.Or(prompt.Dir, c.Workspace))
+func (c *Config) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.Sandbox, error) {
+	dir, err := c.WorkingDir(cmp.Or(prompt.Dir, c.Workspace))
 	if err != nil {
 		return nil, fmt.Errorf("working directory: %w", err)
 	}
@@ -27,7 +28,7 @@ func (c Config) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.Sand
 
 // WorkRoots returns the folders that a remote caller's runs may work in under a resolved c, or nil if any will do.
 // Call it before any run, since it follows symlinks, which agents can make.
-func (c Config) WorkRoots() []string {
+func (c *Config) WorkRoots() []string {
 	if c.NoSandbox {
 		return nil
 	}
@@ -50,4 +51,39 @@ func withPolicy(opts sandbox.Options, policy messages.Sandbox) sandbox.Options {
 	policy.ReadOnly = policy.ReadOnly || opts.Policy.ReadOnly
 	opts.Policy = policy
 	return opts
+}
+
+// sandboxOptions returns the policy of every session under a resolved c.
+func (c *Config) sandboxOptions() sandbox.Options {
+	opts := sandbox.Options{Policy: c.Sandbox, Unconfined: c.NoSandbox, KeepDaemons: c.KeepDaemons, Environ: c.toolEnviron()}
+	opts.Private = append(slices.Clone(c.Launch.Private), c.Launch.StateDir)
+	return opts
+}
+
+// excessOf names something that an agent's sandbox allows and the Config's does not, or returns "".
+func (c *Config) excessOf(a *messages.Agent) string {
+	own, asked := c.Sandbox, a.Sandbox
+	if asked.Network && !own.Network {
+		return "the network"
+	}
+	if own.ReadOnly && !asked.ReadOnly {
+		return "writing, since it is not ReadOnly"
+	}
+	for _, path := range asked.ReadPaths {
+		if !isWithinAny(path, slices.Concat(own.ReadPaths, own.WritePaths)) {
+			return "reading " + path
+		}
+	}
+	for _, path := range asked.WritePaths {
+		if !isWithinAny(path, own.WritePaths) {
+			return "writing " + path
+		}
+	}
+	for _, entry := range asked.Env {
+		// A value of the caller's own gives nothing away, but what is on PATH becomes readable.
+		if name, _, hasValue := strings.Cut(entry, "="); (!hasValue || strings.EqualFold(name, "PATH")) && !slices.Contains(own.Env, entry) {
+			return "the variable " + name
+		}
+	}
+	return ""
 }

@@ -1,8 +1,9 @@
-package actors
+package hosted
 
 import (
 	"testing"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/store"
 )
@@ -13,16 +14,16 @@ func TestRunThatStoredNothingMovesNothing(t *testing.T) {
 	ctx, folder := must.Context(t), store.NewFolder(t.TempDir())
 	log := newStoredLog(folder, "chat")
 	defer log.close()
-	lock := func(run runID) (current bool) {
-		_, current, err := log.lock(ctx, run)
+	lock := func() (current bool) {
+		_, current, err := log.lock(ctx, new(driver.Run))
 		must.OK(t, err)
 		return current
 	}
-	lock(1)
+	lock()
 	must.OK(t, log.append(ctx, "/first", []byte("turn\n")))
-	must.True(t, lock(2), "the copy is current")
+	must.True(t, lock(), "the copy is current")
 	log.markMoved()
-	must.True(t, !lock(3), "the copy must be loaded again")
+	must.True(t, !lock(), "the copy must be loaded again")
 	must.True(t, log.append(ctx, "/second", []byte("flush\n")) != nil, "the moved copy is not stored")
 	page, _, err := folder.List(ctx, "", 1)
 	must.OK(t, err)

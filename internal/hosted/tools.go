@@ -1,18 +1,16 @@
-package actors
+package hosted
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"reflect"
 	"slices"
 	"sync"
 
-	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/tool"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -21,38 +19,39 @@ import (
 // A Session stops and closes its own workspace. The table is the process's
 // so that all of them can be closed when it exits, before any run is told.
 type toolService struct {
-	cfg *settings
+	host     *host.Host
+	commands *commandSlots
 
 	mu         sync.Mutex
 	workspaces map[string]*tool.Workspace // by root session; nil once the process has exited
 	closing    sync.WaitGroup             // workspaces that have left the table
 }
 
-func newToolService(cfg *settings) *toolService {
-	return &toolService{cfg: cfg, workspaces: map[string]*tool.Workspace{}}
+func newToolService(h *host.Host, commands *commandSlots) *toolService {
+	return &toolService{host: h, commands: commands, workspaces: map[string]*tool.Workspace{}}
 }
 
 // list is the service for [wire.MethodTools].
-func (s *toolService) list(context.Context, scope, *incoming) (any, error) {
+func (s *toolService) list(context.Context, scope, *driver.Incoming) (any, error) {
 	return struct {
 		Tools     []*tool.Tool `json:"tools"`
 		ReadOnly  bool         `json:"readOnly"`
 		NoSandbox bool         `json:"noSandbox"`
-	}{tool.Builtin(), s.cfg.Sandbox.ReadOnly, s.cfg.NoSandbox}, nil
+	}{tool.Builtin(), s.host.Sandbox.ReadOnly, s.host.NoSandbox}, nil
 }
 
 // call is the service for [wire.MethodTool].
-func (s *toolService) call(ctx context.Context, scope scope, in *incoming) (any, error) {
+func (s *toolService) call(ctx context.Context, scope scope, in *driver.Incoming) (any, error) {
 	var call tool.Call
-	if err := wire.Decode(in.params, &call); err != nil {
+	if err := wire.Decode(in.Params, &call); err != nil {
 		return nil, err
 	}
 	i := slices.IndexFunc(tool.Builtin(), func(t *tool.Tool) bool { return t.Name == call.Name })
-	if i < 0 || scope.agent == nil || scope.agent.listed != nil && !scope.agent.listed.HasBuiltin(call.Name) {
+	if i < 0 || scope.agent == nil || scope.agent.Listed != nil && !scope.agent.Listed.HasBuiltin(call.Name) {
 		return nil, fmt.Errorf("unknown tool %q", call.Name)
 	}
 	if call.Name == "bash" {
-		release, err := s.cfg.commands.take(ctx, scope.agent.tenant)
+		release, err := s.commands.take(ctx, scope.agent.Tenant)
 		if err != nil {
 			return nil, err
 		}
@@ -67,10 +66,10 @@ func (s *toolService) call(ctx context.Context, scope scope, in *incoming) (any,
 
 // workspace returns a root session's Workspace, which its first tool call creates.
 func (s *toolService) workspace(ctx context.Context, scope scope, call *tool.Call) (*tool.Workspace, error) {
-	session, opts := scope.session, scope.agent.sandbox
+	session, opts := scope.session, scope.agent.Sandbox
 	opts.Policy.ReadOnly = opts.Policy.ReadOnly || call.ReadOnly
 	s.closeIf(session, func(w *tool.Workspace) bool { return !w.Has(opts) }) // an earlier agent's
-	dir, err := s.cfg.workingDir(call.Dir)                                   // a resumed session's comes from its log, and has not been checked
+	dir, err := s.host.WorkingDir(call.Dir)                                  // a resumed session's comes from its log, and has not been checked
 	if err != nil {
 		return nil, fmt.Errorf("working directory: %w", err)
 	}
@@ -125,30 +124,4 @@ func (s *toolService) closeAll() {
 	s.workspaces = nil
 	s.mu.Unlock()
 	s.closing.Wait()
-}
-
-// resolveSandbox checks the policy, and makes its paths absolute.
-func (c *Config) resolveSandbox() (err error) {
-	if !c.Launch.Hosted && (c.NoSandbox || !reflect.DeepEqual(c.Sandbox, messages.Sandbox{})) {
-		return fmt.Errorf("%w: Sandbox and NoSandbox are for the bundled runtime; any other runs its tools itself", errors.ErrUnsupported)
-	}
-	if c.NoSandbox && c.Sandbox.ReadOnly {
-		return errors.New("Sandbox.ReadOnly cannot hold with NoSandbox")
-	}
-	if c.Sandbox, err = sandbox.Absolute(c.Sandbox); err != nil {
-		return err
-	}
-	for _, path := range slices.Concat(c.Sandbox.ReadPaths, c.Sandbox.WritePaths) {
-		if _, err := os.Stat(path); err != nil {
-			return fmt.Errorf("a path in Sandbox: %w", err)
-		}
-	}
-	return nil
-}
-
-// sandboxOptions returns the policy of every session under a resolved c.
-func (c *Config) sandboxOptions() sandbox.Options {
-	opts := sandbox.Options{Policy: c.Sandbox, Unconfined: c.NoSandbox, KeepDaemons: c.KeepDaemons, Environ: c.Launch.toolEnviron()}
-	opts.Private = append(slices.Clone(c.Launch.Private), c.Launch.StateDir)
-	return opts
 }

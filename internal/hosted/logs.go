@@ -1,12 +1,12 @@
-package actors
+package hosted
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
 )
@@ -41,48 +41,55 @@ func (s *logService) open(session string) *storedLog {
 }
 
 // read is the service for [wire.MethodLog].
-func (s *logService) read(_ context.Context, scope scope, in *incoming) (any, error) {
+func (s *logService) read(_ context.Context, scope scope, in *driver.Incoming) (any, error) {
 	log := s.open(scope.session)
 	if log == nil {
 		return nil, errNoLog
 	}
-	ctx, cancel := contexts.Until(in.ctx, s.ctx)
+	ctx, cancel := contexts.Until(in.Context, s.ctx)
 	defer cancel()
-	return nil, log.read(ctx, func(piece []byte) error { return in.sendInTurn(ctx, piece) })
+	return nil, log.read(ctx, func(piece []byte) error {
+		select {
+		case <-in.Send(piece): // so that a long log holds up no other session
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
 }
 
 // append is the service for [wire.MethodAppend].
-func (s *logService) append(_ context.Context, scope scope, in *incoming) (any, error) {
+func (s *logService) append(_ context.Context, scope scope, in *driver.Incoming) (any, error) {
 	var params struct {
 		Dir  string `json:"cwd"`
 		Text string `json:"text"`
 	}
 	log := s.open(scope.session)
-	if err := wire.Decode(in.params, &params); err != nil || log == nil {
+	if err := wire.Decode(in.Params, &params); err != nil || log == nil {
 		return nil, errors.Join(err, errNoLog)
 	}
-	ctx, cancel := contexts.Until(in.ctx, s.ctx)
+	ctx, cancel := contexts.Until(in.Context, s.ctx)
 	defer cancel()
 	return nil, log.append(ctx, params.Dir, []byte(params.Text))
 }
 
 // unlock frees the conversation if run still holds it. It returns why the log is behind the process's copy, if it is.
-func (s *logService) unlock(run startRun) error {
+func (s *logService) unlock(session string, run *driver.Run) error {
 	s.mu.Lock()
-	log := s.logs[run.session]
+	log := s.logs[session]
 	s.mu.Unlock()
 	if log == nil {
 		return nil
 	}
-	return log.unlock(run.id)
+	return log.unlock(run)
 }
 
 // unlockSoon is unlock for an actor, which must not wait.
-func (s *logService) unlockSoon(run startRun) {
+func (s *logService) unlockSoon(session string, run *driver.Run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if log := s.logs[run.session]; log != nil {
-		s.unlocking.Go(func() { _ = log.unlock(run.id) }) // the next run finds any failure
+	if log := s.logs[session]; log != nil {
+		s.unlocking.Go(func() { _ = log.unlock(run) }) // the next run finds any failure
 	}
 }
 
@@ -106,18 +113,4 @@ func (s *logService) closeAll() {
 	s.logs = nil
 	s.mu.Unlock()
 	s.unlocking.Wait()
-}
-
-// resolveStore chooses the default store.
-func (c *Config) resolveStore() error {
-	switch {
-	case !c.Launch.Hosted && c.Store != nil:
-		return fmt.Errorf("%w: Store is for the bundled runtime; any other keeps its logs itself", errors.ErrUnsupported)
-	case !c.Launch.Hosted, c.Store != nil:
-	case c.Launch.StateDir == "":
-		return errors.New("the bundled runtime needs a Store, or a Launch.StateDir")
-	default:
-		c.Store = store.NewFolder(c.Launch.StateDir)
-	}
-	return nil
 }

@@ -1,0 +1,136 @@
+package host
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// defaultMaxSteps ends a loop, and lies well above what a long coding task takes.
+const defaultMaxSteps = 500
+
+// An Agent is what one run's session and subagents work under: the run's
+// messages.Agent, if it has one, completed from the Config. Nobody changes it.
+type Agent struct {
+	Listed   *messages.Agent // nil for the runtime's own agent
+	Endpoint messages.Endpoint
+	Effort   string
+	MaxSteps int
+	Sandbox  sandbox.Options
+	Tenant   string
+}
+
+// Agent returns the agent of a prompt.
+func (h *Host) Agent(prompt *messages.Prompt) *Agent {
+	a := &Agent{
+		Listed: prompt.Agent, Endpoint: h.endpoint, Effort: h.ReasoningEffort,
+		MaxSteps: defaultMaxSteps, Sandbox: h.sandbox, Tenant: prompt.Tenant,
+	}
+	if prompt.Remote {
+		a.Sandbox.WorkRoots = h.workRoots
+	}
+	if a.Listed == nil {
+		return a
+	}
+	a.Endpoint = completeEndpoint(a.Listed.Endpoint, a.Endpoint)
+	a.Effort, a.MaxSteps = cmp.Or(a.Listed.ReasoningEffort, a.Effort), cmp.Or(a.Listed.MaxSteps, a.MaxSteps)
+	if !a.Listed.InheritSandbox {
+		a.Sandbox = withPolicy(a.Sandbox, a.Listed.Sandbox)
+	}
+	return a
+}
+
+// completeEndpoint fills in what e leaves empty. Another server gets neither
+// the default's key, nor its client, which may add a key too, nor its limits.
+func completeEndpoint(e, usual messages.Endpoint) messages.Endpoint {
+	e.MaxWait = cmp.Or(e.MaxWait, usual.MaxWait)
+	if e.BaseURL == "" {
+		e.BaseURL, e.APIKey, e.HTTPClient = usual.BaseURL, cmp.Or(e.APIKey, usual.APIKey), cmp.Or(e.HTTPClient, usual.HTTPClient)
+		e.ContextWindow, e.MaxCalls = cmp.Or(e.ContextWindow, usual.ContextWindow), cmp.Or(e.MaxCalls, usual.MaxCalls)
+		e.RequestsPerMinute, e.TokensPerMinute = cmp.Or(e.RequestsPerMinute, usual.RequestsPerMinute), cmp.Or(e.TokensPerMinute, usual.TokensPerMinute)
+	}
+	return e
+}
+
+// Settings returns what the runtime is told of a run and its agent.
+func (h *Host) Settings(run *messages.Run, a *Agent) *wire.RunSettings {
+	settings := &wire.RunSettings{
+		Approvals: h.OnApproval != nil || run.Handlers[wire.MethodApproval] != nil,
+		Questions: h.OnQuestion != nil || run.Handlers[wire.MethodQuestion] != nil,
+		FirstIdle: run.FirstIdle,
+		Answer:    run.Answer,
+	}
+	if listed := a.Listed; listed != nil {
+		settings.Agent = &wire.AgentSettings{
+			Instructions: listed.Instructions, Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens),
+			ContextWindow: a.Endpoint.ContextWindow, Tools: append([]wire.Tool{}, listed.Tools...),
+			ReadOnly: a.Sandbox.Policy.ReadOnly, NoSandbox: a.Sandbox.Unconfined,
+		}
+	}
+	return settings
+}
+
+// CheckAgent reports why a run's agent cannot be served as it asks. It waits for the disk.
+// checkSandbox is the runtime's own test of a policy.
+func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Options) error) error {
+	listed := prompt.Agent
+	switch {
+	case listed == nil:
+		return nil
+	case h.Provider != wire.HostedProvider && (listed.Endpoint != messages.Endpoint{} || listed.ReasoningEffort != "" || listed.MaxSteps > 0):
+		return driver.Unsupported("an agent's Endpoint, ReasoningEffort or MaxSteps with the provider " + h.Provider)
+	case !listed.UsesWorkspace():
+		return nil
+	}
+	if prompt.Remote && !h.NoSandbox && !listed.InheritSandbox {
+		if excess := h.excessOf(listed); excess != "" {
+			return fmt.Errorf("%w: the agent's Sandbox asks for %s, which this node's does not allow", messages.ErrInvalid, excess)
+		}
+	}
+	err := checkSandbox(h.Agent(prompt).Sandbox)
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		err = fmt.Errorf("%w: %w", messages.ErrInvalid, err)
+	}
+	return err
+}
+
+// CheckDir refuses a run whose working directory is gone, or is not allowed.
+func (h *Host) CheckDir(prompt *messages.Prompt, session, dir string) error {
+	if agent := prompt.Agent; agent != nil && !agent.UsesWorkspace() && prompt.Dir == "" {
+		return nil
+	}
+	_, err := h.WorkingDir(dir)
+	if roots := h.workRoots; prompt.Remote && roots != nil && !disk.WithinAny(disk.Resolve(dir), roots) {
+		err = fmt.Errorf("%s leads outside the node's workspace and its Sandbox.WritePaths (--allow-write)", dir)
+	}
+	if err == nil {
+		return nil
+	}
+	inCommand := "--workspace"
+	if prompt.Remote { // the command refuses that flag on a cluster
+		inCommand = "a batch job's workspace"
+	}
+	return fmt.Errorf("%w: the working directory of %s (WithWorkingDir or %s moves it): %w", messages.ErrInvalid, session, inCommand, err)
+}
+
+// NeedsAgent returns the error for a turn without an Agent, in a conversation that has had one.
+func NeedsAgent(session string) error {
+	return fmt.Errorf("%w: %s has run with an Agent, so each of its turns needs WithAgent, or a flag such as --tools", messages.ErrInvalid, session)
+}
+
+// Err returns the error for a turn that one of the run's limits ended, or nil.
+func (a *Agent) Err(end wire.TurnEnd, meter *Meter) error {
+	switch end.Error.Code {
+	case CodeBudget:
+		return meter.NoneLeft()
+	case CodeSteps:
+		return &messages.LimitError{Limit: "Agent.MaxSteps", Max: a.MaxSteps}
+	}
+	return nil
+}

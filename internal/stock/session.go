@@ -1,0 +1,148 @@
+package stock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/troupe/troupe/internal/claim"
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// A State says whether a process has a session.
+type State int
+
+// The states of a [Session].
+const (
+	Unclaimed State = iota // the process has never been asked about it
+	Unopened               // the process is not known to have it
+	Open                   // the process has it, with its history
+	Cancelled              // the process has it, but must load its history again
+)
+
+// A Session is a [driver.Session] on a [Runtime].
+type Session struct {
+	Runtime *Runtime
+	ID      string
+	State   State
+}
+
+// Open implements [driver.Session].
+func (s *Session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error) {
+	switch {
+	case run.TokenBudget != nil && !s.Runtime.announced.Cancel:
+		return nil, driver.Unsupported("a token budget, as it cannot cancel a run")
+	case run.Agent != nil || run.Answer != nil:
+		return nil, driver.Unsupported("an Agent or a typed answer")
+	}
+	if !messages.IsOneShot(s.ID) && s.State != Open {
+		if err := s.claim(); err != nil {
+			return nil, err
+		}
+		s.State = Unopened
+		if _, err := s.Resume(ctx, run); err != nil {
+			return nil, err
+		}
+	}
+	s.State = Open
+	if run.Dir != "" {
+		if err := s.SetDir(ctx, run, run.Dir); err != nil {
+			return nil, err
+		}
+	}
+	return s.NewTurn(run), nil
+}
+
+// claim keeps every other runtime from writing the session's log.
+func (s *Session) claim() error {
+	if s.Runtime.holder == nil {
+		return nil
+	}
+	switch err := s.Runtime.holder.Claim(s.ID); {
+	case errors.Is(err, claim.ErrHeld):
+		return fmt.Errorf("%s: %w", s.ID, messages.ErrSessionLocked)
+	case err != nil:
+		return fmt.Errorf("cannot claim %s: %w: %w", s.ID, err, messages.ErrTryAgain)
+	}
+	return nil
+}
+
+// Resume opens the conversation with its history, if it has any. One that had a history never starts again from nothing.
+func (s *Session) Resume(ctx context.Context, run *driver.Run) (response []byte, err error) {
+	outcome := resumeUnsupported
+	if r := s.Runtime; r.resume.Load() != supportAbsent {
+		response, err = r.Call(ctx, wire.MethodResume, wire.SessionParams{SessionID: s.ID})
+		outcome = r.readResume(err)
+	}
+	switch outcome {
+	case resumed:
+		run.History = driver.HistoryAnswered
+		return response, nil
+	case resumeUnsupported:
+		if run.History != driver.HistoryNone || run.MustResume {
+			return nil, fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, s.ID)
+		}
+	case resumeNoLog:
+		if run.History == driver.HistoryAnswered || run.MustResume {
+			return nil, fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, s.ID)
+		}
+	case resumeImpossible:
+		return nil, fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, s.ID, err)
+	case resumeFailed:
+		return nil, fmt.Errorf("cannot resume %s: %w: %w", s.ID, err, messages.ErrTryAgain)
+	case resumeUnanswered:
+		return nil, err
+	}
+	return nil, nil // it starts from nothing, and loses nothing by that
+}
+
+// SetDir makes dir the session's working directory.
+func (s *Session) SetDir(ctx context.Context, run *driver.Run, dir string) error {
+	if _, err := s.Runtime.Host.WorkingDir(dir); err != nil {
+		return fmt.Errorf("%w: working directory: %w", messages.ErrInvalid, err)
+	}
+	if err := run.Context.Err(); err != nil {
+		return err // a run that was cancelled must not move the conversation
+	}
+	_, err := s.Runtime.Call(ctx, wire.MethodSetDir, wire.SessionParams{SessionID: s.ID, Path: dir})
+	if isUnknownMethod(err) {
+		return driver.Unsupported("a working directory per session")
+	}
+	return err
+}
+
+// Call sends a request that takes only the session's id.
+func (s *Session) Call(ctx context.Context, method string) error {
+	_, err := s.Runtime.Call(ctx, method, wire.SessionParams{SessionID: s.ID})
+	return err
+}
+
+// IsOpen implements [driver.Session].
+func (s *Session) IsOpen() bool { return s.State >= Open }
+
+// Close closes the session, if the process can, and then gives up its claim.
+func (s *Session) Close(ctx context.Context) error {
+	switch can := s.Runtime.Capabilities(); {
+	case can.Close:
+		s.State = Unopened // a close that times out may still take effect, so the next run must ask
+		if err := s.Call(ctx, wire.MethodClose); err != nil {
+			return err
+		}
+	case can.Resume && s.State != Unclaimed:
+		return driver.ErrCannotClose // this process could still write the log, so no other may resume it
+	}
+	if holder := s.Runtime.holder; holder != nil && !messages.IsOneShot(s.ID) {
+		return holder.Release(s.ID)
+	}
+	return nil
+}
+
+// Abort implements [driver.Session].
+func (s *Session) Abort() {
+	if r := s.Runtime; r.announced.Close {
+		s.State = Unopened
+		r.Conn.Send(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.ID}, r.Host.RequestTimeout, func([]byte, error) {})
+	}
+}
