@@ -17,6 +17,7 @@ import (
 type defaults struct {
 	roots     []resolved
 	paths     []string // the outermost of roots, which sessions share
+	links     []string // the symlinks outside paths by which programs reach them
 	variables []string
 }
 
@@ -60,6 +61,10 @@ func findDefaults(opts Options) *defaults {
 		d.add(configuration(), secrets)
 		d.add(resolveAll(slices.Concat(identityFiles, trustedCertificates, certificates)), nil)
 		d.paths = outermostOf(d.roots)
+		for _, entry := range resolveAll(slices.Concat(systemLinks, filepath.SplitList(search.path))) {
+			d.links = append(d.links, entry.links...)
+		}
+		d.links = slices.DeleteFunc(outermost(d.links), func(link string) bool { return disk.WithinAny(link, d.paths) })
 		known.byKey[key] = d
 	}
 	return known.byKey[key]
@@ -67,6 +72,7 @@ func findDefaults(opts Options) *defaults {
 
 func (d *defaults) add(roots []resolved, hidden []string) {
 	for _, root := range roots {
+		d.links = append(d.links, root.links...)
 		for _, path := range without(root.path, hidden) {
 			// Most symlinks on PATH lead to what is readable already.
 			covered := slices.ContainsFunc(d.roots, func(r resolved) bool { return r.links == nil && disk.Within(path, r.path) })

@@ -41,6 +41,9 @@ func newFolder() (*folder, error) {
 func (f *folder) home() string { return filepath.Join(f.path, "home") }
 func (f *folder) temp() string { return filepath.Join(f.path, "tmp") }
 
+// output holds what dsh stores for the session. It is made when it is first needed.
+func (f *folder) output() string { return filepath.Join(f.path, "out") }
+
 // sharedMemory stands in for /dev/shm. It is made when it is first needed.
 func (f *folder) sharedMemory() string { return filepath.Join(f.path, "shm") }
 

@@ -4,6 +4,9 @@ package sandbox
 // All of /usr would be too much: images keep applications in /usr/src, and their settings in /usr/local/etc.
 var systemPrograms = []string{"/usr/bin", "/usr/local/bin", "/bin"}
 
+// systemLinks lead into /usr on most systems, and programs name their interpreter through them.
+var systemLinks = []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64"}
+
 var systemFolders = []string{
 	"/nix/store", "/gnu/store",
 	"/Library/Developer/CommandLineTools", "/Applications/Xcode.app", "/System/Library",

@@ -16,6 +16,14 @@
 - {id: agent-loop, isolate: {sessionPersistence: troupe}}
 - {id: web-search-deepseek, isolate: {credentials: troupe}}
 
+# confine.mjs takes the place of these, and no session may choose a wider mode. The profiles name the file system's row differently.
+- {id: fs-sandbox, disabled: true}
+- {id: filesystem, disabled: true}
+- {id: subprocess, disabled: true}
+- {id: spill-local, disabled: true}
+- {id: sandbox-policy, disabled: true}
+- {id: permission, disabled: true}
+
 - insert:
     - id: troupe
       name: ./plugin.mjs
