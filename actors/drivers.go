@@ -2,6 +2,7 @@ package actors
 
 import (
 	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/dsh"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/hosted"
 	"github.com/troupe/troupe/internal/sandbox"
@@ -45,7 +46,10 @@ func (c Config) WorkRoots() []string { return new(c.hostConfig()).WorkRoots() }
 
 // drivers returns what makes a driver for each runtime that h launches.
 func drivers(h *host.Host, maxCommands int) func() (driver.Runtime, error) {
-	if h.Launch.Hosted {
+	switch {
+	case h.Launch.Plugin:
+		return func() (driver.Runtime, error) { return dsh.New(h) }
+	case h.Launch.Hosted:
 		next := hosted.Runtimes(h, maxCommands)
 		return func() (driver.Runtime, error) { return next(), nil }
 	}

@@ -131,7 +131,7 @@ func (s *sessionActor) promptAnswered(m promptAnswered) {
 	case driver.UnsentCause(m.err) != nil:
 		s.become(sessionIdle)
 		s.release(nil, driver.UnsentCause(m.err))
-	case driver.IsRefusal(m.err):
+	case driver.IsRefusal(m.err), errors.Is(m.err, messages.ErrNotSent):
 		s.tellRun(abortRun{err: m.err})
 	default:
 		s.tellRun(promptAccepted{messageID: m.messageID, err: m.err})

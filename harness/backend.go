@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 
-	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -57,20 +55,6 @@ func (b LocalBackend) Call(ctx context.Context, call messages.Call) (outcome mes
 		}
 	}
 	return messages.Outcome{Result: done.Result}, done.Err
-}
-
-func (b LocalBackend) askStore(ctx context.Context, about messages.Prompt, request messages.StoreRequest) (reply messages.StoreReply, err error) {
-	switch {
-	case b.h.tree.life.Err() != nil:
-		return reply, ErrClosed
-	case b.h.store == nil:
-		return reply, fmt.Errorf("%w: only the bundled runtime keeps its conversations in a store", errors.ErrUnsupported)
-	case request.Op == messages.OpDelete:
-		if err := b.closeSession(ctx, about.SessionID); err != nil {
-			return reply, err
-		}
-	}
-	return sessionlog.Serve(ctx, b.h.store, about, request)
 }
 
 func (b LocalBackend) closeSession(ctx context.Context, id string) error {

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 )
 
-// ProfileLaunch returns the launch of a newer stock runtime: "dsh --profile
-// sdk", with home as its DSH_HOME and each patch file applied in order. Change
-// the Command if dsh is not on PATH.
+// ProfileLaunch returns how to start an official dsh that you installed, with Troupe's plugin:
+// "dsh --profile sdk", with home as its DSH_HOME and each patch file applied in order.
+// Change the Command if dsh is not on PATH. Package dsh installs one for you.
 func ProfileLaunch(home string, patches ...string) (Launch, error) {
 	if home == "" {
 		return Launch{}, errors.New("dsh home is empty")
@@ -29,5 +29,5 @@ func ProfileLaunch(home string, patches ...string) (Launch, error) {
 		}
 		args = append(args, "--patch", path)
 	}
-	return Launch{Command: "dsh", Args: args, AddEnv: []string{"DSH_HOME=" + home}, StateDir: filepath.Join(home, "troupe")}, nil
+	return Launch{Command: "dsh", Args: args, AddEnv: []string{"DSH_HOME=" + home}, StateDir: home, Plugin: true}, nil
 }

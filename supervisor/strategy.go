@@ -82,8 +82,11 @@ func (s *Strategy) Decide(cause error) Decision {
 
 // needsRepair reports whether cause will recur until somebody changes the set-up.
 func needsRepair(cause error) bool {
+	if errors.Is(cause, errors.ErrUnsupported) {
+		return true
+	}
 	if _, ok := errors.AsType[*messages.LaunchError](cause); !ok {
-		return errors.Is(cause, errors.ErrUnsupported)
+		return false
 	}
 	for _, target := range []error{exec.ErrNotFound, exec.ErrDot, fs.ErrNotExist, fs.ErrPermission, syscall.ENOEXEC, syscall.ENOTDIR} {
 		if errors.Is(cause, target) {

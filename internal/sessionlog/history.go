@@ -1,10 +1,12 @@
 package sessionlog
 
 import (
+	"fmt"
 	"io"
 	"slices"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -42,37 +44,53 @@ type block struct {
 // History returns the root's prompts, replies and tool results. It keeps those that were
 // summarized, and leaves out the runtime's own messages and the prompts that did not fit.
 func History(log io.Reader) ([]messages.Message, error) {
-	var history []messages.Message
-	var seqs []int64 // of each message's event
-	err := eachRootLine(log, func(event wire.Event) error {
-		if event.Type != "user/message" && event.Type != wire.EventAssistantMessage && event.Type != wire.EventToolResult {
-			return nil
-		}
-		var e entry
-		if err := wire.Decode(event.Raw, &e); err != nil {
-			return err
-		}
-		if e.SurfaceOp == "append" {
-			if message, ok := e.message(event.Type); ok {
-				seq, at := event.Stamp()
-				message.Time = at
-				history, seqs = append(history, message), append(seqs, seq)
-			}
-		} else if e.Data.Source.Plugin == "troupe" && len(e.Sources) == 1 {
-			if i, found := slices.BinarySearch(seqs, e.Sources[0]); found {
-				history, seqs = slices.Delete(history, i, i+1), slices.Delete(seqs, i, i+1)
-			}
-		}
-		return nil
-	})
-	if err != nil {
+	var h history
+	if err := eachRootLine(log, h.add); err != nil {
 		return nil, err
 	}
-	return history, nil
+	return h.messages, nil
 }
 
-func (e *entry) message(eventType string) (m messages.Message, ok bool) {
-	switch blocks := e.Data.Message.Blocks; eventType {
+// Messages is [History] for the events of one session.
+func Messages(events []wire.Event) ([]messages.Message, error) {
+	var h history
+	for _, event := range events {
+		if h.add(event) != nil {
+			return nil, fmt.Errorf("%w: %w", messages.ErrSessionLost, store.ErrDamaged) // the cause could quote a prompt
+		}
+	}
+	return h.messages, nil
+}
+
+type history struct {
+	messages []messages.Message
+	seqs     []int64 // of each message's event
+}
+
+func (h *history) add(event wire.Event) error {
+	if event.Type != "user/message" && event.Type != wire.EventAssistantMessage && event.Type != wire.EventToolResult {
+		return nil
+	}
+	var e entry
+	if err := wire.Decode(event.Raw, &e); err != nil {
+		return err
+	}
+	if e.SurfaceOp == "append" {
+		if message, ok := e.message(event); ok {
+			seq, at := event.Stamp()
+			message.Time = at
+			h.messages, h.seqs = append(h.messages, message), append(h.seqs, seq)
+		}
+	} else if e.Data.Source.Plugin == "troupe" && len(e.Sources) == 1 {
+		if i, found := slices.BinarySearch(h.seqs, e.Sources[0]); found {
+			h.messages, h.seqs = slices.Delete(h.messages, i, i+1), slices.Delete(h.seqs, i, i+1)
+		}
+	}
+	return nil
+}
+
+func (e *entry) message(event wire.Event) (m messages.Message, ok bool) {
+	switch blocks := e.Data.Message.Blocks; event.Type {
 	case wire.EventAssistantMessage:
 		m = messages.Message{Role: "assistant", Text: text(blocks), Usage: e.Data.Usage}
 		for _, b := range blocks {
@@ -82,10 +100,11 @@ func (e *entry) message(eventType string) (m messages.Message, ok bool) {
 		}
 		return m, m.Text != "" || m.ToolCalls != nil
 	case wire.EventToolResult:
-		if len(blocks) == 0 {
-			return m, false
+		if len(blocks) > 0 && blocks[0].Type == "tool-result" { // the older shape, whose call may have no id
+			return messages.Message{Role: "tool", Text: text(blocks[0].Blocks), CallID: blocks[0].CallID, IsError: blocks[0].IsError}, true
 		}
-		return messages.Message{Role: "tool", Text: text(blocks[0].Blocks), CallID: blocks[0].CallID, IsError: blocks[0].IsError}, true
+		result, ok := event.ToolResult()
+		return messages.Message{Role: "tool", Text: result.Text, CallID: result.CallID, IsError: result.IsError}, ok
 	}
 	return messages.Message{Role: "user", Text: text(e.Data.Blocks)}, e.Data.Source.Kind == "user"
 }

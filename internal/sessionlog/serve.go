@@ -15,14 +15,14 @@ import (
 
 const (
 	maxPage = 10_000
-	// busyAfter is how long deleteIdle waits for a lock. It is longer than a dead holder keeps one.
-	busyAfter = 15 * time.Second
+	// BusyAfter is how long deleting idle conversations waits for a lock. It is longer than a dead holder keeps one.
+	BusyAfter = 15 * time.Second
 )
 
 // Serve carries out a request about the conversations in s. Its errors are those of package messages.
 func Serve(ctx context.Context, s store.Store, about messages.Prompt, request messages.StoreRequest) (reply messages.StoreReply, err error) {
-	if err := check(about.SessionID, request); err != nil {
-		return reply, fmt.Errorf("%w: %w", messages.ErrInvalid, err)
+	if err := Check(about.SessionID, request); err != nil {
+		return reply, err
 	}
 	switch id := about.SessionID; request.Op {
 	case messages.OpHistory:
@@ -47,6 +47,14 @@ func Serve(ctx context.Context, s store.Store, about messages.Prompt, request me
 		return reply, fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	}
 	return reply, cmp.Or(ctx.Err(), messages.StoreError(err))
+}
+
+// Check reports what is wrong with a request about the conversation id.
+func Check(id string, request messages.StoreRequest) error {
+	if err := check(id, request); err != nil {
+		return fmt.Errorf("%w: %w", messages.ErrInvalid, err)
+	}
+	return nil
 }
 
 func check(id string, request messages.StoreRequest) error {
@@ -97,7 +105,7 @@ func deleteIdle(ctx context.Context, s store.Store, before time.Time) (deleted i
 	isIdle := func(info store.Info) bool { return !info.Updated.IsZero() && info.Updated.Before(before) }
 	for info, err := range store.All(ctx, s) {
 		if err == nil && isIdle(info) {
-			waiting, cancel := context.WithTimeout(ctx, busyAfter)
+			waiting, cancel := context.WithTimeout(ctx, BusyAfter)
 			err = store.WithLock(waiting, s, info.ID, func(w store.Writer) error {
 				if !isIdle(w.Info()) { // it has had a turn since it was listed
 					return nil

@@ -26,14 +26,19 @@ func (s *Session) NewTurn(run *driver.Run) *Turn {
 
 // Prompt implements [driver.Turn].
 func (t *Turn) Prompt(ctx context.Context, accepted func(messageID string, err error)) {
-	r := t.session.Runtime
-	t.prompt = r.Conn.Send(ctx, wire.MethodPrompt, t.Params, r.Host.RequestTimeout, func(result []byte, err error) {
+	t.Send(ctx, func(result []byte, err error) {
 		if err != nil {
 			accepted("", promptError(err))
 			return
 		}
 		accepted(messages.ParsePromptResult(result))
 	})
+}
+
+// Send sends the prompt, and later calls done with the response.
+func (t *Turn) Send(ctx context.Context, done func(result []byte, err error)) {
+	r := t.session.Runtime
+	t.prompt = r.Conn.Send(ctx, wire.MethodPrompt, t.Params, r.Host.RequestTimeout, done)
 }
 
 // Withdraw implements [driver.Turn].

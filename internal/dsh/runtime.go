@@ -1,0 +1,151 @@
+// Package dsh drives the official dsh runtime, unedited, through a plugin. Its model calls
+// go through a gateway in the host, and its tools are confined by the host's sandbox policy.
+package dsh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/environ"
+	"github.com/troupe/troupe/internal/gateway"
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/proc"
+	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/internal/stock"
+	"github.com/troupe/troupe/internal/tempdir"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
+)
+
+const tempPrefix = "troupe-dsh-"
+
+// A Runtime is a [driver.Runtime].
+type Runtime struct {
+	stock.Runtime
+	patch   string
+	dir     *tempdir.Dir // the process's, since dsh loads the .env that it finds there
+	gateway *gateway.Gateway
+
+	mu       sync.Mutex
+	sessions map[string]*session // that may have a sandbox; nil once the process has ended
+}
+
+// New prepares the plugin, the folder and the gateway of one process.
+func New(h *host.Host) (_ *Runtime, err error) {
+	if err := sandbox.CheckExternal(h.Agent(new(messages.Prompt)).Sandbox); err != nil {
+		return nil, err
+	}
+	r := &Runtime{Runtime: stock.Runtime{Host: h}, sessions: map[string]*session{}}
+	if r.patch, err = writePlugin(h.Launch.StateDir); err != nil {
+		return nil, fmt.Errorf("dsh's home: %w", err)
+	}
+	parent := filepath.Dir(filepath.Dir(r.patch)) // in the home, where no agent can reach it
+	tempdir.Sweep(parent, tempPrefix)
+	if r.dir, err = tempdir.New(parent, tempPrefix); err != nil {
+		return nil, fmt.Errorf("dsh's home: %w", err)
+	}
+	if r.gateway, err = gateway.Listen(h.Client); err != nil {
+		r.dir.Remove()
+		return nil, err
+	}
+	return r, nil
+}
+
+// Command implements [driver.Runtime].
+func (r *Runtime) Command() proc.Spec {
+	spec, home := r.Runtime.Command(), r.Host.Launch.StateDir
+	if filepath.Base(spec.Command) != spec.Command && !filepath.IsAbs(spec.Command) { // it is relative to the folder that is replaced
+		spec.Command, _ = filepath.Abs(filepath.Join(spec.Dir, spec.Command))
+	}
+	spec.Args, spec.Dir = append(slices.Clone(spec.Args), "--patch", r.patch), r.dir.Path
+	spec.DropEnv = slices.DeleteFunc(spec.DropEnv, func(name string) bool { return name == environ.BaseURL })
+	spec.AddEnv = slices.Concat([]string{"PKG_NATIVE_CACHE_PATH=" + filepath.Join(home, "troupe")}, spec.AddEnv, []string{
+		"DSH_HOME=" + home, "TMPDIR=" + r.dir.Path,
+		environ.BaseURL + "=" + r.gateway.URL(), "DEEPSEEK_SEARCH_BASE_URL=" + r.gateway.URL(),
+	})
+	return spec
+}
+
+// Start implements [driver.Runtime].
+func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
+	server, err := r.Initialize(ctx, conn)
+	if err == nil && !server.Capabilities.Plugin && !r.Host.Raw {
+		err = &messages.RPCError{Code: wire.CodeInternal, Message: "the plugin did not answer"}
+	}
+	if driver.IsRefusal(err) {
+		return fmt.Errorf("%w: this dsh cannot run Troupe's plugin (%w): use the version that package dsh installs, "+
+			"or run this one as a stock runtime, by setting Launch.Plugin to false", errors.ErrUnsupported, err)
+	}
+	return err
+}
+
+// Session implements [driver.Runtime].
+func (r *Runtime) Session(id string) driver.Session {
+	s := &session{Session: stock.Session{Runtime: &r.Runtime, ID: id}, runtime: r}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.sessions != nil {
+		r.sessions[id] = s
+	} else {
+		s.ended = true
+	}
+	return s
+}
+
+func (r *Runtime) forget(s *session) {
+	s.end()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.sessions, s.ID)
+}
+
+// Close implements [driver.Runtime].
+func (r *Runtime) Close() {
+	r.gateway.Close()
+	r.mu.Lock()
+	sessions := r.sessions
+	r.sessions = nil
+	r.mu.Unlock()
+	for _, s := range sessions {
+		s.end()
+	}
+	r.dir.Remove()
+}
+
+// ask sends a request of the plugin's, and decodes its result. The plugin gives the refusals that it expects as results.
+func (r *Runtime) ask(ctx context.Context, method string, params, result any) error {
+	response, err := r.Call(ctx, method, params)
+	if err != nil {
+		return err
+	}
+	return decode(response, result)
+}
+
+// refusals has the error that each of the plugin's refusals stands for.
+var refusals = map[string]error{
+	"missing":     fmt.Errorf("%w: %w", messages.ErrSessionLost, store.ErrNotFound),
+	"damaged":     messages.ErrSessionLost,
+	"locked":      messages.ErrSessionLocked,
+	"exists":      fmt.Errorf("%w: %w", messages.ErrInvalid, store.ErrExists),
+	"unsupported": errors.ErrUnsupported,
+}
+
+func decode(response []byte, result any) error {
+	var refusal struct {
+		Refused string `json:"refused"`
+		Message string `json:"message"`
+	}
+	if wire.Decode(response, &refusal) == nil && refusals[refusal.Refused] != nil {
+		return fmt.Errorf("%s: %w", refusal.Message, refusals[refusal.Refused])
+	}
+	if wire.Decode(response, result) != nil {
+		return &messages.ProtocolError{Reason: "the plugin's result is malformed", Payload: response}
+	}
+	return nil
+}

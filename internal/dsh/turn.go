@@ -1,0 +1,113 @@
+package dsh
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/gateway"
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/stock"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// A turn is a [driver.Turn]. Its model calls are let through the gateway until it ends.
+type turn struct {
+	*stock.Turn
+	session *session
+	agent   *host.Agent
+	pass    *gateway.Pass
+	end     context.CancelFunc
+}
+
+type promptParams struct {
+	SessionID string       `json:"sessionId"`
+	Content   []wire.Block `json:"contentBlocks"`
+	Settings  settings     `json:"settings"`
+}
+
+// settings bind a session and its subagents for one run.
+type settings struct {
+	*wire.RunSettings
+	Agent    *agentSettings `json:"agent,omitempty"`
+	Token    string         `json:"token"`
+	MaxSteps int            `json:"maxSteps"`
+	Sandbox  any            `json:"sandbox,omitempty"`
+}
+
+type agentSettings struct {
+	*wire.AgentSettings
+	ReasoningEffort string `json:"reasoningEffort,omitempty"`
+	AgentsMD        bool   `json:"agentsMd"`
+}
+
+func (s *session) newTurn(run *driver.Run, agent *host.Agent, policy any) *turn {
+	r := s.runtime
+	t := &turn{Turn: s.NewTurn(run), session: s, agent: agent}
+	var ctx context.Context
+	ctx, t.end = context.WithCancel(run.Work)
+	t.pass = r.gateway.Admit(ctx, gateway.Run{Endpoint: agent.Endpoint, Tenant: agent.Tenant, Hooks: t.hooks})
+	context.AfterFunc(ctx, t.pass.Revoke)
+
+	sent := settings{RunSettings: r.Host.Settings(run.Run, agent), Token: t.pass.Token, MaxSteps: agent.MaxSteps, Sandbox: policy}
+	if agent.Listed != nil {
+		sent.Agent = &agentSettings{AgentSettings: sent.RunSettings.Agent, ReasoningEffort: agent.Effort, AgentsMD: agent.Listed.AgentsMD}
+	}
+	t.Params = promptParams{SessionID: s.ID, Content: run.Content, Settings: sent}
+	return t
+}
+
+// hooks counts one model call against the run, and announces its waits.
+func (t *turn) hooks(sessionID string) model.Hooks {
+	hooks := t.Meter.Hooks()
+	hooks.Wait = func(wait model.Wait) {
+		sessionID := cmp.Or(sessionID, t.session.ID)
+		params, _ := json.Marshal(struct { // this type always marshals
+			SessionID string `json:"sessionId"`
+			model.Wait
+		}{sessionID, wait})
+		t.session.runtime.Conn.Notify(wire.Notification{Method: wire.ModelWaiting, SessionID: sessionID, Params: params})
+	}
+	return hooks
+}
+
+func (t *turn) Prompt(ctx context.Context, accepted func(messageID string, err error)) {
+	t.Send(ctx, func(result []byte, err error) {
+		if err != nil {
+			accepted("", err)
+		} else if err = decode(result, new(struct{})); err != nil {
+			accepted("", messages.NotSent(err))
+		} else {
+			accepted(messages.ParsePromptResult(result))
+		}
+	})
+}
+
+// Err prefers the gateway's account of a failed call, of which dsh sees only a status.
+func (t *turn) Err(end wire.TurnEnd) error {
+	if failure := t.pass.Failure(t.session.ID); failure != nil && end.Kind == "error" {
+		call, ok := errors.AsType[*model.Error](failure)
+		if !ok {
+			return failure
+		}
+		end.Error.Code, end.Error.Status, end.Error.Message = call.Code, call.Status, call.Message
+	}
+	if err := t.agent.Err(end, t.Meter); err != nil {
+		return err
+	}
+	return t.Turn.Err(end)
+}
+
+func (t *turn) Flush(ctx context.Context) error {
+	t.pass.Revoke()
+	return t.Turn.Flush(ctx)
+}
+
+func (t *turn) Release() {
+	t.end()
+	t.Turn.Release()
+}
