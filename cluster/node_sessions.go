@@ -101,7 +101,7 @@ func (n *Node) askStore(ctx context.Context, m *membership, req messages.CallReq
 		}
 		req.MustResume = req.MustResume || had
 	}
-	if n.config.Store == nil && n.config.Launch.Hosted && (op == messages.OpList || op == messages.OpDeleteIdle) {
+	if launch := n.config.Launch; n.config.Store == nil && (launch.Hosted || launch.Plugin) && (op == messages.OpList || op == messages.OpDeleteIdle) {
 		return n.askOwnFolder(ctx, m, req)
 	}
 	if op == messages.OpFork {
@@ -154,13 +154,15 @@ func (n *Node) askOwnFolder(ctx context.Context, m *membership, req messages.Cal
 
 func (n *Node) storedIDs(ctx context.Context) (map[string]bool, error) {
 	ids := map[string]bool{}
-	for info, err := range store.All(ctx, store.NewFolder(n.config.Launch.StateDir)) {
-		if err != nil {
-			return nil, cmp.Or(ctx.Err(), messages.StoreError(err))
+	for cursor := ""; ; {
+		page, next, err := n.harness.Sessions(ctx, cursor, 1000)
+		for _, info := range page {
+			ids[info.ID] = true
 		}
-		ids[info.ID] = true
+		if cursor = next; err != nil || next == "" {
+			return ids, err
+		}
 	}
-	return ids, nil
 }
 
 // takeNewSession is takeSession for an id that must not be in use.

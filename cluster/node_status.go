@@ -17,7 +17,7 @@ func (n *Node) status() NodeStatus {
 	host, _ := os.Hostname()
 	status := NodeStatus{
 		ID: n.id, Host: host, PID: os.Getpid(), Model: n.config.Model, Capacity: cap(n.slots), Runs: len(n.slots),
-		Draining: n.accepting.Err() != nil, SharedStore: n.config.Store != nil, Stats: n.harness.Stats(),
+		Draining: n.accepting.Err() != nil, SharedStore: n.config.Store != nil, Dsh: n.config.Launch.Plugin, Stats: n.harness.Stats(),
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

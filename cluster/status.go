@@ -28,9 +28,11 @@ type NodeStatus struct {
 	// Silent means that it did not answer: it has died, is paused or is cut off. The other fields are from its last report.
 	Silent bool `json:"silent,omitempty"`
 	// SharedStore means that its Harness was given a Store, so the node owns no session.
-	SharedStore bool          `json:"sharedStore,omitempty"`
-	Stats       harness.Stats `json:"stats"`
-	Seen        time.Time     `json:"seen,omitzero"` // when it made the report
+	SharedStore bool `json:"sharedStore,omitempty"`
+	// Dsh means that it runs the official dsh, whose own agent answers a run that has no Agent.
+	Dsh   bool          `json:"dsh,omitempty"`
+	Stats harness.Stats `json:"stats"`
+	Seen  time.Time     `json:"seen,omitzero"` // when it made the report
 }
 
 // Nodes lists the nodes that hold a lease, by host and id. One that does not answer within a second is Silent.
