@@ -1,7 +1,8 @@
 // Demo shows Troupe at work: parallel runs, a restart and the shutdown ladder.
 //
 //	go run ./cmd/demo                    on a fake runtime, with no Node and no key
-//	go run ./cmd/demo -- COMMAND ARG...  on a real one
+//	go run ./cmd/demo -dsh               on the official dsh, which it installs, with a scripted model and no key
+//	go run ./cmd/demo -- COMMAND ARG...  on any other runtime
 package main
 
 import (
@@ -22,25 +23,34 @@ var prompts = []string{"Name a color.", "Name a river.", "Name a prime.", "Name 
 
 func main() {
 	harnesstest.Main()
+	onDsh := flag.Bool("dsh", false, "run on the official dsh, with a scripted model")
 	flag.Parse()
-	if err := run(flag.Args()); err != nil {
+	if err := run(*onDsh, flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(command []string) error {
+func run(onDsh bool, command []string) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 
 	var cfg harness.Config
-	if len(command) > 0 {
+	cleanUp := func() {}
+	switch {
+	case onDsh && len(command) > 0:
+		return errors.New("give -dsh or a command, not both")
+	case onDsh:
+		fmt.Println("This runs on the official dsh, with a SCRIPTED model on loopback.")
+		if cfg, cleanUp, err = dshConfig(ctx); err != nil {
+			return err
+		}
+	case len(command) > 0:
 		cfg.Launch = harness.Launch{Command: command[0], Args: command[1:]}
-	} else {
+	default:
 		fmt.Println("This runs on a FAKE runtime: no model is called. It refuses its first handshake, and will not shut down.")
-		var cleanUp func()
 		cfg, cleanUp = fakeConfig()
-		defer cleanUp()
 	}
+	defer cleanUp()
 	h, err := harness.New(cfg)
 	if err != nil {
 		return err
@@ -54,12 +64,19 @@ func run(command []string) error {
 			err = outcome.Err
 			break
 		}
-		fmt.Printf("%-14s %q\n", prompts[outcome.Index], outcome.Result.FinalResponse)
+		printAnswer(prompts[outcome.Index], outcome.Result)
+	}
+	if onDsh && err == nil {
+		err = killBetweenTurns(ctx, h)
 	}
 
 	err = errors.Join(err, h.Close())
 	<-printed
 	return err
+}
+
+func printAnswer(prompt string, result *harness.Result) {
+	fmt.Printf("%-14s %q\n", prompt, result.FinalResponse)
 }
 
 // printLifecycle prints what the supervisor does, until the harness is closed.

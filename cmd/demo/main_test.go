@@ -40,3 +40,10 @@ func TestOnTheRealRuntime(t *testing.T) {
 	launch := dshtest.Start(t).Stock(t.TempDir())
 	must.Equal(t, strings.Count(demo(t, launch.AddEnv, append([]string{"--", launch.Command}, launch.Args...)...), `"ok"`), len(prompts))
 }
+
+func TestOnDsh(t *testing.T) {
+	dshtest.Require(t)
+	out := demo(t, nil, "-dsh")
+	must.Equal(t, strings.Count(out, "Scripted answer 1 "), len(prompts)+1)
+	must.Contain(t, out, "Killing process", "signal: killed", "backoff", "Scripted answer 2 ", "rung shutdown")
+}
