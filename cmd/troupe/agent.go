@@ -50,6 +50,11 @@ func (f *agentFlags) register(cmd *cobra.Command) {
 // given returns the name of an agent flag that is set on the command line, or "" if none is.
 func (f *agentFlags) given() string { return givenFlag(f.set) }
 
+// describesAgent reports whether the flags say what the agent is, and not only what it may use.
+func (f *agentFlags) describesAgent() bool {
+	return f.instructions.text != "" || f.set.Changed("tools")
+}
+
 func givenFlag(set *pflag.FlagSet, except ...string) (name string) {
 	set.VisitAll(func(flag *pflag.Flag) {
 		if flag.Changed && !slices.Contains(except, flag.Name) {
@@ -165,7 +170,7 @@ func (f *agentFlags) open(a *app, cfg harness.Config) (*agent, error) {
 		return nil, err
 	}
 	g := &agent{Agent: harness.CodingAgent()}
-	g.always = f.instructions.text != "" || f.set.Changed("tools") || f.servers != nil || f.maxSteps > 0
+	g.always = f.describesAgent() || f.servers != nil || f.maxSteps > 0
 	g.Instructions, g.MaxSteps = cmp.Or(f.instructions.text, g.Instructions), f.maxSteps
 	if g.Sandbox = cfg.Sandbox; cfg.NoSandbox {
 		g.Sandbox = harness.Sandbox{Env: cfg.Sandbox.Env} // any other setting would confine the agent

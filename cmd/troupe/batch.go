@@ -150,8 +150,8 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 			return usageError{err}
 		}
 	}
-	if target.store != nil {
-		noteContinuedSessions(r.app, target.store, plan.NewSessions())
+	if target.saved != nil {
+		noteContinuedSessions(r.app, target.saved, plan.NewSessions())
 	}
 	return r.runPlan(ctx, plan, target)
 }

@@ -59,7 +59,7 @@ func (f *batchFlags) isolateRepeats(a *app, command []string) {
 	case f.jobs.options.Repeat == 0, !canWrite, f.changed("isolate") != "":
 	case f.cluster.chosen():
 		a.stderr.notef("on a cluster, the repeats of a job share its workspace, and see each other's changes")
-	case f.runtime.usesBundled(command):
+	case !f.runtime.usesStock(command):
 		f.isolation.Isolate = true
 		a.stderr.notef("--repeat turns on --isolate: each attempt works in a copy, and leaves a patch (--isolate=false shares the workspace)")
 	}
@@ -92,27 +92,31 @@ func (f *batchFlags) check(command []string) error {
 	case f.cluster.chosen() && f.workspaceFlag() != "":
 		return usagef("%s cannot work with --nats, since the workspaces are on the nodes", f.workspaceFlag())
 	}
-	return cmp.Or(f.needBundled(command, f.workspaceFlag()), f.targetFlags.check(command))
+	return cmp.Or(f.refuseOnStock(command, f.workspaceFlag()), f.targetFlags.check(command))
 }
 
-// checkJobs refuses jobs whose own settings would have no effect.
+// checkJobs refuses jobs whose own settings would have no effect, or whose agents could change a patch of dsh.
 func (f *batchFlags) checkJobs(all []jobs.Job, command []string) error {
 	for _, job := range all {
 		var err error
 		switch {
 		case job.Workspace != "":
-			err = f.needBundled(command, "a job's workspace")
+			err = f.refuseOnStock(command, "a job's workspace")
 		case job.Model != "":
-			err = f.needBundled(command, "a job's model")
+			err = f.refuseOnStock(command, "a job's model")
 		}
 		if err != nil {
 			return fmt.Errorf("job %s: %w (--data-field takes a field as data)", oneLine(job.ID.String()), err)
 		}
+		f.jobsHaveModels = f.jobsHaveModels || job.Model != ""
 		if err := f.needPrice(job.Model); err != nil {
 			return err
 		}
 	}
-	return nil
+	if f.isolation.Isolate { // agents get only copies
+		return f.runtime.choice.checkPatches(f.runtime.writable())
+	}
+	return f.runtime.choice.checkPatches(f.runtime.writable(f.workspaces(all)...))
 }
 
 // workspaces returns the folders that the jobs work in.

@@ -10,7 +10,7 @@ import (
 
 // runtimeSettings say where and on what model jobs run. A batch may resume with
 // others, say on a cluster or with another model, and then only says so.
-var runtimeSettings = []string{"runtime", batch.SettingModel, "provider", "reasoning-effort", batch.SettingWorkspace}
+var runtimeSettings = []string{"runtime", "profile", "patch", batch.SettingModel, "provider", "reasoning-effort", batch.SettingWorkspace}
 
 // settings returns the flags that change a job's answer or its check.
 func (f *batchFlags) settings(command []string) batch.Settings {
@@ -29,6 +29,8 @@ func (f *batchFlags) settings(command []string) batch.Settings {
 		s["runtime"] = "fake"
 	case len(command) > 0:
 		s["runtime"] = "command"
+	case f.runtime.choice.isDsh():
+		s["runtime"], s["profile"], s["patch"] = "dsh", f.runtime.choice.profile, batch.Digest(strings.Join(f.runtime.choice.patches, "\x00"))
 	}
 	maps.DeleteFunc(s, func(_, value string) bool { return value == "" })
 	return s

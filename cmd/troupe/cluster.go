@@ -16,7 +16,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cluster"
-	"github.com/troupe/troupe/harness"
 )
 
 // clusterCommands returns the commands that serve and inspect a cluster.
@@ -56,18 +55,20 @@ func (f *clusterFlags) external() bool {
 	return cmp.Or(f.creds, f.nkey, f.ca, f.cert, f.certKey) != "" || strings.Contains(f.url, "@")
 }
 
-// dial returns the cluster's runner, and a function that closes it. The context applies only to connecting.
-func (f *clusterFlags) dial(ctx context.Context, a *app) (harness.Runner, func() error, error) {
+// dial returns the cluster as a target. The context applies only to connecting.
+func (f *clusterFlags) dial(ctx context.Context, a *app) (*target, error) {
 	client, closeClient, err := f.client(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	answers := func(node cluster.NodeStatus) bool { return !node.Silent }
-	if nodes, err := client.Nodes(ctx); err == nil && !slices.ContainsFunc(nodes, answers) {
+	nodes, err := client.Nodes(ctx)
+	if err == nil && !slices.ContainsFunc(nodes, answers) {
 		a.stderr.notef("the cluster has no node: work waits for one")
 	}
 	context.AfterFunc(a.draining, client.Drain)
-	return client, closeClient, nil
+	onDsh := slices.ContainsFunc(nodes, func(node cluster.NodeStatus) bool { return node.Dsh })
+	return &target{Runner: client, close: closeClient, onDsh: onDsh}, nil
 }
 
 func (f *clusterFlags) client(ctx context.Context) (*cluster.Client, func() error, error) {

@@ -18,7 +18,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/internal/userdir"
 )
 
 // The embedded server's credential is one self-signed certificate with its key.
@@ -31,7 +31,7 @@ const keyName = "troupe.invalid"
 // clusterDir returns the user's folder for the key and the embedded servers' data.
 // It lies in the default state folder, which no workspace may contain.
 func clusterDir() (string, error) {
-	state, err := bundled.DefaultStateDir()
+	state, err := userdir.State()
 	return filepath.Join(state, "cluster"), err
 }
 

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/troupe/troupe/cluster"
-	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/internal/userdir"
 )
 
 // nodeRunsPerRuntime is below the library's default, so that one node does not take a whole backlog before others join.
@@ -37,7 +37,8 @@ func nodeCommand(a *app) *cobra.Command {
 a second cancels what it is still running.
 
 The bundled runtime's conversations are kept in the cluster, so any node takes
-any turn. At start the node copies there those in its state folder.
+any turn. At start the node copies there those in its state folder. dsh's
+stay in the state folder of the node that began them.
 
 --listen also starts a NATS server, for other nodes and clients. It speaks only
 TLS, and accepts only clients that have your cluster key, which it creates on
@@ -69,7 +70,7 @@ first use. Whoever has that key can run commands on every node.`,
 }
 
 func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err error) {
-	if err := f.checkCredentials(command); err != nil {
+	if err := f.check(command); err != nil {
 		return err
 	}
 	var node atomic.Pointer[cluster.Node] // nil until it has joined
@@ -105,7 +106,7 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
 	logger := zap.New(zapcore.NewCore(encoder, zapcore.AddSync(a.stderr), zap.InfoLevel))
 	if conversations.Store != nil {
-		defaultDir, _ := bundled.DefaultStateDir() // if it was needed and failed, the Harness did not start
+		defaultDir, _ := userdir.State() // if it was needed and failed, the Harness did not start
 		if err := conversations.copyFolder(a.draining, cmp.Or(f.runtime.stateDir, defaultDir), logger); err != nil {
 			return fmt.Errorf("cannot copy the state folder's conversations: %w", err)
 		}
@@ -125,14 +126,24 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 	return err
 }
 
+func (f *nodeFlags) check(command []string) error {
+	if err := f.runtime.check(command); err != nil {
+		return err
+	}
+	if err := f.runtime.choice.checkPatches(f.runtime.writable(f.runtime.workspace())); err != nil {
+		return err
+	}
+	return f.checkCredentials(command)
+}
+
 // checkCredentials refuses a credential that the sandbox would let an agent read.
 func (f *nodeFlags) checkCredentials(command []string) error {
 	cfg := f.runtime.config
-	if !f.runtime.usesBundled(command) || cfg.NoSandbox {
+	if f.runtime.usesStock(command) || cfg.NoSandbox {
 		return nil
 	}
 	private, _ := clusterDir() // no tool reaches it, whatever is allowed
-	readable := slices.Concat([]string{cmp.Or(cfg.Workspace, ".")}, cfg.Sandbox.ReadPaths, cfg.Sandbox.WritePaths)
+	readable := slices.Concat([]string{f.runtime.workspace()}, cfg.Sandbox.ReadPaths, cfg.Sandbox.WritePaths)
 	for _, file := range []string{f.cluster.keyFile, f.cluster.creds, f.cluster.nkey, f.cluster.certKey} {
 		for _, folder := range readable {
 			if file != "" && liesIn(file, folder) && !liesIn(file, private) {

@@ -8,22 +8,27 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/harness/dsh"
+	"github.com/troupe/troupe/internal/sandbox"
 )
 
 func installCommand(a *app) *cobra.Command {
-	opts := bundled.Options{Progress: a.stderr}
+	var choice runtimeChoice
 	cmd := &cobra.Command{
 		Use:   "install",
-		Short: "Install or repair the bundled runtime, and print its folder",
-		Long: `Install or repair the bundled runtime, and print its folder. It needs Node, npm
-and a network, but no key.
+		Short: "Install or repair a runtime, and print its folder",
+		Long: `Install or repair a runtime, and print its folder. The bundled one needs Node, npm
+and a network. dsh needs pip and a network, or --wheel. Neither needs a key.
 
 Other commands install it on first use. Use this one to prepare an image: the
-result works for any user, read-only, and without npm or a network.`,
-		Example: `  TROUPE_CACHE_DIR=/opt/troupe troupe install`,
+result works for any user, read-only, and without npm, pip or a network.`,
+		Example: `  TROUPE_CACHE_DIR=/opt/troupe troupe install --runtime dsh`,
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			dir, err := bundled.Install(a.draining, opts)
+			if err := choice.check(); err != nil {
+				return err
+			}
+			dir, err := install(a, &choice)
 			if err != nil {
 				return cmp.Or(context.Cause(a.draining), err)
 			}
@@ -31,6 +36,21 @@ result works for any user, read-only, and without npm or a network.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&opts.CacheDir, "cache-dir", "", cacheDirUsage)
+	cmd.Flags().SortFlags = false
+	choice.registerInstall(cmd.Flags())
 	return cmd
+}
+
+func install(a *app, choice *runtimeChoice) (dir string, err error) {
+	if !choice.isDsh() {
+		return bundled.Install(a.draining, bundled.Options{CacheDir: choice.cacheDir, Progress: a.stderr})
+	}
+	if dir, err = dsh.Install(a.draining, dsh.Options{CacheDir: choice.cacheDir, Wheel: choice.wheel, Progress: a.stderr}); err != nil {
+		return "", err
+	}
+	// This is no failure, since an image is often built where bubblewrap cannot work.
+	if err := sandbox.CheckExternal(sandbox.Options{}); err != nil {
+		a.stderr.notef("dsh is installed, but would not start here: %v", err)
+	}
+	return dir, nil
 }

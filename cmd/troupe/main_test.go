@@ -185,7 +185,7 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 		"--session is empty":        {"run", "--fake", "--session", "", "hi"},
 		"only printable ASCII":      {"run", "--fake", "--session", "会话", "hi"},
 		"not both":                  onObedient("run", "--fake", "hi"),
-		"bundled runtime only":      {"run", "--fake", "--state-dir", "x", "hi"},
+		"runtime and dsh only":      {"run", "--fake", "--state-dir", "x", "hi"},
 		"Workspace":                 {"run", "--fake", "--workspace", jobs, "hi"},
 		"--runs-per-runtime":        {"run", "--fake", "--runs-per-runtime", "0", "hi"},
 		"cannot launch":             {"batch", jobs, "--out", out, "--", out + "-missing"},

@@ -28,8 +28,10 @@ func runCommand(a *app) *cobra.Command {
 		Long: `Run one prompt, given as an argument or on stdin. Replies go to stdout, word by
 word on a terminal and otherwise as each ends. Tool activity goes to stderr.
 
-The bundled runtime needs Node and DEEPSEEK_API_KEY. A command after -- replaces it.`,
+It needs DEEPSEEK_API_KEY. The bundled runtime needs Node. --runtime dsh is the
+official one, with its own agent. A command after -- is any other runtime.`,
 		Example: `  troupe run "What does this repository do?"
+  troupe run --runtime dsh "Fix the failing test."
   troupe run --session review < prompt.txt
   troupe run --fake --json hello`,
 		DisableFlagsInUseLine: true,
@@ -50,6 +52,9 @@ The bundled runtime needs Node and DEEPSEEK_API_KEY. A command after -- replaces
 
 func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (err error) {
 	if err := cmp.Or(f.check(command), f.needPrice("")); err != nil {
+		return err
+	}
+	if err := f.runtime.choice.checkPatches(f.runtime.writable(f.runtime.workspace())); err != nil {
 		return err
 	}
 	job := jobs.Job{Session: f.session}

@@ -19,11 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/environ"
 )
 
-const (
-	keyVariable   = environ.APIKey
-	stateDirUsage = "the `folder` where the bundled runtime keeps its sessions"
-	cacheDirUsage = "the `folder` where the bundled runtime is installed (default $TROUPE_CACHE_DIR, or one in your cache folder)"
-)
+const keyVariable = environ.APIKey
 
 var fake = harnesstest.Register("troupe", harnesstest.Runtime{
 	Turn: func(t *harnesstest.Turn) { t.Say("[fake] ", t.Prompt) },
@@ -34,12 +30,13 @@ var defaults, _ = actors.Config{Launch: harness.Launch{Command: "any"}, Workspac
 
 // runtimeFlags describe the runtimes on this machine.
 type runtimeFlags struct {
-	set   *pflag.FlagSet
-	store storeFlag
+	set    *pflag.FlagSet
+	store  storeFlag
+	choice runtimeChoice
 
-	config                          harness.Config
-	stateDir, cacheDir, composition string
-	fake, verbose                   bool
+	config                harness.Config
+	stateDir, composition string
+	fake, verbose         bool
 
 	usesStateDir bool // the command itself keeps files there, whatever the runtime
 }
@@ -47,6 +44,7 @@ type runtimeFlags struct {
 func (f *runtimeFlags) register(cmd *cobra.Command) {
 	c, set := &f.config, pflag.NewFlagSet("runtime", pflag.ContinueOnError)
 	set.SortFlags = false
+	f.choice.register(set)
 	set.StringVar(&c.Model, "model", "", "the model's `name` (default "+defaults.Model+")")
 	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default "+defaults.Provider+")")
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
@@ -59,7 +57,6 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
 	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
 	f.store.register(set)
-	set.StringVar(&f.cacheDir, "cache-dir", "", cacheDirUsage)
 	set.StringVar(&f.composition, "composition", "", "a `file` that replaces the bundled runtime's composition")
 	set.BoolVar(&f.fake, "fake", false, "use a fake runtime that repeats the prompt: no model, Node or key")
 	set.BoolVarP(&f.verbose, "verbose", "v", false, "log each runtime's starts, failures and exits")
@@ -108,27 +105,58 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.H
 	return h, nil
 }
 
-func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) {
-	var none harness.Launch
-	switch {
+// check refuses the flags that the chosen runtime cannot serve. Command is what followed "--".
+func (f *runtimeFlags) check(command []string) error {
+	switch stock := f.usesStock(command); {
 	case f.fake && len(command) > 0:
-		return none, errors.New("give --fake or a command after --, not both")
-	case !f.usesBundled(command) && (f.stateDir != "" && !f.usesStateDir || f.cacheDir != "" || f.composition != ""):
-		return none, errors.New("--state-dir, --cache-dir and --composition are for the bundled runtime only")
+		return usagef("give --fake or a command after --, not both")
+	case stock && f.choice.name != "":
+		return usagef("give only one of --runtime, --fake and a command after --")
+	case stock && (f.stateDir != "" && !f.usesStateDir || f.choice.cacheDir != ""):
+		return usagef("--state-dir and --cache-dir are for the bundled runtime and dsh only")
+	case !f.usesBundled(command) && f.composition != "":
+		return usagef("--composition is for the bundled runtime only")
 	case !f.usesBundled(command) && f.store.given() != "":
-		return none, errors.New(f.store.given() + " is for the bundled runtime only")
+		return usagef("%s is for the bundled runtime only", f.store.given())
+	}
+	return f.choice.check()
+}
+
+// writable returns the folders that sandboxed agents can write to, if they work in workspaces.
+func (f *runtimeFlags) writable(workspaces ...string) []string {
+	switch c := &f.config; {
+	case c.NoSandbox:
+		return nil
+	case c.Sandbox.ReadOnly:
+		return c.Sandbox.WritePaths
+	default:
+		return append(workspaces, c.Sandbox.WritePaths...)
+	}
+}
+
+func (f *runtimeFlags) workspace() string { return cmp.Or(f.config.Workspace, ".") }
+
+func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) {
+	switch {
 	case f.fake:
 		a.stderr.notef("this runtime is a fake: it repeats each prompt, and calls no model")
 		return fake.Launch(), nil
 	case len(command) > 0:
 		return harness.Launch{Command: command[0], Args: command[1:]}, nil
 	case strings.TrimSpace(os.Getenv(keyVariable)) == "":
-		return none, errors.New(keyVariable + " is not set: export it, or try --fake, which needs no key")
+		return harness.Launch{}, errors.New(keyVariable + " is not set: export it, or try --fake, which needs no key")
+	case f.choice.isDsh():
+		return f.choice.launchDsh(a, f.stateDir)
 	}
-	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir, CacheDir: f.cacheDir, Composition: f.composition, Progress: a.stderr})
+	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir, CacheDir: f.choice.cacheDir, Composition: f.composition, Progress: a.stderr})
 }
 
-func (f *runtimeFlags) usesBundled(command []string) bool { return !f.fake && len(command) == 0 }
+// usesStock reports whether the runtime is one that Troupe did not install, and of which it can ask little.
+func (f *runtimeFlags) usesStock(command []string) bool { return f.fake || len(command) > 0 }
+
+func (f *runtimeFlags) usesBundled(command []string) bool {
+	return !f.usesStock(command) && !f.choice.isDsh()
+}
 
 // logger writes to stderr with --verbose, and is otherwise silent.
 func (f *runtimeFlags) logger(a *app) *zap.Logger {

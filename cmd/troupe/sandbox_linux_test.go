@@ -11,12 +11,12 @@ import (
 	"github.com/troupe/troupe/internal/must"
 )
 
-func TestSandboxFlagsAreForTheBundledRuntimeHere(t *testing.T) {
+func TestSandboxFlagsAreRefusedWhereTheyHaveNoEffect(t *testing.T) {
 	jobs, dir := tempFile(t, "jobs", "a"), t.TempDir()
 	for _, flag := range [][]string{{"--network"}, {"--read-only"}, {"--allow-read", dir}, {"--allow-write", dir}, {"--env", "A=b"}, {"--no-sandbox"}} {
 		for _, command := range [][]string{{"run", "hi"}, {"batch", jobs, "--out", resultsPath(t)}} {
 			invoke(t, slices.Concat(command, flag, []string{"--nats", "nats://unused.invalid"})...).exits(exitUsage, flag[0]+" has no effect on a cluster")
-			invoke(t, slices.Concat(command, flag, []string{"--fake"})...).exits(exitUsage, "bundled")
+			invoke(t, slices.Concat(command, flag, []string{"--fake"})...).exits(exitUsage, "stock runtime")
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/store"
 )
 
@@ -20,13 +22,14 @@ func sessionsCommand(a *app) *cobra.Command {
 	var f sessionsFlags
 	cmd := &cobra.Command{
 		Use:   "sessions",
-		Short: "List the conversations that the bundled runtime has saved",
-		Long: `List the conversations that the bundled runtime has saved, the latest first.
+		Short: "List the conversations that a runtime has saved",
+		Long: `List the conversations that a runtime has saved, the latest first.
 
-They are those in the state folder, in the database of --store, or in the cluster of --nats.`,
+The bundled runtime's are in the state folder, in the database of --store, or in the cluster
+of --nats. With --runtime dsh they are in the state folder, or on the nodes of --nats.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return f.withStore(a, func(ctx context.Context, s store.Store) error { return listSessions(ctx, a, s) })
+			return f.with(a, func(ctx context.Context, saved conversations) error { return listSessions(ctx, a, saved) })
 		},
 	}
 	f.register(cmd)
@@ -34,33 +37,51 @@ They are those in the state folder, in the database of --store, or in the cluste
 	return cmd
 }
 
-// sessionsFlags say where the stores are.
-type sessionsFlags struct {
+// storesFlags say where the stores are.
+type storesFlags struct {
 	stateDir string
 	store    storeFlag
 	cluster  clusterFlags
 }
 
-func (f *sessionsFlags) register(cmd *cobra.Command) {
+func (f *storesFlags) register(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
 	f.store.register(cmd.Flags())
 	f.cluster.register(cmd)
 }
 
-// withStore calls use with the one store that the flags choose, and a context that the first signal ends.
-func (f *sessionsFlags) withStore(a *app, use func(context.Context, store.Store) error) error {
-	s, closeStore, err := f.open(a.draining)
+// sessionsFlags choose one runtime's conversations.
+type sessionsFlags struct {
+	storesFlags
+	choice runtimeChoice
+}
+
+func (f *sessionsFlags) register(cmd *cobra.Command) {
+	f.choice.register(cmd.Flags())
+	f.storesFlags.register(cmd)
+}
+
+// with calls use with the conversations that the flags choose, and a context that the first signal ends.
+func (f *sessionsFlags) with(a *app, use func(context.Context, conversations) error) error {
+	if err := f.check(); err != nil {
+		return err
+	}
+	open := f.openStore
+	if f.choice.isDsh() {
+		open = f.openDsh
+	}
+	saved, closeSaved, err := open(a)
 	if err != nil {
 		return err
 	}
-	if err = use(a.draining, s); err != nil {
+	if err = use(a.draining, saved); err != nil {
 		err = cmp.Or(context.Cause(a.draining), err)
 	}
-	return errors.Join(err, closeStore())
+	return errors.Join(err, closeSaved())
 }
 
-func (f *sessionsFlags) open(ctx context.Context) (s store.Store, closeStore func() error, err error) {
+func (f *sessionsFlags) check() error {
 	var given []string
 	if f.stateDir != "" {
 		given = append(given, "--state-dir")
@@ -71,29 +92,61 @@ func (f *sessionsFlags) open(ctx context.Context) (s store.Store, closeStore fun
 	if f.cluster.chosen() {
 		given = append(given, "--nats")
 	}
-	switch {
+	switch c := &f.choice; {
 	case len(given) > 1:
-		return nil, nil, usagef("%s each choose a store: give only one", strings.Join(given, " and "))
-	case f.cluster.chosen():
-		return f.cluster.openStore(ctx)
+		return usagef("%s each choose a store: give only one", strings.Join(given, " and "))
+	case c.isDsh() && f.store.given() != "":
+		return usagef("%s is for the bundled runtime only", f.store.given())
+	case f.cluster.chosen() && (c.cacheDir != "" || c.wheel != "" || c.profile != "" || c.patches != nil):
+		return usagef("--cache-dir, --wheel, --profile and --patch have no effect on a cluster: give them to 'troupe node'")
 	}
-	return f.store.open(ctx, f.stateDir)
+	return f.choice.check()
 }
 
-// allSessions returns the conversations in s, the latest first.
-func allSessions(ctx context.Context, s store.Store) (sessions []store.Info, err error) {
-	for info, err := range store.All(ctx, s) {
+func (f *sessionsFlags) openStore(a *app) (saved conversations, closeSaved func() error, err error) {
+	var s store.Store
+	if f.cluster.chosen() {
+		s, closeSaved, err = f.cluster.openStore(a.draining)
+	} else {
+		s, closeSaved, err = f.store.open(a.draining, f.stateDir)
+	}
+	return inStore{s}, closeSaved, err
+}
+
+// openDsh asks the cluster's nodes, or else a dsh of its own. That runs no prompt, so it needs no key or sandbox.
+func (f *sessionsFlags) openDsh(a *app) (saved conversations, closeSaved func() error, err error) {
+	if f.cluster.chosen() {
+		nodes, err := f.cluster.dial(a.draining, a)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		sessions = append(sessions, info)
+		return &inRuntime{runner: nodes.Runner}, nodes.close, nil
 	}
-	slices.SortFunc(sessions, func(a, b store.Info) int { return cmp.Or(b.Updated.Compare(a.Updated), cmp.Compare(a.ID, b.ID)) })
-	return sessions, nil
+	launch, err := f.choice.launchDsh(a, f.stateDir)
+	if err != nil {
+		return nil, nil, a.inputError(err)
+	}
+	workspace, err := os.MkdirTemp("", "troupe-sessions-") // the current folder may hold the state folder, and be refused
+	if err != nil {
+		return nil, nil, err
+	}
+	h, err := harness.New(harness.Config{Launch: launch, Workspace: workspace, NoSandbox: true})
+	if err != nil {
+		return nil, nil, errors.Join(usageError{err}, os.Remove(workspace))
+	}
+	a.harness.Store(h)
+	return &inRuntime{runner: h}, func() error { return errors.Join(h.Close(), os.RemoveAll(workspace)) }, nil
 }
 
-func listSessions(ctx context.Context, a *app, s store.Store) error {
-	sessions, err := allSessions(ctx, s)
+// allSessions returns the saved conversations, the latest first.
+func allSessions(ctx context.Context, saved conversations) ([]store.Info, error) {
+	sessions, err := saved.list(ctx)
+	slices.SortFunc(sessions, func(a, b store.Info) int { return cmp.Or(b.Updated.Compare(a.Updated), cmp.Compare(a.ID, b.ID)) })
+	return sessions, err
+}
+
+func listSessions(ctx context.Context, a *app, saved conversations) error {
+	sessions, err := allSessions(ctx, saved)
 	if err != nil {
 		return err
 	}
@@ -116,13 +169,13 @@ func listSessions(ctx context.Context, a *app, s store.Store) error {
 func noSession(id string) error { return fmt.Errorf("there is no session %q", id) }
 
 // noteContinuedSessions tells the user which of a batch's new sessions already have a saved history.
-func noteContinuedSessions(a *app, s store.Store, newSessions map[string]bool) {
+func noteContinuedSessions(a *app, saved conversations, newSessions map[string]bool) {
 	var ids []string
 	for _, id := range slices.Sorted(maps.Keys(newSessions)) {
-		saved, err := has(a.draining, s, id)
+		has, err := saved.has(a.draining, id)
 		if err != nil {
 			break // the runs will say so
-		} else if saved {
+		} else if has {
 			ids = append(ids, id)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 type copyFlags struct {
-	sessionsFlags
+	storesFlags
 	from, to string
 }
 
@@ -24,7 +24,8 @@ func copyCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "copy --from STORE --to STORE [ID...]",
 		Short: "Copy conversations to another store",
-		Long: `Copy the given conversations, or all of them. None is replaced, so it is safe to run again.
+		Long: `Copy the given conversations of the bundled runtime, or all of them. None is replaced,
+so it is safe to run again.
 
 A STORE is one of these:
 
@@ -63,7 +64,7 @@ func (f *copyFlags) run(a *app, ids []string) (err error) {
 	defer func() { err = errors.Join(err, closeTo()) }()
 
 	if len(ids) == 0 {
-		sessions, err := allSessions(ctx, from)
+		sessions, err := allSessions(ctx, inStore{from})
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}

@@ -8,8 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/internal/sessionlog"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
 )
@@ -32,15 +30,15 @@ func removeCommand(a *app) *cobra.Command {
 			return nil
 		},
 		RunE: func(_ *cobra.Command, ids []string) error {
-			return f.withStore(a, func(ctx context.Context, s store.Store) error {
+			return f.with(a, func(ctx context.Context, saved conversations) error {
 				if idle > 0 {
-					reply, err := sessionlog.Serve(ctx, s, messages.Prompt{}, messages.StoreRequest{Op: messages.OpDeleteIdle, Idle: idle})
-					a.stderr.notef("deleted %s", plural(reply.Deleted, "session"))
+					deleted, err := saved.removeIdle(ctx, idle)
+					a.stderr.notef("deleted %s", plural(deleted, "session"))
 					return err
 				}
 				var errs []error
 				for _, id := range ids {
-					errs = append(errs, removeSession(ctx, s, id))
+					errs = append(errs, removeSession(ctx, saved, id))
 				}
 				return errors.Join(errs...)
 			})
@@ -51,16 +49,11 @@ func removeCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func removeSession(ctx context.Context, s store.Store, id string) error {
+func removeSession(ctx context.Context, saved conversations, id string) error {
 	if wire.CheckSessionID(id) != nil {
 		return noSession(id)
 	}
-	err := store.WithLock(ctx, boundedLocks{s, busyAfter}, id, func(w store.Writer) error {
-		if !w.Info().Exists() {
-			return store.ErrNotFound
-		}
-		return w.Delete(ctx)
-	})
+	err := saved.remove(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
 		return noSession(id)
 	} else if err != nil {

@@ -9,8 +9,6 @@ import (
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/internal/sessionlog"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 )
 
@@ -26,7 +24,9 @@ func showCommand(a *app) *cobra.Command {
 			if asJSON {
 				format = func(m harness.Message) []byte { return batch.JSONLine(batch.NewMessage(m)) }
 			}
-			return f.withStore(a, func(ctx context.Context, s store.Store) error { return showSession(ctx, a, s, ids[0], format) })
+			return f.with(a, func(ctx context.Context, saved conversations) error {
+				return showSession(ctx, a, saved, ids[0], format)
+			})
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a line of JSON for each message")
@@ -34,14 +34,17 @@ func showCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func showSession(ctx context.Context, a *app, s store.Store, id string, format func(harness.Message) []byte) error {
-	reply, err := sessionlog.Serve(ctx, s, messages.Prompt{SessionID: id, MustResume: true}, messages.StoreRequest{Op: messages.OpHistory})
+func showSession(ctx context.Context, a *app, saved conversations, id string, format func(harness.Message) []byte) error {
+	if id == "" {
+		return noSession(id)
+	}
+	history, err := saved.history(ctx, id)
 	if errors.Is(err, store.ErrNotFound) || errors.Is(err, harness.ErrInvalid) {
 		return noSession(id)
 	} else if err != nil {
 		return err
 	}
-	for _, m := range reply.History {
+	for _, m := range history {
 		// One write for each, since a console would spoil a character that is split over two.
 		if _, err := a.stdout.Write(format(m)); err != nil {
 			return err

@@ -101,7 +101,7 @@ func TestSessionsShowCannotControlATerminal(t *testing.T) {
 	must.Equal(t, m.Text, hostile+"\nuser")
 
 	var terminal transcript
-	must.OK(t, showSession(t.Context(), &app{stdout: newConsole(&terminal)}, store.NewFolder(state), "chat", readableMessage))
+	must.OK(t, showSession(t.Context(), &app{stdout: newConsole(&terminal)}, inStore{store.NewFolder(state)}, "chat", readableMessage))
 	must.Contain(t, terminal.String(), "\n    "+sanitize(hostile)+"\n    user\n")
 }
 
@@ -124,7 +124,7 @@ func TestSessionsThatAreDamaged(t *testing.T) {
 func TestASessionInUseIsNotAwaitedForEver(t *testing.T) {
 	s := store.NewFolder(t.TempDir())
 	must.OK(t, store.WithLock(t.Context(), s, "busy", func(store.Writer) error {
-		must.Is(t, removeSession(t.Context(), boundedLocks{s, time.Millisecond}, "busy"), errBusy)
+		must.Is(t, removeSession(t.Context(), inStore{boundedLocks{s, time.Millisecond}}, "busy"), errBusy)
 		return nil
 	}))
 }

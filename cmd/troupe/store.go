@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/internal/environ"
+	"github.com/troupe/troupe/internal/userdir"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/store/postgres"
 )
@@ -66,7 +66,7 @@ func closeNothing() error { return nil }
 
 func openFolder(stateDir string) (s store.Store, closeStore func() error, err error) {
 	if stateDir == "" {
-		if stateDir, err = bundled.DefaultStateDir(); err != nil {
+		if stateDir, err = userdir.State(); err != nil {
 			return nil, nil, usagef("state folder: %w", err)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/store"
 )
 
 // A target is where prompts run, on this machine or on a cluster, and the agent that answers them.
@@ -20,10 +19,11 @@ type target struct {
 	agent    *agent
 	local    *harness.Harness // nil on a cluster
 	close    func() error
-	capacity int // how many runs to submit at a time
+	onDsh    bool // some runs, at least, go to dsh
+	capacity int  // how many runs to submit at a time
 
-	// These are only for the bundled runtime on this machine.
-	store  store.Store
+	// These are only for the bundled runtime or dsh on this machine.
+	saved  conversations
 	moveTo string // an explicit --workspace, which moves the conversations that get a turn
 }
 
@@ -37,6 +37,8 @@ type targetFlags struct {
 	timeout   time.Duration
 	jobTokens int
 	priceList []string
+
+	jobsHaveModels bool // a batch sets it
 
 	// check sets this: each model's price, under "" for the runs that name no model.
 	prices map[string]*batch.Price
@@ -72,7 +74,7 @@ func (f *targetFlags) check(command []string) error {
 	case f.changed("job-tokens") != "" && f.jobTokens < 1:
 		return usagef("--job-tokens must be at least 1")
 	}
-	if err := f.needBundled(command, cmp.Or(f.agent.given(), f.changed("job-tokens"))); err != nil {
+	if err := f.refuseOnStock(command, cmp.Or(f.agent.given(), f.changed("job-tokens"))); err != nil {
 		return err
 	}
 	if f.cluster.chosen() {
@@ -80,15 +82,21 @@ func (f *targetFlags) check(command []string) error {
 			return usagef("%s has no effect on a cluster: give it to 'troupe node'", local)
 		}
 	}
-	return cmp.Or(f.agent.check(), f.parsePrices())
+	if err := f.runtime.check(command); err != nil {
+		return err
+	}
+	if err := f.agent.check(); err != nil {
+		return err
+	}
+	return f.parsePrices()
 }
 
-// needBundled refuses what is named, if anything is, on a local runtime other than the bundled one.
-func (f *targetFlags) needBundled(command []string, what string) error {
-	if what == "" || f.cluster.chosen() || f.runtime.usesBundled(command) {
+// refuseOnStock refuses what is named, if anything is, on a local stock runtime.
+func (f *targetFlags) refuseOnStock(command []string, what string) error {
+	if what == "" || f.cluster.chosen() || !f.runtime.usesStock(command) {
 		return nil
 	}
-	return usagef("%s is for the bundled runtime only, not for --fake or a command after --", what)
+	return usagef("%s is for the bundled runtime and dsh only, not for --fake or a command after --", what)
 }
 
 // modelFlags are the runtime's flags that an Agent can take to a cluster's nodes.
@@ -142,6 +150,11 @@ func (f *targetFlags) open(a *app, command []string, parallel int) (*target, err
 		return nil, err
 	}
 	closeRunner := t.close
+	if t.onDsh {
+		if err := f.checkAgentOnDsh(a); err != nil {
+			return nil, errors.Join(err, closeRunner())
+		}
+	}
 	if t.agent, err = f.agent.open(a, f.runtime.config); err != nil {
 		return nil, errors.Join(err, closeRunner())
 	}
@@ -156,10 +169,32 @@ func (f *targetFlags) open(a *app, command []string, parallel int) (*target, err
 	return t, nil
 }
 
+// checkAgentOnDsh keeps a flag from replacing dsh's own agent unasked, which any [harness.Agent] does.
+func (f *targetFlags) checkAgentOnDsh(a *app) error {
+	if f.agent.describesAgent() {
+		a.stderr.notef("the agent of --instructions and --tools replaces dsh's own, with its prompt, skills and other tools")
+		return nil
+	}
+	needsAgent := f.changed("max-steps", "mcp")
+	if f.cluster.chosen() {
+		needsAgent = cmp.Or(needsAgent, f.changed(modelFlags...))
+	}
+	if f.jobsHaveModels {
+		needsAgent = cmp.Or(needsAgent, "a job's model")
+	}
+	if needsAgent == "" {
+		return nil
+	}
+	return usagef("%s cannot apply to dsh's own agent: leave it out, or describe another agent with --instructions or --tools", needsAgent)
+}
+
 func (f *targetFlags) connect(a *app, command []string, parallel int) (*target, error) {
 	if f.cluster.chosen() {
-		runner, closeRunner, err := f.cluster.dial(a.draining, a)
-		return &target{Runner: runner, close: closeRunner, capacity: parallel}, err
+		t, err := f.cluster.dial(a.draining, a)
+		if err == nil {
+			t.capacity = parallel
+		}
+		return t, err
 	}
 	closeStore, err := f.runtime.openStore(a.draining, command)
 	if err != nil {
@@ -170,8 +205,12 @@ func (f *targetFlags) connect(a *app, command []string, parallel int) (*target, 
 		return nil, errors.Join(err, closeStore())
 	}
 	t := &target{Runner: h, local: h, close: func() error { return errors.Join(h.Close(), closeStore()) }, capacity: min(parallel, h.Capacity())}
-	if f.runtime.usesBundled(command) {
-		t.store, t.moveTo = f.runtime.config.Store, f.runtime.config.Workspace
+	if f.runtime.usesStock(command) {
+		return t, nil
+	}
+	t.saved, t.moveTo = inStore{f.runtime.config.Store}, f.runtime.config.Workspace
+	if f.runtime.choice.isDsh() {
+		t.saved, t.onDsh = &inRuntime{runner: h}, true
 	}
 	return t, nil
 }

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/flock"
+	"github.com/troupe/troupe/internal/userdir"
 )
 
 // The entries of a master's folder.
@@ -47,7 +47,7 @@ func (m *master) publishedFiles() string { return m.path + filesSuffix }
 func batchesDir(stateDir string) string {
 	var err error
 	if stateDir == "" {
-		stateDir, err = bundled.DefaultStateDir()
+		stateDir, err = userdir.State()
 	} else {
 		stateDir, err = filepath.Abs(stateDir)
 	}
