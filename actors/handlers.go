@@ -64,26 +64,6 @@ func (h *handlers) accept(frame *wire.Frame) *incoming {
 	return in
 }
 
-// withdrawQuestion ends the context of a question, which stock runtimes name by a key of their own.
-func (h *handlers) withdrawQuestion(key string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, in := range h.accepted {
-		if key != "" && in.method == wire.MethodQuestion && questionKey(in.params) == key {
-			in.withdraw()
-		}
-	}
-}
-
-// questionKey returns the id that a question and its withdrawal share, or "".
-func questionKey(params json.RawMessage) string {
-	var fields struct {
-		RequestID string `json:"requestId"`
-	}
-	_ = wire.Decode(params, &fields) // a question without one cannot be withdrawn
-	return fields.RequestID
-}
-
 // serve answers a request in the background.
 func (h *handlers) serve(scope scope, in *incoming) {
 	var service driver.Service

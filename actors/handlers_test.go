@@ -45,8 +45,8 @@ func TestHandlersPreferTheRunsThenTheTableThenTheFallback(t *testing.T) {
 
 func TestWithdrawalBeforeServingIsNotLost(t *testing.T) {
 	h, responses := testHandlers(t, Config{})
-	in := h.accept(requestFrame(wire.MethodQuestion, `{"requestId":"q"}`))
-	h.withdrawQuestion("q")
+	in := h.accept(requestFrame(wire.MethodQuestion, `{"questions":[{"id":"q"}]}`))
+	h.accept(requestFrame(wire.MethodWithdraw, ""))
 	h.serve(answeredBy(t, wire.MethodQuestion, "too late"), in)
 	must.Contain(t, must.Receive(t, responses), `"cancelled":true`)
 }

@@ -117,7 +117,7 @@ func (r *router) routeNotifications(frames []wire.Frame) int {
 	return n
 }
 
-// observe learns lineage and withdrawals from a notification, and gives it to the subscribers.
+// observe learns lineage from a notification, and gives it to the subscribers.
 func (r *router) observe(n *wire.Notification) {
 	var child string
 	if n.Method != wire.SessionEvent {
@@ -125,8 +125,6 @@ func (r *router) observe(n *wire.Notification) {
 		if child = subagent.ChildSessionID; ok && n.Method == wire.SubagentStarted {
 			r.hostsRoot(n.SessionID)
 			r.routes.addSubagent(n.SessionID, child)
-		} else if n.Method == wire.QuestionCanceled {
-			r.link.handlers.withdrawQuestion(questionKey(n.Params))
 		}
 	}
 	if len(r.subscriptions) > 0 {

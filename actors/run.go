@@ -31,7 +31,7 @@ type (
 		private
 		err error
 	}
-	// runDeadline is the Run's timer: first for the receipt, then for subagents that have gone quiet.
+	// runDeadline is the Run's timer: first for the receipt, then for subagents or a goal that have gone quiet.
 	runDeadline struct{}
 
 	// runOutcome is a Run's report to its Session. An abandoned run reports
@@ -69,16 +69,18 @@ type runActor struct {
 	session address
 	id      runID
 	root    string
+	isStock bool // its root may go idle before its goal and its background commands are done
 
 	state     runState
 	collector *collector // nil once the caller has its answer
 	messageID string
 	// The receipt usually comes before the response that names it, so
 	// notifications wait in early until then.
-	early     []wire.Notification
-	earlySize int
-	rootIdle  bool
-	subagents subagents
+	early      []wire.Notification
+	earlySize  int
+	rootIdle   bool
+	subagents  subagents
+	laterTurns laterTurns
 }
 
 func (r *runActor) Receive(ctx actor.Context) {
@@ -158,6 +160,9 @@ func (r *runActor) collect(n *wire.Notification) {
 	if r.rootIdle {
 		r.stopTimer(runDeadline{}) // the subagents are not quiet after all
 	}
+	if n.SessionID == r.root && r.isStock {
+		r.laterTurns.update(n, r.rootIdle)
+	}
 	if n.Method != wire.SessionEvent {
 		if status := n.Status(); n.SessionID == r.root && status != "" {
 			r.rootIdle = status == "idle"
@@ -167,11 +172,12 @@ func (r *runActor) collect(n *wire.Notification) {
 	}
 
 	// An idle root is not the end while a subagent works, because its outcome will wake the root again.
+	// The same holds for a goal and a background command.
 	switch {
 	case !r.rootIdle:
-	case r.subagents.unfinished() == 0, r.collector != nil && r.collector.request.FirstIdle:
+	case r.subagents.unfinished() == 0 && !r.laterTurns.expected(), r.collector != nil && r.collector.request.FirstIdle:
 		r.report(r.turnError(), turnEnded)
-	case r.subagents.count[subagentRunning] == 0:
+	case r.subagents.count[subagentRunning] == 0 && len(r.laterTurns.jobs) == 0:
 		r.startTimer(runDeadline{}, r.link.cfg.SubagentGrace)
 	}
 }

@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -61,9 +62,10 @@ func runScript(t *harnesstest.Turn, history []string) {
 		t.Say(ask(t, argument))
 	case "withdraw":
 		// Ask a question, and withdraw it once the gate opens. Go on until the gate "end" opens.
-		go ask(t, wire.MethodQuestion)
+		ctx, withdraw := context.WithCancel(context.Background())
+		go func() { _, _ = t.AskContext(ctx, wire.MethodQuestion, askParams{SessionID: t.SessionID}) }()
 		report(t.SessionID, "gate withdraw")
-		harnesstest.Notify(wire.QuestionCanceled, map[string]string{"sessionId": t.SessionID, "requestId": wire.MethodQuestion})
+		withdraw()
 		report(t.SessionID, "gate end")
 		t.Say("withdrawn")
 	case "crash":

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/internal/stock"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -42,13 +43,27 @@ func (c *Client) Start(ctx context.Context) error {
 	return c.tree.start(ctx)
 }
 
-// Initialize does the handshake, with the Config's workspace and model.
+// Initialize does the handshake, with the Config's workspace and model. If the runtime
+// would ignore one of the Config's handlers or settings, the error matches errors.ErrUnsupported.
 func (c *Client) Initialize(ctx context.Context) (ServerInfo, error) {
-	result, err := c.send(ctx, messages.Request{Method: wire.MethodInitialize, Timeout: c.cfg.InitializeTimeout}, c.cfg.InitializeParams())
+	initialize := func(params any) ([]byte, error) {
+		return c.send(ctx, messages.Request{Method: wire.MethodInitialize, Timeout: c.cfg.InitializeTimeout}, params)
+	}
+	params := c.cfg.InitializeParams()
+	if !c.cfg.Launch.Hosted && !c.cfg.Launch.Plugin {
+		if err := stock.CheckEffort(params, initialize); err != nil {
+			return ServerInfo{}, err
+		}
+	}
+	result, err := initialize(params)
 	if err != nil {
 		return ServerInfo{}, err
 	}
-	return messages.ParseInitializeResult(result)
+	server, err := messages.ParseInitializeResult(result)
+	if err != nil {
+		return ServerInfo{}, err
+	}
+	return server, stock.CheckHandlers(params, server.Capabilities)
 }
 
 // Prompt queues content on a session and returns the message's id, without waiting for the turn.
@@ -66,7 +81,12 @@ func (c *Client) Prompt(ctx context.Context, sessionID string, content ...Block)
 
 // Request sends any request, with params as JSON unless nil, and returns its result.
 func (c *Client) Request(ctx context.Context, method string, params any) (json.RawMessage, error) {
-	return c.send(ctx, messages.Request{Method: method}, params)
+	result, err := c.send(ctx, messages.Request{Method: method}, params)
+	if err == nil && method == wire.MethodInitialize { // the caller's own handshake, after which the Config's handlers still apply
+		server, _ := messages.ParseInitializeResult(result) // a malformed one announces nothing
+		err = stock.CheckHandlers(c.cfg.InitializeParams(), server.Capabilities)
+	}
+	return result, err
 }
 
 // Notify sends a notification, and returns once it is written.

@@ -20,15 +20,19 @@ import (
 var staggered = harnesstest.Register("staggered", harnesstest.Runtime{
 	Turn: obey,
 	Intercept: func(method string, _ json.RawMessage) (any, error) {
-		for method == wire.MethodInitialize {
-			if _, err := os.Stat(filepath.Join(os.Getenv("READY"), strconv.Itoa(os.Getpid()))); err == nil {
-				break
-			}
-			time.Sleep(time.Millisecond)
+		if method == wire.MethodInitialize {
+			awaitFile(filepath.Join(os.Getenv("READY"), strconv.Itoa(os.Getpid())))
 		}
 		return nil, harnesstest.ErrServe
 	},
 })
+
+// awaitFile is for a fake that cannot ask the test.
+func awaitFile(path string) {
+	for _, err := os.Stat(path); err != nil; _, err = os.Stat(path) {
+		time.Sleep(time.Millisecond)
+	}
+}
 
 // A coldPool has three runtimes that are starting, and 50 runs that wait for them.
 type coldPool struct {

@@ -13,7 +13,6 @@ const (
 	SubagentStarted  = "subagent.started"
 	SubagentFinished = "subagent.finished"
 	ModelWaiting     = "model.waiting"
-	QuestionCanceled = "user-question.cancelled"
 )
 
 // A Notification is a message from the runtime that expects no answer. Its

@@ -7,7 +7,7 @@ const (
 	MethodShutdown   = "shutdown"
 )
 
-// Requests that only the bundled runtime or newer stock ones serve.
+// Requests that only some runtimes serve.
 const (
 	MethodResume = "session/resume"
 	MethodCancel = "session/cancel"
@@ -17,7 +17,7 @@ const (
 	MethodSetDir = "session/working-directory/set"
 )
 
-// Requests from newer runtimes to their client.
+// Requests to the client, from a runtime that announces them.
 const (
 	MethodApproval = "approval/request"
 	MethodQuestion = "user-question/ask"
@@ -47,12 +47,14 @@ const HostedProvider = "deepseek-official"
 
 // InitializeParams is the handshake's request.
 type InitializeParams struct {
-	Cwd              string             `json:"cwd"`
-	Provider         string             `json:"provider"`
-	Model            string             `json:"model"`
-	MaxTokens        int                `json:"maxTokens,omitempty"`
-	ReasoningEffort  string             `json:"reasoningEffort,omitempty"`
-	ContextWindow    int                `json:"contextWindow,omitempty"` // for the bundled runtime
+	Cwd             string `json:"cwd"`
+	Provider        string `json:"provider"`
+	Model           string `json:"model"`
+	MaxTokens       int    `json:"maxTokens,omitempty"`
+	ReasoningEffort string `json:"reasoningEffort,omitempty"`
+
+	// The rest is for the bundled runtime.
+	ContextWindow    int                `json:"contextWindow,omitempty"`
 	ApprovalRequests bool               `json:"approvalRequests,omitempty"`
 	Capabilities     ClientCapabilities `json:"capabilities,omitzero"`
 }

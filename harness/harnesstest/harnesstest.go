@@ -26,7 +26,7 @@
 //		Turn: func(t *harnesstest.Turn) { t.Say(t.Prompt) },
 //	})
 //
-// Then use echo.Launch() as the Config's Launch. These scripts run in the subprocess,
+// Then use [Fake.Launch] or [Fake.Stock] as the Config's Launch. These scripts run in the subprocess,
 // so a fault is plain Go: os.Exit(3), os.Stdout.Close(), select {}. To synchronize
 // with the test, a script calls [Turn.Ask] and the test answers in Config.OnRequest.
 package harnesstest
@@ -45,9 +45,8 @@ import (
 // ErrServe is what an Intercept returns to have a request served as usual.
 var ErrServe = errors.New("serve as usual")
 
-// A Runtime scripts a fake. Like the stock runtime, it cannot cancel, close or
-// resume, and a run with an Agent, a typed answer or a budget gives errors.ErrUnsupported:
-// use [Model.Launch] for those. It can ask for approvals and ask questions, with [Turn.Ask].
+// A Runtime scripts a fake. Like a stock runtime, it cannot cancel or close, and a run with
+// an Agent, a typed answer or a budget gives errors.ErrUnsupported: use [Model.Launch] for those.
 type Runtime struct {
 	// Boot runs first in each process, before stdin is read.
 	Boot func()
@@ -58,7 +57,7 @@ type Runtime struct {
 	// own. What it returns is the response, unless that is [ErrServe].
 	Intercept func(method string, params json.RawMessage) (result any, err error)
 
-	// NoDeltas sends each message whole, without deltas, as newer runtimes do.
+	// NoDeltas sends each message whole, without deltas. [Fake.Stock] implies it.
 	NoDeltas bool
 	// LateResponse answers a prompt only after its session has gone idle.
 	LateResponse bool
@@ -75,6 +74,9 @@ const (
 	hostedFlag = "-troupe.fake-bundled"
 )
 
+// homeFlag begins the last argument of a fake that [Fake.Stock] starts.
+const homeFlag = "-troupe.home="
+
 var (
 	registered = map[string]Runtime{}
 	mainCalled bool
@@ -90,7 +92,18 @@ func Register(name string, script Runtime) Fake {
 }
 
 // Launch returns how to start the fake. Scripts can read env, "NAME=value" pairs, with os.Getenv.
+//
+// It stores nothing, so it cannot resume a session. Its handshake announces
+// approvals and questions, which a script asks for with [Turn.Ask].
 func (f Fake) Launch(env ...string) harness.Launch { return launchSelf(flag+f.name, env...) }
+
+// Stock is [Fake.Launch] for a fake that answers as the official dsh does without Troupe's plugin. It announces
+// nothing and sends no deltas. It stores and locks its sessions in the folder home, and resumes them.
+func (f Fake) Stock(home string, env ...string) harness.Launch {
+	launch := f.Launch(env...)
+	launch.Args = append(launch.Args, homeFlag+home)
+	return launch
+}
 
 func launchSelf(arg string, env ...string) harness.Launch {
 	self, err := os.Executable()
@@ -124,5 +137,9 @@ func Main() {
 		fmt.Fprintf(os.Stderr, "harnesstest: no fake is registered as %q\n", name)
 		os.Exit(2)
 	}
-	serve(script)
+	var stored *home
+	if dir, isStock := strings.CutPrefix(os.Args[len(os.Args)-1], homeFlag); isStock {
+		stored, script.NoDeltas = &home{dir}, true
+	}
+	serve(script, stored)
 }

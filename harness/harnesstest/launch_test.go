@@ -2,7 +2,6 @@ package harnesstest_test
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -145,6 +144,12 @@ func TestLaunchRetractsAReplyThatBreaksOff(t *testing.T) {
 	})
 }
 
+// scenarios holds prompts for the scripted model, by name.
+var scenarios = map[string]string{
+	"text": "!say hi", "bash": "!bash echo hi", "subagent": "!fg !say hi",
+	"background": "!bg !hold child", "refused": "!401", "capped": "!cap",
+}
+
 // scenarioTraffic returns the outline of each scenario, and the shapes in all of them.
 func (s site) scenarioTraffic(t *testing.T) (outlines map[string]string, found map[string]bool) {
 	h := s.start(t, harness.Config{})
@@ -154,9 +159,11 @@ func (s site) scenarioTraffic(t *testing.T) (outlines map[string]string, found m
 		if name == "background" {
 			release = s.Gate("child").Open
 		}
-		notifications := runOn(t, h, prompt, release)
-		outlines[name] = outline(notifications)
-		maps.Copy(found, shapes(notifications))
+		notifications := runtest.Traffic(t, h, prompt, release)
+		outlines[name] = runtest.Outline(notifications)
+		for _, field := range runtest.Shape(notifications) {
+			found[field] = true
+		}
 	}
 	return outlines, found
 }

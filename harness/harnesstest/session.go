@@ -36,13 +36,14 @@ type session struct {
 	id       string
 	seq      int
 	history  []string
+	log      *json.Encoder // of history; nil unless the session is stored
 	inbox    []*message
 	running  bool
 	lastSaid string
 	onIdle   []func()
 
-	children  int    // background subagents that are running
-	onSettled func() // for a subagent: called when it is idle and has no running children
+	children  int      // background subagents that are running
+	onSettled []func() // each is called once, when it is idle and has no running children
 }
 
 func (s *session) event(eventType string, data any) {
@@ -68,6 +69,15 @@ func (s *session) deliver(m *message) {
 	}
 }
 
+func (s *session) remember(prompt string) {
+	if s.history = append(s.history, prompt); s.log == nil {
+		return
+	}
+	if err := s.log.Encode(prompt); err != nil {
+		panic(err)
+	}
+}
+
 // work runs one turn for each message until the inbox is empty.
 func (s *session) work() {
 	s.server.mu.Lock()
@@ -76,7 +86,7 @@ func (s *session) work() {
 		m := s.inbox[0]
 		s.inbox = s.inbox[1:]
 		t := &Turn{SessionID: s.id, Prompt: m.text(), Content: m.content, History: s.history, session: s, reason: object{"kind": "completed"}}
-		s.history = append(s.history, t.Prompt)
+		s.remember(t.Prompt)
 
 		s.event(wire.EventTurnStart, object{"turn": len(s.history)})
 		s.event(wire.EventInboxSpliced, object{"target": "next-turn", "start": 0, "removedCount": 1, "inserted": []object{}})
@@ -92,7 +102,16 @@ func (s *session) work() {
 	for _, then := range s.onIdle {
 		then()
 	}
-	if s.onIdle = nil; s.onSettled != nil && s.children == 0 {
-		s.onSettled()
+	s.onIdle = nil
+	s.settle()
+}
+
+func (s *session) settle() {
+	if s.running || s.children > 0 {
+		return
 	}
+	for _, then := range s.onSettled {
+		then()
+	}
+	s.onSettled = nil
 }

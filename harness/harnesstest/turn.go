@@ -47,12 +47,13 @@ func (t *Turn) Tool(name, arguments string, run func() (output string)) {
 	output := run()
 
 	defer t.lock()()
-	t.event(wire.EventToolResult, object{"message": object{"id": rand.Text(), "role": "user", "content": []object{
-		{"type": "tool-result", "toolCallId": id, "content": textBlocks(output), "isError": false},
-	}}})
+	t.event(wire.EventToolResult, object{"message": object{
+		"id": rand.Text(), "role": "tool", "toolCallId": id, "content": textBlocks(output), "isError": false,
+	}})
 }
 
 // Subagent runs script in a child session, and returns the last thing that it said.
+// The official dsh does not wait like this: its subagents are as in [Turn.Background].
 func (t *Turn) Subagent(script func(*Turn)) (answer string) {
 	t.Tool("subagent", `{"run_in_background":false}`, func() string {
 		settled := make(chan string, 1)
@@ -88,9 +89,14 @@ func (t *Turn) Event(eventType string, data any) {
 	t.session.event(eventType, data)
 }
 
-// Ask sends the client a request, and waits for its response.
+// Ask sends the client a request, and waits for its response. A stock runtime sends none.
 func (t *Turn) Ask(method string, params any) (json.RawMessage, error) {
-	return t.session.server.conn.Call(context.Background(), method, params, nil)
+	return t.AskContext(context.Background(), method, params)
+}
+
+// AskContext is [Turn.Ask] that withdraws the request if ctx ends, as dsh does with Troupe's plugin.
+func (t *Turn) AskContext(ctx context.Context, method string, params any) (json.RawMessage, error) {
+	return t.session.server.conn.Call(ctx, method, params, nil)
 }
 
 func (t *Turn) lock() (unlock func()) {
@@ -103,12 +109,12 @@ func (t *Turn) spawn(script func(*Turn), report func(said string)) (childID stri
 	parent := t.session
 	child := &session{server: parent.server, id: "subagent-" + rand.Text()}
 	params := object{"parentSessionId": parent.id, "childSessionId": child.id}
-	child.onSettled = func() {
+	child.onSettled = append(child.onSettled, func() {
 		parent.children--
 		report(child.lastSaid)
 		maps.Copy(params, object{"provider": "spawn", "agentId": child.id, "status": "ok", "stopReason": "completed", "lastAssistantMessage": textBlocks(child.lastSaid)})
 		Notify(wire.SubagentFinished, params)
-	}
+	})
 	parent.children++
 	Notify(wire.SubagentStarted, params)
 	child.deliver(&message{id: rand.Text(), content: textBlocks(t.Prompt), script: script})

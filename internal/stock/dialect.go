@@ -20,6 +20,8 @@ const (
 	resumed           resumeOutcome = iota
 	resumeUnsupported               // the runtime has no such method
 	resumeNoLog                     // it has no log of that session
+	resumeBegun                     // an earlier request, which timed out, has opened the session or is still opening it
+	resumeLocked                    // another process writes the log
 	resumeImpossible                // it has a log that it will never resume
 	resumeFailed                    // it may succeed later
 	resumeUnanswered                // the request timed out, or the process ended
@@ -27,7 +29,10 @@ const (
 
 // unusableLog matches the messages that mean resumeImpossible. It is anchored
 // because other messages quote a path, and so the session's id.
-var unusableLog = regexp.MustCompile(`^(corrupt |empty or header-less |stored session |session ".*" (belongs to a subagent|contains |uses log format))`)
+var unusableLog = regexp.MustCompile(`^(corrupt |empty or header-less |stored session |session ".*"(: stored log is corrupt| belongs to a subagent| contains | uses log format))`)
+
+// takenSession matches how a runtime refuses a session that another process has created, or writes.
+var takenSession = regexp.MustCompile(`^session ".*" (already exists|is already owned by an active write handle)$`)
 
 // readResume interprets the error, or nil, that session/resume gave, and learns from it.
 func (r *Runtime) readResume(err error) resumeOutcome {
@@ -43,8 +48,12 @@ func (r *Runtime) readResume(err error) resumeOutcome {
 	switch {
 	case err == nil:
 		return resumed
-	case strings.HasSuffix(refusal.Message, "already open"): // by an earlier request that timed out
+	case strings.HasSuffix(refusal.Message, `" is already open`): // by an earlier request that timed out
 		return resumed
+	case strings.HasPrefix(refusal.Message, "SDK session is already open or opening: "):
+		return resumeBegun
+	case takenSession.MatchString(refusal.Message):
+		return resumeLocked
 	case isNoLog(err):
 		return resumeNoLog
 	case unusableLog.MatchString(refusal.Message):
@@ -66,11 +75,19 @@ func isNoLog(err error) bool {
 	return ok && strings.Contains(refusal.Message, `session "`) && strings.Contains(refusal.Message, `" not found`)
 }
 
+// refusesEffort reports whether err is how a runtime refuses the handshake's reasoning effort.
+func refusesEffort(err error) bool {
+	refusal, ok := errors.AsType[*messages.RPCError](err)
+	return ok && strings.Contains(refusal.Message, "reasoningEffort")
+}
+
 // promptError returns the error that a failed session/prompt stands for.
 func promptError(err error) error {
 	switch refusal, refused := errors.AsType[*messages.RPCError](err); {
 	case isNoLog(err): // the log of a cancelled session was deleted
 		return fmt.Errorf("%w: %w", messages.ErrSessionLost, err)
+	case refused && takenSession.MatchString(refusal.Message): // since this process found no log of it
+		return messages.NotSent(fmt.Errorf("%w: %w", messages.ErrSessionLocked, err))
 	case refused && strings.HasPrefix(refusal.Message, "unsupported: "): // as a plugin refuses an agent that lists a tool which it lacks
 		return messages.NotSent(fmt.Errorf("%w: %w", errors.ErrUnsupported, err))
 	}

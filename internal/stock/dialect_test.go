@@ -17,6 +17,9 @@ func TestReadResume(t *testing.T) {
 	}{
 		{nil, resumed, supportPresent},
 		{refusal(`session "s" is already open`), resumed, supportPresent},
+		{refusal("SDK session is already open or opening: s"), resumeBegun, supportPresent},
+		{refusal(`session "s" is already owned by an active write handle`), resumeLocked, supportPresent},
+		{refusal(`session "s": stored log is corrupt: Error: empty or header-less Zstandard session log`), resumeImpossible, supportPresent},
 		{refusal(`session "s" not found`), resumeNoLog, supportPresent},
 		{refusal(`session "s" belongs to a subagent`), resumeImpossible, supportPresent},
 		{refusal("corrupt session log: header line is not valid JSON"), resumeImpossible, supportPresent},

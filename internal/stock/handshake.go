@@ -10,23 +10,25 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// stockName is what upstream's server calls itself.
-const stockName = "deepseek-harness-sdk-runtime"
-
 // Start implements [driver.Runtime].
 func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
-	server, err := r.Initialize(ctx, conn)
-	switch h, can := r.Host, server.Capabilities; {
-	case err != nil || h.Raw:
-		return err
-	case can.Hosted:
-		return fmt.Errorf("%w: this is the bundled runtime, which needs the Launch that bundled.Launch returns", errors.ErrUnsupported)
-	case h.OnApproval != nil, h.OnQuestion != nil:
-		return r.requireNewer(ctx, "OnApproval and OnQuestion")
-	case h.ReasoningEffort != "" && server.Name == stockName:
-		return r.requireNewer(ctx, "ReasoningEffort (--reasoning-effort)")
+	params := r.Host.InitializeParams()
+	if !r.Host.Raw {
+		err := CheckEffort(params, func(probe any) ([]byte, error) {
+			return conn.Call(ctx, wire.MethodInitialize, probe, r.Host.InitializeTimeout)
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return nil
+	server, err := r.Initialize(ctx, conn)
+	switch {
+	case err != nil || r.Host.Raw:
+		return err
+	case server.Capabilities.Hosted:
+		return fmt.Errorf("%w: this is the bundled runtime, which needs the Launch that bundled.Launch returns", errors.ErrUnsupported)
+	}
+	return CheckHandlers(params, server.Capabilities)
 }
 
 // Initialize does the handshake, unless that is left to a harness.Client, and learns what the process announces.
@@ -45,15 +47,33 @@ func (r *Runtime) Initialize(ctx context.Context, conn driver.Conn) (server wire
 	return server, err
 }
 
-// requireNewer refuses an older runtime, which would silently ignore a setting of the
-// handshake. The only sign of one is that it lacks session/wait.
-func (r *Runtime) requireNewer(ctx context.Context, setting string) error {
-	_, err := r.Conn.Call(ctx, wire.MethodWait, wire.SessionParams{SessionID: messages.NewOneShotID()}, r.Host.InitializeTimeout)
-	switch {
-	case isUnknownMethod(err):
-		return driver.Unsupported(setting)
-	case driver.IsRefusal(err): // it has the method, but not this made-up session
+// CheckEffort refuses a stock runtime that would ignore the reasoning effort in params. One that
+// reads it shows so by refusing a handshake with an empty effort, which initialize is given to send.
+func CheckEffort(params wire.InitializeParams, initialize func(probe any) ([]byte, error)) error {
+	if params.ReasoningEffort == "" {
 		return nil
 	}
+	_, err := initialize(struct {
+		wire.InitializeParams
+		ReasoningEffort string `json:"reasoningEffort"`
+	}{InitializeParams: params})
+	switch {
+	case refusesEffort(err):
+		return nil
+	case err == nil:
+		return driver.Unsupported("ReasoningEffort, as it does not show that it reads it")
+	}
 	return err
+}
+
+// CheckHandlers refuses a runtime that would never call a handler which params offer it.
+func CheckHandlers(params wire.InitializeParams, can wire.Capabilities) error {
+	switch {
+	case can.Hosted:
+	case params.ApprovalRequests && !can.Approvals:
+		return driver.Unsupported("OnApproval, as it does not say that it asks for approvals")
+	case params.Capabilities.UserQuestions && !can.Questions:
+		return driver.Unsupported("OnQuestion, as it does not say that it asks questions")
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/troupe/troupe/internal/claim"
 	"github.com/troupe/troupe/internal/driver"
@@ -11,12 +12,15 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
+// reopenDelay is the pause between requests for a session that is still opening.
+const reopenDelay = 20 * time.Millisecond
+
 // A State says whether a process has a session.
 type State int
 
 // The states of a [Session].
 const (
-	Unclaimed State = iota // the process has never been asked about it
+	Unclaimed State = iota // the process cannot have it
 	Unopened               // the process is not known to have it
 	Open                   // the process has it, with its history
 	Cancelled              // the process has it, but must load its history again
@@ -36,13 +40,20 @@ func (s *Session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 		return nil, driver.Unsupported("a token budget, as it cannot cancel a run")
 	case run.Agent != nil || run.Answer != nil:
 		return nil, driver.Unsupported("an Agent or a typed answer")
+	case run.Dir != "" && !s.Runtime.announced.WorkingDir:
+		// The official dsh has a method for it, which leaves the workspace as the only writable folder.
+		return nil, driver.Unsupported("a working directory per session")
 	}
 	if !messages.IsOneShot(s.ID) && s.State != Open {
 		if err := s.claim(); err != nil {
 			return nil, err
 		}
+		wasUnclaimed := s.State == Unclaimed
 		s.State = Unopened
 		if _, err := s.Resume(ctx, run); err != nil {
+			if wasUnclaimed && (errors.Is(err, messages.ErrSessionLocked) || errors.Is(err, messages.ErrSessionLost)) {
+				s.State = Unclaimed // so that Close frees it for others
+			}
 			return nil, err
 		}
 	}
@@ -70,12 +81,8 @@ func (s *Session) claim() error {
 }
 
 // Resume opens the conversation with its history, if it has any. One that had a history never starts again from nothing.
-func (s *Session) Resume(ctx context.Context, run *driver.Run) (response []byte, err error) {
-	outcome := resumeUnsupported
-	if r := s.Runtime; r.resume.Load() != supportAbsent {
-		response, err = r.Call(ctx, wire.MethodResume, wire.SessionParams{SessionID: s.ID})
-		outcome = r.readResume(err)
-	}
+func (s *Session) Resume(ctx context.Context, run *driver.Run) ([]byte, error) {
+	response, outcome, err := s.requestResume(ctx)
 	switch outcome {
 	case resumed:
 		run.History = driver.HistoryAnswered
@@ -88,14 +95,35 @@ func (s *Session) Resume(ctx context.Context, run *driver.Run) (response []byte,
 		if run.History == driver.HistoryAnswered || run.MustResume {
 			return nil, fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, s.ID)
 		}
+	case resumeLocked:
+		return nil, fmt.Errorf("%w: %w", messages.ErrSessionLocked, err)
 	case resumeImpossible:
 		return nil, fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, s.ID, err)
-	case resumeFailed:
+	case resumeFailed, resumeBegun:
 		return nil, fmt.Errorf("cannot resume %s: %w: %w", s.ID, err, messages.ErrTryAgain)
 	case resumeUnanswered:
 		return nil, err
 	}
 	return nil, nil // it starts from nothing, and loses nothing by that
+}
+
+// requestResume asks for the session. If a request that timed out is still opening it, it waits to see how
+// that ends: if that one found no log, a prompt would start the conversation from nothing.
+func (s *Session) requestResume(ctx context.Context) (response []byte, outcome resumeOutcome, err error) {
+	r := s.Runtime
+	if r.resume.Load() == supportAbsent {
+		return nil, resumeUnsupported, nil
+	}
+	for deadline := time.Now().Add(r.Host.RequestTimeout); ; time.Sleep(reopenDelay) {
+		response, err = r.Call(ctx, wire.MethodResume, wire.SessionParams{SessionID: s.ID})
+		outcome = r.readResume(err)
+		if outcome != resumeBegun || time.Now().After(deadline) {
+			return response, outcome, err
+		}
+		if s.Call(ctx, wire.MethodWait) == nil { // which is refused until the session is open
+			return nil, resumed, nil
+		}
+	}
 }
 
 // SetDir makes dir the session's working directory.
@@ -107,9 +135,6 @@ func (s *Session) SetDir(ctx context.Context, run *driver.Run, dir string) error
 		return err // a run that was cancelled must not move the conversation
 	}
 	_, err := s.Runtime.Call(ctx, wire.MethodSetDir, wire.SessionParams{SessionID: s.ID, Path: dir})
-	if isUnknownMethod(err) {
-		return driver.Unsupported("a working directory per session")
-	}
 	return err
 }
 
@@ -124,13 +149,13 @@ func (s *Session) IsOpen() bool { return s.State >= Open }
 
 // Close closes the session, if the process can, and then gives up its claim.
 func (s *Session) Close(ctx context.Context) error {
-	switch can := s.Runtime.Capabilities(); {
-	case can.Close:
+	switch r := s.Runtime; {
+	case r.announced.Close:
 		s.State = Unopened // a close that times out may still take effect, so the next run must ask
 		if err := s.Call(ctx, wire.MethodClose); err != nil {
 			return err
 		}
-	case can.Resume && s.State != Unclaimed:
+	case r.resume.Load() != supportAbsent && s.State != Unclaimed && !messages.IsOneShot(s.ID):
 		return driver.ErrCannotClose // this process could still write the log, so no other may resume it
 	}
 	if holder := s.Runtime.holder; holder != nil && !messages.IsOneShot(s.ID) {

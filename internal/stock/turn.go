@@ -2,6 +2,8 @@ package stock
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/host"
@@ -17,6 +19,7 @@ type Turn struct {
 	Meter  *host.Meter
 
 	prompt driver.Request // nil until it is sent
+	locked atomic.Bool    // the prompt was refused, as another process has the session
 }
 
 // NewTurn returns the turn of a run on the open session.
@@ -28,7 +31,9 @@ func (s *Session) NewTurn(run *driver.Run) *Turn {
 func (t *Turn) Prompt(ctx context.Context, accepted func(messageID string, err error)) {
 	t.Send(ctx, func(result []byte, err error) {
 		if err != nil {
-			accepted("", promptError(err))
+			err = promptError(err)
+			t.locked.Store(errors.Is(err, messages.ErrSessionLocked))
+			accepted("", err)
 			return
 		}
 		accepted(messages.ParsePromptResult(result))
@@ -91,5 +96,8 @@ func (t *Turn) Cancel(ctx context.Context) error {
 func (t *Turn) Release() {
 	if t.prompt != nil {
 		t.prompt.Forget()
+	}
+	if t.locked.Load() {
+		t.session.State = Unclaimed // so that the next turn resumes what the other process has written
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -19,57 +17,42 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// newer imitates a 0.2 stock runtime: it resumes, but cannot cancel or close, and sends no deltas.
-// A session's log is a file of its prompts, in $LOGS.
-var newer = func() harnesstest.Fake {
-	var open, dirs sync.Map
-	log := func(id string) string { return filepath.Join(os.Getenv("LOGS"), id) }
-	return harnesstest.Register("newer", harnesstest.Runtime{
-		NoDeltas: true,
+// movable announces a working directory for each session, and says which it has.
+var movable = func() harnesstest.Fake {
+	var dirs sync.Map
+	return harnesstest.Register("movable", harnesstest.Runtime{
 		Intercept: func(method string, raw json.RawMessage) (any, error) {
-			var params struct{ SessionID, Path string }
-			_ = json.Unmarshal(raw, &params)
 			switch method {
+			case wire.MethodInitialize:
+				return json.RawMessage(`{"serverInfo":{"name":"movable","version":"1"},"sessionCapabilities":{"workingDir":true}}`), nil
 			case wire.MethodSetDir:
+				var params wire.SessionParams
+				err := json.Unmarshal(raw, &params)
 				dirs.Store(params.SessionID, params.Path)
-				return map[string]string{"cwd": params.Path}, nil
-			case wire.MethodResume:
-				history, err := os.ReadFile(log(params.SessionID))
-				if err != nil {
-					return nil, fmt.Errorf("session %q not found", params.SessionID)
-				}
-				if _, was := open.LoadOrStore(params.SessionID, string(history)); was {
-					return nil, errors.New("already open")
-				}
-				return struct{}{}, nil
+				return map[string]string{"cwd": params.Path}, err
 			}
 			return nil, harnesstest.ErrServe
 		},
 		Turn: func(t *harnesstest.Turn) {
-			if history, _ := open.LoadOrStore(t.SessionID, ""); history != "" {
-				t.History = append([]string{history.(string)}, t.History...)
-			}
-			must.Get(0, os.WriteFile(log(t.SessionID), []byte(strings.Join(append(slices.Clip(t.History), t.Prompt), "|")), 0o600))
-			if dir, _ := dirs.Load(t.SessionID); t.Prompt == "pwd" {
-				t.Say(fmt.Sprint(dir))
-			} else {
-				obey(t)
-			}
+			dir, _ := dirs.Load(t.SessionID)
+			t.Say(fmt.Sprint(dir))
 		},
 	})
 }()
 
 var _ = verb("withdraw", func(t *harnesstest.Turn, _ string) {
+	ctx, withdraw := context.WithCancel(context.Background())
 	go func() {
 		wait(t, "asked")
-		harnesstest.Notify(wire.QuestionCanceled, map[string]string{"requestId": "q"})
+		withdraw()
 	}()
-	verbs["ask"](t, `user-question/ask {"requestId":"q","questions":[{"id":"slow"}]}`)
+	_, _ = t.AskContext(ctx, wire.MethodQuestion, json.RawMessage(`{"questions":[{"id":"slow"}]}`))
+	t.Say("withdrawn")
 })
 
-func TestNewerRuntimeResumes(t *testing.T) {
-	logs := t.TempDir()
-	cfg := harness.Config{Launch: newer.Launch("LOGS=" + logs), RecycleAfter: 2}
+func TestStockRuntimeResumes(t *testing.T) {
+	home := t.TempDir()
+	cfg := harness.Config{Launch: stock.Stock(home), RecycleAfter: 2}
 	cfg.Launch.StateDir = t.TempDir()
 	r := newRig(t, cfg)
 	chat := r.Session("chat")
@@ -88,14 +71,41 @@ func TestNewerRuntimeResumes(t *testing.T) {
 	runtest.Expect(t, chat, "recall", "one|crash|recall|two")
 
 	must.As[*harness.TransportClosedError](t, runtest.Failure(t, chat, "crash"))
-	must.OK(t, os.Remove(filepath.Join(logs, "chat")))
+	must.OK(t, os.RemoveAll(home))
 	must.Is(t, runtest.Failure(t, r.Session("chat"), "recall"), harness.ErrSessionLost)
 	must.Is(t, runtest.Failure(t, r.Session("new"), "recall", harness.MustResume()), harness.ErrSessionLost)
 	runtest.Expect(t, r.Session("new"), "afresh", "afresh")
 }
 
+// hesitant takes a prompt only once the file $GO exists.
+var hesitant = harnesstest.Register("hesitant", harnesstest.Runtime{
+	Turn: obey,
+	Intercept: func(method string, _ json.RawMessage) (any, error) {
+		if method == wire.MethodPrompt {
+			harnesstest.Notify("hesitating", struct{}{})
+			awaitFile(os.Getenv("GO"))
+		}
+		return nil, harnesstest.ErrServe
+	},
+})
+
+func TestTwoProgramsCreateOneStockSession(t *testing.T) {
+	home, goOn := t.TempDir(), filepath.Join(t.TempDir(), "go")
+	late := newRig(t, harness.Config{Launch: hesitant.Stock(home, "GO="+goOn)})
+	notifications := late.Subscribe(nil)
+	lost := runtest.Begin(must.Context(t), late.Session("chat"), "too late")
+	must.Get(notifications.Next(must.Context(t)))
+
+	first := newRig(t, harness.Config{Launch: stock.Stock(home)})
+	runtest.Expect(t, first.Session("chat"), "one", "one")
+	must.OK(t, os.WriteFile(goOn, nil, 0o600))
+	must.Is(t, must.Receive(t, lost).Err, harness.ErrSessionLocked, harness.ErrNotSent)
+	must.OK(t, first.Close())
+	runtest.Expect(t, late.Session("chat"), "recall", "one")
+}
+
 func TestWorkingDirPerSession(t *testing.T) {
-	r, dir := newRig(t, harness.Config{Launch: newer.Launch("LOGS=" + t.TempDir())}), t.TempDir()
+	r, dir := newRig(t, harness.Config{Launch: movable.Launch()}), t.TempDir()
 	chat := r.Session("")
 	runtest.Expect(t, chat, "pwd", dir, harness.WithWorkingDir(dir))
 	runtest.Expect(t, chat, "pwd", dir)
@@ -111,7 +121,6 @@ func TestApprovalsAndQuestions(t *testing.T) {
 		released <- struct{}{}
 	}
 	r := newRig(t, harness.Config{
-		Launch: newer.Launch("LOGS=" + t.TempDir()),
 		OnApproval: func(ctx context.Context, a harness.Approval) (bool, error) {
 			switch a.ToolName {
 			case "error":
@@ -141,7 +150,7 @@ func TestApprovalsAndQuestions(t *testing.T) {
 	must.Receive(t, waiting)
 	runtest.Expect(t, r, "not held up", "not held up")
 	r.open("asked")
-	runtest.ExpectOutcome(t, withdrawn, `{"cancelled":true}`)
+	runtest.ExpectOutcome(t, withdrawn, "withdrawn")
 	must.Receive(t, released)
 
 	ctx, cancel := context.WithCancel(t.Context())
