@@ -12,6 +12,9 @@
 # This keeps an entry for every session there ever was, in memory and on disk.
 - {id: session-projection-cache, disabled: true}
 
+# sdk-minimal does not compress its logs, and one such log in a home stops sdk from using any.
+- {id: sessions, config: {root: !!js "dshHomePath('sessions')"}}
+
 # These get one service each from the plugin: logs that skip one-shot sessions, and the run's token as the key.
 - {id: agent-loop, isolate: {sessionPersistence: troupe}}
 - {id: web-search-deepseek, isolate: {credentials: troupe}}
