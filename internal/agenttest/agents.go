@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
@@ -26,11 +27,14 @@ func describeOn(t *testing.T, on runtest.Runner, prompt string, opts ...harness.
 }
 
 func (s *site) ownAgent(t *testing.T) {
-	must.Equal(t, describeOn(t, s, "!describe", with()), description{Model: "deepseek-flash", Key: "default-key"})
+	must.Equal(t, describeOn(t, s, "!describe", with()), description{Model: "deepseek-flash", Effort: s.usualEffort, Key: "default-key"})
 
 	outcomes := map[description]<-chan harness.Outcome{}
-	for _, name := range runtest.Numbered("n", 12) {
+	for i, name := range runtest.Numbered("n", 12) {
 		want := description{System: "Be {{name}} and {{ " + name, Model: "model-" + name, Effort: "effort-" + name, Key: "key-" + name, Tools: fmt.Sprintf("%x", name)}
+		if s.onDsh { // which refuses other efforts
+			want.Effort = []string{"low", "high", "max"}[i%3]
+		}
 		outcomes[want] = runtest.Begin(must.Context(t), s, "!describe", harness.WithAgent(harness.Agent{
 			Instructions: want.System, Model: want.Model, ReasoningEffort: want.Effort,
 			Endpoint: harness.Endpoint{APIKey: want.Key}, Tools: []harness.Tool{action(want.Tools, nil)},
@@ -43,12 +47,20 @@ func (s *site) ownAgent(t *testing.T) {
 	}
 }
 
+// deeper is the command with which a subagent starts one of its own. dsh's cannot.
+func (s *site) deeper() string {
+	if s.onDsh {
+		return ""
+	}
+	return "!fg "
+}
+
 func (s *site) limitsBindSubagents(t *testing.T) {
 	agent := harness.Agent{Instructions: "Be brief.", Model: "own", Endpoint: harness.Endpoint{APIKey: "own"}, Tools: []harness.Tool{harness.Subagent}}
-	d := describeOn(t, s, "!fg !fg !describe", harness.WithAgent(agent))
+	d := describeOn(t, s, "!fg "+s.deeper()+"!describe", harness.WithAgent(agent))
 	must.Contain(t, d.System, "Be brief.")
 	must.Equal(t, fmt.Sprint(d.Model, " ", d.Key, " ", d.Tools), "own own subagent")
-	for _, prompt := range []string{"!bash touch escaped", "!fg !bash touch escaped", "!bg !fg !bash touch escaped"} {
+	for _, prompt := range []string{"!bash touch escaped", "!fg !bash touch escaped", "!bg " + s.deeper() + "!bash touch escaped"} {
 		must.Contain(t, runtest.Answer(t, s, prompt, harness.WithAgent(agent)).FinalResponse, "unknown tool")
 	}
 	_, err := os.Stat(filepath.Join(s.workspace, "escaped"))
@@ -66,8 +78,8 @@ func (s *site) conversationNeedsAgent(t *testing.T) {
 	chat := s.Session("")
 	must.Contain(t, describeOn(t, chat, "!describe").Tools, "bash")
 	must.Equal(t, describeOn(t, chat, "!describe", harness.WithAgent(harness.Agent{Instructions: "One.", Model: "one", Tools: []harness.Tool{action("one", nil)}})),
-		description{System: "One.", Model: "one", Key: "default-key", Tools: "one"})
-	second := description{Model: "deepseek-flash", Key: "default-key", Tools: "two"}
+		description{System: "One.", Model: "one", Effort: s.usualEffort, Key: "default-key", Tools: "one"})
+	second := description{Model: "deepseek-flash", Effort: s.usualEffort, Key: "default-key", Tools: "two"}
 	must.Equal(t, describeOn(t, chat, "!describe", with(action("two", nil))), second)
 
 	fork := must.Get(chat.Fork(must.Context(t), ""))
@@ -91,6 +103,9 @@ func (s *site) defaultKey(t *testing.T) {
 }
 
 func (s *site) defaultAgent(t *testing.T) {
+	if s.onDsh {
+		t.Skip("dsh has an agent of its own")
+	}
 	dir := t.TempDir()
 	in, path := harness.WithWorkingDir(dir), filepath.Join(dir, "AGENTS.md")
 	for _, saved := range []string{"Use\ntabs.", "\ufeffUse\r\ntabs.\r\n", "\xff\xfeU\x00s\x00e\x00\n\x00t\x00a\x00b\x00s\x00.\x00"} {
@@ -116,7 +131,7 @@ func (s *site) sandbox(t *testing.T) {
 	chat, agent := s.Session(""), harness.Agent{Tools: []harness.Tool{harness.Bash, harness.Subagent}, Sandbox: harness.Sandbox{Env: []string{"COLOUR=red"}}}
 	runtest.Expect(t, chat, "!bash echo $COLOUR | tee colour", "red\n", harness.WithAgent(agent))
 	agent.Sandbox = harness.Sandbox{ReadOnly: true}
-	must.Contain(t, runtest.Answer(t, chat, "!fg !bash echo [$COLOUR]; rm colour", harness.WithAgent(agent)).FinalResponse, "[]", "Permission denied")
+	must.Contain(t, runtest.Answer(t, chat, "!fg !bash echo [$COLOUR]; rm colour", harness.WithAgent(agent)).FinalResponse, "[]", "cannot remove")
 }
 
 func (s *site) badAgents(t *testing.T) {
@@ -178,11 +193,14 @@ func (s *site) resumeCancelBudget(t *testing.T) {
 	must.Equal(t, must.As[*harness.LimitError](t, runtest.Failure(t, chat, "!loop", agent, harness.WithTokenBudget(40))).Limit, "TokenBudget")
 	must.OK(t, chat.Close(must.Context(t)))
 	runtest.Expect(t, chat, "!recall", "!hold cancelled|!loop", agent)
-	must.Equal(t, describeOn(t, chat, "!describe", agent).Tools, "bash")
+	must.Equal(t, strings.TrimSuffix(describeOn(t, chat, "!describe", agent).Tools, " job_kill job_list job_output"), "bash") // dsh's has these with it
 	must.Equal(t, must.Get(chat.History(must.Context(t)))[0].Text, "!hold cancelled")
 }
 
 func (s *site) newAgentStopsSubagents(t *testing.T) {
+	if s.onDsh {
+		t.Skip("on dsh, no subagent outlasts its run")
+	}
 	chat := s.Session("")
 	runtest.Answer(t, chat, "!bg !hold left", with(harness.Subagent), harness.UntilFirstIdle())
 	must.Receive(t, s.Gate("left").Reached)

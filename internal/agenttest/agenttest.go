@@ -1,9 +1,10 @@
-// Package agenttest is the one suite for agents. It runs on the bundled runtime, on the fake, and through a cluster.
+// Package agenttest is the one suite for agents. It runs on the bundled runtime, on dsh, on the fake, and through a cluster.
 package agenttest
 
 import (
 	"context"
 	"encoding/json"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -22,11 +23,22 @@ type site struct {
 	harness.Runner
 	workspace string
 	start     func(*testing.T, harness.Config) harness.Runner
+
+	onDsh       bool
+	usualEffort string // what the model is sent if nobody names an effort
 }
 
 // Run runs the suite.
-func Run(t *testing.T, model *dshtest.Model, start Start) {
-	s := &site{Model: model, workspace: t.TempDir()}
+func Run(t *testing.T, model *dshtest.Model, start Start) { run(t, &site{Model: model}, start) }
+
+// RunOnDsh runs the suite, with the differences that dsh has.
+func RunOnDsh(t *testing.T, model *dshtest.Model, start Start) {
+	run(t, &site{Model: model, onDsh: true, usualEffort: "high"}, start)
+}
+
+func run(t *testing.T, s *site, start Start) {
+	model := s.Model
+	s.workspace = t.TempDir()
 	s.start = func(t *testing.T, cfg harness.Config) harness.Runner {
 		cfg.Workspace, cfg.Endpoint = s.workspace, harness.Endpoint{BaseURL: model.URL, APIKey: "default-key"}
 		return start(t, cfg)
@@ -67,23 +79,25 @@ type description struct {
 	Added                             string // user messages that are not a test's prompts
 }
 
+// dshNote matches what dsh always tells an agent: its working directory, and a subagent's parent.
+var dshNote = regexp.MustCompile(`^(Current runtime context|Your parent agent id is )`)
+
 func describe(call *harnesstest.ModelCall) {
-	var body struct {
-		Model string
-		Tools []struct{ Function struct{ Name string } }
+	header := call.Request.Header
+	d := description{
+		Model: call.Model, Effort: call.ReasoningEffort, Tools: strings.Join(call.Tools, " "),
+		Key: header.Get("X-Api-Key"),
 	}
-	_ = json.Unmarshal(call.Body, &body) // the model has checked it
-	d := description{Model: body.Model, Effort: call.ReasoningEffort, Key: strings.TrimPrefix(call.Request.Header.Get("Authorization"), "Bearer ")}
+	if d.Key == "" {
+		d.Key = strings.TrimPrefix(header.Get("Authorization"), "Bearer ")
+	}
 	if call.Messages[0].Role == "system" {
 		d.System = call.Messages[0].Text
 	}
 	for _, message := range call.Messages {
-		if message.Role == "user" && !strings.HasPrefix(message.Text, "!") {
+		if message.Role == "user" && !strings.HasPrefix(message.Text, "!") && !dshNote.MatchString(message.Text) {
 			d.Added += message.Text
 		}
-	}
-	for _, tool := range body.Tools {
-		d.Tools = strings.TrimSpace(d.Tools + " " + tool.Function.Name)
 	}
 	encoded, _ := json.Marshal(d)
 	call.Say(string(encoded))

@@ -39,7 +39,13 @@ func (s *site) tools(t *testing.T) {
 	runtest.Expect(t, s, `!tool next {"id":9007199254740993}`, `{"id":9007199254740994,"note":"<"}`, agent)
 	runtest.Expect(t, s, `!fg !tool echo {"n":9007199254740993}`, `{"n":9007199254740993}`, agent)
 	must.Contain(t, runtest.Answer(t, s, `!tool next {"id":0}`, agent).FinalResponse, "no such order")
-	for _, call := range []string{`next {}`, `next {"id":"7"}`, `next {"id":1e30}`, `next {"id":1,"ID":2}`, `next {"id":`, `echo {"n":0}`} {
+	invalid := []string{`next {}`, `next {"id":"7"}`, `next {"id":1e30}`, `next {"id":1,"ID":2}`, `echo {"n":0}`}
+	if cut := `next {"id":`; s.onDsh { // which ends the turn if arguments are not JSON
+		must.Equal(t, must.As[*harness.TurnError](t, runtest.Failure(t, s, "!tool "+cut, agent)).Code, "MALFORMED_RESPONSE")
+	} else {
+		invalid = append(invalid, cut)
+	}
+	for _, call := range invalid {
 		must.Contain(t, runtest.Answer(t, s, "!tool "+call, agent).FinalResponse, "invalid arguments")
 	}
 	must.Equal(t, calls.Load(), 2)

@@ -3,6 +3,7 @@
 package dsh
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ import (
 
 const tempPrefix = "troupe-dsh-"
 
+const asStock = "run it as a stock runtime, with Launch.Plugin false and DSH_HOME in Launch.AddEnv"
+
 // A Runtime is a [driver.Runtime].
 type Runtime struct {
 	stock.Runtime
@@ -38,6 +41,9 @@ type Runtime struct {
 
 // New prepares the plugin, the folder and the gateway of one process.
 func New(h *host.Host) (_ *Runtime, err error) {
+	if h.Raw {
+		return nil, fmt.Errorf("%w: dsh's plugin serves only a Harness: for a Client, %s", errors.ErrUnsupported, asStock)
+	}
 	if err := sandbox.CheckExternal(h.Agent(new(messages.Prompt)).Sandbox); err != nil {
 		return nil, err
 	}
@@ -75,12 +81,12 @@ func (r *Runtime) Command() proc.Spec {
 // Start implements [driver.Runtime].
 func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
 	server, err := r.Initialize(ctx, conn)
-	if err == nil && !server.Capabilities.Plugin && !r.Host.Raw {
+	if err == nil && !server.Capabilities.Plugin {
 		err = &messages.RPCError{Code: wire.CodeInternal, Message: "the plugin did not answer"}
 	}
 	if driver.IsRefusal(err) {
-		return fmt.Errorf("%w: this dsh cannot run Troupe's plugin (%w): use the version that package dsh installs, "+
-			"or run this one as a stock runtime, by setting Launch.Plugin to false", errors.ErrUnsupported, err)
+		return fmt.Errorf("%w: this dsh cannot run Troupe's plugin (%w): use the version that package dsh installs, or %s",
+			errors.ErrUnsupported, err, asStock)
 	}
 	return err
 }
@@ -127,13 +133,15 @@ func (r *Runtime) ask(ctx context.Context, method string, params, result any) er
 	return decode(response, result)
 }
 
-// refusals has the error that each of the plugin's refusals stands for.
+// refusals has the error that each of the plugin's refusals stands for. Most have the name of an error of dsh's.
 var refusals = map[string]error{
-	"missing":     fmt.Errorf("%w: %w", messages.ErrSessionLost, store.ErrNotFound),
-	"damaged":     messages.ErrSessionLost,
-	"locked":      messages.ErrSessionLocked,
-	"exists":      fmt.Errorf("%w: %w", messages.ErrInvalid, store.ErrExists),
-	"unsupported": errors.ErrUnsupported,
+	"SessionPersistenceNotFoundError":   fmt.Errorf("%w: %w", messages.ErrSessionLost, store.ErrNotFound),
+	"SessionPersistenceCorruptionError": messages.ErrSessionLost,
+	"SessionFormatUnsupportedError":     messages.ErrSessionLost,
+	"SessionAlreadyOwnedError":          messages.ErrSessionLocked,
+	"SessionAlreadyExistsError":         fmt.Errorf("%w: %w", messages.ErrInvalid, store.ErrExists),
+	"RefusedFeature":                    errors.ErrUnsupported,
+	"RefusedInput":                      messages.ErrInvalid,
 }
 
 func decode(response []byte, result any) error {
@@ -141,8 +149,8 @@ func decode(response []byte, result any) error {
 		Refused string `json:"refused"`
 		Message string `json:"message"`
 	}
-	if wire.Decode(response, &refusal) == nil && refusals[refusal.Refused] != nil {
-		return fmt.Errorf("%s: %w", refusal.Message, refusals[refusal.Refused])
+	if wire.Decode(response, &refusal) == nil && refusal.Refused != "" {
+		return fmt.Errorf("%s: %w", refusal.Message, cmp.Or(refusals[refusal.Refused], messages.ErrTryAgain))
 	}
 	if wire.Decode(response, result) != nil {
 		return &messages.ProtocolError{Reason: "the plugin's result is malformed", Payload: response}

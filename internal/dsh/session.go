@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/host"
@@ -18,6 +19,7 @@ import (
 type session struct {
 	stock.Session
 	runtime *Runtime
+	turn    atomic.Pointer[turn] // nil between runs
 
 	// mu guards the sandbox, which the Runtime closes if the process ends first.
 	mu      sync.Mutex
@@ -34,16 +36,46 @@ type openParams struct {
 	OneShot   bool   `json:"oneShot,omitempty"`
 }
 
+type openResult struct {
+	Resumed  bool   `json:"resumed"`
+	Dir      string `json:"cwd"`
+	HadAgent bool   `json:"hadAgent"`
+}
+
 func (s *session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error) {
 	h := s.runtime.Host
 	if err := s.check(run); err != nil {
 		return nil, err
 	}
-	var opened struct {
-		Resumed  bool   `json:"resumed"`
-		Dir      string `json:"cwd"`
-		HadAgent bool   `json:"hadAgent"`
+	opened, err := s.open(ctx, run)
+	if err != nil {
+		return nil, err
 	}
+	if opened.HadAgent && run.Agent == nil {
+		return nil, host.NeedsAgent(s.ID)
+	}
+	// dsh needs its folder at every step, whichever tools the agent has.
+	if err := h.CheckDir(&messages.Prompt{Remote: run.Remote}, s.ID, opened.Dir); err != nil {
+		return nil, err
+	}
+	agent := h.Agent(&run.Prompt)
+	if s.hasOtherSandbox(agent.Sandbox, opened.Dir) { // its shell would live on under the old policy
+		if err := s.Session.Close(ctx); err != nil {
+			return nil, err
+		}
+		if _, err := s.open(ctx, run); err != nil {
+			return nil, err
+		}
+	}
+	policy, err := s.policy(agent.Sandbox, opened.Dir)
+	if err != nil {
+		return nil, err
+	}
+	return s.newTurn(run, agent, policy), nil
+}
+
+// open has the plugin create, resume or move the session. It does nothing to one that is open and in place.
+func (s *session) open(ctx context.Context, run *driver.Run) (opened openResult, err error) {
 	params := openParams{
 		SessionID: s.ID, Path: run.Dir, OneShot: messages.IsOneShot(s.ID),
 		MustExist: run.MustResume || run.History == driver.HistoryAnswered,
@@ -52,26 +84,12 @@ func (s *session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 		if driver.IsRefusal(err) {
 			err = fmt.Errorf("cannot open %s: %w: %w", s.ID, err, messages.ErrTryAgain)
 		}
-		return nil, err
+		return opened, err
 	}
 	if s.State = stock.Open; opened.Resumed {
 		run.History = driver.HistoryAnswered
 	}
-	if opened.HadAgent && run.Agent == nil {
-		return nil, host.NeedsAgent(s.ID)
-	}
-	if err := h.CheckDir(&run.Prompt, s.ID, opened.Dir); err != nil {
-		return nil, err
-	}
-	agent := h.Agent(&run.Prompt)
-	var policy any
-	if run.Agent == nil || run.Agent.UsesWorkspace() || run.Agent.AgentsMD {
-		var err error
-		if policy, err = s.policy(agent.Sandbox, opened.Dir); err != nil {
-			return nil, err
-		}
-	}
-	return s.newTurn(run, agent, policy), nil
+	return opened, nil
 }
 
 // check refuses a run before it can create or move the session.
@@ -79,6 +97,9 @@ func (s *session) check(run *driver.Run) error {
 	h := s.runtime.Host
 	if run.TokenBudget != nil && h.Provider != wire.HostedProvider {
 		return driver.Unsupported("a token budget with the provider " + h.Provider + ", which makes its own calls")
+	}
+	if run.Agent != nil && run.Agent.Endpoint.ContextWindow != 0 {
+		return host.ErrContextWindowOnDsh
 	}
 	if err := h.CheckAgent(&run.Prompt, sandbox.CheckExternal); err != nil {
 		return err
@@ -91,6 +112,10 @@ func (s *session) check(run *driver.Run) error {
 	return run.Context.Err()
 }
 
+func (s *session) hasOtherSandbox(opts sandbox.Options, dir string) bool {
+	return s.box != nil && (s.boxDir != dir || !reflect.DeepEqual(s.boxOpts, opts))
+}
+
 // policy returns the session's sandbox as the plugin reads it. The session keeps its home and temporary folder while that stays the same.
 func (s *session) policy(opts sandbox.Options, dir string) (any, error) {
 	s.mu.Lock()
@@ -100,7 +125,7 @@ func (s *session) policy(opts sandbox.Options, dir string) (any, error) {
 		<-served.Done()
 		return nil, driver.Unsent(context.Cause(served))
 	}
-	if s.box == nil || s.boxDir != dir || !reflect.DeepEqual(s.boxOpts, opts) {
+	if s.box == nil || s.hasOtherSandbox(opts, dir) {
 		if s.box != nil {
 			s.box.Close()
 		}

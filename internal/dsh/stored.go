@@ -3,7 +3,10 @@ package dsh
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
+	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -19,50 +22,82 @@ type storeParams struct {
 	SessionID string `json:"sessionId,omitempty"`
 	ForkID    string `json:"forkId,omitempty"`
 	Before    int64  `json:"before,omitempty"`
+	From      int    `json:"from"` // the first event of a page of history
 }
 
 // Stored implements [driver.Runtime], on the logs in dsh's home.
 func (r *Runtime) Stored(ctx context.Context, query messages.StoreQuery) (reply messages.StoreReply, err error) {
-	params := storeParams{SessionID: query.SessionID, ForkID: query.ForkID}
-	if !query.Before.IsZero() {
-		params.Before = query.Before.UnixMilli()
+	switch query.Op {
+	case messages.OpHistory:
+		if reply.History, err = r.history(ctx, query.SessionID); errors.Is(err, store.ErrNotFound) && !query.MustResume {
+			err = nil
+		}
+	case messages.OpList:
+		reply.Page, reply.Next, err = r.list(ctx, query.Cursor, query.Limit)
+	default:
+		params := storeParams{SessionID: query.SessionID, ForkID: query.ForkID}
+		if !query.Before.IsZero() {
+			params.Before = query.Before.UnixMilli()
+		}
+		var result struct {
+			Deleted bool `json:"deleted"`
+		}
+		if err = r.ask(ctx, "store/"+string(query.Op), params, &result); result.Deleted {
+			reply.Deleted = 1
+		}
 	}
-	var result struct {
-		Events   []wire.Event `json:"events"`
-		Sessions []listed     `json:"sessions"`
-		Deleted  bool         `json:"deleted"`
+	return reply, cmp.Or(driver.UnsentCause(err), err)
+}
+
+// history asks for a page at a time, since one frame could pass the limit on its size, and so end the runtime.
+func (r *Runtime) history(ctx context.Context, id string) ([]messages.Message, error) {
+	var events []wire.Event
+	for {
+		var page struct {
+			Events []wire.Event `json:"events"`
+		}
+		if err := r.ask(ctx, "store/history", storeParams{SessionID: id, From: len(events)}, &page); err != nil {
+			return nil, err
+		}
+		if len(page.Events) == 0 {
+			return sessionlog.Messages(events)
+		}
+		events = append(events, page.Events...)
 	}
-	err = r.ask(ctx, "store/"+string(query.Op), params, &result)
-	switch {
-	case errors.Is(err, store.ErrNotFound) && query.Op == messages.OpHistory && !query.MustResume:
-		return reply, nil
-	case err != nil:
-		return reply, cmp.Or(driver.UnsentCause(err), err)
-	case query.Op == messages.OpList:
-		reply.Page, reply.Next = page(result.Sessions, query.Cursor, query.Limit)
-	case result.Deleted:
-		reply.Deleted = 1
-	}
-	reply.History, err = sessionlog.Messages(result.Events)
-	return reply, err
 }
 
 type listed struct {
 	ID      string `json:"id"`
-	Dir     string `json:"cwd"`
 	Updated int64  `json:"updated"`
-	Bytes   int64  `json:"bytes"`
+	Bytes   int64  `json:"sizeBytes"`
 }
 
-// page returns the conversations whose ids follow the cursor.
-func page(all []listed, cursor string, limit int) (page []store.Info, next string) {
-	all = slices.DeleteFunc(all, func(s listed) bool { return s.ID <= cursor })
+// list returns a page of the conversations, in the order of their ids. A cursor is an id in hexadecimal.
+func (r *Runtime) list(ctx context.Context, cursor string, limit int) (page []store.Info, next string, err error) {
+	after, err := hex.DecodeString(cursor)
+	if err != nil {
+		return nil, "", fmt.Errorf("%w: the cursor is not one that a page gave", messages.ErrInvalid)
+	}
+	var result struct {
+		Sessions []listed `json:"sessions"`
+	}
+	if err := r.ask(ctx, "store/list", storeParams{}, &result); err != nil {
+		return nil, "", err
+	}
+	all := slices.DeleteFunc(result.Sessions, func(s listed) bool { return s.ID <= string(after) })
 	slices.SortFunc(all, func(a, b listed) int { return strings.Compare(a.ID, b.ID) })
 	if len(all) > limit {
-		all, next = all[:limit], all[limit-1].ID
+		all, next = all[:limit], hex.EncodeToString([]byte(all[limit-1].ID))
 	}
 	for _, s := range all {
-		page = append(page, store.Info{ID: s.ID, Workspace: s.Dir, Updated: time.UnixMilli(s.Updated), Bytes: s.Bytes})
+		// Only the whole log says where a session has moved to. DeleteIdle, which asks for all, has no need of that.
+		var recorded openResult
+		if limit != math.MaxInt {
+			if err := r.ask(ctx, "store/record", storeParams{SessionID: s.ID}, &recorded); err != nil && !errors.Is(err, messages.ErrSessionLost) {
+				return nil, "", err
+			}
+		}
+		page = append(page, store.Info{ID: s.ID, Workspace: recorded.Dir, Updated: time.UnixMilli(s.Updated), Bytes: s.Bytes})
 	}
-	return page, next
+	return page, next, nil
 }

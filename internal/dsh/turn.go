@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/gateway"
@@ -22,6 +23,9 @@ type turn struct {
 	agent   *host.Agent
 	pass    *gateway.Pass
 	end     context.CancelFunc
+	run     *driver.Run
+
+	badAnswers atomic.Int32
 }
 
 type promptParams struct {
@@ -30,34 +34,18 @@ type promptParams struct {
 	Settings  settings     `json:"settings"`
 }
 
-// settings bind a session and its subagents for one run.
-type settings struct {
-	*wire.RunSettings
-	Agent    *agentSettings `json:"agent,omitempty"`
-	Token    string         `json:"token"`
-	MaxSteps int            `json:"maxSteps"`
-	Sandbox  any            `json:"sandbox,omitempty"`
-}
-
-type agentSettings struct {
-	*wire.AgentSettings
-	ReasoningEffort string `json:"reasoningEffort,omitempty"`
-	AgentsMD        bool   `json:"agentsMd"`
-}
-
 func (s *session) newTurn(run *driver.Run, agent *host.Agent, policy any) *turn {
 	r := s.runtime
-	t := &turn{Turn: s.NewTurn(run), session: s, agent: agent}
+	t := &turn{Turn: s.NewTurn(run), session: s, run: run, agent: agent}
 	var ctx context.Context
 	ctx, t.end = context.WithCancel(run.Work)
 	t.pass = r.gateway.Admit(ctx, gateway.Run{Endpoint: agent.Endpoint, Tenant: agent.Tenant, Hooks: t.hooks})
 	context.AfterFunc(ctx, t.pass.Revoke)
 
-	sent := settings{RunSettings: r.Host.Settings(run.Run, agent), Token: t.pass.Token, MaxSteps: agent.MaxSteps, Sandbox: policy}
-	if agent.Listed != nil {
-		sent.Agent = &agentSettings{AgentSettings: sent.RunSettings.Agent, ReasoningEffort: agent.Effort, AgentsMD: agent.Listed.AgentsMD}
-	}
+	sent := newSettings(r.Host, run, agent)
+	sent.Token, sent.Sandbox = t.pass.Token, policy
 	t.Params = promptParams{SessionID: s.ID, Content: run.Content, Settings: sent}
+	s.turn.Store(t)
 	return t
 }
 
@@ -109,5 +97,6 @@ func (t *turn) Flush(ctx context.Context) error {
 
 func (t *turn) Release() {
 	t.end()
+	t.session.turn.CompareAndSwap(t, nil)
 	t.Turn.Release()
 }

@@ -83,9 +83,11 @@ func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Opt
 	switch {
 	case listed == nil:
 		return nil
-	case h.Provider != wire.HostedProvider && (listed.Endpoint != messages.Endpoint{} || listed.ReasoningEffort != "" || listed.MaxSteps > 0):
-		return driver.Unsupported("an agent's Endpoint, ReasoningEffort or MaxSteps with the provider " + h.Provider)
-	case !listed.UsesWorkspace():
+	case h.Provider != wire.HostedProvider && listed.Endpoint != messages.Endpoint{}:
+		return driver.Unsupported("an agent's Endpoint with the provider " + h.Provider)
+	case h.Provider != wire.HostedProvider && h.Launch.Hosted && (listed.ReasoningEffort != "" || listed.MaxSteps > 0):
+		return driver.Unsupported("an agent's ReasoningEffort or MaxSteps with the provider " + h.Provider)
+	case !listed.UsesWorkspace() && h.Launch.Hosted: // on dsh every run has a sandbox
 		return nil
 	}
 	if prompt.Remote && !h.NoSandbox && !listed.InheritSandbox {

@@ -154,12 +154,18 @@ func (c *Config) toolEnviron() []string {
 	return environ.Without(slices.Concat(pairs, c.Launch.AddEnv), c.HostOnly())
 }
 
+// ErrContextWindowOnDsh refuses a setting that dsh has only for a whole process, and together with others.
+var ErrContextWindowOnDsh = fmt.Errorf("%w: dsh takes no Endpoint.ContextWindow: give the model's window in a patch of its row llm-deepseek", errors.ErrUnsupported)
+
 func (c *Config) checkEndpoint() error {
 	if c.isStock() {
 		if c.Endpoint != (messages.Endpoint{}) {
 			return fmt.Errorf("%w: a stock runtime calls its model itself, so it takes no Endpoint", errors.ErrUnsupported)
 		}
 		return nil
+	}
+	if c.Launch.Plugin && c.Endpoint.ContextWindow != 0 {
+		return ErrContextWindowOnDsh
 	}
 	if err := c.endpoint().Check(); err != nil {
 		return fmt.Errorf("in Endpoint, or %s and %s: %w", environ.BaseURL, environ.APIKey, err)

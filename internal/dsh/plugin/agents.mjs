@@ -2,7 +2,6 @@
 import { rootOf, rootOfSubagent } from './runs.mjs';
 
 const ANSWER_TOOL = 'submit_answer';
-const ANSWER_RETRIES = 3;
 
 /** Sends the default provider's calls to the gateway, which may hold one for long, with their run's token as the key. @param {Plugin} plugin */
 export function useGateway({ ctx, api }) {
@@ -14,16 +13,21 @@ export function useGateway({ ctx, api }) {
   ctx.provide('credentials', { resolve: async (name) => (name === 'DEEPSEEK_API_KEY' ? { value: token() } : ctx.root.get('credentials')?.resolve(name)) });
 }
 
-/** Refuses what dsh would ignore, or would fail on only once it has taken the prompt. @type {(plugin: Plugin, settings: Run, call: Params, hasImages: boolean) => Promise<void>} */
-export async function checkSettings({ ctx, confinement }, { agent, sandbox }, call, hasImages) {
-  const refuse = (/** @type {string} */ message) => Promise.reject(Object.assign(new Error(message), { name: 'Unsupported' }));
+/** Stores a prompt's images, and refuses what dsh would ignore, or would fail on only once it has taken the prompt.
+ * @type {(plugin: Plugin, blocks: Params[], settings: Run, call: Params) => Promise<object[]>} */
+export async function admit({ ctx, api, confinement }, blocks, { agent, sandbox }, call) {
+  const refuse = (/** @type {string} */ message, name = 'RefusedFeature') => Promise.reject(Object.assign(new Error(message), { name }));
   const missing = agent?.builtin.find((name) => !ctx.tools.get(name) || !confinement.offers(sandbox, name));
   if (missing) await refuse(`this profile of dsh lacks the tool "${missing}"`);
-  if (agent) await ctx.llm.resolveCallConfig(call).catch((/** @type {Error} */ error) => refuse(error.message));
-  if (hasImages && !(await ctx.llm.resolveModelInfo(call.provider, call.model)).inputModalities?.includes('image')) await refuse(`dsh sends ${call.model} no images`);
+  if (agent) await ctx.llm.resolveCallConfig(call).catch((error) => refuse(error.message));
+  const images = blocks.filter(({ type }) => type === 'image').map(({ data, mimeType }) => ({ data, mediaType: mimeType }));
+  if (images.length === 0) return blocks;
+  if (!(await ctx.llm.resolveModelInfo(call.provider, call.model)).inputModalities?.includes('image')) await refuse(`dsh sends ${call.model} no images`);
+  const stored = await api.admitEncodedImages(ctx.get('attachments'), images).catch((/** @type {Error} */ error) => refuse(error.message, 'RefusedInput'));
+  return blocks.map((block) => (block.type === 'image' ? { type: 'image', attachment: stored.shift() } : block));
 }
 
-/** Returns a call with its arguments as the model wrote them, since parsing rounds large integers. @param {Call} call */
+/** Returns a call with its arguments as the model wrote them, since parsing rounds large integers. @param {ToolCall} call */
 function rawCall({ agent, callId, name, arguments: parsed }) {
   const logged = agent.session.snapshotEvents().findLast(({ type, data }) => type === 'tool/call' && data.callId === callId);
   return { sessionId: agent.id, callId, name, toolName: name, arguments: logged?.data.arguments ?? JSON.stringify(parsed) };
@@ -32,34 +36,22 @@ function rawCall({ agent, callId, name, arguments: parsed }) {
 /** Registers the tools that the host runs, and returns what removes them. @type {(plugin: Plugin, agent: Agent, run: Run) => () => void} */
 export function registerTools({ host }, agent, run) {
   const output = { schema: { type: 'string' }, render: (/** @type {unknown} */ _, /** @type {string} */ text) => [{ type: 'text', text }] };
-  /** @type {(args: unknown, call: Call) => Promise<string>} */
-  const execute = (_, call) => host.request('caller/tool', rawCall(call), call.signal);
-  /** @type {typeof execute} */
-  const answer = (_, call) => checkAnswer(host, run, rawCall(call)).finally(() => run.answered && call.concludeTurn());
-  const tools = (run.tools ?? []).filter(({ name }) => name !== ANSWER_TOOL || !rootOfSubagent.has(agent));
-  const disposers = tools.map((tool) => agent.ctx.tools.register({ description: '', ...tool, output, execute: tool.name === ANSWER_TOOL ? answer : execute }));
+  const tools = run.tools.filter(({ name }) => name !== ANSWER_TOOL || !rootOfSubagent.has(agent));
+  const disposers = tools.map(({ method, ...tool }) => agent.ctx.tools.register({ ...tool, output, async execute(_, call) {
+    const result = await host.request(method, rawCall(call), call.signal);
+    if (tool.name !== ANSWER_TOOL) return result;
+    if (!(run.verdict = result).accepted) throw new Error(result.reply);
+    call.concludeTurn();
+    return result.reply;
+  } }));
   return () => disposers.forEach((dispose) => dispose());
-}
-
-/** @type {(host: Host, run: Run, call: { sessionId: string, name: string, arguments: string }) => Promise<string>} */
-const checkAnswer = (host, run, call) => host.request('caller/answer', call).then(
-  (result) => Object.assign(run, { answered: true }) && result,
-  (error) => Object.assign(run, { faults: run.faults + 1, fault: error.message }) && Promise.reject(error));
-
-/** Returns the prompt for a typed answer that is still missing. Models often write it as their reply. @type {(plugin: Plugin, agent: Agent, run: Run) => Promise<unknown>} */
-export async function askForAnswer({ api, host }, { id, session }, run) {
-  if (!run.answer || run.answered) return undefined;
-  const reply = session.deriveMessages().at(-1)?.content.map((block) => (block.type === 'text' ? block.text : '')).join('') ?? '';
-  await checkAnswer(host, run, { sessionId: id, name: '', arguments: reply.trim().replace(/^```\w*\n([^]*)```$/, '$1').trim() }).catch(() => {});
-  const text = `You have not given your answer. Call ${ANSWER_TOOL} with it now.`;
-  return run.answered ? undefined : api.createUserMessage({ content: [{ type: 'text', text }], source: { kind: 'troupe' } });
 }
 
 /** @param {Plugin} plugin */
 export function bindAgents(plugin) {
   const { ctx, api, host, confinement } = plugin;
   /** A command that takes long becomes a job, so bash needs the tools for jobs. @type {(run: Run, name: string) => boolean} */
-  const offers = ({ tools, agent, sandbox }, name) => tools?.some((tool) => tool.name === name)
+  const offers = ({ tools, agent, sandbox }, name) => tools.some((tool) => tool.name === name)
     || (confinement.offers(sandbox, name) && (!agent || agent.builtin.includes(name.startsWith('job_') ? 'bash' : name)));
 
   ctx.on('agent/created', ({ agent }) => {
@@ -99,9 +91,9 @@ export function bindAgents(plugin) {
   ctx.on('agent/request', async ({ agent }, next) => {
     const run = rootOf(agent)?.run;
     if (!run) throw new api.LlmError('the run has ended', 'ABORTED');
-    if (run.faults > ANSWER_RETRIES) throw new api.LlmError(run.fault, 'INVALID_ANSWER');
+    if (run.verdict?.failure) throw new api.LlmError(run.verdict.failure, 'INVALID_ANSWER');
     if (++run.steps > run.maxSteps) throw new api.LlmError(`the run has made its ${run.maxSteps} model calls`, 'MAX_STEPS');
-    if (!rootOfSubagent.has(agent)) run.answered = false; // the answer must take steering and subagents' outcomes into account
+    if (!rootOfSubagent.has(agent)) run.verdict = undefined; // the answer must take steering and subagents' outcomes into account
     const config = await next();
     return run.agent ? { provider: config.provider, ...run.agent.call } : config;
   }, { prepend: true });
@@ -109,7 +101,7 @@ export function bindAgents(plugin) {
   ctx.on('tools/pre-execute', async (call, next) => {
     const run = rootOf(call.agent)?.run;
     if (!run || !offers(run, call.name) || !ctx.tools.get(call.name, call.agent)) return { kind: 'deny', reason: `unknown tool "${call.name}"` };
-    if (run.answered && !rootOfSubagent.has(call.agent)) return { kind: 'deny', reason: 'the answer has been given' };
+    if (run.verdict?.accepted && !rootOfSubagent.has(call.agent)) return { kind: 'deny', reason: 'the answer has been given' };
     const decision = await next();
     if (!run.approvals || call.name === ANSWER_TOOL || (decision.kind !== 'allow' && decision.kind !== 'ask')) return decision;
     const { outcome } = await host.request('approval/request', { ...rawCall(call), reason: decision.reason }, call.signal);

@@ -30,5 +30,5 @@
 - insert:
     - id: troupe
       name: ./plugin.mjs
-      inject: [sdkAppStartup, loader, agents, llm, sessions, systemPrompt, tools]
+      inject: [sdkAppStartup, loader]
       isolate: {sessionPersistence: troupe, credentials: troupe}

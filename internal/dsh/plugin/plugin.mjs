@@ -1,47 +1,33 @@
 // Troupe's plugin for dsh. It serves the protocol in place of the stock server, which still makes the notifications.
 import { bindAgents, useGateway } from './agents.mjs';
 import { confine } from './confine.mjs';
-import { withDeltas } from './deltas.mjs';
+import { connect, withDeltas } from './host.mjs';
 import { rootOf } from './runs.mjs';
 import { serveSessions } from './sessions.mjs';
-import { refusalOf, serveStore } from './store.mjs';
+import { logsOf, serveStore } from './store.mjs';
 
-/** The exports that the plugin uses, by package. */
-const API = {
-  'cordis-plugin-loader': ['interpolate'],
-  'dsh-attachment': ['admitEncodedImages'],
-  'dsh-llm': ['LlmError', 'createUserMessage'],
-  'dsh-llm-deepseek': ['registerDeepSeekProvider', 'resolveAdapterOptions'],
-  'dsh-sdk-jsonrpc-server': ['HarnessSdkJsonRpcServer'],
-  'dsh-session': ['appendPluginRecord', 'buildForkSeed'],
-};
+const PACKAGES = ['cordis-plugin-loader', 'dsh-attachment', 'dsh-llm', 'dsh-llm-deepseek', 'dsh-sdk-jsonrpc-server', 'dsh-session'];
+const EXPORTS = ['admitEncodedImages', 'appendPluginRecord', 'buildForkSeed', 'createUserMessage', 'interpolate', 'registerDeepSeekProvider'];
+const SERVICES = ['agents', 'llm', 'sessions', 'systemPrompt', 'tools'];
 
 /** @param {Context} ctx */
 export async function apply(ctx) {
   const { JsonRpcLineTransport } = await ctx.loader.import('@deepseek-ai/dsh-sdk-protocol');
-  /** @type {Host} */
-  const host = new JsonRpcLineTransport(process.stdin, process.stdout);
-  const ready = setUp(ctx, host);
-  /** @type {Map<string, Promise<unknown>>} The last request in each session's queue. */
-  const queues = new Map();
-  host.onRequest(async (method, params) => {
-    const serve = async () => (await (await ready)[method](params)) ?? {};
-    const result = (queues.get(params.sessionId) ?? Promise.resolve()).then(serve, serve).catch(refusalOf);
-    if (params.sessionId) queues.set(params.sessionId, result);
-    return result.finally(() => queues.get(params.sessionId) === result && queues.delete(params.sessionId));
+  /** @type {Promise<Methods> | undefined} */
+  let ready;
+  // dsh only prints why a plugin did not start, so the handshake has to report it.
+  const host = connect(JsonRpcLineTransport, async (method, params) => {
+    if (method === 'initialize') await ctx.loader.await();
+    if (!ready) throw new Error(`it lacks the services ${SERVICES.filter((name) => !ctx.get(name)).join(', ')}`);
+    return (await ready)[method](params);
   });
-  await ready.catch(() => {}); // dsh would only print the error, so the handshake reports it
-  host.start();
+  ctx.inject(SERVICES, (inner) => (ready = setUp(inner, host)).then(() => {}, () => {}));
 }
 
 /** @type {(ctx: Context, host: Host) => Promise<Methods>} */
 async function setUp(ctx, host) {
-  /** @type {Api} */
-  const api = {};
-  for (const [name, exports] of Object.entries(API)) {
-    const module = await ctx.loader.import(`@deepseek-ai/${name}`);
-    for (const key of exports) if (!(api[key] = module[key])) throw new Error(`${name} has no ${key}`);
-  }
+  const api = Object.assign({}, ...(await Promise.all(PACKAGES.map((name) => ctx.loader.import(`@deepseek-ai/${name}`)))));
+  for (const name of EXPORTS) if (!api[name]) throw new Error(`it does not export ${name}`);
   const plugin = { ctx, api, host, confinement: await confine(ctx, (agent) => rootOf(agent)?.sandbox) };
   const stock = new api.HarnessSdkJsonRpcServer(ctx, withDeltas(ctx, host));
   useGateway(plugin);
@@ -50,11 +36,12 @@ async function setUp(ctx, host) {
   const methods = {
     async initialize(params) {
       await ctx.loader.await();
+      if (!ctx.get('agentLoop') || !logsOf(ctx)) throw new Error('it lacks the agent loop, or the session logs');
       Object.assign(methods, serveSessions(plugin, params), serveStore(plugin));
       const can = ['resume', 'cancel', 'close', 'flush', 'approvals', 'questions', 'workingDir', 'plugin'];
       return { ...(await stock.initialize(params)), sessionCapabilities: Object.fromEntries(can.map((name) => [name, true])) };
     },
-    shutdown: async () => void setImmediate(() => host.flush().then(() => ctx.root.fiber.dispose()).finally(() => process.exit(0))),
+    shutdown: async () => void setImmediate(() => ctx.root.fiber.dispose().finally(() => process.stdout.write('', () => process.exit(0)))),
   };
   return methods;
 }

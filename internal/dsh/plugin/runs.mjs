@@ -1,6 +1,5 @@
 // Follows a run until all its work has ended: the root's turns, subagents, goals and background commands.
 import { setTimeout } from 'node:timers/promises';
-import { askForAnswer } from './agents.mjs';
 
 const POLL_MS = 20;
 const KILL_TIMEOUT_MS = 10_000;
@@ -16,8 +15,8 @@ export const rootOf = (agent) => agent && (rootOfSubagent.get(agent) ?? roots.ge
 const jobsOf = (ctx, id) => (ctx.get('jobs')?.list(id) ?? []).filter((/** @type {any} */ job) => job.owner === id && !job.finishedAt);
 
 /** @type {(plugin: Plugin, root: Root, run: Run) => Promise<void>} */
-export async function follow(plugin, root, run) {
-  const [{ ctx, host }, { agent }] = [plugin, root];
+export async function follow({ ctx, api, host }, root, run) {
+  const { agent } = root;
   for (let seq = -1, lastActive = 0; ; await agent.whenIdle()) {
     if (agent.status !== 'idle') continue;
     const end = agent.session.snapshotEvents().findLast(({ type }) => type === 'turn/end')?.data.reason.kind;
@@ -27,11 +26,16 @@ export async function follow(plugin, root, run) {
     const goal = ctx.get('goals')?.get(agent);
     const hasWork = subagents.length > 0 || jobsOf(ctx, agent.id).length > 0 || (goal?.phase === 'active' && goal.activation === 'armed')
       || (await Promise.race([ctx.get('subagents')?.waitForChildren(agent), setTimeout(POLL_MS, true)])); // one may be about to report
-    const waits = hasWork && !run.firstIdle && Date.now() - lastActive < run.backgroundMs;
-    const prompt = await (waits ? setTimeout(POLL_MS) : askForAnswer(plugin, agent, run));
-    if (waits || seq !== agent.session.seq) continue;
-    if (!prompt || !root.run) break;
-    agent.followup(prompt);
+    if (hasWork && !run.firstIdle && Date.now() - lastActive < run.backgroundMs) {
+      await setTimeout(POLL_MS);
+      continue;
+    }
+    const reply = { sessionId: agent.id, content: run.answer && agent.session.deriveMessages().at(-1)?.content }; // models often write a typed answer as text
+    const verdict = run.answer && !run.verdict?.accepted ? await host.request('run/answer', reply).catch(() => undefined) : undefined;
+    if (seq !== agent.session.seq) continue; // steering or a notice came meanwhile
+    if (!verdict || verdict.accepted || !root.run) break;
+    run.verdict = verdict;
+    agent.followup(api.createUserMessage({ content: [{ type: 'text', text: verdict.reply }], source: { kind: 'troupe' } }));
   }
   root.run = undefined;
   // During maintenance, the notices of the work that is ended start no turn.

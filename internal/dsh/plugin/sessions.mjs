@@ -1,6 +1,6 @@
 // Opens, prompts, steers, cancels and closes root sessions.
 import { setImmediate } from 'node:timers/promises';
-import { checkSettings, registerTools } from './agents.mjs';
+import { admit, registerTools } from './agents.mjs';
 import { clearInbox, follow, roots } from './runs.mjs';
 import { RECORD, deleteLog, logsOf, oneShots, recorded } from './store.mjs';
 
@@ -12,7 +12,7 @@ export function serveSessions(plugin, { cwd: workspace, provider, model, maxToke
   const record = (root, change) => api.appendPluginRecord(root.agent.session, RECORD, Object.assign(root.recorded, change));
   /** @param {Root | undefined} root */
   async function cancel(root) {
-    if (root?.run) root.agent.cancel(Object.freeze({ kind: 'user' }));
+    if (root?.run) root.agent.cancel(Object.freeze({ kind: 'user' })); // or fetch would add a stack to it
     if (root) root.run = undefined;
     await root?.ended;
   }
@@ -36,21 +36,14 @@ export function serveSessions(plugin, { cwd: workspace, provider, model, maxToke
     async 'session/prompt'({ sessionId, contentBlocks, settings }) {
       const root = roots.get(sessionId);
       if (!root || root.run) throw new Error(`session "${sessionId}" is not open, or has a run`);
-      const { agent } = root;
-      const { tools = [], model, maxTokens, reasoningEffort } = settings.agent ?? {};
-      settings.tools ??= tools.filter((/** @type {Params} */ tool) => tool.parameters);
-      const builtin = tools.flatMap((/** @type {Params} */ tool) => (tool.parameters ? [] : tool.name));
-      settings.agent &&= { builtin, call: JSON.parse(JSON.stringify({ model, maxTokens, reasoningEffort: reasoningEffort || undefined })), ...settings.agent };
-      const images = contentBlocks.filter((/** @type {Params} */ block) => block.type === 'image');
-      await checkSettings(plugin, settings, { ...agentOptions, ...settings.agent?.call }, images.length > 0);
-      const stored = await api.admitEncodedImages(ctx.get('attachments'), images.map((/** @type {Params} */ { data, mimeType }) => ({ data, mediaType: mimeType })));
-      const content = contentBlocks.map((/** @type {Params} */ block) => (block.type === 'image' ? { type: 'image', attachment: stored.shift() } : block));
+      const { agent, recorded: { cwd, hadAgent } } = root;
+      const content = await admit(plugin, contentBlocks, settings, { ...agentOptions, ...settings.agent?.call });
       const message = api.createUserMessage({ content, source: { kind: 'user' } });
 
-      const run = { backgroundMs: 600_000, ...settings, steps: 0, faults: 0 };
+      const run = { ...settings, steps: 0 };
       const unregister = registerTools(plugin, agent, run);
-      if (settings.agent && !root.recorded.hadAgent) record(root, { hadAgent: true });
-      if (ctx.get('workingDirectory').get(agent.session) !== root.recorded.cwd) agent.session.append('working-directory/change', { cwd: root.recorded.cwd });
+      if (settings.agent && !hadAgent) record(root, { hadAgent: true });
+      if (ctx.get('workingDirectory').get(agent.session) !== cwd) agent.session.append('working-directory/change', { cwd });
       Object.assign(root, { run, sandbox: settings.sandbox });
       agent.followup(message);
       root.ended = follow(plugin, root, run).finally(unregister);
@@ -69,7 +62,7 @@ export function serveSessions(plugin, { cwd: workspace, provider, model, maxToke
     async 'session/close'({ sessionId }) {
       const root = roots.get(sessionId);
       await cancel(root);
-      await root?.dispose().finally(() => roots.delete(sessionId) && root.sandbox && confinement.stop(root.sandbox));
+      await root?.dispose().finally(() => roots.delete(sessionId) && confinement.stop(root.sandbox));
       if (oneShots.delete(sessionId)) for (const id of root?.subagents ?? []) await deleteLog(ctx, id);
     },
   };

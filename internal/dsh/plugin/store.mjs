@@ -2,42 +2,34 @@
 import { rm, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
+const PAGE = 100;
+const isMessage = (/** @type {LogEvent} */ event) => event.surfaceOp === 'append';
 /** The event in which the plugin records a session's workspace, and whether it has had an agent. */
 export const RECORD = 'plugin:troupe/session';
 /** @type {Set<string>} The open sessions that get no log. */
 export const oneShots = new Set();
 
-/** @type {Record<string, string>} */
-const REFUSALS = {
-  SessionPersistenceNotFoundError: 'missing',
-  SessionAlreadyOwnedError: 'locked',
-  SessionAlreadyExistsError: 'exists',
-  SessionPersistenceCorruptionError: 'damaged',
-  SessionFormatUnsupportedError: 'damaged',
-  Unsupported: 'unsupported',
-};
-
-/** Turns an error that the host expects into a result. @param {Error} error */
-export function refusalOf(error) {
-  if (!REFUSALS[error.name]) throw error;
-  return { refused: REFUSALS[error.name], message: error.message };
-}
-
-/** The model can change dsh's working directory, so only the record says where it may work. @type {(header: Header, events: LogEvent[]) => Recorded} */
+/** The model can change dsh's working directory, so only the record says where it may work.
+ * @type {(header: Header, events: LogEvent[]) => Recorded} */
 export const recorded = (header, events) => ({ cwd: header.cwd, ...events.findLast(({ type }) => type === RECORD)?.data });
 
-/** @param {Context} ctx */
+/** @type {(ctx: Context) => Logs} */
 export const logsOf = (ctx) => ctx.root.get('sessionPersistence');
 
-/** Deletes a log, and those of the subagents that it names. @type {(ctx: Context, id: string) => Promise<void>} */
-export async function deleteLog(ctx, id) {
+/** @type {(ctx: Context, header: Header) => Promise<number>} A log in an older format has another name, and counts from its creation. */
+const updatedAt = (ctx, header) => stat(logsOf(ctx).locate(header).path).then((file) => Math.floor(file.mtimeMs), () => header.createdAt);
+
+/** Deletes a log and its subagents' logs, if it was last updated before the given time.
+ * @type {(ctx: Context, id: string, before?: number) => Promise<boolean>} */
+export async function deleteLog(ctx, id, before = Infinity) {
   const stored = await logsOf(ctx).stat(id);
-  if (!stored) return;
-  const lock = await logsOf(ctx).open(id, 'write').catch((/** @type {Error} */ error) => (REFUSALS[error.name] === 'damaged' ? undefined : Promise.reject(error)));
+  if (!stored) return false;
+  const lock = await logsOf(ctx).open(id, 'write').catch((error) => (/Corruption|Format/.test(error.name) ? undefined : Promise.reject(error)));
   try {
+    if ((await updatedAt(ctx, stored.header)) > before) return false;
     const own = lock ? (await lock.read(lock.inheritedEventCount)).events : []; // a fork shares no subagent
     for (const { type, data } of own) if (type === 'subagent/catalog') await deleteLog(ctx, data.childId);
-    await rm(dirname(logsOf(ctx).locate(stored.header).path), { recursive: true, force: true });
+    return await rm(dirname(logsOf(ctx).locate(stored.header).path), { recursive: true }).then(() => true);
   } finally {
     await lock?.close();
   }
@@ -47,8 +39,8 @@ export async function deleteLog(ctx, id) {
 export function serveStore({ ctx, api }) {
   const noLog = { append: async () => {}, close: async () => {} };
   ctx.provide('sessionPersistence', {
-    create: async (/** @type {Header} */ header, /** @type {object} */ options) => (oneShots.has(header.id) ? noLog : logsOf(ctx).create(header, options)),
-    open: (/** @type {unknown[]} */ ...args) => logsOf(ctx).open(...args),
+    create: async (header, options) => (oneShots.has(header.id) ? noLog : logsOf(ctx).create(header, options)),
+    open: (id, access, options) => logsOf(ctx).open(id, access, options),
   });
 
   /** @type {(id: string) => Promise<{ header: Header, events: LogEvent[] }>} */
@@ -58,10 +50,7 @@ export function serveStore({ ctx, api }) {
   }
 
   return {
-    async 'store/history'({ sessionId }) {
-      const { events } = await read(sessionId);
-      return { events: events.filter((event) => event.surfaceOp === 'append').map((event) => ({ ...event, data: { ...event.data, stream: undefined } })) };
-    },
+    'store/history': async ({ sessionId, from }) => ({ events: (await read(sessionId)).events.filter(isMessage).slice(from, from + PAGE) }),
     'store/record': ({ sessionId }) => read(sessionId).then(({ header, events }) => recorded(header, events)),
     async 'store/fork'({ sessionId, forkId }) {
       const { header, events } = await read(sessionId);
@@ -70,14 +59,10 @@ export function serveStore({ ctx, api }) {
       const log = await logsOf(ctx).create({ ...header, id: forkId, createdAt: Date.now(), isSeeded: true }, { inheritedEventCount });
       await log.append(api.buildForkSeed(events, inheritedEventCount - 1)).finally(() => log.close());
     },
-    'store/delete': ({ sessionId }) => deleteLog(ctx, sessionId),
+    'store/delete': async ({ sessionId, before }) => ({ deleted: await deleteLog(ctx, sessionId, before) }),
     async 'store/list'() {
-      const sessions = [];
-      for (const { header, sizeBytes: bytes } of await logsOf(ctx).list()) {
-        const file = await stat(logsOf(ctx).locate(header).path).catch(() => undefined); // a log in an older format has another name
-        if (header.origin !== 'subagent') sessions.push({ id: header.id, updated: Math.floor(file?.mtimeMs ?? header.createdAt), bytes });
-      }
-      return { sessions };
+      const logs = (await logsOf(ctx).list()).filter(({ header }) => !header.origin);
+      return { sessions: await Promise.all(logs.map(async ({ header, sizeBytes }) => ({ id: header.id, updated: await updatedAt(ctx, header), sizeBytes }))) };
     },
   };
 }

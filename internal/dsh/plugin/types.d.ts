@@ -6,7 +6,7 @@ type Methods = Record<string, (params: Params) => Promise<unknown>>;
 type Api = Record<string, any>;
 type Named = { name: string };
 
-type Header = { id: string; cwd: string; parentSession?: string };
+type Header = { id: string; cwd: string; createdAt: number; parentSession?: string; origin?: string };
 type LogEvent = { type: string; seq: number; data: any; surfaceOp?: unknown };
 type Message = { content: { type: string; text?: string }[]; source: { kind: string } };
 
@@ -30,9 +30,25 @@ interface Agent {
   whenIdle(): Promise<void>;
 }
 
-type Call = { agent: Agent; callId: string; name: string; arguments: unknown; signal: AbortSignal; concludeTurn(): void };
+type ToolCall = { agent: Agent; callId: string; name: string; arguments: unknown; signal: AbortSignal; concludeTurn(): void };
 type Assembly = { tools: Named[]; sections: Named[] };
 type Handle = { agent: Agent; dispose(): Promise<void> };
+
+interface Log {
+  header: Header;
+  inheritedEventCount: number;
+  read(from?: number): Promise<{ events: LogEvent[] }>;
+  append(events: LogEvent[]): Promise<void>;
+  close(): Promise<void>;
+}
+
+interface Logs {
+  create(header: object, options: object): Promise<Log>;
+  open(id: string, access: 'read' | 'write', options?: object): Promise<Log>;
+  stat(id: string): Promise<{ header: Header } | undefined>;
+  list(): Promise<{ header: Header; sizeBytes?: number }[]>;
+  locate(header: Header): { path: string };
+}
 
 interface Events {
   'agent/assistant-stream'(event: { agent: Agent; frame: { chunk?: { type: string; text?: string } } }): void;
@@ -41,13 +57,14 @@ interface Events {
   'agent/request'(event: { agent: Agent }, next: () => Promise<Params>): Promise<Params>;
   'approval/request'(): Promise<string>;
   'system-prompt/assemble'(assembly: Assembly, context: { agent?: Agent }, next: () => Promise<Assembly>): Promise<object>;
-  'tools/pre-execute'(call: Call, next: () => Promise<{ kind: string; reason?: string }>): Promise<object>;
+  'tools/pre-execute'(call: ToolCall, next: () => Promise<{ kind: string; reason?: string }>): Promise<object>;
 }
 
 interface Context {
   root: Context;
   fiber: { dispose(): Promise<void> };
   on<K extends keyof Events>(name: K, listener: Events[K], options?: { prepend: boolean }): void;
+  inject(services: string[], apply: (ctx: Context) => unknown): void;
   get(service: string): any;
   provide(service: string, value: Record<string, (...args: any[]) => unknown>): void;
   loader: { import(name: string): Promise<any>; await(): Promise<void>; entries(): Iterable<{ options: Params }> };
@@ -59,14 +76,11 @@ interface Context {
   };
   llm: { resolveCallConfig(call: Params): Promise<unknown>; resolveModelInfo(provider: string, model: string): Promise<{ inputModalities?: string[] }> };
   sessions: { flush(session: Agent['session'] | undefined): Promise<unknown> };
-  tools: { get(name: string, agent?: Agent): unknown; register(tool: Params): () => void };
+  tools: { get(name: string, agent?: Agent): unknown; register(tool: Named & { output: object; execute(args: unknown, call: ToolCall): Promise<string> }): () => void };
 }
 
 /** The connection to Troupe. */
 interface Host {
-  start(): void;
-  flush(): Promise<void>;
-  onRequest(serve: (method: string, params: Params) => Promise<unknown>): void;
   notify(method: string, params: Params): void;
   request(method: string, params: Params, signal?: AbortSignal): Promise<any>;
 }
@@ -83,12 +97,11 @@ interface Run {
   approvals?: boolean;
   firstIdle?: boolean;
   answer?: unknown;
-  tools?: Named[];
+  tools: (Named & { method: string })[];
   agent?: { instructions: string; agentsMd?: boolean; builtin: string[]; call: Params };
   steps: number;
-  answered?: boolean;
-  faults: number;
-  fault?: string;
+  /** What the host made of the root's latest typed answer. */
+  verdict?: { accepted: boolean; reply: string; failure?: string };
 }
 
 type Recorded = { cwd: string; hadAgent?: boolean };
@@ -98,7 +111,7 @@ interface Root extends Handle {
   recorded: Recorded;
   subagents: Set<string>;
   /** The policy of its latest run. */
-  sandbox?: unknown;
+  sandbox?: any;
   /** Set while a run takes steering and may call the model. */
   run?: Run;
   /** Resolves when the latest run's work has ended. */
