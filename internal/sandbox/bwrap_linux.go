@@ -10,12 +10,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/sandbox/confine"
+	"github.com/troupe/troupe/messages"
 )
 
 //go:embed enter.sh
@@ -23,12 +26,12 @@ var enterScript string
 
 const probeTimeout = time.Minute
 
-// A bubblewrap is a bwrap that works here, with the options that every session has.
-type bubblewrap []string
+// withFilter is a script that gives its command the bytes that $0 spells, on descriptor 9.
+const withFilter = `exec "$@" 9< <(printf "$0")`
 
 var workingBubblewraps struct {
 	sync.Mutex
-	byPath map[string]bubblewrap // by the value of PATH
+	byPath map[string]string // the program, by the value of PATH
 }
 
 func checkBubblewrap(opts Options) error {
@@ -38,19 +41,22 @@ func checkBubblewrap(opts Options) error {
 
 // confineCommands has dsh's plugin start each command in namespaces of its own.
 func (s *Sandbox) confineCommands(e *external) error {
-	b, err := findBubblewrap(s.opts)
+	program, err := findBubblewrap(s.opts)
 	if err != nil {
 		return err
 	}
-	if disk.WithinAny(b[0], e.Write) {
-		return fmt.Errorf("sandbox: an agent could replace %s, which confines its commands; install bubblewrap elsewhere", b[0])
+	if disk.WithinAny(program, e.Write) {
+		return fmt.Errorf("sandbox: an agent could replace %s, which confines its commands; install bubblewrap elsewhere", program)
 	}
 	policy := s.opts.Policy
 	links := slices.Clone(findDefaults(s.opts).links)
 	for _, r := range resolveAll(slices.Concat([]string{s.workDir}, policy.ReadPaths, policy.WritePaths)) {
 		links = append(links, r.links...)
 	}
-	e.Bwrap = b.args(policy.Network, e.WorkDir, symlinks(links, slices.Concat(e.Read, e.Write)))
+	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(links, slices.Concat(e.Read, e.Write))); err != nil {
+		return err
+	}
+	e.Bwrap.Before = slices.Concat(e.Bwrap.Before, s.folder.ownDevices(), []string{"--dir", e.WorkDir})
 
 	e.Notice = "Tools run in a sandbox. Use $TMPDIR for temporary files, since /tmp is read-only. " +
 		"A command's processes end when its shell exits."
@@ -63,22 +69,47 @@ func (s *Sandbox) confineCommands(e *external) error {
 	return nil
 }
 
-// args has no --new-session. dsh starts each command in a new session, and ends it through its process group,
-// which that option would take it out of. A terminal's shell needs to keep its own terminal.
-func (b bubblewrap) args(network bool, workDir string, symlinks []string) *bwrapArgs {
-	before := slices.Concat(b, []string{"--dev", "/dev", "--dir", workDir})
-	if !network {
+// newBwrapArgs has no --new-session. dsh starts each command in a new session, and ends it through its process
+// group, which that option would take it out of. A terminal's shell needs to keep its own terminal.
+func newBwrapArgs(program string, policy messages.Sandbox, symlinks []string) (*bwrapArgs, error) {
+	path, err := findBash()
+	if err != nil {
+		return nil, fmt.Errorf("commands need bash: %w", err)
+	}
+	shell := []string{path, "--norc", "-p", "-c"} // which reads no file of its own
+
+	// The host's network has its abstract sockets, and a read-only mount does not keep a command from a socket.
+	filter, err := spelledFilters[!policy.Network && len(policy.ReadPaths) == 0]()
+	if err != nil {
+		return nil, err
+	}
+	before := slices.Concat(shell, []string{
+		withFilter, filter, program, "--seccomp", "9", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1",
+		"--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--dev", "/dev",
+	})
+	if !policy.Network {
 		before = append(before, "--unshare-net")
 	}
 	for _, facts := range []string{"/sys/devices/system/cpu", "/sys/fs/cgroup"} {
 		before = append(before, "--ro-bind-try", facts, facts)
 	}
-	shell, _ := findBash() // without it, the probe fails
-	return &bwrapArgs{Before: before, After: append(symlinks,
-		// Root needs no capability to write to /proc/sys.
-		"--proc", "/proc", "--remount-ro", "/proc", "--remount-ro", "/",
-		"--", shell, "-p", "-c", enterScript, "sandbox",
-	)}
+	// Root needs no capability to write to /proc/sys.
+	readOnly := []string{"--proc", "/proc", "--remount-ro", "/proc", "--remount-ro", "/", "--"}
+	return &bwrapArgs{Before: before, After: slices.Concat(symlinks, readOnly, shell, []string{enterScript, "sandbox"})}, nil
+}
+
+// spelledFilters holds the seccomp filters as formats for printf, by whether they allow Unix sockets.
+var spelledFilters = map[bool]func() (string, error){false: spellFilter(false), true: spellFilter(true)}
+
+func spellFilter(unixSockets bool) func() (string, error) {
+	return sync.OnceValues(func() (string, error) {
+		filter, err := confine.NamespaceFilter(unixSockets)
+		var format strings.Builder
+		for _, b := range filter {
+			fmt.Fprintf(&format, `\%o`, b)
+		}
+		return format.String(), err
+	})
 }
 
 // symlinks returns the options that make those of links that no mount has.
@@ -95,37 +126,27 @@ func symlinks(links, mounts []string) (args []string) {
 }
 
 // findBubblewrap remembers only success, so that a program need not restart once bubblewrap is installed.
-func findBubblewrap(opts Options) (bubblewrap, error) {
+func findBubblewrap(opts Options) (string, error) {
 	path, _ := lookup(opts.Environ, "PATH")
 	known := &workingBubblewraps
 	known.Lock()
 	defer known.Unlock()
-	if b := known.byPath[path]; b != nil {
-		return b, nil
+	if program := known.byPath[path]; program != "" {
+		return program, nil
 	}
 	program := findProgram("bwrap", filepath.SplitList(path))
 	if program == "" {
-		return nil, unsupported(errors.New(`dsh needs bubblewrap, and there is no bwrap on PATH; install the package "bubblewrap"`))
+		return "", unsupported(errors.New(`dsh needs bubblewrap, and there is no bwrap on PATH; install the package "bubblewrap"`))
 	}
-	common := bubblewrap{
-		program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts",
-		"--cap-drop", "ALL", "--die-with-parent", "--as-pid-1",
-	}
-	// Only root gains anything from a further user namespace, where it could mount the host's control groups.
-	b := slices.Concat(common, bubblewrap{"--disable-userns"})
-	err := b.probe(opts)
-	if err != nil && os.Geteuid() != 0 {
-		b, err = common, common.probe(opts)
-	}
-	if err != nil {
-		return nil, unsupported(fmt.Errorf("dsh needs bubblewrap, and %s does not work: %w; "+
-			"allow it user namespaces and a new /proc, as docs/sandbox.md describes (root needs version 0.8 or newer)", program, err))
+	if err := probe(program, findDefaults(opts)); err != nil {
+		return "", unsupported(fmt.Errorf("dsh needs bubblewrap, and %s does not work here: %w; "+
+			"let it make user namespaces and mount /proc (see docs/sandbox.md)", program, err))
 	}
 	if known.byPath == nil {
-		known.byPath = map[string]bubblewrap{}
+		known.byPath = map[string]string{}
 	}
-	known.byPath[path] = b
-	return b, nil
+	known.byPath[path] = program
+	return program, nil
 }
 
 // findProgram prefers the system's folders, because the others may lie in a workspace.
@@ -140,9 +161,11 @@ func findProgram(name string, dirs []string) string {
 }
 
 // probe runs a command with the whole set-up, since some systems grant the namespaces and then refuse a mount.
-func (b bubblewrap) probe(opts Options) error {
-	system := findDefaults(opts)
-	args := b.args(false, "/", symlinks(slices.Clone(system.links), system.paths))
+func probe(program string, system *defaults) error {
+	args, err := newBwrapArgs(program, messages.Sandbox{}, symlinks(slices.Clone(system.links), system.paths))
+	if err != nil {
+		return err
+	}
 	var mounts, checks []string
 	for _, path := range system.paths {
 		if info := new(unix.Stat_t); unix.Stat(path, info) == nil {
@@ -152,7 +175,7 @@ func (b bubblewrap) probe(opts Options) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, b[0], slices.Concat(args.Before[1:], mounts, args.After, checks, []string{"--", "true"})...)
+	cmd := exec.CommandContext(ctx, args.Before[0], slices.Concat(args.Before[1:], mounts, args.After, checks, []string{"--", "true"})...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", []string{}, time.Second
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s (%w)", bytes.TrimSpace(output), err)

@@ -26,6 +26,10 @@ for troupe_name in "${!TROUPE_ENV_@}"; do
 done
 
 # This shell stays, to reap orphans, and says nothing about how the command ended. The other processes end with it.
+# SIGTERM ends neither a first process nor an interactive shell, so a subshell stands between them.
 exec {troupe_stderr}>&2 2>/dev/null
-"$@" 2>&"$troupe_stderr" {troupe_stderr}>&-
+(
+	"$@" 2>&"$troupe_stderr" {troupe_stderr}>&-
+	exit
+)
 exit

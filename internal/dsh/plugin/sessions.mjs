@@ -15,6 +15,7 @@ export function serveSessions(plugin, { cwd: workspace, provider, model, maxToke
     if (root?.run) root.agent.cancel(Object.freeze({ kind: 'user' })); // or fetch would add a stack to it
     if (root) root.run = undefined;
     await root?.ended;
+    await confinement.stop(root?.sandbox);
   }
 
   return {
@@ -40,6 +41,7 @@ export function serveSessions(plugin, { cwd: workspace, provider, model, maxToke
       const content = await admit(plugin, contentBlocks, settings, { ...agentOptions, ...settings.agent?.call });
       const message = api.createUserMessage({ content, source: { kind: 'user' } });
 
+      if (root.sandbox?.id !== settings.sandbox?.id) await confinement.stop(root.sandbox); // a shell would keep its old access
       const run = { ...settings, steps: 0 };
       const unregister = registerTools(plugin, agent, run);
       if (settings.agent && !hadAgent) record(root, { hadAgent: true });
@@ -62,7 +64,7 @@ export function serveSessions(plugin, { cwd: workspace, provider, model, maxToke
     async 'session/close'({ sessionId }) {
       const root = roots.get(sessionId);
       await cancel(root);
-      await root?.dispose().finally(() => roots.delete(sessionId) && confinement.stop(root.sandbox));
+      await root?.dispose().finally(() => roots.delete(sessionId));
       if (oneShots.delete(sessionId)) for (const id of root?.subagents ?? []) await deleteLog(ctx, id);
     },
   };

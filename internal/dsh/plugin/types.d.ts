@@ -85,7 +85,24 @@ interface Host {
   request(method: string, params: Params, signal?: AbortSignal): Promise<any>;
 }
 
-type Confinement = { offers(policy: any, tool: string): boolean; stop(policy: any): Promise<void> };
+/** A session's sandbox, as the type external in Go. */
+interface Policy {
+  id: string;
+  mode: string;
+  workDir: string;
+  output: string;
+  read: string[];
+  write: string[];
+  env: Params;
+  addedEnv: Params;
+  withheld: string[];
+  notice: string;
+  bwrap?: { before: string[]; after: string[] };
+}
+
+/** One that replaces a method of an upstream class. */
+type Override = (...args: any[]) => any;
+type Confinement = { offers(policy: Policy | undefined, tool: string): boolean; stop(policy: Policy | undefined): Promise<void> };
 type Plugin = { ctx: Context; api: Api; host: Host; confinement: Confinement };
 
 /** A prompt's settings, as the type settings in Go, and how far its run has come. */
@@ -93,7 +110,7 @@ interface Run {
   token: string;
   maxSteps: number;
   backgroundMs: number;
-  sandbox: unknown;
+  sandbox?: Policy;
   approvals?: boolean;
   firstIdle?: boolean;
   answer?: unknown;
@@ -111,7 +128,7 @@ interface Root extends Handle {
   recorded: Recorded;
   subagents: Set<string>;
   /** The policy of its latest run. */
-  sandbox?: any;
+  sandbox?: Policy;
   /** Set while a run takes steering and may call the model. */
   run?: Run;
   /** Resolves when the latest run's work has ended. */

@@ -145,19 +145,25 @@ func (v variant) socketRules() []rule {
 		rules = append(rules, loopbackRules()...)
 	}
 	if v.abi >= abiUnixSockets {
-		rules = append(rules, on(unix.SYS_SOCKET, allow, is(0, unix.AF_UNIX)), on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX)))
-	} else {
-		rules = append(rules,
-			on(unix.SYS_SOCKET, askHost, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_STREAM)),
-			on(unix.SYS_BIND, askHost),
-			on(unix.SYS_CONNECT, askHost),
-			// One of a pair of datagram sockets could still send to any path.
-			on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_STREAM)),
-			on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_SEQPACKET)),
-		)
+		return slices.Concat(rules, anyUnixSocket, otherSockets)
 	}
-	return append(rules, each(fail(unix.EAFNOSUPPORT), unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)...)
+	rules = append(rules,
+		on(unix.SYS_SOCKET, askHost, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_STREAM)),
+		on(unix.SYS_BIND, askHost),
+		on(unix.SYS_CONNECT, askHost),
+	)
+	return slices.Concat(rules, connectedPairs, otherSockets)
 }
+
+var (
+	anyUnixSocket = []rule{on(unix.SYS_SOCKET, allow, is(0, unix.AF_UNIX)), on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX))}
+	// One of a pair of datagram sockets could still send to any path.
+	connectedPairs = []rule{
+		on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_STREAM)),
+		on(unix.SYS_SOCKETPAIR, allow, is(0, unix.AF_UNIX), masked(1, socketType, unix.SOCK_SEQPACKET)),
+	}
+	otherSockets = each(fail(unix.EAFNOSUPPORT), unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)
+)
 
 // interfaceQueries are the socket ioctls that change nothing in a network.
 var interfaceQueries = []uint32{

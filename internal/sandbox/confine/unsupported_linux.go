@@ -13,6 +13,9 @@ import (
 // Check fails on this architecture.
 func Check() error { return errors.New("the sandbox does not support " + runtime.GOARCH) }
 
+// NamespaceFilter fails.
+func NamespaceFilter(bool) ([]byte, error) { return nil, Check() }
+
 // A Session starts nothing on this architecture.
 type Session struct{ Network, KeepDaemons bool }
 
