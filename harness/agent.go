@@ -11,7 +11,7 @@ import (
 )
 
 // An Agent is what answers a run. All of it binds the run's subagents too. The zero
-// Agent has no instructions and no tools. Only the bundled runtime can serve one.
+// Agent has no instructions and no tools. A stock runtime refuses one.
 type Agent struct {
 	// Instructions are the system prompt, exactly as written.
 	Instructions string

@@ -28,9 +28,9 @@ type Config struct {
 	// ReasoningEffort and MaxTokens, the cap on one reply, go to the runtime if set.
 	ReasoningEffort string
 	MaxTokens       int
-	// Endpoint is where and how the bundled runtime's model is called. Its BaseURL and
-	// APIKey default to those in bundled.Options, and then to DEEPSEEK_BASE_URL and
-	// DEEPSEEK_API_KEY. Other runtimes call their model themselves, and refuse it.
+	// Endpoint is where and how the model is called. Its BaseURL and APIKey default to
+	// those in the Launch, and then to DEEPSEEK_BASE_URL and DEEPSEEK_API_KEY.
+	// dsh refuses its ContextWindow. A stock runtime calls its model itself, and refuses all of it.
 	Endpoint Endpoint
 	// Store (the state folder) keeps the bundled runtime's conversations. Replicas that
 	// share one can each take any conversation's next turn. Other runtimes refuse it.
@@ -77,13 +77,14 @@ type Config struct {
 	// Limits bounds memory.
 	Limits Limits
 
-	// Sandbox is what the bundled runtime's commands and file tools may do. The zero
-	// value is safe. Other runtimes run their tools themselves, and refuse it.
+	// Sandbox is what an agent's built-in tools may do. The zero value is safe.
+	// On Linux, dsh needs bubblewrap for it. A stock runtime refuses it.
 	Sandbox Sandbox
 	// NoSandbox runs those tools unconfined and with all the host's variables but the
 	// key and TROUPE_STORE. It is for hosts that are themselves confined, one to a tenant.
 	NoSandbox bool
 	// KeepDaemons lets processes that tools started outlive their session and their runtime.
+	// dsh refuses it.
 	KeepDaemons bool
 
 	// OnApproval decides whether a tool call may run, and OnQuestion answers the agent's
@@ -103,14 +104,14 @@ type Config struct {
 	MeterProvider  metric.MeterProvider
 }
 
-// A Launch says how to start a runtime. Package bundled returns one. It is [messages.Launch].
+// A Launch says how to start a runtime. Packages bundled and dsh return one. It is [messages.Launch].
 //
 //	Command  string
 //	Args     []string
 //	Dir      string   // the process's directory; empty means the host's
 //	Env      []string // as in os/exec: nil inherits the host's variables
 //	AddEnv   []string // "NAME=value" pairs that are added to Env
-//	StateDir string   // where runtimes that share logs record who writes which
+//	StateDir string   // the bundled runtime's state, dsh's home, or where stock runtimes claim their logs
 //
 //	Hosted          bool   // it is the bundled runtime, whose model and tools the host runs
 //	Plugin          bool   // it is the official dsh, which Troupe runs with its plugin
@@ -120,8 +121,8 @@ type Config struct {
 //	String() string // like GoString, it shows only the command line
 type Launch = messages.Launch
 
-// An Endpoint is a server that speaks streaming chat completions, and how to call it.
-// Zero means the default. It is [messages.Endpoint].
+// An Endpoint is a server that speaks streaming chat completions, or for dsh the
+// Messages API, and how to call it. Zero means the default. It is [messages.Endpoint].
 //
 //	BaseURL, APIKey   string
 //	HTTPClient        *http.Client  // one that obeys HTTPS_PROXY

@@ -10,8 +10,8 @@
 // An [Agent] gives a run its instructions, model and tools: see [WithAgent],
 // [NewTool] and [RunAs].
 //
-// A [Client] speaks the protocol itself, to one process. Package bundled installs
-// a runtime, and package harnesstest fakes one.
+// A [Client] speaks the protocol itself, to one process. Packages bundled and dsh
+// install a runtime, and package harnesstest fakes one.
 //
 // The types that the actors also use are aliases. The comment on each lists its
 // fields and methods, and links to its declaration.

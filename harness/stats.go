@@ -11,7 +11,7 @@ import "github.com/troupe/troupe/messages"
 //	Model      ModelStats
 type Stats = messages.Stats
 
-// ModelStats counts the model calls that a Harness makes for the bundled runtime. It is [messages.ModelStats].
+// ModelStats counts the model calls that a Harness makes for the bundled runtime or dsh. It is [messages.ModelStats].
 //
 //	Calls   int // being answered now
 //	Waiting int // waiting now, for the limiter or to be tried again

@@ -22,7 +22,7 @@ type Message = messages.Message
 // History returns the conversation's prompts, replies and tool results, oldest first,
 // as far as they are stored. It is empty for a conversation that has not begun.
 //
-// Like Fork and Delete it starts no runtime, and works only with the bundled one.
+// Like Fork and Delete, it starts a runtime only on dsh, and a stock runtime refuses it.
 func (s *Session) History(ctx context.Context) ([]Message, error) {
 	reply, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpHistory})
 	return reply.History, err

@@ -67,7 +67,7 @@ type ServerInfo = wire.InitializeResult
 //
 //	SessionID, ToolName string
 //	CallID, Reason      string // may be empty
-//	Arguments           string // JSON, as the model wrote it; only from the bundled runtime
+//	Arguments           string // JSON, as the model wrote it; not from a stock runtime
 type Approval = wire.Approval
 
 // A Question is one thing that the agent asks its user. It is [wire.Question].

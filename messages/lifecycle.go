@@ -70,7 +70,7 @@ type Stats struct {
 	Queued     int            `json:"queued"`     // runs that wait for room, or for their session
 	Unanswered int            `json:"unanswered"` // runs whose callers wait, queued or in flight
 	Restarts   int            `json:"restarts"`   // since the Pool began, those of recycled runtimes included
-	Model      ModelStats     `json:"model"`      // zero unless the runtimes are the bundled one
+	Model      ModelStats     `json:"model"`      // zero on a stock runtime
 }
 
 // RuntimeStats is a snapshot of one runtime.

@@ -88,7 +88,7 @@ type Chunk struct {
 	Text string `json:"text"`
 }
 
-// Chunk decodes an [EventAssistantChunk]. Newer runtimes send none.
+// Chunk decodes an [EventAssistantChunk]. dsh sends none without Troupe's plugin.
 func (e Event) Chunk() (Chunk, bool) {
 	data, ok := decodeAs[struct {
 		Chunk Chunk `json:"chunk"`

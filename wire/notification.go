@@ -72,7 +72,7 @@ func (n Notification) Subagent() (s Subagent, ok bool) {
 	return s, ok
 }
 
-// A ModelWait says that a model call is waiting, on the bundled runtime.
+// A ModelWait says that a model call is waiting, on the bundled runtime or dsh.
 type ModelWait struct {
 	// Code and Status (HTTP) say why the last attempt failed. They are zero if the call is only being paced.
 	Code   string

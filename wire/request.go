@@ -100,7 +100,7 @@ type Approval struct {
 	ToolName  string `json:"toolName"`
 	CallID    string `json:"callId,omitempty"`
 	Reason    string `json:"reason,omitempty"`
-	// Arguments is the JSON that the model wrote. Only the bundled runtime sends it.
+	// Arguments is the JSON that the model wrote. A stock runtime leaves it out.
 	Arguments string `json:"arguments,omitempty"`
 }
 
