@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -16,40 +17,39 @@ import (
 const (
 	// heartbeat is how often dsh hears of a call in progress. It gives up after 5 minutes of silence.
 	heartbeat = 30 * time.Second
+	// hold is how long events wait for others to be sent with. Waking dsh for each
+	// delta of a model at its usual pace would cost more than all else in a run.
+	hold = 60 * time.Millisecond
 	// lastWrite is how long a runtime that does not read can hold up a call that has been ended.
 	lastWrite = time.Second
 )
 
 // A response is the reply to one of dsh's calls.
 type response struct {
-	streamed bool
-	stop     func() // must be called before the handler returns
+	streamed  bool
+	heartbeat time.Duration
+	stop      func() // must be called before the handler returns
 
-	mu    sync.Mutex
-	w     http.ResponseWriter // nil once the response has ended
-	begun bool                // with status 200
-	timer *time.Timer
+	mu      sync.Mutex
+	w       http.ResponseWriter // nil once the response has ended
+	begun   bool                // with status 200
+	holding bool                // events were sent less than hold ago
+	unsent  bool                // w has buffered some since
+	timer   *time.Timer         // for the end of the hold, or else the next heartbeat
 }
 
-// startResponse sends a heartbeat at each interval. Once ctx has ended, no write blocks for long.
-func startResponse(ctx context.Context, w http.ResponseWriter, streamed bool, interval time.Duration) *response {
-	r := &response{streamed: streamed, w: w}
-	contentType, filler := "application/json", " "
+// startResponse returns a response on which no write blocks for long once ctx has ended.
+func startResponse(ctx context.Context, w http.ResponseWriter, streamed bool, heartbeat time.Duration) *response {
+	r := &response{streamed: streamed, heartbeat: heartbeat, w: w}
 	if streamed {
-		contentType, filler = "text/event-stream", ":\n\n"
+		w.Header().Set("Content-Type", "text/event-stream")
+	} else {
+		w.Header().Set("Content-Type", "application/json")
 	}
-	w.Header().Set("Content-Type", contentType)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.timer = time.AfterFunc(interval, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.w != nil {
-			_, _ = r.send([]byte(filler))
-			r.timer.Reset(interval)
-		}
-	})
+	r.timer = time.AfterFunc(heartbeat, r.tick)
 	limited := make(chan struct{})
 	stopLimiting := context.AfterFunc(ctx, func() {
 		defer close(limited)
@@ -67,20 +67,40 @@ func startResponse(ctx context.Context, w http.ResponseWriter, streamed bool, in
 	return r
 }
 
-// Write sends whole events at once.
+// Write takes whole events. The first after a pause go at once.
 func (r *response) Write(events []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.send(events)
+	n, err := r.w.Write(events)
+	if r.unsent = true; !r.holding {
+		r.flush()
+	}
+	return n, err
 }
 
-func (r *response) send(p []byte) (int, error) {
-	r.begun = true
-	n, err := r.w.Write(p)
-	if err != nil {
-		return n, err
+func (r *response) tick() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.w == nil:
+	case r.unsent:
+		r.flush()
+	case r.holding:
+		r.holding = false
+		r.timer.Reset(r.heartbeat)
+	case r.streamed:
+		_, _ = io.WriteString(r.w, ":\n\n")
+		r.flush()
+	default:
+		_, _ = io.WriteString(r.w, " ")
+		r.flush()
 	}
-	return n, http.NewResponseController(r.w).Flush()
+}
+
+func (r *response) flush() {
+	_ = http.NewResponseController(r.w).Flush() // if dsh has left, the call's context ends
+	r.begun, r.holding, r.unsent = true, true, false
+	r.timer.Reset(hold)
 }
 
 // end writes the rest of the reply, or else err. It does not flush: dsh hangs up at the
