@@ -10,10 +10,10 @@ import (
 	"unicode"
 )
 
-// An Endpoint is a server that speaks streaming chat completions, and how to call it.
+// An Endpoint is a server that speaks streaming chat completions, or for dsh the Messages API, and how to call it.
 // Zero means the default, given in parentheses.
 type Endpoint struct {
-	// BaseURL ("https://api.deepseek.com") is what "/chat/completions" is added to.
+	// BaseURL ("https://api.deepseek.com") is what "/chat/completions", or "/v1/messages", is added to.
 	BaseURL string `json:"baseUrl,omitempty"`
 	// APIKey is sent as a bearer token.
 	APIKey string `json:"apiKey,omitempty"`

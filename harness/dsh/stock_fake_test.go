@@ -119,4 +119,3 @@ func TestStockFakeNotifiesAsDshDoes(t *testing.T) {
 		})
 	}
 }
-

@@ -22,10 +22,14 @@ func TestAReplyIsPassedOnAsItComesAndCountedBeforeItsEnd(t *testing.T) {
 	f := setUp(t, func(w http.ResponseWriter, _ *http.Request) {
 		send(w, whole[:3]...)
 		<-heard
+		send(w, hello) // it is held back for a moment, but not until the next event
+		<-heard
 		send(w, whole[3:]...)
 	})
 	response := f.open("/v1/messages", ask)
 	f.readUntil(response, events(whole[:3]...))
+	heard <- struct{}{}
+	f.readUntil(response, events(hello))
 	close(heard)
 	f.readUntil(response, events(whole[3:]...))
 	must.True(t, slices.Equal(recorded(f, &f.finals), []wire.Usage{wholeUsage}), "usage: %+v", f.finals)
@@ -109,12 +113,7 @@ func TestACallThatCannotSucceedIsNotSent(t *testing.T) {
 	f.call("[]")
 	f.failedWith(messages.CodeInvalidRequest)
 
-	f.endpoint.ContextWindow = 1
-	f.admit(t.Context())
-	f.call(ask)
-	f.failedWith(messages.CodeContextOverflow)
-
-	f.endpoint.ContextWindow, f.allow = 0, func() error { return spent }
+	f.allow = func() error { return spent }
 	f.admit(t.Context())
 	_, reply := f.call(ask)
 	must.Contain(t, reply, "invalid_request_error", spent.Error())

@@ -16,17 +16,13 @@ type chat struct {
 func (c chat) checkSize() error {
 	for c.inputTokens()/farTooLarge > c.window {
 		if !c.isSummary() || !c.shorten(c.inputTokens()) {
-			return tooLong(c.inputTokens(), c.window)
+			return &Error{
+				Code: messages.CodeContextOverflow, ContextWindow: c.window,
+				Message: fmt.Sprintf("the input has about %d tokens, and the context window %d", c.inputTokens(), c.window),
+			}
 		}
 	}
 	return nil
-}
-
-func tooLong(tokens, window int) *Error {
-	return &Error{
-		Code: messages.CodeContextOverflow, ContextWindow: window,
-		Message: fmt.Sprintf("the input has about %d tokens, and the context window %d", tokens, window),
-	}
 }
 
 func (c chat) newReader(hooks Hooks) replyReader {

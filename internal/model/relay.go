@@ -59,9 +59,6 @@ type relay struct {
 }
 
 func (r *relay) run(ctx context.Context, c *call) (*Reply, error) {
-	if r.inputTokens()/farTooLarge > c.target.window {
-		return nil, tooLong(r.inputTokens(), c.target.window)
-	}
 	maps.Copy(c.target.header, r.Header)
 	if c.target.key != "" { // some servers want this header, and others Authorization
 		c.target.header.Set("X-Api-Key", c.target.key)
