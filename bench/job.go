@@ -4,10 +4,14 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/dshtest"
@@ -25,8 +29,9 @@ type job struct {
 	// Only Troupe reads these:
 	Config       struct{ Runtimes, MaxRunsPerRuntime, RecycleAfter int }
 	Sample       bool
-	Streamed     string // if set, each run has an observer, which must get Streamed+i
-	Conversation bool   // the runs are its turns
+	Observe      bool // each run has an observer, which must get Streamed+i
+	Streamed     string
+	Conversation bool // the runs are its turns
 }
 
 // A measurement is what a client process reports, from after the handshake to the last answer.
@@ -51,8 +56,14 @@ func official() client { return client{"node", filepath.Join(dshtest.Dir(), "ben
 func (c client) run(j job) (m measurement) {
 	cmd := exec.Command(c[0], c[1], string(must.Get(json.Marshal(j))))
 	cmd.Stderr = os.Stderr
+	// A process that outlives its parent, as bubblewrap's init can, then counts too.
+	must.Get(0, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	before := cpuSecondsOf(syscall.RUSAGE_CHILDREN)
 	must.Get(0, json.Unmarshal(must.Get(cmd.Output()), &m))
-	m.AllCPU = (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds()
+	for err := error(nil); !errors.Is(err, syscall.ECHILD); {
+		_, err = syscall.Wait4(-1, nil, 0, nil)
+	}
+	m.AllCPU = cpuSecondsOf(syscall.RUSAGE_CHILDREN) - before
 	return m
 }
 

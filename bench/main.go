@@ -1,6 +1,6 @@
 //go:build linux
 
-// Bench measures Troupe and the official TypeScript client on the same work,
+// Bench measures Troupe and the official clients on the same work,
 // and checks every answer. docs/performance.md describes the method.
 package main
 
@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"math"
 	"strconv"
 	"strings"
 
@@ -16,14 +17,16 @@ import (
 
 var (
 	repeats = flag.Int("repeats", 3, "how often each comparison is run; the median is reported")
-	only    = flag.String("only", "trivial,unpaced,paced", "the parts to run; there are also width, long, live, start, soak, stock, pacing, client and heap")
+	only    = flag.String("only", "trivial,unpaced,paced", "the parts to run; there are also width, long, live, start, soak, stock, pacing, client, heap, dsh-trivial, dsh-unpaced, dsh-paced and dsh-memory")
 	alone   = flag.Bool("alone", false, "leave out the official client")
+	maxRuns = flag.Int("runs", math.MaxInt, "the most runs in a part on dsh, for a quick check")
 )
 
 var parts = map[string]func(){
 	"trivial": trivial.compare, "unpaced": unpaced.compare, "paced": paced.compare,
 	"width": width, "long": longConversation, "start": start, "live": live, "soak": soak,
 	"stock": stockRuntime, "pacing": pacing, "client": clientCost, "heap": heap,
+	"dsh-trivial": besideSDK(trivial, 500), "dsh-unpaced": besideSDK(unpaced, 64), "dsh-paced": besideSDK(paced, 64), "dsh-memory": dshMemory,
 }
 
 func main() {

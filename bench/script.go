@@ -65,7 +65,11 @@ func (s script) serve(call *harnesstest.ModelCall) {
 	for i := range s.deltasIn(step) {
 		next = next.Add(s.gap)
 		time.Sleep(time.Until(next))
-		call.Send(fmt.Sprintf(chunkFormat, word(i)))
+		if strings.HasSuffix(call.Request.URL.Path, "/messages") {
+			call.Stream(word(i))
+		} else {
+			call.Send(fmt.Sprintf(chunkFormat, word(i)))
+		}
 	}
 	if step < s.commands {
 		call.CallTool("bash", fmt.Sprintf(`{"command":"echo %s-%d","description":"Print the step"}`, prompt, step))

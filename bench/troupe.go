@@ -49,7 +49,7 @@ func runTroupe(encodedJob string) {
 func fanOut(h *harness.Harness, j job) measurement {
 	opts := []harness.RunOption{harness.WithParallel(j.Parallel)}
 	var streamed sync.Map // what each session's observer has got
-	if j.Streamed != "" {
+	if j.Observe {
 		opts = append(opts, harness.WithObserver(func(u harness.Update) {
 			if u.Text != "" {
 				text, _ := streamed.LoadOrStore(u.Notification.SessionID, new(strings.Builder))
@@ -64,7 +64,7 @@ func fanOut(h *harness.Harness, j job) measurement {
 		if o.Err != nil || o.Result.FinalResponse != j.Answer+strconv.Itoa(o.Index) || j.Notifications > 0 && len(o.Result.Notifications) != j.Notifications {
 			log.Panicf("run %d: %v", o.Index, o)
 		}
-		if text, _ := streamed.LoadAndDelete(o.Result.SessionID); j.Streamed != "" && fmt.Sprint(text) != j.Streamed+strconv.Itoa(o.Index) {
+		if text, _ := streamed.LoadAndDelete(o.Result.SessionID); j.Observe && fmt.Sprint(text) != j.Streamed+strconv.Itoa(o.Index) {
 			log.Panicf("run %d streamed %q", o.Index, text)
 		}
 		if finished++; finished%1000 == 0 {
@@ -94,9 +94,11 @@ func numbers(n int) iter.Seq[string] {
 	}
 }
 
-func cpuSeconds() float64 {
+func cpuSeconds() float64 { return cpuSecondsOf(syscall.RUSAGE_SELF) }
+
+func cpuSecondsOf(who int) float64 {
 	var usage syscall.Rusage
-	must.Get(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	must.Get(0, syscall.Getrusage(who, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
 }
 

@@ -41,7 +41,7 @@ func (w workload) compare() {
 		for _, r := range rows {
 			j := w.job()
 			if r.observe {
-				j.Streamed = w.streamed()
+				j.Observe, j.Streamed = true, w.streamed()
 			}
 			r.all = append(r.all, r.run(j, w.serve))
 		}
