@@ -19,7 +19,8 @@
 - {id: agent-loop, isolate: {sessionPersistence: troupe}}
 - {id: web-search-deepseek, isolate: {credentials: troupe}}
 
-# confine.mjs takes the place of these, and no session may choose a wider mode. The profiles name the file system's row differently.
+# confine.mjs takes the place of these, and no session may choose a wider mode.
+# The profiles name the file system's row differently.
 - {id: fs-sandbox, disabled: true}
 - {id: filesystem, disabled: true}
 - {id: subprocess, disabled: true}

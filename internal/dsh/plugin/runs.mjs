@@ -10,52 +10,87 @@ export const roots = new Map();
 export const rootOfSubagent = new WeakMap();
 /** @param {Agent | undefined} agent */
 export const rootOf = (agent) => agent && (rootOfSubagent.get(agent) ?? roots.get(agent.id));
+/** @param {Agent} agent */
+export const isRoot = (agent) => !rootOfSubagent.has(agent);
+/** @type {(agent: Agent, type: string) => LogEvent['data']} */
+export const lastEvent = (agent, type) => agent.session.snapshotEvents().findLast((event) => event.type === type)?.data;
 
-/** @type {(ctx: Context, id: string) => { id: string }[]} */
-const jobsOf = (ctx, id) => (ctx.get('jobs')?.list(id) ?? []).filter((/** @type {any} */ job) => job.owner === id && !job.finishedAt);
+/** @type {(ctx: Context, root: Root) => Agent[]} */
+const liveSubagents = (ctx, root) => [...root.subagents].flatMap((id) => ctx.agents.get(id) ?? []);
+/** @type {(ctx: Context, agent: Agent) => Job[]} */
+const liveJobs = (ctx, { id }) => ctx.get('jobs')?.list(id).filter((job) => job.owner === id && !job.finishedAt) ?? [];
 
-/** @type {(plugin: Plugin, root: Root, run: Run) => Promise<void>} */
+/** Reports whether anything may yet wake an idle root.
+ * @type {(ctx: Context, root: Root) => Promise<boolean>} */
+async function hasWork(ctx, root) {
+  if (liveSubagents(ctx, root).length > 0 || liveJobs(ctx, root.agent).length > 0) return true;
+  const goal = ctx.get('goals')?.get(root.agent);
+  if (goal?.phase === 'active' && goal.activation === 'armed') return true;
+  // A subagent that has just ended may be about to report.
+  return Promise.race([ctx.get('subagents')?.waitForChildren(root.agent), setTimeout(POLL_MS, true)]);
+}
+
+/** Has the host judge the last reply of a run that owes a typed answer, since models often write it as text.
+ * @type {(host: Host, agent: Agent, run: Run) => Promise<Verdict | undefined>} */
+async function judgeLastReply(host, agent, run) {
+  if (!run.answer || run.verdict?.accepted) return undefined;
+  const content = agent.session.deriveMessages().at(-1)?.content;
+  return host.request('run/answer', { sessionId: agent.id, content }).catch(() => undefined); // the run has failed
+}
+
+/** Ends a run once it is done, has failed or is cancelled, or has waited too long for background commands.
+ * @type {(plugin: Plugin, root: Root, run: Run) => Promise<void>} */
 export async function follow({ ctx, api, host }, root, run) {
   const { agent } = root;
-  for (let seq = -1, lastActive = 0; ; await agent.whenIdle()) {
+  let seenSeq = -1;
+  let lastActive = 0;
+  for (;;) {
+    await agent.whenIdle();
     if (agent.status !== 'idle') continue;
-    const end = agent.session.snapshotEvents().findLast(({ type }) => type === 'turn/end')?.data.reason.kind;
-    if (!root.run || (end !== 'completed' && end !== 'blocked')) break;
-    const subagents = [...root.subagents].flatMap((id) => ctx.agents.get(id) ?? []);
-    if (seq !== agent.session.seq || subagents.some(({ status }) => status !== 'idle')) [seq, lastActive] = [agent.session.seq, Date.now()];
-    const goal = ctx.get('goals')?.get(agent);
-    const hasWork = subagents.length > 0 || jobsOf(ctx, agent.id).length > 0 || (goal?.phase === 'active' && goal.activation === 'armed')
-      || (await Promise.race([ctx.get('subagents')?.waitForChildren(agent), setTimeout(POLL_MS, true)])); // one may be about to report
-    if (hasWork && !run.firstIdle && Date.now() - lastActive < run.backgroundMs) {
+    if (!root.run || !['completed', 'blocked'].includes(lastEvent(agent, 'turn/end')?.reason.kind)) break;
+    const isSubagentBusy = liveSubagents(ctx, root).some(({ status }) => status !== 'idle');
+    if (isSubagentBusy || seenSeq !== agent.session.seq) lastActive = Date.now();
+    seenSeq = agent.session.seq;
+    if (!run.firstIdle && (await hasWork(ctx, root)) && Date.now() - lastActive < run.backgroundMs) {
       await setTimeout(POLL_MS);
       continue;
     }
-    const reply = { sessionId: agent.id, content: run.answer && agent.session.deriveMessages().at(-1)?.content }; // models often write a typed answer as text
-    const verdict = run.answer && !run.verdict?.accepted ? await host.request('run/answer', reply).catch(() => undefined) : undefined;
-    if (seq !== agent.session.seq) continue; // steering or a notice came meanwhile
+    const verdict = await judgeLastReply(host, agent, run);
+    if (seenSeq !== agent.session.seq) continue; // steering or a notice came meanwhile
     if (!verdict || verdict.accepted || !root.run) break;
     run.verdict = verdict;
-    agent.followup(api.createUserMessage({ content: [{ type: 'text', text: verdict.reply }], source: { kind: 'troupe' } }));
+    const content = [{ type: 'text', text: verdict.reply }];
+    agent.followup(api.createUserMessage({ content, source: { kind: 'troupe' } }));
   }
   root.run = undefined;
-  // During maintenance, the notices of the work that is ended start no turn.
-  await agent.runMaintenance(async () => {
-    ctx.get('goals')?.disarm(agent);
-    const jobs = jobsOf(ctx, agent.id).map(({ id }) => ctx.get('jobs').kill(id, agent.id) && ctx.get('jobs').wait(id, KILL_TIMEOUT_MS, agent.id));
-    const children = [...root.subagents].filter((id) => ctx.agents.get(id)?.session.header.parentSession === agent.id);
-    await Promise.allSettled([...jobs, ctx.get('subagents')?.drainChildren(agent, children)]);
-    clearInbox(agent);
-  });
+  await agent.runMaintenance(() => endWork(ctx, root)); // meanwhile, the notices of that work start no turn
   host.notify('session.status', { sessionId: agent.id, status: 'idle' });
 }
 
-/** Drops what waits for a turn, and adds unread steering to the history. It goes by the log, since a cancel clears the inbox. @param {Agent} agent */
+/** @type {(ctx: Context, root: Root) => Promise<void>} */
+async function endWork(ctx, root) {
+  const { agent } = root;
+  ctx.get('goals')?.disarm(agent);
+  const kills = liveJobs(ctx, agent).map(async ({ id }) => {
+    ctx.get('jobs')?.kill(id, agent.id);
+    await ctx.get('jobs')?.wait(id, KILL_TIMEOUT_MS, agent.id);
+  });
+  const children = liveSubagents(ctx, root).filter(({ session }) => session.header.parentSession === agent.id);
+  await Promise.allSettled([...kills, ctx.get('subagents')?.drainChildren(agent, children.map(({ id }) => id))]);
+  clearInbox(agent);
+}
+
+/** Drops what waits for a turn, and adds unread steering to the history.
+ * It finds the steering in the log, since a cancel clears the inbox.
+ * @param {Agent} agent */
 export function clearInbox({ session, inbox }) {
   const unread = new Map();
   for (const { type, data } of session.snapshotEvents()) {
     if (type === 'user/message') unread.delete(data.id);
     if (type !== 'agent/inbox/spliced' || data.target !== 'next-step') continue;
-    for (const message of data.inserted) if (message.source.kind === 'user') unread.set(message.id, message);
+    for (const message of data.inserted) {
+      if (message.source.kind === 'user') unread.set(message.id, message);
+    }
   }
   inbox.clear();
   for (const message of unread.values()) session.append('user/message', message, { surfaceOp: 'append' });

@@ -8,6 +8,8 @@ type Named = { name: string };
 
 type Header = { id: string; cwd: string; createdAt: number; parentSession?: string; origin?: string };
 type LogEvent = { type: string; seq: number; data: any; surfaceOp?: unknown };
+type Delta = { type: string; text: string };
+type Job = { id: string; owner: string; finishedAt?: number };
 type Message = { content: { type: string; text?: string }[]; source: { kind: string } };
 
 interface Agent {
@@ -30,7 +32,18 @@ interface Agent {
   whenIdle(): Promise<void>;
 }
 
-type ToolCall = { agent: Agent; callId: string; name: string; arguments: unknown; signal: AbortSignal; concludeTurn(): void };
+interface ToolCall {
+  agent: Agent;
+  callId: string;
+  name: string;
+  arguments: unknown;
+  signal: AbortSignal;
+  concludeTurn(): void;
+}
+
+type ToolOutput = { schema: object; render(args: unknown, text: string): object[] };
+type Tool = Named & { output: ToolOutput; execute(args: unknown, call: ToolCall): Promise<string> };
+type Step = { agent: Agent; step: number; messages: Message[] };
 type Assembly = { tools: Named[]; sections: Named[] };
 type Handle = { agent: Agent; dispose(): Promise<void> };
 
@@ -50,13 +63,19 @@ interface Logs {
   locate(header: Header): { path: string };
 }
 
+interface Jobs {
+  list(owner: string): Job[];
+  kill(id: string, owner: string): unknown;
+  wait(id: string, timeoutMs: number, owner: string): Promise<unknown>;
+}
+
 interface Events {
-  'agent/assistant-stream'(event: { agent: Agent; frame: { chunk?: { type: string; text?: string } } }): void;
+  'agent/assistant-stream'(event: { agent: Agent; frame: { chunk?: Delta } }): void;
   'agent/created'(event: { agent: Agent }): void;
-  'agent/pre-step'(event: { agent: Agent; step: number; messages: Message[] }, next: () => Promise<{ kind: string; messages: Message[] }>): Promise<object>;
+  'agent/pre-step'(event: Step, next: () => Promise<{ kind: string; messages: Message[] }>): Promise<object>;
   'agent/request'(event: { agent: Agent }, next: () => Promise<Params>): Promise<Params>;
   'approval/request'(): Promise<string>;
-  'system-prompt/assemble'(assembly: Assembly, context: { agent?: Agent }, next: () => Promise<Assembly>): Promise<object>;
+  'system-prompt/assemble'(_: Assembly, context: { agent?: Agent }, next: () => Promise<Assembly>): Promise<object>;
   'tools/pre-execute'(call: ToolCall, next: () => Promise<{ kind: string; reason?: string }>): Promise<object>;
 }
 
@@ -65,6 +84,7 @@ interface Context {
   fiber: { dispose(): Promise<void> };
   on<K extends keyof Events>(name: K, listener: Events[K], options?: { prepend: boolean }): void;
   inject(services: string[], apply: (ctx: Context) => unknown): void;
+  get(service: 'jobs'): Jobs | undefined;
   get(service: string): any;
   provide(service: string, value: Record<string, (...args: any[]) => unknown>): void;
   loader: { import(name: string): Promise<any>; await(): Promise<void>; entries(): Iterable<{ options: Params }> };
@@ -74,9 +94,12 @@ interface Context {
     get(id: string | undefined): Agent | undefined;
     currentInitiator(): Agent | undefined;
   };
-  llm: { resolveCallConfig(call: Params): Promise<unknown>; resolveModelInfo(provider: string, model: string): Promise<{ inputModalities?: string[] }> };
+  llm: {
+    resolveCallConfig(call: Params): Promise<unknown>;
+    resolveModelInfo(provider: string, model: string): Promise<{ inputModalities?: string[] }>;
+  };
   sessions: { flush(session: Agent['session'] | undefined): Promise<unknown> };
-  tools: { get(name: string, agent?: Agent): unknown; register(tool: Named & { output: object; execute(args: unknown, call: ToolCall): Promise<string> }): () => void };
+  tools: { get(name: string, agent?: Agent): unknown; register(tool: Tool): () => void };
 }
 
 /** The connection to Troupe. */
@@ -84,6 +107,11 @@ interface Host {
   notify(method: string, params: Params): void;
   request(method: string, params: Params, signal?: AbortSignal): Promise<any>;
 }
+
+type TransportClass = new (input: NodeJS.ReadableStream, output: { write(frame: string): unknown }) => Host & {
+  onRequest(serve: (method: string, params: Params) => Promise<unknown>): void;
+  start(): void;
+};
 
 /** A session's sandbox, as the type external in Go. */
 interface Policy {
@@ -118,14 +146,15 @@ interface Run {
   agent?: { instructions: string; agentsMd?: boolean; builtin: string[]; call: Params };
   steps: number;
   /** What the host made of the root's latest typed answer. */
-  verdict?: { accepted: boolean; reply: string; failure?: string };
+  verdict?: Verdict;
 }
 
-type Recorded = { cwd: string; hadAgent?: boolean };
+type Verdict = { accepted: boolean; reply: string; failure?: string };
+type SessionRecord = { cwd: string; hadAgent?: boolean };
 
 /** An open root session. */
 interface Root extends Handle {
-  recorded: Recorded;
+  record: SessionRecord;
   subagents: Set<string>;
   /** The policy of its latest run. */
   sandbox?: Policy;
