@@ -2,6 +2,7 @@ package actors
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -21,7 +22,13 @@ import (
 func RuntimeProps(cfg Config) (*actor.Props, error) { return standaloneProps(cfg, false) }
 
 // ClientProps is [RuntimeProps] without the handshake, which is left to the sender of messages.Request.
-func ClientProps(cfg Config) (*actor.Props, error) { return standaloneProps(cfg, true) }
+// It refuses a Launch with Plugin set, with an error that matches [errors.ErrUnsupported].
+func ClientProps(cfg Config) (*actor.Props, error) {
+	if cfg.Launch.Plugin {
+		return nil, fmt.Errorf("%w: a client cannot drive Troupe's plugin for dsh: use harness.New, or set Launch.Plugin to false", errors.ErrUnsupported)
+	}
+	return standaloneProps(cfg, true)
+}
 
 func standaloneProps(cfg Config, noHandshake bool) (*actor.Props, error) {
 	settings, err := newSettings(cfg)

@@ -23,6 +23,7 @@ type Client struct {
 }
 
 // NewClient checks cfg. The process starts with Start, or the first request.
+// It refuses a Launch with Plugin set, with an error that matches errors.ErrUnsupported.
 func NewClient(cfg Config) (*Client, error) {
 	resolved, err := actors.Config(cfg).Resolve()
 	if err != nil {
@@ -50,7 +51,7 @@ func (c *Client) Initialize(ctx context.Context) (ServerInfo, error) {
 		return c.send(ctx, messages.Request{Method: wire.MethodInitialize, Timeout: c.cfg.InitializeTimeout}, params)
 	}
 	params := c.cfg.InitializeParams()
-	if !c.cfg.Launch.Hosted && !c.cfg.Launch.Plugin {
+	if !c.cfg.Launch.Hosted {
 		if err := stock.CheckEffort(params, initialize); err != nil {
 			return ServerInfo{}, err
 		}

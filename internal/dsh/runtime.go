@@ -26,14 +26,13 @@ import (
 
 const tempPrefix = "troupe-dsh-"
 
-const asStock = "run it as a stock runtime, with Launch.Plugin false and DSH_HOME in Launch.AddEnv"
-
 // A Runtime is a [driver.Runtime].
 type Runtime struct {
 	stock.Runtime
 	patch   string
 	dir     *tempdir.Dir // the process's, since dsh loads the .env that it finds there
 	gateway *gateway.Gateway
+	code    []string // set by Start: see findCode
 
 	mu       sync.Mutex
 	sessions map[string]*session // that may have a sandbox; nil once the process has ended
@@ -41,9 +40,6 @@ type Runtime struct {
 
 // New prepares the plugin, the folder and the gateway of one process.
 func New(h *host.Host) (_ *Runtime, err error) {
-	if h.Raw {
-		return nil, fmt.Errorf("%w: dsh's plugin serves only a Harness: for a Client, %s", errors.ErrUnsupported, asStock)
-	}
 	if err := sandbox.CheckExternal(h.Agent(new(messages.Prompt)).Sandbox); err != nil {
 		return nil, err
 	}
@@ -85,9 +81,13 @@ func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
 		err = &messages.RPCError{Code: wire.CodeInternal, Message: "the plugin did not answer"}
 	}
 	if driver.IsRefusal(err) {
-		return fmt.Errorf("%w: this dsh cannot run Troupe's plugin (%w): use the version that package dsh installs, or %s",
-			errors.ErrUnsupported, err, asStock)
+		return fmt.Errorf("%w: this dsh cannot run Troupe's plugin (%w): use the version that package dsh installs, "+
+			"or run it as a stock runtime, with Launch.Plugin false and DSH_HOME in Launch.AddEnv", errors.ErrUnsupported, err)
 	}
+	if err != nil {
+		return err
+	}
+	r.code, err = r.findCode(ctx)
 	return err
 }
 
@@ -108,7 +108,9 @@ func (r *Runtime) forget(s *session) {
 	s.end()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.sessions, s.ID)
+	if r.sessions[s.ID] == s { // a late close must leave a newer session of that name
+		delete(r.sessions, s.ID)
+	}
 }
 
 // Close implements [driver.Runtime].

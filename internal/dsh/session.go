@@ -135,7 +135,7 @@ func (s *session) policy(opts sandbox.Options, dir string) (any, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	}
-	return policy, nil
+	return policy, s.runtime.checkCode(s.box)
 }
 
 // end removes the session's home and temporary folder.

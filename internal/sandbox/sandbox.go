@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/proc"
 )
 
@@ -70,6 +71,20 @@ func (s *Sandbox) prepare() (err error) {
 	s.folder, err = newFolder()
 	old.remove()
 	return err
+}
+
+// CanChange reports whether the policy lets the session replace the file at path, or a symlink on the way to it.
+// It is false for an unconfined session, and until the Sandbox has been used.
+func (s *Sandbox) CanChange(path string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.access == nil {
+		return false
+	}
+	file, _ := resolve(path) // one that is missing could still be made
+	return slices.ContainsFunc(append(file.links, disk.Resolve(path)), func(path string) bool {
+		return disk.WithinAny(path, s.access.write) && !disk.WithinAny(path, s.access.private)
+	})
 }
 
 // Paths returns the files and folders that the file tools may read and write. They
