@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/dsh"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/agenttest"
 	"github.com/troupe/troupe/internal/dshtest"
@@ -38,6 +39,17 @@ func TestRealAgents(t *testing.T) {
 		usual := start()
 		cfg.Sandbox.WritePaths = []string{os.TempDir()}
 		return harness.NewRunner(&byWorkingDir{usual, sync.OnceValue(start)}, 64)
+	})
+}
+
+func TestRealAgentsOnDsh(t *testing.T) {
+	model, home := dshtest.Start(t), t.TempDir()
+	agenttest.RunOnDsh(t, model, func(t *testing.T, cfg harness.Config) harness.Runner {
+		t.Helper()
+		tc := newTestCluster(t, longTimeouts)
+		cfg.Launch = dshtest.Launch(t, dsh.Options{Home: home})
+		tc.serve(tc.dial(tc.url), cfg)
+		return tc.Client
 	})
 }
 

@@ -23,6 +23,38 @@ import (
 	"github.com/troupe/troupe/internal/runtest"
 )
 
+// A live site has one runtime, which several tests share.
+type live struct {
+	*site
+	h *harness.Harness
+}
+
+func TestWhatBothProfilesDo(t *testing.T) {
+	onBothProfiles(t, func(t *testing.T, site *site) {
+		s := live{site, site.harness(t, harness.Config{})}
+		t.Run("one-shot runs leave nothing", s.oneShots) // first, while the home has no log
+		t.Run("a working directory", s.workingDir)
+		t.Run("cancel", s.cancel)
+		t.Run("deltas", s.deltas)
+		if s.Profile == "sdk-minimal" {
+			t.Run("what dsh cannot do is refused", s.refusals)
+			t.Run("one program has a session at a time", s.locks)
+			t.Run("a kill loses nothing that was acknowledged", s.kills)
+		}
+	})
+}
+
+func TestWhatTheFullProfileDoes(t *testing.T) {
+	site := newSite(t, "sdk")
+	s := live{site, site.harness(t, harness.Config{Sandbox: harness.Sandbox{Network: true}})}
+	t.Run("stored sessions", s.stored) // first, while the home has no log
+	t.Run("a run lasts until its work has ended", s.backgroundWork)
+	t.Run("subagents", s.subagents)
+	t.Run("what the model gets", s.requests)
+	t.Run("a session of the plain runtime resumes", s.plainSession)
+	t.Run("a kill loses nothing that was acknowledged", s.kills)
+}
+
 func TestAgents(t *testing.T) {
 	s := newSite(t, "sdk")
 	agenttest.RunOnDsh(t, s.Model, func(t *testing.T, cfg harness.Config) harness.Runner { return s.harness(t, cfg) })
@@ -40,13 +72,12 @@ func (s *site) requestFor(t *testing.T, on runtest.Runner, opts ...harness.RunOp
 	return must.Receive(t, calls)
 }
 
-func TestWhatTheModelGets(t *testing.T) {
-	s := newSite(t, "sdk")
+func (s live) requests(t *testing.T) {
 	skill := filepath.Join(s.workspace, ".dsh", "skills", "knit", "SKILL.md")
 	must.OK(t, os.MkdirAll(filepath.Dir(skill), 0o700))
 	must.OK(t, os.WriteFile(skill, []byte("---\nname: knit\ndescription: Makes scarves.\n---\nPurl."), 0o600))
 	must.OK(t, os.WriteFile(filepath.Join(s.workspace, "AGENTS.md"), []byte("Indent with tabs."), 0o600))
-	h := s.harness(t, harness.Config{Sandbox: harness.Sandbox{Network: true}})
+	h := s.h
 
 	t.Run("dsh's own agent is whole", func(t *testing.T) {
 		call := s.requestFor(t, h)
@@ -93,9 +124,8 @@ func TestWhatTheModelGets(t *testing.T) {
 	})
 }
 
-func TestWhatDshCannotDoIsRefused(t *testing.T) {
-	s := newSite(t, "sdk-minimal")
-	chat := s.harness(t, harness.Config{}).Session("chat")
+func (s live) refusals(t *testing.T) {
+	chat := s.h.Session("")
 	for cause, agent := range map[string]harness.Agent{
 		`"grep"`:        {Tools: []harness.Tool{harness.Bash, harness.Grep}},
 		"medium":        {ReasoningEffort: "medium"},

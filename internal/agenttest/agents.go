@@ -86,6 +86,9 @@ func (s *site) conversationNeedsAgent(t *testing.T) {
 	for _, on := range []*harness.Session{chat, fork, s.start(t, harness.Config{}).Session(chat.ID())} {
 		must.Is(t, runtest.Failure(t, on, "!say forgotten"), harness.ErrInvalid, harness.ErrNotSent)
 		must.Equal(t, describeOn(t, on, "!describe", with(action("two", nil))), second)
+		if s.onDsh { // which keeps a session locked while it is open
+			must.OK(t, on.Close(must.Context(t)))
+		}
 	}
 	must.Equal(t, s.Calls("!say forgotten"), 0)
 }
@@ -103,9 +106,6 @@ func (s *site) defaultKey(t *testing.T) {
 }
 
 func (s *site) defaultAgent(t *testing.T) {
-	if s.onDsh {
-		t.Skip("dsh has an agent of its own")
-	}
 	dir := t.TempDir()
 	in, path := harness.WithWorkingDir(dir), filepath.Join(dir, "AGENTS.md")
 	for _, saved := range []string{"Use\ntabs.", "\ufeffUse\r\ntabs.\r\n", "\xff\xfeU\x00s\x00e\x00\n\x00t\x00a\x00b\x00s\x00.\x00"} {
@@ -198,9 +198,6 @@ func (s *site) resumeCancelBudget(t *testing.T) {
 }
 
 func (s *site) newAgentStopsSubagents(t *testing.T) {
-	if s.onDsh {
-		t.Skip("on dsh, no subagent outlasts its run")
-	}
 	chat := s.Session("")
 	runtest.Answer(t, chat, "!bg !hold left", with(harness.Subagent), harness.UntilFirstIdle())
 	must.Receive(t, s.Gate("left").Reached)

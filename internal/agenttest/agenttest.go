@@ -45,13 +45,11 @@ func run(t *testing.T, s *site, start Start) {
 	}
 	s.Runner = s.start(t, harness.Config{MaxRunsPerRuntime: 4})
 	model.Handle("!describe", describe)
-	for name, test := range map[string]func(*testing.T){
+	tests := map[string]func(*testing.T){
 		"each run has its own agent":            s.ownAgent,
 		"limits bind subagents":                 s.limitsBindSubagents,
 		"a conversation never forgets":          s.conversationNeedsAgent,
 		"the default key stays at home":         s.defaultKey,
-		"a new agent stops old subagents":       s.newAgentStopsSubagents,
-		"the default agent":                     s.defaultAgent,
 		"an agent's sandbox":                    s.sandbox,
 		"bad agents":                            s.badAgents,
 		"tools":                                 s.tools,
@@ -68,7 +66,12 @@ func run(t *testing.T, s *site, start Start) {
 		"steering is never dropped":             s.steeringRace,
 		"tenants take turns":                    s.tenants,
 		"resume, cancel and budgets still hold": s.resumeCancelBudget,
-	} {
+	}
+	if !s.onDsh { // which has an agent of its own, and no subagent that outlasts its run
+		tests["the default agent"] = s.defaultAgent
+		tests["a new agent stops old subagents"] = s.newAgentStopsSubagents
+	}
+	for name, test := range tests {
 		t.Run(name, test)
 	}
 }
