@@ -19,6 +19,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/harness/dsh"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
@@ -60,45 +61,67 @@ func TestChaos(t *testing.T) {
 		return counts
 	})
 	cfg := harness.Config{Launch: journaled.Launch("JOURNAL=" + journal), ProbeAfter: 100 * time.Millisecond, ProbeTimeout: 300 * time.Millisecond}
-	chaos(t, cfg, *chaosRuns, 60, func(prompt string) int { return times()[strconv.Quote(prompt)] })
+	chaos{cfg: cfg, runs: *chaosRuns, killEvery: 60, times: func(prompt string) int { return times()[strconv.Quote(prompt)] }}.test(t)
 }
 
 func TestRealChaos(t *testing.T) {
-	t.Run("stock", func(t *testing.T) {
-		model := dshtest.Start(t)
-		cfg := harness.Config{Launch: model.Stock(t.TempDir()), ProbeAfter: time.Second, ProbeTimeout: 2 * time.Second}
-		chaos(t, cfg, *chaosRealRuns, 50, model.Calls)
-	})
-	t.Run("bundled", func(t *testing.T) {
-		model := dshtest.Start(t)
-		launch := must.Get(bundled.Launch(must.Context(t), bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: model.URL}))
-		chaos(t, harness.Config{Launch: launch, ProbeAfter: time.Second, ProbeTimeout: 2 * time.Second}, *chaosRealRuns, 50, model.Calls)
-	})
+	for name, configure := range map[string]func(*testing.T, *dshtest.Model) harness.Config{
+		"stock": func(t *testing.T, model *dshtest.Model) harness.Config {
+			return harness.Config{Launch: dshtest.Plain(t, model.URL, dsh.Options{})}
+		},
+		"bundled": func(t *testing.T, model *dshtest.Model) harness.Config {
+			return harness.Config{Launch: must.Get(bundled.Launch(must.Context(t), bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: model.URL}))}
+		},
+		"dsh": func(t *testing.T, model *dshtest.Model) harness.Config {
+			return harness.Config{Launch: dshtest.Launch(t, dsh.Options{}), Endpoint: harness.Endpoint{BaseURL: model.URL, APIKey: "test"}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			model := dshtest.Start(t)
+			cfg := configure(t, model)
+			cfg.ProbeAfter, cfg.ProbeTimeout = time.Second, 2*time.Second
+			chaos{cfg: cfg, runs: *chaosRealRuns, killEvery: 50, times: model.Calls, commands: true}.test(t)
+		})
+	}
 }
 
-// chaos cancels one run in ten, and signals a runtime once in every killEvery.
-// times returns how often a runtime started a prompt.
-func chaos(t *testing.T, cfg harness.Config, runs, killEvery int, times func(prompt string) int) {
-	t.Helper()
-	mark := "CHAOS=" + t.TempDir()
-	cfg.Launch.AddEnv = append(cfg.Launch.AddEnv, mark)
+// A chaos cancels one run in ten, and signals a runtime once in every killEvery.
+type chaos struct {
+	cfg             harness.Config
+	runs, killEvery int
+	times           func(prompt string) int // how often a runtime started a prompt
+	commands        bool                    // one run in three runs a command
+}
+
+// A chaosRun is one run of a chaos. Its answer should be its number.
+type chaosRun struct {
+	prompt, session string
+	err             error
+}
+
+// stores reports whether the runtime promises that an answer is stored.
+func (c chaos) stores() bool { return c.cfg.Launch.Hosted || c.cfg.Launch.Plugin }
+
+func (c chaos) test(t *testing.T) {
+	cfg := &c.cfg
 	cfg.Workspace, cfg.Runtimes, cfg.MaxRunsPerRuntime, cfg.RecycleAfter = t.TempDir(), 2, 6, 100
+	cfg.Launch.AddEnv = append(cfg.Launch.AddEnv, "CHAOS="+cfg.Workspace)
 	cfg.Restart = harness.RestartPolicy{MinBackoff: time.Millisecond, MaxBackoff: 20 * time.Millisecond}
 	cfg.ShutdownTimeout, cfg.EOFGrace, cfg.TermGrace = 100*time.Millisecond, 50*time.Millisecond, 50*time.Millisecond
 	files := openFiles()
-	h := must.Get(harness.New(cfg))
+	h := must.Get(harness.New(*cfg))
 
-	errs := make([]error, runs)
+	runs := make([]chaosRun, c.runs)
 	var next, signals atomic.Int64
 	var callers sync.WaitGroup
 	for range 16 {
 		callers.Go(func() {
-			for i := int(next.Add(1) - 1); i < runs; i = int(next.Add(1) - 1) {
+			for i := int(next.Add(1) - 1); i < c.runs; i = int(next.Add(1) - 1) {
 				random := rand.New(rand.NewPCG(*chaosSeed, uint64(i)))
-				if i%killEvery == killEvery-1 && signalBusyRuntime(h, random) {
+				if i%c.killEvery == c.killEvery-1 && signalBusyRuntime(h, random) {
 					signals.Add(1)
 				}
-				errs[i] = chaosRun(h, i, random)
+				runs[i] = c.run(h, i, random)
 			}
 		})
 	}
@@ -106,49 +129,110 @@ func chaos(t *testing.T, cfg harness.Config, runs, killEvery int, times func(pro
 	restarts := h.Stats().Restarts
 	must.OK(t, h.Close())
 
-	outcomes := map[string]int{}
-	for i, err := range errs {
-		kind, starts := harness.ErrorKind(err), times(fmt.Sprint("!say ", i))
-		outcomes[kind]++
-		if !slices.Contains([]string{"ok", "deadline", "transport_closed", "session_lost", "rpc", "turn"}, kind) ||
-			starts > 1 || err == nil && starts == 0 || errors.Is(err, harness.ErrNotSent) && starts > 0 {
-			t.Errorf("run %d was started %d times, and ended with: %v", i, starts, err)
-		}
-	}
-	t.Logf("%d runs, %d signals, %d restarts: %v", runs, signals.Load(), restarts, outcomes)
-	must.True(t, outcomes["ok"] > 0, "some runs succeeded (outcomes: %v)", outcomes)
-	must.True(t, signals.Load() > 0, "some runtimes were sent a signal")
-	for _, path := range must.Get(filepath.Glob("/proc/[0-9]*/environ")) {
-		if environ, _ := os.ReadFile(path); strings.Contains(string(environ), mark) {
+	// A sandbox hides the variable from a command, so the command has the folder in its arguments.
+	for _, path := range slices.Concat(must.Get(filepath.Glob("/proc/[0-9]*/environ")), must.Get(filepath.Glob("/proc/[0-9]*/cmdline"))) {
+		if content, _ := os.ReadFile(path); strings.Contains(string(content), cfg.Workspace) {
 			t.Errorf("a process is still running after Close: %s", path)
 		}
 	}
+	if c.stores() {
+		c.checkHistories(t, runs) // first, since its turns must not make an earlier prompt run
+	}
+	outcomes := c.checkOutcomes(t, runs)
+	t.Logf("%d runs, %d signals, %d restarts: %v", c.runs, signals.Load(), restarts, outcomes)
+	must.True(t, outcomes["ok"] > 0, "some runs succeeded (outcomes: %v)", outcomes)
+	must.True(t, signals.Load() > 0, "some runtimes were sent a signal")
 	must.Eventually(t, func() bool { return openFiles() <= files+2 }) // Go's network poller may have opened two
 }
 
-func chaosRun(h *harness.Harness, i int, random *rand.Rand) error {
+func (c chaos) run(h *harness.Harness, i int, random *rand.Rand) (run chaosRun) {
 	limit := 2 * time.Minute
 	shortDeadline := random.IntN(10) == 0
 	if shortDeadline {
-		limit = time.Duration(random.Int64N(int64(time.Millisecond) << random.IntN(9)))
+		limit = time.Duration(random.Int64N(int64(time.Millisecond) << random.IntN(c.deadlineBits())))
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	on := runtest.Runner(h)
 	if random.IntN(4) == 0 {
-		chat := h.Session(fmt.Sprint("chat-", i/20))
+		run.session = fmt.Sprint("chat-", i/20)
+		chat := h.Session(run.session)
 		if on = chat; i%20 > 16 {
 			defer func() { _ = chat.Close(ctx) }()
 		}
 	}
-	result, err := on.Run(ctx, fmt.Sprint("!say ", i))
+	run.prompt = fmt.Sprint("!say ", i)
+	if c.commands && i%3 == 0 { // it records that it ran, and leaves a process behind
+		run.prompt = fmt.Sprintf("!bash echo >> ran-%d; (exec -a %s sleep 600 >/dev/null 2>&1 &); printf %[1]d", i, c.cfg.Workspace)
+	}
+
+	result, err := on.Run(ctx, run.prompt)
 	switch {
 	case err == nil && result.FinalResponse != fmt.Sprint(i):
-		return fmt.Errorf("wrong answer %q", result.FinalResponse)
+		err = fmt.Errorf("wrong answer %q", result.FinalResponse)
 	case errors.Is(err, context.DeadlineExceeded) && !shortDeadline:
-		return errors.New("the run hung")
+		err = errors.New("the run hung")
 	}
-	return err
+	run.err = err
+	return run
+}
+
+// deadlineBits spreads the short deadlines over the length of a run: up to 256 ms, or 2 s with commands.
+func (c chaos) deadlineBits() int {
+	if c.commands {
+		return 12
+	}
+	return 9
+}
+
+// checkOutcomes checks each run's error against how often it ran, and counts the kinds.
+func (c chaos) checkOutcomes(t *testing.T, runs []chaosRun) map[string]int {
+	allowed := []string{"ok", "deadline", "transport_closed", "rpc", "turn"}
+	if !c.stores() {
+		allowed = append(allowed, "session_lost")
+	}
+	if c.cfg.Launch.Plugin { // after SIGTERM, dsh answers for a moment but opens no session
+		allowed = append(allowed, "try_again")
+	}
+	outcomes := map[string]int{}
+	for i, run := range runs {
+		kind := harness.ErrorKind(run.err)
+		outcomes[kind]++
+		counts := []int{c.times(run.prompt)}
+		if strings.HasPrefix(run.prompt, "!bash") {
+			lines, _ := os.ReadFile(filepath.Join(c.cfg.Workspace, fmt.Sprint("ran-", i)))
+			counts = append(counts, len(lines))
+		}
+		least, most := slices.Min(counts), slices.Max(counts)
+		if !slices.Contains(allowed, kind) || most > 1 || run.err == nil && least == 0 || errors.Is(run.err, harness.ErrNotSent) && most > 0 {
+			t.Errorf("run %d, and any command of it, started %v times, and it ended with: %v", i, counts, run.err)
+		}
+	}
+	return outcomes
+}
+
+// checkHistories has a new Harness read each conversation, and take one more turn of it.
+func (c chaos) checkHistories(t *testing.T, runs []chaosRun) {
+	c.cfg.ProbeAfter = time.Hour
+	h := must.Get(harness.New(c.cfg))
+	defer func() { must.OK(t, h.Close()) }()
+	stored := map[string]int{}
+	for i := 0; i < len(runs); i += 20 {
+		chat := h.Session(fmt.Sprint("chat-", i/20))
+		runtest.Expect(t, chat, "!say still here", "still here")
+		history, err := chat.History(must.Context(t))
+		must.OK(t, err)
+		for _, message := range history {
+			stored[message.Role+" "+message.Text]++
+		}
+	}
+	for i, run := range runs {
+		prompts, answers := stored["user "+run.prompt], stored[fmt.Sprint("assistant ", i)]
+		lost := run.session != "" && run.err == nil && (prompts == 0 || answers == 0)
+		if lost || prompts > 1 || answers > 1 || errors.Is(run.err, harness.ErrNotSent) && prompts > 0 {
+			t.Errorf("run %d has %d prompts and %d answers stored, and ended with: %v", i, prompts, answers, run.err)
+		}
+	}
 }
 
 // signalBusyRuntime signals one of the runtimes that have runs in flight, and reports whether it did.
