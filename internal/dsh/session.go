@@ -131,7 +131,7 @@ func (s *session) policy(opts sandbox.Options, dir string) (any, error) {
 		}
 		s.box, s.boxDir, s.boxOpts = sandbox.New(opts, dir), dir, opts
 	}
-	policy, err := s.box.External()
+	policy, err := s.box.External(s.runtime.Host.Launch.StateDir)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	}

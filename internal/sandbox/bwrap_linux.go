@@ -53,19 +53,20 @@ func (s *Sandbox) confineCommands(e *external) error {
 	for _, r := range resolveAll(slices.Concat([]string{s.workDir}, policy.ReadPaths, policy.WritePaths)) {
 		links = append(links, r.links...)
 	}
-	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(links, slices.Concat(e.Read, e.Write))); err != nil {
+	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(links, e.Read)); err != nil {
 		return err
 	}
 	e.Bwrap.Before = slices.Concat(e.Bwrap.Before, s.folder.ownDevices(), []string{"--dir", e.WorkDir})
 
 	e.Notice = "Tools run in a sandbox. Use $TMPDIR for temporary files, since /tmp is read-only. " +
 		"A command's processes end when its shell exits."
-	if e.Mode == "read-only" {
+	if e.Mode == modeReadOnly {
 		e.Notice += " The working directory is read-only."
 	}
 	if !policy.Network {
 		e.Notice += " There is no network, and each shell has its own localhost: start a server and its client in one command."
 	}
+	e.Mode = modeUnconfined // or dsh would wrap each command again
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -25,15 +26,23 @@ func CheckExternal(opts Options) error {
 	return checkBubblewrap(opts)
 }
 
+// The modes of dsh's own sandbox.
+const (
+	modeUnconfined = "danger-full-access"
+	modeWrite      = "workspace-write"
+	modeReadOnly   = "read-only"
+)
+
 // external is a session's policy, as confine.mjs in package dsh reads it.
 type external struct {
 	ID      string `json:"id"`
-	Mode    string `json:"mode"` // in dsh's words
+	Mode    string `json:"mode"` // of dsh's own sandbox, which wraps commands only where bwrap does not
 	WorkDir string `json:"workDir"`
 	// Output is a folder that the runtime writes to, and commands can only read.
-	Output string   `json:"output"`
-	Read   []string `json:"read"` // none lies in Write
-	Write  []string `json:"write"`
+	Output   string            `json:"output"`
+	Read     []string          `json:"read"` // ends with Write, which is mounted over the rest
+	Write    []string          `json:"write"`
+	Refusals map[string]string `json:"refusals"`
 	// A tool's own variables replace those of Env, but not those of AddedEnv.
 	Env      map[string]string `json:"env"`
 	AddedEnv map[string]string `json:"addedEnv"`
@@ -42,14 +51,21 @@ type external struct {
 	Bwrap    *bwrapArgs        `json:"bwrap,omitempty"`
 }
 
+// pathRefusals holds what a file tool says of a path that is not in Read, or in Write.
+var pathRefusals = map[string]string{
+	"read":  "the sandbox allows no read of this path; the user can allow it with Sandbox.ReadPaths (--allow-read)",
+	"write": "the sandbox allows no write of this path; the user can allow it with Sandbox.WritePaths (--allow-write)",
+}
+
 // bwrapArgs is the command line that goes before and after the bind mounts. The arguments of enter.sh follow it.
 type bwrapArgs struct {
 	Before []string `json:"before"`
 	After  []string `json:"after"`
 }
 
-// External returns the session's policy for dsh's plugin to apply. It holds the values of variables, so it must not be logged.
-func (s *Sandbox) External() (any, error) {
+// External returns the session's policy for dsh's plugin to apply. Of dsh's home, it allows the user's skills and
+// instructions. It holds the values of variables, so it must not be logged.
+func (s *Sandbox) External(dshHome string) (any, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.prepare(); err != nil {
@@ -59,20 +75,24 @@ func (s *Sandbox) External() (any, error) {
 		return nil, fmt.Errorf("sandbox: %w", err)
 	}
 	e := &external{
-		ID: s.folder.path, Mode: "danger-full-access", WorkDir: s.access.workDir, Output: s.folder.output(),
-		Read: []string{}, Write: []string{}, Withheld: []string{},
+		ID: s.folder.path, Mode: modeUnconfined, WorkDir: s.access.workDir, Output: s.folder.output(),
+		Refusals: pathRefusals, Withheld: []string{},
 		Env: byName(environment(s.opts, s.access, s.folder)), AddedEnv: byName(policyVariables(s.opts)),
 	}
 	if s.opts.Unconfined {
+		e.Read, e.Write = systemRoots(), systemRoots()
 		return e, nil
 	}
 
 	paths := s.access.paths(s.folder)
 	e.Write = outermost(mountable(paths.Write))
-	e.Read = outermost(mountable(slices.Concat(paths.System, paths.Read, []string{e.Output})))
+	dshHome = disk.Resolve(dshHome)
+	ofDsh := []string{e.Output, filepath.Join(dshHome, "skills"), filepath.Join(dshHome, "AGENTS.md")}
+	e.Read = outermost(mountable(slices.Concat(paths.System, paths.Read, ofDsh)))
 	e.Read = slices.DeleteFunc(e.Read, func(path string) bool { return disk.WithinAny(path, e.Write) })
-	if e.Mode = "workspace-write"; !disk.WithinAny(e.WorkDir, s.access.write) {
-		e.Mode = "read-only"
+	e.Read = append(e.Read, e.Write...)
+	if e.Mode = modeWrite; !disk.WithinAny(e.WorkDir, s.access.write) {
+		e.Mode = modeReadOnly
 	}
 	if !s.opts.Policy.Network {
 		e.Withheld = append(e.Withheld, "web_fetch", "web_search")

@@ -5,64 +5,53 @@ import { copyFile, mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, sep } from 'node:path';
 
 const O_PATH = 0o10000000;
-/** What the user put in dsh's home for every session to read. */
-const shared = ['skills', 'AGENTS.md'].map((name) => join(fs.realpathSync(process.env.DSH_HOME ?? '.'), name));
 
-/** @type {(policy: Policy, access: 'read' | 'write', path: string) => boolean} */
-function allows({ mode, read, write }, access, path) {
-  const roots = access === 'write' ? write : [...write, ...read, ...shared];
-  return mode === 'danger-full-access' || roots.some((root) => (path + sep).startsWith(root + sep));
-}
+/** @type {(roots: string[], path: string) => boolean} */
+const contain = (roots, path) => roots.some((root) => join(path, sep).startsWith(join(root, sep)));
 
-/** Holds a file open, so that `targetKey` leads to the file at `real` even if a command then swaps in a symlink. */
-function pin(/** @type {string} */ path) {
-  if (process.platform !== 'linux') return { targetKey: path, real: fs.realpathSync.native(path), [Symbol.dispose]() {} };
+/** Holds a file open, so that `key` leads to `real` even if a command then swaps in a symlink. @param {string} path */
+function pin(path) {
+  if (process.platform !== 'linux') return { key: path, real: fs.realpathSync.native(path), [Symbol.dispose]() {} };
   const fd = fs.openSync(path, O_PATH);
-  return { targetKey: `/proc/self/fd/${fd}`, real: fs.readlinkSync(`/proc/self/fd/${fd}`), [Symbol.dispose]: () => fs.closeSync(fd) };
+  const key = `/proc/self/fd/${fd}`;
+  return { key, real: fs.readlinkSync(key), [Symbol.dispose]: () => fs.closeSync(fd) };
 }
 
-/** Returns the mounts of those paths that exist and have no symlink, each with the identity that enter.sh checks. */
-const mountsOf = (/** @type {string} */ flag, /** @type {string[]} */ paths) => paths.filter(fs.existsSync).flatMap((path) => {
-  using file = pin(path);
-  const { dev, ino } = fs.statSync(file.targetKey, { bigint: true });
-  return file.real === path ? [{ args: [flag, path, path], check: [path, `${dev}:${ino}`] }] : [];
-});
-
-/** Adds the policy's variables to a process, and bwrap if there is one. @type {(spec: Params, policy: Policy, inherited: string[]) => Params} */
-function confined(spec, { bwrap, read, write, env, addedEnv }, inherited) {
-  const unset = inherited.map((name) => [name, undefined]);
-  const variables = Object.entries({ ...env, ...spec.env, ...addedEnv });
-  if (!bwrap) return { ...spec, env: Object.fromEntries([...unset, ...variables]) };
-  const program = [process.execPath, `${process.execPath}-rg`].filter((path) => path === spec.argv[0]); // of workflow, or grep and glob
-  const mounts = [...mountsOf('--ro-bind', [...read, ...shared, ...program]), ...mountsOf('--dev-bind', write)];
-  const [args, checks] = [mounts.flatMap((mount) => mount.args), mounts.flatMap((mount) => mount.check)];
-  const argv = [...bwrap.before, ...args, '--chdir', spec.cwd, ...bwrap.after, ...checks, '--', ...spec.argv];
-  // bwrap starts outside the sandbox, where a variable such as LD_PRELOAD must have no effect. enter.sh takes the prefix off.
-  const prefixed = variables.map(([name, value]) => [name.replace(/^[a-z_]\w*$/i, 'TROUPE_ENV_$&'), value]);
-  return { ...spec, argv, cwd: '/', env: Object.fromEntries([...unset, ...prefixed]) };
-}
-
-/** Provides fs, subprocess, spillStore and sandboxPolicy. @type {(ctx: any, policyOf: (agent?: Agent) => Policy | undefined) => Promise<Confinement>} */
-export async function confine(ctx, policyOf) {
-  const imports = ['fs', 'fs-local', 'subprocess', 'subprocess-local'].map((name) => ctx.loader.import(`@deepseek-ai/dsh-${name}`));
-  const [{ FsError }, { LocalFileSystem }, { scrubbedParentEnv }, { LocalSubprocessRuntime }] = await Promise.all(imports);
-  const inherited = Object.keys(scrubbedParentEnv());
-  const running = new Map(); // from a process or terminal to its policy's id
-
-  /** With the code of a missing file, dsh passes over a skill or an AGENTS.md that is out of reach. @returns {never} */
-  function refuse(/** @type {string} */ message) { throw new FsError(message, 'FS_NOT_FOUND'); }
-  const current = (agent = ctx.agents.currentInitiator()) => policyOf(agent) ?? refuse('this caller has no files or commands');
-
-  function check(/** @type {'read' | 'write'} */ access, /** @type {string} */ path) {
-    const setting = access === 'read' ? 'ReadPaths (--allow-read)' : 'WritePaths (--allow-write)';
-    if (!allows(current(), access, path)) refuse(`the sandbox allows no ${access} of this path; the user can allow it with Sandbox.${setting}`);
+/** Wraps a command in bwrap. enter.sh checks each mount's identity. @type {(spec: Params, policy: Policy) => Params} */
+function inBwrap({ argv, cwd }, { bwrap, read, write }) {
+  if (!bwrap) return {};
+  const program = [process.execPath, `${process.execPath}-rg`].filter((path) => path === argv[0]); // workflow or grep
+  const mounts = [];
+  const identities = [];
+  for (const path of [...read, ...program].filter(fs.existsSync)) {
+    using file = pin(path);
+    if (file.real !== path) continue;
+    const { dev, ino } = fs.statSync(file.key, { bigint: true });
+    mounts.push(write.includes(path) ? '--dev-bind' : '--ro-bind', path, path);
+    identities.push(path, `${dev}:${ino}`);
   }
+  return { argv: [...bwrap.before, ...mounts, '--chdir', cwd, ...bwrap.after, ...identities, '--', ...argv], cwd: '/' };
+}
 
-  /** @type {<T>(target: Params, read: (pinned: Params) => T) => Promise<Awaited<T>>} */
+/** Provides the services fs, subprocess, sandboxPolicy and spillStore. @type {Confine} */
+export async function confine(ctx, policyOf) {
+  const { FsError } = await ctx.loader.import('@deepseek-ai/dsh-fs');
+  const { LocalFileSystem } = await ctx.loader.import('@deepseek-ai/dsh-fs-local');
+  const { scrubbedParentEnv } = await ctx.loader.import('@deepseek-ai/dsh-subprocess');
+  const { LocalSubprocessRuntime } = await ctx.loader.import('@deepseek-ai/dsh-subprocess-local');
+
+  /** With this code, dsh passes over a skill or an AGENTS.md that is out of reach. @type {(why: string) => never} */
+  const refuse = (why) => { throw new FsError(why, 'FS_NOT_FOUND'); };
+  const current = (agent = ctx.agents.currentInitiator()) => policyOf(agent) ?? refuse('this caller has no sandbox');
+  /** @type {(access: 'read' | 'write', path: string) => void} */
+  const check = (access, path) => contain(current()[access], path) || refuse(current().refusals[access]);
+
+  /** @type {(target: Params, read: (pinned: Params) => any) => Promise<any>} */
   async function reading(target, read) {
-    using file = fs.existsSync(target.targetKey) ? pin(target.targetKey) : refuse(`cannot read "${target.displayPath}": not found`);
+    if (!fs.existsSync(target.targetKey)) refuse(`cannot read "${target.displayPath}": not found`);
+    using file = pin(target.targetKey);
     check('read', file.real);
-    return await read({ ...target, targetKey: file.targetKey });
+    return await read({ ...target, targetKey: file.key });
   }
 
   /** @type {(path: string, create: (inPinnedFolder: string) => Promise<unknown>) => Promise<void>} */
@@ -70,73 +59,92 @@ export async function confine(ctx, policyOf) {
     if (!fs.existsSync(dirname(path))) await creating(dirname(path), (folder) => mkdir(folder, { recursive: true }));
     using folder = pin(dirname(path));
     check('write', join(folder.real, basename(path)));
-    await create(join(folder.targetKey, basename(path)));
+    await create(join(folder.key, basename(path)));
   }
 
   class Files extends LocalFileSystem {
-    /** A folder that is out of reach seems not to exist, so that no session moves into it. */
-    async stat(/** @type {Params} */ target, /** @type {AbortSignal} */ signal) {
-      const [info, policy] = [await super.stat(target, signal), policyOf(ctx.agents.currentInitiator())];
+    /** A folder that is out of reach seems not to exist, so that no session moves into it. @type {Override} */
+    async stat(target, signal) {
+      const info = await super.stat(target, signal);
+      const policy = policyOf(ctx.agents.currentInitiator());
       if (!policy || info?.type !== 'directory' || target.targetKey === policy.workDir) return info;
-      return allows(policy, 'read', target.targetKey) ? info : undefined;
+      return contain(policy.read, target.targetKey) ? info : undefined;
     }
-    /** @type {Override} */ readText(target, ...rest) { return reading(target, (file) => super.readText(file, ...rest)); }
-    /** @type {Override} */ readBytes(target, ...rest) { return reading(target, (file) => super.readBytes(file, ...rest)); }
-    /** @type {Override} */ readByteRange(target, ...rest) { return reading(target, (file) => super.readByteRange(file, ...rest)); }
-    /** @type {Override} */ listDir(target, ...rest) { return reading(target, (folder) => super.listDir(folder, ...rest)); }
-    async *streamText(/** @type {Params} */ target, /** @type {AbortSignal} */ signal) {
+    /** @type {Override} */
+    async *streamText(target, signal) {
       using file = await reading(target, ({ targetKey }) => pin(targetKey));
-      yield* await super.streamText({ ...target, targetKey: file.targetKey }, signal);
+      yield* await super.streamText({ ...target, targetKey: file.key }, signal);
     }
-    /** @type {Override} */
-    writeText(target, text, seen, signal) { return this.change(target, seen, (file, as) => super.writeText(file, text, as, signal)); }
-    /** @type {Override} */
-    editText(target, edit, seen, signal) { return this.change(target, seen, (file, as) => super.editText(file, edit, as, signal)); }
-
-    /** dsh changes a file in several steps, each by path. So it changes a copy that no command can touch, which then replaces the file.
-     * @type {(target: Params, seen: Params | undefined, change: Override) => Promise<Params>} */
-    async change(target, seen, change) {
-      check('write', target.targetKey);
-      if (!current().bwrap) return change(target, seen);
-      const copy = { ...target, targetKey: join(current().output, randomUUID()) };
-      return this.withLock(target.targetKey, async () => {
-        if (fs.existsSync(target.targetKey)) await reading(target, async (file) => {
-          if (!fs.statSync(file.targetKey).isFile()) refuse(`cannot write "${target.displayPath}": not a regular file`);
-          await copyFile(file.targetKey, copy.targetKey);
-          if (seen?.version === (await super.stat(file)).version) seen = { ...seen, version: (await super.stat(copy)).version };
-        });
-        const outcome = await change(copy, seen);
-        await creating(target.targetKey, async (path) => {
-          const temporary = join(dirname(path), `.${randomUUID()}.tmp`);
-          await copyFile(copy.targetKey, temporary, fs.constants.COPYFILE_EXCL);
-          await rename(temporary, path).finally(() => rm(temporary, { force: true }));
-        });
-        return { ...outcome, version: (await super.stat(target))?.version ?? outcome.version };
-      }).finally(() => rm(copy.targetKey, { force: true }));
+    /** dsh changes a file in several steps, by path. So it gets a copy that no command can touch. @type {Override} */
+    async changeCopy(target, copy, seen, change) {
+      if (fs.existsSync(target.targetKey)) await reading(target, async (file) => {
+        const { type, version } = await super.stat(file);
+        if (type !== 'file') refuse(`cannot write "${target.displayPath}": not a regular file`);
+        await copyFile(file.targetKey, copy.targetKey);
+        if (seen?.version === version) seen = { ...seen, version: (await super.stat(copy)).version };
+      });
+      const outcome = await change(copy, seen);
+      await creating(target.targetKey, async (path) => {
+        const temporary = join(dirname(path), `.${randomUUID()}.tmp`);
+        await copyFile(copy.targetKey, temporary, fs.constants.COPYFILE_EXCL);
+        await rename(temporary, path).finally(() => rm(temporary, { force: true }));
+      });
+      return { ...outcome, version: (await super.stat(target))?.version ?? outcome.version };
     }
   }
+  for (const name of ['readText', 'readBytes', 'readByteRange', 'listDir']) {
+    Files.prototype[name] = /** @type {Override} */ (function (target, ...rest) {
+      return reading(target, (file) => LocalFileSystem.prototype[name].call(this, file, ...rest));
+    });
+  }
+  for (const name of ['writeText', 'editText']) {
+    Files.prototype[name] = /** @type {Override} */ (async function (target, content, seen, signal) {
+      check('write', target.targetKey);
+      /** @type {Override} */
+      const change = (file, seen) => LocalFileSystem.prototype[name].call(this, file, content, seen, signal);
+      if (!current().bwrap) return change(target, seen);
+      const copy = { ...target, targetKey: join(current().output, randomUUID()) };
+      const changed = this.withLock(target.targetKey, () => this.changeCopy(target, copy, seen, change));
+      return changed.finally(() => rm(copy.targetKey, { force: true }));
+    });
+  }
 
-  /** @type {(id: string, handle: Params) => Params} */
-  function track(id, handle) {
-    running.set(handle, id);
-    handle.done.finally(() => handle.waitForExit?.()).catch(() => {}).then(() => running.delete(handle));
+  /** Gives a process the policy's variables, in place of dsh's own. @param {Params} spec */
+  function confined(spec) {
+    const policy = current();
+    const env = Object.fromEntries(Object.keys(scrubbedParentEnv()).map((name) => [name, undefined]));
+    for (const [name, value] of Object.entries({ ...policy.env, ...spec.env, ...policy.addedEnv })) {
+      // A variable such as LD_PRELOAD must have no effect on bwrap itself. enter.sh takes the prefix off.
+      env[policy.bwrap && /^[a-z_]\w*$/i.test(name) ? `TROUPE_ENV_${name}` : name] = value;
+    }
+    return { ...spec, env, ...inBwrap(spec, policy) };
+  }
+
+  const running = new Map(); // from a process or terminal to its policy's id
+  /** @param {Params} handle */
+  function track(handle) {
+    running.set(handle, current().id);
+    const forget = () => running.delete(handle);
+    handle.done.finally(() => handle.waitForExit?.()).then(forget, forget);
     return handle;
   }
 
   class Processes extends LocalSubprocessRuntime {
     spawn(/** @type {Params} */ spec) {
       this.internals = { spillDir: current().output };
-      return track(current().id, super.spawn(confined(spec, current(), inherited)));
+      return track(super.spawn(confined(spec)));
     }
-    async spawnTerminal(/** @type {Params} */ spec) { return track(current().id, await super.spawnTerminal(confined(spec, current(), inherited))); }
+    async spawnTerminal(/** @type {Params} */ spec) {
+      return track(await super.spawnTerminal(confined(spec)));
+    }
   }
 
-  // Without a defaultMode, no tool lets the model ask for more. dsh wraps commands itself only where there is no bwrap.
+  // Without a defaultMode, no tool lets the model ask for more.
   ctx.provide('sandboxPolicy', {
     overrideOf() {},
     resolve({ session = ctx.agents.requireInitiator().session } = {}) {
-      const { bwrap, mode, workDir } = current(ctx.agents.get(session.id));
-      return { mode: bwrap ? 'danger-full-access' : mode, workspaceRoot: workDir, sessionId: session.id };
+      const { mode, workDir } = current(ctx.agents.get(session.id));
+      return { mode, workspaceRoot: workDir, sessionId: session.id };
     },
   });
   ctx.provide('spillStore', {
@@ -146,7 +154,9 @@ export async function confine(ctx, policyOf) {
       return { locator, bytes: Buffer.byteLength(content), retrievalHint: 'Read it in parts, or search it.' };
     },
   });
-  ctx.systemPrompt.context({ name: 'sandbox', order: 0, text: (/** @type {Params} */ { agent }) => policyOf(agent)?.notice ?? '' });
+  /** @param {{ agent?: Agent }} context */
+  const notice = ({ agent }) => policyOf(agent)?.notice ?? '';
+  ctx.systemPrompt.context({ name: 'sandbox', order: 0, text: notice });
   await Promise.all([ctx.plugin(Files), ctx.plugin(Processes)]);
 
   return {

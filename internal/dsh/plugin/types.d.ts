@@ -121,6 +121,7 @@ interface Policy {
   output: string;
   read: string[];
   write: string[];
+  refusals: { read: string; write: string };
   env: Params;
   addedEnv: Params;
   withheld: string[];
@@ -129,8 +130,9 @@ interface Policy {
 }
 
 /** One that replaces a method of an upstream class. */
-type Override = (...args: any[]) => any;
+type Override = (this: any, ...args: any[]) => any;
 type Confinement = { offers(policy: Policy | undefined, tool: string): boolean; stop(policy: Policy | undefined): Promise<void> };
+type Confine = (ctx: any, policyOf: (agent?: Agent) => Policy | undefined) => Promise<Confinement>;
 type Plugin = { ctx: Context; api: Api; host: Host; confinement: Confinement };
 
 /** A prompt's settings, as the type settings in Go, and how far its run has come. */
