@@ -47,6 +47,12 @@ func (s *session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 	if err := s.check(run); err != nil {
 		return nil, err
 	}
+	// A cancel ends the session's shell. Unless the session is closed, dsh then drops its next command.
+	if s.State == stock.Cancelled {
+		if err := s.Session.Close(ctx); err != nil {
+			return nil, err
+		}
+	}
 	opened, err := s.open(ctx, run)
 	if err != nil {
 		return nil, err
