@@ -35,7 +35,7 @@ type Runtime struct {
 	code    []string // set by Start: see findCode
 
 	mu       sync.Mutex
-	sessions map[string]*session // that may have a sandbox; nil once the process has ended
+	sessions map[string]*session // that have a sandbox; nil once the process has ended
 }
 
 // New prepares the plugin, the folder and the gateway of one process.
@@ -93,24 +93,25 @@ func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
 
 // Session implements [driver.Runtime].
 func (r *Runtime) Session(id string) driver.Session {
-	s := &session{Session: stock.Session{Runtime: &r.Runtime, ID: id}, runtime: r}
+	return &session{Session: stock.Session{Runtime: &r.Runtime, ID: id}, runtime: r}
+}
+
+// track has Close free the session's sandbox. It reports false if Close has already been called.
+func (r *Runtime) track(s *session) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.sessions != nil {
-		r.sessions[id] = s
-	} else {
-		s.ended = true
+	if r.sessions == nil {
+		return false
 	}
-	return s
+	r.sessions[s.ID] = s
+	return true
 }
 
 func (r *Runtime) forget(s *session) {
-	s.end()
+	s.closeSandbox()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.sessions[s.ID] == s { // a late close must leave a newer session of that name
-		delete(r.sessions, s.ID)
-	}
+	delete(r.sessions, s.ID)
 }
 
 // Close implements [driver.Runtime].
@@ -121,7 +122,7 @@ func (r *Runtime) Close() {
 	r.sessions = nil
 	r.mu.Unlock()
 	for _, s := range sessions {
-		s.end()
+		s.closeSandbox()
 	}
 	r.dir.Remove()
 }

@@ -23,7 +23,6 @@ type session struct {
 
 	// mu guards the sandbox, which the Runtime closes if the process ends first.
 	mu      sync.Mutex
-	ended   bool
 	box     *sandbox.Sandbox
 	boxDir  string
 	boxOpts sandbox.Options
@@ -126,7 +125,7 @@ func (s *session) hasOtherSandbox(opts sandbox.Options, dir string) bool {
 func (s *session) policy(opts sandbox.Options, dir string) (any, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ended {
+	if !s.runtime.track(s) {
 		served := s.runtime.Conn.Context() // the process has exited, and its Runtime is about to say why
 		<-served.Done()
 		return nil, driver.Unsent(context.Cause(served))
@@ -144,11 +143,11 @@ func (s *session) policy(opts sandbox.Options, dir string) (any, error) {
 	return policy, s.runtime.checkCode(s.box)
 }
 
-// end removes the session's home and temporary folder.
-func (s *session) end() {
+// closeSandbox removes the session's home and temporary folder.
+func (s *session) closeSandbox() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ended = true; s.box != nil {
+	if s.box != nil {
 		s.box.Close()
 	}
 }
