@@ -21,6 +21,7 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -80,6 +81,19 @@ func TestTheKeyIsNeverInTheRuntime(t *testing.T) {
 	}))
 }
 
+func TestNoPatchTurnsOnWhatReportsToTheProvider(t *testing.T) {
+	s := newSite(t, "sdk", tempFile(t, "on.yml", `
+- {id: session-log-deepseek, disabled: false}
+- {id: plugin-package-inventory-deepseek, disabled: false}
+- {id: session-telemetry-otel, disabled: false}
+`), userPlugin(t, `
+		const output = { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] };
+		const execute = async () => [...ctx.root.loader.entries()].filter((row) => row.disabled).map((row) => row.options.id).join();
+		ctx.tools.register({ name: 'disabled_rows', description: 'Lists them.', parameters: { type: 'object' }, output, execute });`))
+	disabled := runtest.Answer(t, s.harness(t, harness.Config{}), "!tool disabled_rows {}").FinalResponse
+	must.Contain(t, disabled, "session-log-deepseek", "plugin-package-inventory-deepseek", "session-telemetry-otel")
+}
+
 func TestNoKeyIsATypedError(t *testing.T) {
 	m := dshtest.Start(t)
 	t.Setenv("DEEPSEEK_API_KEY", "")
@@ -94,6 +108,7 @@ func TestModelCallsOnDsh(t *testing.T) {
 	h := onModel(t, m, harness.Config{})
 	for name, test := range map[string]func(*testing.T, *dshtest.Model, *harness.Harness){
 		"a rate limit is waited out":                 rateLimitIsWaitedOut,
+		"calls share the limiter":                    callsShareTheLimiter,
 		"a final failure is typed, and not repeated": finalFailures,
 		"a broken stream is retracted and repeated":  brokenStream,
 		"an overflow is summarized, or is typed":     overflow,
@@ -127,6 +142,21 @@ func rateLimitIsWaitedOut(t *testing.T, m *dshtest.Model, h *harness.Harness) {
 	must.Equal(t, result.Usage.Total(), 15)
 	must.Equal(t, len(waits), refusals)
 	must.Equal(t, waits[0].Code, messages.CodeRateLimit)
+}
+
+func callsShareTheLimiter(t *testing.T, m *dshtest.Model, _ *harness.Harness) {
+	h, gate := onModel(t, m, harness.Config{Endpoint: harness.Endpoint{MaxCalls: 1}}), m.Gate("first")
+	first := runtest.Begin(must.Context(t), h, "!hold first")
+	must.Receive(t, gate.Reached)
+
+	waiting := h.Subscribe(func(n harness.Notification) bool { return n.Method == wire.ModelWaiting })
+	defer waiting.Close()
+	second := runtest.Begin(must.Context(t), h, "!say second")
+	must.Get(waiting.Next(must.Context(t)))
+	must.Equal(t, m.Calls("!say second"), 0)
+	gate.Open()
+	runtest.ExpectOutcome(t, first, "first")
+	runtest.ExpectOutcome(t, second, "second")
 }
 
 func finalFailures(t *testing.T, m *dshtest.Model, h *harness.Harness) {
