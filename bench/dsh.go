@@ -26,12 +26,12 @@ func dshLaunch(modelURL, home string) harness.Launch {
 	return launch
 }
 
-// besideSDK compares Troupe and the official Python SDK on the same dsh, each with its defaults.
+// besideSDK compares Troupe and the official Python SDK on the same dsh. Troupe's runs are stored, as all of the SDK's are.
 func besideSDK(w workload, runs int) func() {
 	return func() {
 		w.runs = min(runs, *maxRuns)
 		j := w.job()
-		j.Observe, j.Streamed = true, w.streamed()
+		j.Stored, j.Observe, j.Streamed = true, true, w.streamed()
 		var ours, theirs []measurement
 		for range *repeats {
 			ours = append(ours, stack{client: troupe(), launch: dshLaunch}.run(j, w.serve))

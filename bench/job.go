@@ -32,6 +32,7 @@ type job struct {
 	Observe      bool // each run has an observer, which must get Streamed+i
 	Streamed     string
 	Conversation bool // the runs are its turns
+	Stored       bool // each run is a conversation of its own, and each command needs approval
 }
 
 // A measurement is what a client process reports, from after the handshake to the last answer.

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"log"
@@ -26,10 +27,14 @@ import (
 func runTroupe(encodedJob string) {
 	var j job
 	must.Get(0, json.Unmarshal([]byte(encodedJob), &j))
-	h := must.Get(harness.New(harness.Config{
+	cfg := harness.Config{
 		Launch: j.Launch, Workspace: j.Workspace,
 		Runtimes: j.Config.Runtimes, MaxRunsPerRuntime: j.Config.MaxRunsPerRuntime, RecycleAfter: j.Config.RecycleAfter,
-	}))
+	}
+	if j.Stored {
+		cfg.OnApproval = func(context.Context, harness.Approval) (bool, error) { return true, nil }
+	}
+	h := must.Get(harness.New(cfg))
 	must.Get(0, h.Start(context.Background()))
 	if path := os.Getenv("BENCH_PROFILE"); path != "" {
 		must.Get(0, pprof.StartCPUProfile(must.Get(os.Create(path))))
@@ -58,9 +63,13 @@ func fanOut(h *harness.Harness, j job) measurement {
 		}))
 	}
 
+	outcomes := h.FanOut(context.Background(), numbers(j.Runs), opts...)
+	if j.Stored {
+		outcomes = inConversations(h, j, opts)
+	}
 	m := measurement{IdleMB: residentMB(h, "VmRSS")}
 	cpuBefore, began, finished := cpuSeconds(), time.Now(), 0
-	for o := range h.FanOut(context.Background(), numbers(j.Runs), opts...) {
+	for o := range outcomes {
 		if o.Err != nil || o.Result.FinalResponse != j.Answer+strconv.Itoa(o.Index) || j.Notifications > 0 && len(o.Result.Notifications) != j.Notifications {
 			log.Panicf("run %d: %v", o.Index, o)
 		}
@@ -81,6 +90,29 @@ func fanOut(h *harness.Harness, j job) measurement {
 	m.CPU, m.Wall, m.PeakMB = cpuSeconds()-cpuBefore, time.Since(began).Seconds(), statusMB(os.Getpid(), "VmHWM")
 	m.AllMB = residentMB(h, "VmHWM")
 	return m
+}
+
+// inConversations is like FanOut, but each run has a new conversation, which it closes.
+func inConversations(h *harness.Harness, j job, opts []harness.RunOption) iter.Seq[harness.Outcome] {
+	return func(yield func(harness.Outcome) bool) {
+		room, outcomes := make(chan struct{}, j.Parallel), make(chan harness.Outcome, j.Runs)
+		go func() {
+			for i := range j.Runs {
+				room <- struct{}{}
+				go func() {
+					session := h.Session("")
+					result, err := session.Run(context.Background(), strconv.Itoa(i), opts...)
+					outcomes <- harness.Outcome{Index: i, Result: result, Err: errors.Join(err, session.Close(context.Background()))}
+					<-room
+				}()
+			}
+		}()
+		for range j.Runs {
+			if !yield(<-outcomes) {
+				return
+			}
+		}
+	}
 }
 
 // numbers yields the prompts "0" to n-1.
