@@ -45,9 +45,9 @@ func (i image) add(name, from string) {
 	must.OK(i.t, os.Chmod(i.path(name), 0o755))
 }
 
-// setOwnerWrite sets the owner's write bit, to 0o200 or 0, on the folders under name.
-func (i image) setOwnerWrite(name string, bit os.FileMode) {
-	must.OK(i.t, filepath.WalkDir(i.path(name), func(path string, entry fs.DirEntry, err error) error {
+// setCacheWrite sets the owner's write bit, to 0o200 or 0, on the cache's folders.
+func (i image) setCacheWrite(bit os.FileMode) {
+	must.OK(i.t, filepath.WalkDir(i.path("cache"), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
@@ -84,8 +84,8 @@ func TestRealInstallationServesAnotherUserReadOnly(t *testing.T) {
 	must.Contain(t, troupe("run", "hi"), "not installed in "+i.path("cache"), "'troupe install'")
 
 	dir := strings.TrimSpace(invoke(t, "install", "--cache-dir", i.path("cache")).exits(exitOK, "Installing").stdout.String())
-	i.setOwnerWrite("cache", 0)
-	t.Cleanup(func() { i.setOwnerWrite("cache", 0o200) })
+	i.setCacheWrite(0)
+	t.Cleanup(func() { i.setCacheWrite(0o200) })
 
 	const prompt = "!bash echo $((6 * 7)) > answer; echo $(<answer)"
 	must.Contain(t, troupe("run", prompt), "← 42")
