@@ -131,7 +131,10 @@ interface Policy {
 
 /** One that replaces a method of an upstream class. */
 type Override = (this: any, ...args: any[]) => any;
-type Confinement = { offers(policy: Policy | undefined, tool: string): boolean; stop(policy: Policy | undefined): Promise<void> };
+type Confinement = {
+  offers(policy: Policy | undefined, tool: string): boolean;
+  stop(policy: Policy | undefined): Promise<void>;
+};
 type Confine = (ctx: any, policyOf: (agent?: Agent) => Policy | undefined) => Promise<Confinement>;
 type Plugin = { ctx: Context; api: Api; host: Host; confinement: Confinement };
 
