@@ -101,7 +101,7 @@ func TestAFinalFailureIsOneThatDshDoesNotRepeat(t *testing.T) {
 			must.Equal(t, status, http.StatusBadRequest)
 			must.Contain(t, reply, `"type":"`+c.kind+`"`, c.says)
 			must.NotContain(t, reply, testKey)
-			must.Contain(t, f.failedWith(c.code).Message, c.says)
+			f.failedWith(c.code, c.says)
 			must.OK(t, f.pass.Failure("another session"))
 		})
 	}
@@ -125,7 +125,7 @@ func TestACallThatCannotSucceedIsNotSent(t *testing.T) {
 	f.failedWith(messages.CodeNoKey)
 
 	f.call(strings.Repeat(" ", maxRequest+1))
-	must.Contain(t, f.failedWith(messages.CodeContextOverflow).Message, "64 MiB")
+	f.failedWith(messages.CodeContextOverflow, "64 MiB")
 	must.Equal(t, len(f.requests), 0)
 }
 
@@ -230,10 +230,10 @@ func TestACallThatTheLimiterHoldsGetsHeartbeats(t *testing.T) {
 }
 
 func TestACallEndsWithItsRunItsCallerOrItsGateway(t *testing.T) {
-	for name, end := range map[string]func(*fixture, *http.Response){
-		"Revoke":  func(f *fixture, _ *http.Response) { f.pass.Revoke() },
-		"Close":   func(f *fixture, _ *http.Response) { f.gateway.Close() },
-		"hang up": func(_ *fixture, response *http.Response) { _ = response.Body.Close() },
+	for name, end := range map[string]func(*fixture, openReply){
+		"Revoke":  func(f *fixture, _ openReply) { f.pass.Revoke() },
+		"Close":   func(f *fixture, _ openReply) { f.gateway.Close() },
+		"hang up": func(_ *fixture, response openReply) { _ = response.Body.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			left := make(chan struct{})

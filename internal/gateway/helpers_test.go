@@ -118,8 +118,11 @@ func (f *fixture) admit(ctx context.Context) {
 	}})
 }
 
+// An openReply is a response whose body the fixture closes.
+type openReply struct{ *http.Response }
+
 // open makes a call as dsh does, with more header names and values.
-func (f *fixture) open(path, body string, header ...string) *http.Response {
+func (f *fixture) open(path, body string, header ...string) openReply {
 	f.Helper()
 	if f.pass == nil {
 		f.admit(f.Context())
@@ -133,7 +136,7 @@ func (f *fixture) open(path, body string, header ...string) *http.Response {
 	response, err := http.DefaultClient.Do(request)
 	must.OK(f, err)
 	f.Cleanup(func() { _ = response.Body.Close() })
-	return response
+	return openReply{response}
 }
 
 func (f *fixture) call(body string, header ...string) (status int, reply string) {
@@ -142,10 +145,10 @@ func (f *fixture) call(body string, header ...string) (status int, reply string)
 	return response.StatusCode, rest(response)
 }
 
-func rest(response *http.Response) string { return string(must.Get(io.ReadAll(response.Body))) }
+func rest(response openReply) string { return string(must.Get(io.ReadAll(response.Body))) }
 
 // readUntil reads a response until text has come.
-func (f *fixture) readUntil(response *http.Response, text string) {
+func (f *fixture) readUntil(response openReply, text string) {
 	f.Helper()
 	for got, next := "", make([]byte, 1); !strings.HasSuffix(got, text); got += string(next) {
 		_, err := io.ReadFull(response.Body, next)
@@ -153,9 +156,9 @@ func (f *fixture) readUntil(response *http.Response, text string) {
 	}
 }
 
-func (f *fixture) failedWith(code string) *model.Error {
+func (f *fixture) failedWith(code string, says ...string) {
 	f.Helper()
 	failure := must.As[*model.Error](f, f.pass.Failure(session))
 	must.Equal(f, failure.Code, code)
-	return failure
+	must.Contain(f, failure.Message, says...)
 }

@@ -109,11 +109,13 @@ func (r *relayReader) flush() {
 
 func (r *relayReader) add(raw sse.Event) *failure {
 	// The data is parsed where it waits to be sent. Between JSON's tokens, a space does as well as a line's end.
-	out := append(r.relay.unsent, "data: "...)
+	out := r.relay.unsent
+	out = append(out, "data: "...)
 	at := len(out)
 	out = append(out, strings.ReplaceAll(raw.Data, "\n", " ")...)
 	data := out[at:]
-	r.relay.unsent = append(out, "\n\n"...)
+	out = append(out, "\n\n"...)
+	r.relay.unsent = out
 
 	var event messagesEvent
 	err := json.Unmarshal(data, &event, lenient)
