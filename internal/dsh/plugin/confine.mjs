@@ -43,7 +43,7 @@ export async function confine(ctx, policyOf) {
   /** With this code, dsh passes over a skill or an AGENTS.md that is out of reach. @type {(why: string) => never} */
   const refuse = (why) => { throw new FsError(why, 'FS_NOT_FOUND'); };
   const current = (agent = ctx.agents.currentInitiator()) => policyOf(agent) ?? refuse('this caller has no sandbox');
-  /** @type {(access: 'read' | 'write', path: string) => void} */
+  /** @type {(access: 'read' | 'write', path: string) => boolean} */
   const check = (access, path) => contain(current()[access], path) || refuse(current().refusals[access]);
 
   /** @type {(target: Params, read: (pinned: Params) => any) => Promise<any>} */
@@ -70,7 +70,7 @@ export async function confine(ctx, policyOf) {
       if (!policy || info?.type !== 'directory' || target.targetKey === policy.workDir) return info;
       return contain(policy.read, target.targetKey) ? info : undefined;
     }
-    /** @type {Override} */
+    /** @param {Params} target @param {AbortSignal} signal */
     async *streamText(target, signal) {
       using file = await reading(target, ({ targetKey }) => pin(targetKey));
       yield* await super.streamText({ ...target, targetKey: file.key }, signal);

@@ -130,7 +130,7 @@ interface Policy {
 }
 
 /** One that replaces a method of an upstream class. */
-type Override = (this: any, ...args: any[]) => any;
+type Override = (this: any, ...args: any[]) => Promise<any>;
 type Confinement = {
   offers(policy: Policy | undefined, tool: string): boolean;
   stop(policy: Policy | undefined): Promise<void>;
