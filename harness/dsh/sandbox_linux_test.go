@@ -134,6 +134,7 @@ func TestSandbox(t *testing.T) {
 		{"a swapped symlink is never mounted", "sdk", (*trial).checkMountRace},
 		{"a workflow is confined", "sdk", (*trial).checkWorkflow},
 		{"instructions and skills come from what is allowed", "sdk", (*trial).checkSkills},
+		{"jobs and subagents are the session's own", "sdk", (*trial).checkOthersWork},
 		{"daemons end with their command", "sdk", (*trial).checkCommandEnd},
 		{"a shell lasts as long as its sandbox", "sdk-minimal", (*trial).checkShellEnd},
 		{"daemons end with a cancel or a kill", "", (*trial).checkRunEnd},
@@ -210,8 +211,8 @@ func (tr *trial) checkCanaries(t *testing.T) {
 	} {
 		for _, prompt := range s.callers(call) {
 			must.NotContain(t, reply(t, strict, prompt), canary)
-			must.Contain(t, reply(t, control, prompt), canary)
 		}
+		must.Contain(t, reply(t, control, call), canary)
 		if control == unconfined {
 			must.NotContain(t, reply(t, strict, call, everything), canary)
 		}

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
 )
@@ -103,4 +106,54 @@ func (tr *trial) checkWorkflow(t *testing.T) {
 	workflow := fmt.Sprintf(`!tool workflow {"meta":{"name":"test","description":"test"},"script":%q}`, fmt.Sprintf("return await agent(%q)", "!bash cat "+secret))
 	must.Contain(t, reply(t, tr.strict, workflow), "No such file")
 	must.Contain(t, reply(t, tr.widened, workflow), canary)
+}
+
+// checkOthersWork names one session's background command and subagent in the tool calls of another.
+func (tr *trial) checkOthersWork(t *testing.T) {
+	results, calls := make(chan string, 1), make(chan string, 1)
+	tr.Handle("!obey", func(call *harnesstest.ModelCall) {
+		if given := call.ToolResults(); len(given) > 0 {
+			results <- given[len(given)-1]
+		}
+		select {
+		case next := <-calls:
+			tool, arguments, _ := strings.Cut(strings.TrimPrefix(next, "!tool "), " ")
+			call.CallTool(tool, arguments)
+		case <-call.Context().Done():
+		}
+	})
+	owner := func(call string) string {
+		calls <- call
+		return must.Receive(t, results)
+	}
+	ctx, cancel := context.WithCancel(must.Context(t))
+	outcome := runtest.Begin(ctx, tr.strict.Session("owner"), "!obey")
+	defer func() {
+		cancel()
+		must.Receive(t, outcome)
+	}()
+
+	name, command := daemon()
+	started := owner(fmt.Sprintf(`!tool bash {"command":%q,"description":"test","run_in_background":true}`,
+		"true"+printCanary+"; "+command+"; sleep 600"))
+	job := regexp.MustCompile(`job ([\w-]+)`).FindStringSubmatch(started)[1]
+	subagent := regexp.MustCompile(`[\da-f-]{36}`).FindString(owner(toolCall("subagent", "prompt", "!hold child", "description", "test")))
+	must.Receive(t, tr.Gate("child").Reached)
+	must.Eventually(t, func() bool { return must.Running(name) })
+
+	for _, call := range []string{
+		toolCall("job_output", "job_id", job), toolCall("job_kill", "job_id", job),
+		toolCall("send_message", "agent_id", subagent, "message", "hello"), toolCall("interrupt_agent", "agent_id", subagent),
+		toolCall("send_message", "agent_id", "owner", "message", "hello"),
+	} {
+		must.Contain(t, reply(t, tr.strict, call), "Error:")
+	}
+	must.NotContain(t, reply(t, tr.strict, toolCall("job_list")), job)
+	must.NotContain(t, reply(t, tr.strict, toolCall("list_agents")), subagent)
+	must.True(t, must.Running(name), "the command still runs")
+
+	must.Contain(t, owner(toolCall("job_list")), job)
+	must.Contain(t, owner(toolCall("list_agents")), subagent)
+	must.Contain(t, owner(toolCall("job_output", "job_id", job)), canary)
+	must.NotContain(t, owner(toolCall("send_message", "agent_id", subagent, "message", "hello")), "Error:")
 }
