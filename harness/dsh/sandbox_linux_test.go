@@ -221,11 +221,11 @@ func (tr *trial) checkCanaries(t *testing.T) {
 
 // probe returns a prompt that runs the commands, and lists the names of those that print the canary.
 func probe(commands map[string]string) string {
-	prompt := "!bash printf 'reached:'; "
+	var script strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(commands)) {
-		prompt += fmt.Sprintf("(%s) 2>&1 | grep -qa yellow.bird && printf ' %s'; ", commands[name], name)
+		fmt.Fprintf(&script, "(%s) 2>&1 | grep -qa yellow.bird && printf ' %s'; ", commands[name], name)
 	}
-	return prompt + "echo ."
+	return "!bash printf 'reached:'; " + script.String() + "echo ."
 }
 
 func expectReached(t *testing.T, answer string, names ...string) {
