@@ -2,25 +2,18 @@ package actors
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/internal/driver"
-	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/proc"
+	"github.com/troupe/troupe/internal/runtimes"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/supervisor"
-	"github.com/troupe/troupe/wire"
 )
 
 // A Launch says how to start a runtime. It is [messages.Launch].
@@ -43,14 +36,12 @@ type Limits struct {
 	QueuedRuns int
 }
 
-// Config configures a Pool or a Runtime. It converts to and from harness.Config,
-// which describes the fields.
+// Config says how a Pool or a Runtime supervises. harness.Config describes the fields, and
+// its method Actors returns a Config whose runtimes also have its model, tools and store.
 type Config struct {
-	Launch                                      Launch
-	Workspace, Provider, Model, ReasoningEffort string
-	MaxTokens                                   int
-	Endpoint                                    messages.Endpoint
-	Store                                       store.Store
+	Launch Launch
+	// Drivers is set by harness.Config.Actors. Without it, all other settings of the runtimes have their defaults.
+	Drivers driver.Factory
 
 	Runtimes, MaxRunsPerRuntime, RecycleAfter int
 
@@ -59,27 +50,19 @@ type Config struct {
 	ProbeAfter, ProbeTimeout                 time.Duration
 	AbandonGrace, SubagentGrace, SessionIdle time.Duration
 
-	Restart     supervisor.Policy
-	Limits      Limits
-	Sandbox     messages.Sandbox
-	NoSandbox   bool
-	KeepDaemons bool
-
-	OnApproval func(context.Context, wire.Approval) (bool, error)
-	OnQuestion func(ctx context.Context, sessionID string, questions []wire.Question) ([]wire.Answer, error)
-	OnRequest  func(ctx context.Context, method string, params json.RawMessage) (any, error)
-
-	Logger         *zap.Logger
-	TracerProvider trace.TracerProvider
-	MeterProvider  metric.MeterProvider
+	Restart supervisor.Policy
+	Limits  Limits
+	Logger  *zap.Logger
 }
+
+// Capacity returns how many runs a Pool with a resolved c keeps in flight.
+func (c Config) Capacity() int { return c.Runtimes * c.MaxRunsPerRuntime }
 
 // settings is a resolved Config, and what only this package chooses. Nobody changes it once actors have it.
 type settings struct {
 	Config
-	host      *host.Host
-	newDriver func() (driver.Runtime, error)
-	start     func(proc.Spec) (process, error)
+	noHandshake bool // the sender of messages.Request does it
+	start       func(proc.Spec) (process, error)
 	// dispatcher runs the actors below a Runtime. The synchronized one runs an idle
 	// actor on its sender's goroutine, which saves a wake-up for each message.
 	dispatcher actor.Dispatcher
@@ -87,17 +70,13 @@ type settings struct {
 
 func newSettings(cfg Config) (*settings, error) {
 	cfg, err := cfg.Resolve()
-	if err != nil {
-		return nil, err
+	if err == nil && cfg.Drivers == nil {
+		cfg.Drivers, err = runtimes.Default(cfg.Launch)
 	}
-	h, err := host.New(cfg.hostConfig())
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("bad config: %w", err)
 	}
-	return &settings{
-		Config: cfg, host: h, newDriver: drivers(h, cfg.maxCommands()),
-		start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300),
-	}, nil
+	return &settings{Config: cfg, start: startOSProcess, dispatcher: actor.NewSynchronizedDispatcher(300)}, nil
 }
 
 // childProps returns the Props of an actor below a Runtime.
@@ -109,9 +88,8 @@ func (s *settings) childProps(producer actor.Producer) *actor.Props {
 func (c Config) Resolve() (Config, error) {
 	const mib = 1 << 20
 	errs := []error{
-		c.resolveHostConfig(),
-		withDefault("MaxTokens", &c.MaxTokens, 0),
-		c.resolveSize(),
+		withDefault("Runtimes", &c.Runtimes, 1),
+		withDefault("MaxRunsPerRuntime", &c.MaxRunsPerRuntime, 64),
 		withDefault("InitializeTimeout", &c.InitializeTimeout, 30*time.Second),
 		withDefault("RequestTimeout", &c.RequestTimeout, time.Minute),
 		withDefault("ShutdownTimeout", &c.ShutdownTimeout, time.Second),
@@ -130,22 +108,15 @@ func (c Config) Resolve() (Config, error) {
 		withDefault("Limits.StderrBytes", &c.Limits.StderrBytes, 64<<10),
 		withDefault("Limits.QueuedRuns", &c.Limits.QueuedRuns, 100_000),
 	}
-	if int64(c.MaxTokens) >= 1<<53 {
-		errs = append(errs, errors.New("MaxTokens is over 2^53-1"))
-	}
 	var err error
 	if c.Restart, err = c.Restart.Resolve(); err != nil {
 		errs = append(errs, fmt.Errorf("in Restart: %w", err))
 	}
-	if err := errors.Join(errs...); err != nil {
-		return c, fmt.Errorf("bad config: %w", err)
+	if c.Launch.Hosted && c.RecycleAfter == 0 {
+		c.RecycleAfter = -1 // a runtime in the host's process frees all that a session had
 	}
-
-	c.Provider = cmp.Or(c.Provider, wire.HostedProvider)
-	c.Model = cmp.Or(c.Model, "deepseek-flash")
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
-	c.Launch.Args, c.Launch.Env, c.Launch.AddEnv = slices.Clone(c.Launch.Args), slices.Clone(c.Launch.Env), slices.Clone(c.Launch.AddEnv)
-	return c, nil
+	return c, errors.Join(errs...)
 }
 
 func withDefault[T int | time.Duration](name string, value *T, fallback T) error {

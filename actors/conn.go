@@ -2,6 +2,7 @@ package actors
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -12,25 +13,33 @@ import (
 
 // A conn is a [driver.Conn].
 type conn struct {
-	rpc     *rpc
+	*link
 	runtime address
-	served  context.Context
 }
 
-// notified is a notification that the runtime's driver made.
-type notified struct{ notification wire.Notification }
+// notified has notifications that the runtime's driver made.
+type notified struct{ frames []wire.Frame }
 
-func (c conn) Call(ctx context.Context, method string, params any, timeout time.Duration) ([]byte, error) {
-	return c.rpc.call(ctx, method, params, timeout)
+func (c conn) Call(ctx context.Context, method string, params any) ([]byte, error) {
+	return c.rpc.call(ctx, method, params, c.Timeout(method))
 }
 
-func (c conn) Send(ctx context.Context, method string, params any, timeout time.Duration, done func([]byte, error)) driver.Request {
-	return sentRequest{c.rpc, c.rpc.start(ctx, method, params, timeout, done)}
+func (c conn) Send(ctx context.Context, method string, params any, done func([]byte, error)) driver.Request {
+	return sentRequest{c.rpc, c.rpc.start(ctx, method, params, c.Timeout(method), done)}
 }
 
-func (c conn) Notify(n wire.Notification) { c.runtime.post(notified{n}) }
+func (c conn) Timeout(method string) time.Duration {
+	if method == wire.MethodInitialize {
+		return c.cfg.InitializeTimeout
+	}
+	return c.cfg.RequestTimeout
+}
 
-func (c conn) Context() context.Context { return c.served }
+func (c conn) Notify(frames ...wire.Frame) { c.runtime.post(notified{frames}) }
+
+func (c conn) Subscribed() bool { return c.subscribed.Load() }
+
+func (c conn) Context() context.Context { return c.handlers.ctx }
 
 type sentRequest struct {
 	rpc *rpc
@@ -43,11 +52,12 @@ func (r sentRequest) Forget() { r.rpc.forget(r.id) }
 
 // A link is what a Runtime shares with its Sessions. It is safe for concurrent use.
 type link struct {
-	cfg      *settings
-	pid      int
-	rpc      *rpc
-	handlers *handlers
-	driver   driver.Runtime
+	cfg        *settings
+	pid        int // zero if the runtime has no process
+	rpc        *rpc
+	handlers   *handlers
+	driver     driver.Runtime
+	subscribed atomic.Bool // to the runtime's notifications
 }
 
 // warn logs a failure that no caller will hear of, unless the process is ending anyway.

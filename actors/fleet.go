@@ -21,12 +21,11 @@ const minFaults = 5
 
 // A fleet is the runtimes of a Pool. It decides where new sessions go, which
 // processes to start, and which to recycle. Until the Pool closes, exactly
-// size() members are not retired.
+// Config.Runtimes members are not retired.
 type fleet struct {
 	cfg      *Config
 	members  []*member // oldest first
 	lastID   runtimeID
-	grown    int // members added for load
 	restarts int // those of removed members included
 	// replaced counts the runtimes replaced for their faults since a run last succeeded. Each doubles
 	// the faults that the next is allowed, because the cause may be one that they all share.
@@ -67,21 +66,6 @@ func (m *member) hasProcess() bool {
 	return m.state != messages.StateIdle && m.state != messages.StateBackoff
 }
 
-func (f *fleet) size() int { return max(1, f.cfg.Runtimes) + f.grown }
-
-// grow reports whether one more member is to be added, and counts it. A process
-// costs memory and time to warm up, so that is only when runs wait and the others are full.
-func (f *fleet) grow(waiting int) bool {
-	isNotFull := func(m *member) bool {
-		return !m.retired && (m.state != messages.StateReady || m.unanswered < f.cfg.runsPerRuntime())
-	}
-	if waiting == 0 || f.size() == f.cfg.maxRuntimes() || slices.ContainsFunc(f.members, isNotFull) {
-		return false
-	}
-	f.grown++
-	return true
-}
-
 func (f *fleet) add() *member {
 	f.lastID++
 	m := &member{id: f.lastID, strategy: supervisor.NewStrategy(f.cfg.Restart), state: messages.StateIdle}
@@ -105,10 +89,10 @@ func (f *fleet) get(id runtimeID) *member {
 
 // maxProcesses leaves room for the active runtimes, for the retired ones that
 // conversations pin (at most twice as many: see place), and for one that is finishing its runs.
-func (f *fleet) maxProcesses() int { return 3*f.size() + 1 }
+func (f *fleet) maxProcesses() int { return 3*f.cfg.Runtimes + 1 }
 
 func (f *fleet) hasRoom(m *member) bool {
-	return m.state == messages.StateReady && m.runs < f.cfg.runsPerRuntime()
+	return m.state == messages.StateReady && m.runs < f.cfg.MaxRunsPerRuntime
 }
 
 // hasRoomFor lets a run that another awaits pass the bound, since all the runs in flight may be waiting for it.
@@ -133,7 +117,7 @@ func (f *fleet) place(isConversation, awaited bool) *member {
 			best = m
 		}
 	}
-	if isConversation && pinned > f.size() {
+	if isConversation && pinned > f.cfg.Runtimes {
 		return newestPinned
 	}
 	return best
@@ -161,7 +145,7 @@ func (f *fleet) toStart(waiting int) (start []*member) {
 		}
 		if !m.retired && (m.state == messages.StateStarting || m.state == messages.StateReady) {
 			shortfall += m.unanswered
-			if m.unanswered > 0 || m.runs < f.cfg.runsPerRuntime() { // one that is full of abandoned runs serves nobody
+			if m.unanswered > 0 || m.runs < f.cfg.MaxRunsPerRuntime { // one that is full of abandoned runs serves nobody
 				shortfall--
 			}
 		}

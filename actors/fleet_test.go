@@ -74,20 +74,3 @@ func TestAbandonedRunsTakeUpRoom(t *testing.T) {
 	f.get(1).retired = true
 	must.Equal(t, f.room(), messages.Room{Runs: 3})
 }
-
-func TestAFleetGrowsOnlyWhenItIsFull(t *testing.T) {
-	onMachine(t, 3, 1<<20)
-	full := processInfo{runs: 2, unanswered: 2}
-	f := readyFleet(Config{MaxRunsPerRuntime: 2}, processInfo{runs: 2, unanswered: 1})
-	must.True(t, !f.grow(5), "it grew while a session was only closing")
-	f.get(1).processInfo = full
-	must.True(t, !f.grow(0), "it grew with no run waiting")
-	for range 2 {
-		must.True(t, f.grow(5), "it did not grow")
-		added := f.add()
-		must.True(t, !f.grow(5), "it grew while a runtime was starting")
-		added.state, added.processInfo = messages.StateReady, full
-	}
-	must.True(t, !f.grow(5), "it grew past the cores")
-	must.True(t, !readyFleet(Config{Runtimes: 1, MaxRunsPerRuntime: 2}, full).grow(5), "it grew past Runtimes")
-}

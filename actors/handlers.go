@@ -2,7 +2,6 @@ package actors
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"runtime/debug"
 	"sync"
@@ -28,37 +27,30 @@ type handlers struct {
 	users atomic.Int64 // requests that users' handlers have
 
 	mu       sync.Mutex
-	accepted map[string]*incoming         // by id
-	parts    map[string][]json.RawMessage // of the requests that have yet to come, by id
+	accepted map[string]*incoming // by id
 }
 
 func newHandlers(cfg *settings, runtime driver.Runtime, write func(*outgoing)) *handlers {
-	h := &handlers{cfg: cfg, write: write, accepted: map[string]*incoming{}, parts: map[string][]json.RawMessage{}}
+	h := &handlers{cfg: cfg, write: write, accepted: map[string]*incoming{}}
 	h.server, _ = runtime.(driver.Server)
 	h.ctx, h.close = context.WithCancelCause(context.Background())
 	return h
 }
 
 // accept returns the request that must now be passed to serve, or nil if the
-// frame is only a part or a withdrawal. The Runtime accepts a request before a
+// frame is a withdrawal. The Runtime accepts a request before a
 // Session sees it, so that a withdrawal cannot overtake it.
 func (h *handlers) accept(frame *wire.Frame) *incoming {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	id := string(frame.RPC.ID)
-	parts := h.parts[id]
-	delete(h.parts, id)
-	switch frame.Method {
-	case wire.MethodPart:
-		h.parts[id] = append(parts, frame.Params)
-		return nil
-	case wire.MethodWithdraw:
+	if frame.Method == wire.MethodWithdraw {
 		if in := h.accepted[id]; in != nil {
 			in.withdraw()
 		}
 		return nil
 	}
-	in := &incoming{id: frame.RPC.ID, method: frame.Method, params: frame.Params, parts: parts, write: h.write}
+	in := &incoming{id: frame.RPC.ID, method: frame.Method, params: frame.Params}
 	in.ctx, in.withdraw = context.WithCancel(h.ctx)
 	h.accepted[id] = in
 	return in
@@ -66,7 +58,7 @@ func (h *handlers) accept(frame *wire.Frame) *incoming {
 
 // serve answers a request in the background.
 func (h *handlers) serve(scope scope, in *incoming) {
-	var service driver.Service
+	var service messages.Handler
 	if h.server != nil {
 		service = h.server.Service(scope.session, in.method) // now, so that it is the latest prompt's
 	}
@@ -89,21 +81,12 @@ func (h *handlers) serve(scope scope, in *incoming) {
 	}()
 }
 
-func (h *handlers) call(ctx context.Context, scope scope, service driver.Service, in *incoming) (result any, err error) {
+func (h *handlers) call(ctx context.Context, scope scope, service messages.Handler, in *incoming) (result any, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = &messages.PanicError{Value: value, Stack: string(debug.Stack())}
 		}
 	}()
-	if err := in.joinParts(); err != nil {
-		return nil, err
-	}
-	if service != nil {
-		request := &driver.Incoming{Params: in.params, Context: in.ctx, Subscribed: in.subscribed, Send: in.send}
-		in.params = nil // the service may let go of them
-		return service(ctx, request)
-	}
-
 	defer h.users.Add(-1)
 	if h.users.Add(1) > maxIncoming {
 		return nil, errors.New("too many requests are being handled")
@@ -116,7 +99,7 @@ func (h *handlers) call(ctx context.Context, scope scope, service driver.Service
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	for _, handler := range []messages.Handler{scope.handlers[in.method], h.cfg.host.Handler(in.method)} {
+	for _, handler := range []messages.Handler{service, scope.handlers[in.method], h.cfg.Drivers.Handler(in.method)} {
 		if handler != nil {
 			return handler(ctx, in.method, in.params)
 		}

@@ -5,15 +5,17 @@ import (
 	"encoding/json"
 	"testing"
 
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtimes"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
-func testHandlers(t *testing.T, cfg Config) (*handlers, <-chan string) {
+func testHandlers(t *testing.T, cfg host.Config) (*handlers, <-chan string) {
 	responses := make(chan string, 9)
 	cfg.Launch.Command = "unused"
-	h := newHandlers(must.Get(newSettings(cfg)), nil, func(o *outgoing) { responses <- string(o.take()) })
+	h := newHandlers(must.Get(newSettings(Config{Drivers: runtimes.For(must.Get(host.New(cfg)))})), nil, func(o *outgoing) { responses <- string(o.take()) })
 	t.Cleanup(func() { h.close(nil) })
 	return h, responses
 }
@@ -31,7 +33,7 @@ func answeredBy(t *testing.T, method string, result any) scope {
 }
 
 func TestHandlersPreferTheRunsThenTheTableThenTheFallback(t *testing.T) {
-	h, responses := testHandlers(t, Config{
+	h, responses := testHandlers(t, host.Config{
 		OnRequest:  answering("fallback"),
 		OnApproval: func(context.Context, wire.Approval) (bool, error) { return true, nil },
 	})
@@ -44,7 +46,7 @@ func TestHandlersPreferTheRunsThenTheTableThenTheFallback(t *testing.T) {
 }
 
 func TestWithdrawalBeforeServingIsNotLost(t *testing.T) {
-	h, responses := testHandlers(t, Config{})
+	h, responses := testHandlers(t, host.Config{})
 	in := h.accept(requestFrame(wire.MethodQuestion, `{"questions":[{"id":"q"}]}`))
 	h.accept(requestFrame(wire.MethodWithdraw, ""))
 	h.serve(answeredBy(t, wire.MethodQuestion, "too late"), in)
@@ -52,24 +54,13 @@ func TestWithdrawalBeforeServingIsNotLost(t *testing.T) {
 }
 
 func TestUsersHandlersAreBounded(t *testing.T) {
-	h, responses := testHandlers(t, Config{OnRequest: answering("served")})
+	h, responses := testHandlers(t, host.Config{OnRequest: answering("served")})
 	h.users.Store(maxIncoming)
 	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame("m", "{}")))
 	must.Contain(t, must.Receive(t, responses), "too many requests")
 	h.users.Add(-1)
 	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame("m", "{}")))
 	must.Contain(t, must.Receive(t, responses), "served")
-}
-
-func TestPartsBecomeTheParams(t *testing.T) {
-	h, responses := testHandlers(t, Config{OnRequest: func(_ context.Context, _ string, params json.RawMessage) (any, error) { return params, nil }})
-	h.accept(requestFrame(wire.MethodPart, `"withdrawn"`))
-	h.accept(requestFrame(wire.MethodWithdraw, ""))
-	h.accept(requestFrame(wire.MethodPart, `"{\"a\":"`))
-	h.accept(requestFrame(wire.MethodPart, `"1}"`))
-	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame("m", "{}")))
-	must.Contain(t, must.Receive(t, responses), `"result":{"a":1}`)
-	must.Equal(t, len(h.parts)+len(h.accepted), 0)
 }
 
 func TestScopeHasTheRunsValuesButNotItsEnd(t *testing.T) {

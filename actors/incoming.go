@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -18,36 +16,9 @@ type incoming struct {
 	id     json.RawMessage
 	method string
 	params json.RawMessage
-	parts  []json.RawMessage // if there are any, they replace params
-	write  func(*outgoing)
-	// subscribed means that the process's notifications had a subscriber when the request came.
-	subscribed bool
 
 	ctx      context.Context // ends when the process withdraws the request, or ends
 	withdraw context.CancelFunc
-}
-
-func (in *incoming) joinParts() error {
-	if in.parts == nil {
-		return nil
-	}
-	in.params = nil
-	for _, part := range in.parts {
-		var err error
-		if in.params, err = jsontext.AppendUnquote(in.params, part); err != nil {
-			return fmt.Errorf("a part of the request: %w", err)
-		}
-	}
-	in.parts = nil
-	return nil
-}
-
-// send streams an item to the process, ahead of the response.
-func (in *incoming) send(item any) (taken <-chan struct{}) {
-	line, _ := wire.Message{ID: in.id, Method: wire.MethodItem, Params: item}.Line() // services send only what can be encoded
-	out := &outgoing{line: line, taken: make(chan struct{})}
-	in.write(out)
-	return out.taken
 }
 
 func (in *incoming) response(result any, err error) *outgoing {

@@ -72,7 +72,7 @@ func (p *poolActor) Receive(ctx actor.Context) {
 	switch m := p.unwrap(ctx).(type) {
 	case *actor.Started:
 		p.directory = ctx.Get(directoryID).(*directory)
-		for range p.fleet.size() {
+		for range p.cfg.Runtimes {
 			p.addRuntime()
 		}
 
@@ -98,7 +98,7 @@ func (p *poolActor) Receive(ctx actor.Context) {
 	case *messages.GetStats:
 		callerOf(ctx, m.Reply).reply(&messages.Stats{
 			Runtimes: p.fleet.stats(), Queued: p.scheduler.total(), Unanswered: p.unanswered, Restarts: p.fleet.restarts,
-			Model: p.cfg.host.Client.Stats(),
+			Model: p.cfg.Drivers.ModelStats(),
 		})
 	case *messages.Drain:
 		p.state = max(p.state, poolDraining)
@@ -209,5 +209,5 @@ func (p *poolActor) cleanUp() {
 		c.answerClosers(nil)
 	}
 	p.watchers.end(p.err)
-	p.cfg.host.Client.CloseIdleConnections()
+	p.cfg.Drivers.CloseIdleConnections()
 }

@@ -93,11 +93,7 @@ func (p *poolActor) fitFleet() {
 	for _, runtime := range p.fleet.members {
 		p.recycle(runtime)
 	}
-	waiting := p.scheduler.len(anyRuntime)
-	if p.fleet.grow(waiting) {
-		p.addRuntime().eager = true
-	}
-	for _, runtime := range p.fleet.toStart(waiting) {
+	for _, runtime := range p.fleet.toStart(p.scheduler.len(anyRuntime)) {
 		p.setState(runtime, messages.StateStarting)
 		runtime.eager = false
 		for _, subscription := range p.watchers.subscriptions {

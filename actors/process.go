@@ -2,12 +2,10 @@ package actors
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"time"
 
 	"github.com/troupe/troupe/internal/driver"
-	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
@@ -30,7 +28,7 @@ func startOSProcess(spec proc.Spec) (process, error) { return proc.Start(spec) }
 // What runProcess tells the Runtime.
 type (
 	processStarted struct {
-		process process
+		process process // nil for a runtime in the host's own
 		driver  driver.Runtime
 	}
 	launchFailed  struct{ err error }
@@ -48,6 +46,12 @@ func runProcess(ctx context.Context, cfg *settings, runtime address) {
 	runtime.post(started)
 
 	p := started.process
+	if p == nil {
+		<-ctx.Done()
+		started.driver.Close()
+		runtime.post(processExited{})
+		return
+	}
 	defer func() { _, _ = p.Stdin().Close(), p.Stdout().Close() }()
 	select {
 	case <-p.Done():
@@ -66,15 +70,15 @@ func runProcess(ctx context.Context, cfg *settings, runtime address) {
 }
 
 func launch(cfg *settings) (started processStarted, err error) {
-	if _, err := host.ExistingDir(cfg.Workspace); err != nil {
-		return started, fmt.Errorf("workspace: %w", err)
-	}
-	if started.driver, err = cfg.newDriver(); err != nil {
+	if started.driver, err = cfg.Drivers.New(cfg.noHandshake); err != nil {
 		return started, err
 	}
 	spec := started.driver.Command()
+	if spec == nil {
+		return started, nil
+	}
 	spec.StderrLines, spec.StderrBytes = cfg.Limits.StderrLines, cfg.Limits.StderrBytes
-	if started.process, err = cfg.start(spec); err != nil {
+	if started.process, err = cfg.start(*spec); err != nil {
 		started.driver.Close()
 	}
 	return started, err

@@ -26,6 +26,11 @@ type router struct {
 	skipped, skippedLogged int // lines that were not frames
 }
 
+func (r *router) attach(link *link) {
+	r.link = link
+	r.dropSubscriptions(hasEnded)
+}
+
 func (r *router) startRun(m startRun) {
 	if r.routes.isSubagent(m.session) { // a Session for it would take frames from its root's run
 		err := messages.NotSent(fmt.Errorf("%w: %s belongs to a subagent", messages.ErrSessionLost, m.session))
@@ -84,8 +89,8 @@ func (r *router) failWork(err error) {
 	}
 }
 
-func (r *router) route(b batch) {
-	for frames := b.frames; len(frames) > 0; {
+func (r *router) route(frames []wire.Frame) {
+	for len(frames) > 0 {
 		n := 1
 		switch frame := &frames[0]; {
 		case frame.RPC == nil:
@@ -97,8 +102,11 @@ func (r *router) route(b batch) {
 		}
 		frames = frames[n:]
 	}
-	// The count is logged each time it doubles, so that a flood stays out of the log.
-	if r.skipped = b.skipped; r.skipped >= 2*r.skippedLogged {
+}
+
+// countSkipped logs the count each time it doubles, so that a flood stays out of the log.
+func (r *router) countSkipped(total int) {
+	if r.skipped = total; r.skipped >= 2*r.skippedLogged {
 		r.logSkipped()
 	}
 }
@@ -128,7 +136,7 @@ func (r *router) observe(n *wire.Notification) {
 		}
 	}
 	if len(r.subscriptions) > 0 {
-		r.subscriptions = slices.DeleteFunc(r.subscriptions, func(s *messages.Subscribe) bool {
+		r.dropSubscriptions(func(s *messages.Subscribe) bool {
 			wanted := s.Tree == "" || s.Tree == child || r.routes.isWithin(n.SessionID, s.Tree)
 			return wanted && s.Feed.Push(*n) != nil
 		})
@@ -140,7 +148,6 @@ func (r *router) routeRequest(frame *wire.Frame) {
 	if in == nil {
 		return
 	}
-	in.subscribed = len(r.subscriptions) > 0
 	if session := r.routes.sessionFor(frame.SessionID); session != nil {
 		r.ctx.Send(session, in)
 	} else {
@@ -151,7 +158,7 @@ func (r *router) routeRequest(frame *wire.Frame) {
 // hostsRoot returns the root of a session that the host prompts with requests of
 // its own, and learns it if it is new. It returns "" if the host cannot do that.
 func (r *router) hostsRoot(id string) string {
-	if !r.cfg.host.Raw || id == "" {
+	if !r.cfg.noHandshake || id == "" {
 		return ""
 	}
 	if r.routes[id] == nil {
@@ -161,8 +168,16 @@ func (r *router) hostsRoot(id string) string {
 }
 
 func (r *router) subscribe(m *messages.Subscribe) {
-	r.subscriptions = slices.DeleteFunc(r.subscriptions, func(s *messages.Subscribe) bool { return s.Feed == m.Feed || s.Feed.Ended() })
-	r.subscriptions = append(r.subscriptions, m)
+	r.subscriptions = append(slices.DeleteFunc(r.subscriptions, func(s *messages.Subscribe) bool { return s.Feed == m.Feed }), m)
+	r.dropSubscriptions(hasEnded)
+}
+
+func hasEnded(s *messages.Subscribe) bool { return s.Feed.Ended() }
+
+func (r *router) dropSubscriptions(should func(*messages.Subscribe) bool) {
+	if r.subscriptions = slices.DeleteFunc(r.subscriptions, should); r.link != nil {
+		r.link.subscribed.Store(len(r.subscriptions) > 0)
+	}
 }
 
 func (r *router) logSkipped() {

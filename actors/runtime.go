@@ -14,7 +14,6 @@ import (
 	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
-	"github.com/troupe/troupe/wire"
 )
 
 type (
@@ -50,6 +49,7 @@ const (
 
 // A runtimeActor owns one process, from its launch until it is reaped. It fails
 // only then, so its supervisor never has two processes where it wants one.
+// The bundled runtime has no process, and so no Reader, Writer, probe or ladder.
 type runtimeActor struct {
 	actorBase
 	cfg   *settings
@@ -126,10 +126,11 @@ func (r *runtimeActor) Receive(ctx actor.Context) {
 		r.handshakeDone(m)
 	case batch:
 		r.probe.hear(len(m.frames))
-		r.router.route(m)
+		r.router.route(m.frames)
+		r.router.countSkipped(m.skipped)
 		ctx.Send(r.reader, credit{size: m.size})
 	case notified:
-		r.router.routeNotifications([]wire.Frame{{Notification: m.notification}})
+		r.router.route(m.frames)
 	case lineWritten:
 		r.link.rpc.finish(m.id, nil, nil)
 	case stdinClosed:
@@ -177,15 +178,20 @@ func (r *runtimeActor) launch() {
 	}(r.life, r.self, r.processDone)
 }
 
-// attach connects the actors to a process that has started.
+// attach connects the actors to a runtime that has started.
 func (r *runtimeActor) attach(m processStarted) {
 	cfg, self, p := r.cfg, r.self, m.process
-	r.state, r.process, r.running = stateHandshaking, p, partProcess|partReader|partWriter
-	writer := r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &writerActor{runtime: self, stdin: p.Stdin()} }))
-	write := func(line *outgoing) { self.root.Send(writer, line) }
-	r.link = &link{cfg: cfg, pid: p.PID(), rpc: newRPC(write, p.Stderr), handlers: newHandlers(cfg, m.driver, write), driver: m.driver}
-	r.writer, r.router.link = writer, r.link
-	r.reader = r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &readerActor{runtime: self, stdout: p.Stdout(), limits: cfg.Limits} }))
+	r.state, r.process, r.running = stateHandshaking, p, partProcess
+	r.link = &link{cfg: cfg, driver: m.driver}
+	write, stderr := func(*outgoing) {}, func() string { return "" }
+	if p != nil {
+		writer := r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &writerActor{runtime: self, stdin: p.Stdin()} }))
+		r.reader = r.ctx.Spawn(cfg.childProps(func() actor.Actor { return &readerActor{runtime: self, stdout: p.Stdout(), limits: cfg.Limits} }))
+		r.writer, r.link.pid, r.running = writer, p.PID(), partProcess|partReader|partWriter
+		write, stderr = func(line *outgoing) { self.root.Send(writer, line) }, p.Stderr
+	}
+	r.link.rpc, r.link.handlers = newRPC(write, stderr), newHandlers(cfg, m.driver, write)
+	r.router.attach(r.link)
 	r.announce(messages.LifecycleEvent{Kind: messages.LifecycleStart})
 
 	if r.isClosing() {
@@ -195,7 +201,7 @@ func (r *runtimeActor) attach(m processStarted) {
 	r.running |= partHandshake
 	go func(ctx context.Context, conn conn) {
 		self.post(handshakeDone{m.driver.Start(ctx, conn)})
-	}(r.life, conn{r.link.rpc, self, r.link.handlers.ctx})
+	}(r.life, conn{r.link, self})
 }
 
 // handshakeDone may come after the process has begun to exit. The owner is told
@@ -224,13 +230,13 @@ func (r *runtimeActor) startRun(m startRun) {
 	switch r.state {
 	case stateReady:
 		r.router.startRun(m)
-		if r.probe.isOff() {
+		if r.process != nil && r.probe.isOff() {
 			r.probe.start()
 			r.checkLiveness()
 		}
 	case stateIdle: // it was meant for the last incarnation, and the owner took it back at runtimeGone
 	case stateStopping:
-		r.owner.post(returnRun(m, cmp.Or[error](r.err, &messages.TransportClosedError{ExitCode: -1, Stderr: r.process.Stderr(), Cause: r.cause})))
+		r.owner.post(returnRun(m, cmp.Or[error](r.err, &messages.TransportClosedError{ExitCode: -1, Stderr: r.link.rpc.stderr(), Cause: r.cause})))
 	case stateReaped:
 		r.owner.post(returnRun(m, r.err))
 	default:
@@ -286,9 +292,12 @@ func (r *runtimeActor) stop(cause error) {
 	if r.running&partHandshake == 0 {
 		r.owner.post(runtimeStopping{r.id})
 	}
-	if cause == nil && !r.isClosing() {
+	switch {
+	case r.process == nil:
+		r.endLife()
+	case cause == nil && !r.isClosing():
 		r.stepLadder(supervisor.PipeClosed)
-	} else {
+	default:
 		r.stepLadder(supervisor.StopWanted)
 	}
 }
@@ -324,6 +333,9 @@ func (r *runtimeActor) stepLadder(event supervisor.Event) {
 
 func (r *runtimeActor) exited(exit proc.Exit) {
 	r.running, r.exit = r.running&^partProcess, exit
+	if r.process == nil {
+		return
+	}
 	r.stepLadder(supervisor.Exited)
 	r.stop(nil)
 	r.ctx.Send(r.writer, stopWriting{})
@@ -333,7 +345,7 @@ func (r *runtimeActor) exited(exit proc.Exit) {
 func (r *runtimeActor) advance() {
 	if r.state == stateStopping && r.running&^partHandshake == 0 {
 		r.state = stateReaped
-		r.err = cmp.Or[error](r.err, &messages.TransportClosedError{ExitCode: r.exit.Code, Signal: r.exit.Signal, Stderr: r.process.Stderr(), Cause: r.cause})
+		r.err = cmp.Or[error](r.err, &messages.TransportClosedError{ExitCode: r.exit.Code, Signal: r.exit.Signal, Stderr: r.link.rpc.stderr(), Cause: r.cause})
 		r.announce(messages.LifecycleEvent{Kind: messages.LifecycleExit, Rung: string(r.ladder.Rung())})
 		r.router.logSkipped()
 		r.router.failWork(r.err)

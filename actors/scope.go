@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"time"
 
+	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -24,10 +24,7 @@ type scope struct {
 // awaitCancel waits until the run has its error, if its context has ended. A handler may notice
 // that first, and its failure must not reach the runtime as a refusal from which the turn goes on to succeed.
 func (s scope) awaitCancel() {
-	if s.caller == nil {
-		return
-	}
-	if deadline, ok := s.caller.Deadline(); s.caller.Err() != nil || ok && !time.Now().Before(deadline) {
+	if s.caller != nil && contexts.HasEnded(s.caller) {
 		<-s.answered
 	}
 }

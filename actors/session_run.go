@@ -93,11 +93,10 @@ func (s *sessionActor) opened(m sessionOpened) {
 
 func (s *sessionActor) sendPrompt() {
 	run, link, self, session := s.run, s.link, s.self, s.id
-	can := link.driver.Capabilities()
 	s.handlers = run.Handlers
 	collector := &collector{request: run.Run.Run, limit: link.cfg.Limits.HistoryBytes, turn: run.turn, result: messages.Result{SessionID: s.id}}
 	run.actor = s.ctx.Spawn(link.cfg.childProps(func() actor.Actor {
-		return &runActor{link: link, session: self, id: run.id, root: session, isStock: !can.Plugin && !can.Hosted, collector: collector}
+		return &runActor{link: link, session: self, id: run.id, root: session, isStock: link.pid != 0 && !link.driver.Capabilities().Plugin, collector: collector}
 	}))
 	s.become(sessionRunning)
 	s.runtime.post(runStarted{s.id, run.actor})

@@ -22,9 +22,12 @@ import (
 func RuntimeProps(cfg Config) (*actor.Props, error) { return standaloneProps(cfg, false) }
 
 // ClientProps is [RuntimeProps] without the handshake, which is left to the sender of messages.Request.
-// It refuses a Launch with Plugin set, with an error that matches [errors.ErrUnsupported].
+// It refuses the bundled runtime and a Launch with Plugin set, with an error that matches [errors.ErrUnsupported].
 func ClientProps(cfg Config) (*actor.Props, error) {
-	if cfg.Launch.Plugin {
+	switch {
+	case cfg.Launch.Hosted:
+		return nil, fmt.Errorf("%w: a client speaks to a process, and the bundled runtime has none: use harness.New", errors.ErrUnsupported)
+	case cfg.Launch.Plugin:
 		return nil, fmt.Errorf("%w: a client cannot drive Troupe's plugin for dsh: use harness.New, or set Launch.Plugin to false", errors.ErrUnsupported)
 	}
 	return standaloneProps(cfg, true)
@@ -35,7 +38,7 @@ func standaloneProps(cfg Config, noHandshake bool) (*actor.Props, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings.host.Raw = noHandshake
+	settings.noHandshake = noHandshake
 	return actor.PropsFromProducer(func() actor.Actor { return &standaloneActor{cfg: settings, runs: map[runID]*standaloneRun{}} }), nil
 }
 
@@ -192,8 +195,12 @@ func (s *standaloneActor) request(m hostRequest) {
 	done := func(result []byte, err error) {
 		m.caller.reply(&messages.Response{Result: result, Err: cmp.Or(driver.UnsentCause(err), err)})
 	}
-	if s.err != nil {
+	switch {
+	case s.err != nil:
 		done(nil, s.err)
+		return
+	case s.cfg.Launch.Hosted:
+		done(nil, driver.Unsupported("requests, since it has no process"))
 		return
 	}
 	var params any
@@ -245,5 +252,5 @@ func (s *standaloneActor) cleanUp(mayHaveRun func(runID) bool) {
 		}
 	}
 	s.watchers.end(s.err)
-	s.cfg.host.Client.CloseIdleConnections()
+	s.cfg.Drivers.CloseIdleConnections()
 }

@@ -29,7 +29,7 @@ func (f *feeds[T]) push(item T) {
 // subscribe returns the message to send to each Runtime.
 func (w *watchers) subscribe(m *messages.Subscribe) *messages.Subscribe {
 	forwarded := &messages.Subscribe{Feed: m.Feed, Tree: m.Tree}
-	w.subscriptions = append(slices.DeleteFunc(w.subscriptions, func(s *messages.Subscribe) bool { return s.Feed.Ended() }), forwarded)
+	w.subscriptions = append(slices.DeleteFunc(w.subscriptions, hasEnded), forwarded)
 	return forwarded
 }
 

@@ -13,8 +13,6 @@ type outgoing struct {
 	private
 	// confirm, if set, is a request's id. The Writer posts it in lineWritten.
 	confirm int64
-	// taken, if set, is closed when the Writer takes the line.
-	taken chan struct{}
 
 	mu        sync.Mutex
 	line      []byte // nil once it is taken or withdrawn
@@ -36,9 +34,6 @@ func (o *outgoing) take() (line []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	line, o.line = o.line, nil
-	if o.taken != nil {
-		close(o.taken)
-	}
 	return line
 }
 

@@ -14,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
 
-	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
 )
@@ -84,7 +83,7 @@ func Serve(ctx context.Context, conn *nats.Conn, h *harness.Harness, cfg Config)
 		slots: make(chan struct{}, h.Capacity()), roomChanged: make(chan struct{}, 1), recheckHealth: make(chan struct{}, 1),
 		done: make(chan struct{}), outcomes: map[string]int{}, calls: map[string]*nodeCall{}, idle: make(chan struct{}),
 	}
-	n.workRoots = actors.Config(n.config).WorkRoots()
+	n.workRoots = harness.BackendOf(h).WorkRoots()
 	n.log = cfg.Logger.With(zap.String("node", n.id))
 	close(n.idle)
 	n.ctx, n.stop = context.WithCancelCause(context.Background())

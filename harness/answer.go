@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/schema"
+	"github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -66,7 +67,7 @@ func (a *answerType) handler(keep func(json.RawMessage)) messages.Handler {
 			err = a.check(value)
 		}
 		if err != nil {
-			return nil, errors.New(clip("invalid answer: " + err.Error()))
+			return nil, errors.New(tool.Clip("invalid answer: " + err.Error()))
 		}
 		keep(value)
 		return "accepted", nil

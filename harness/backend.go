@@ -27,8 +27,11 @@ type LocalBackend struct{ h *Harness }
 // BackendOf returns h's backend.
 func BackendOf(h *Harness) LocalBackend { return LocalBackend{h} }
 
-// Config returns the Harness's Config with its defaults filled in, except that Store is as it was given. Do not change its slices.
+// Config returns the Harness's Config with the defaults of Workspace, Provider and Model, and absolute paths. Do not change its slices.
 func (b LocalBackend) Config() Config { return b.h.config }
+
+// WorkRoots returns the folders that a remote caller's runs may work in, or nil if any will do.
+func (b LocalBackend) WorkRoots() []string { return b.h.host.WorkRoots }
 
 // Room returns how much work the Harness can take: now, and after each change.
 // When the Harness ends, so does the subscription, with the reason.

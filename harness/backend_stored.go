@@ -16,7 +16,7 @@ func (b LocalBackend) askStore(ctx context.Context, about messages.Prompt, reque
 	if b.h.tree.life.Err() != nil {
 		return reply, ErrClosed
 	}
-	if b.h.store == nil && !b.h.config.Launch.Plugin {
+	if b.h.host.Store == nil && !b.h.config.Launch.Plugin {
 		return reply, fmt.Errorf("%w: a stock runtime gives no access to its stored conversations", errors.ErrUnsupported)
 	}
 	if err := sessionlog.Check(about.SessionID, request); err != nil {
@@ -28,8 +28,8 @@ func (b LocalBackend) askStore(ctx context.Context, about messages.Prompt, reque
 		}
 	}
 	switch {
-	case b.h.store != nil:
-		return sessionlog.Serve(ctx, b.h.store, about, request)
+	case b.h.host.Store != nil:
+		return sessionlog.Serve(ctx, b.h.host.Store, about, request)
 	case request.Op == messages.OpDeleteIdle:
 		reply.Deleted, err = b.deleteIdle(ctx, time.Now().Add(-request.Idle))
 		return reply, err

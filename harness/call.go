@@ -8,8 +8,8 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
 
+	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -73,7 +73,7 @@ func (r *runner) call(caller context.Context, o *runOptions, request messages.Ca
 			}
 			// A handler may learn that the run has ended before the backend does. Its answer
 			// then waits for the outcome, so that the model is not told, and does not go on.
-			if ctx.Err() != nil || hasEnded(caller) {
+			if ctx.Err() != nil || contexts.HasEnded(caller) {
 				<-returned
 			}
 		}()
@@ -98,10 +98,4 @@ func (r *runner) call(caller context.Context, o *runOptions, request messages.Ca
 	}
 	result.Value = *value.Load()
 	return result, nil
-}
-
-// hasEnded reports whether ctx has ended, or is about to because its deadline has passed.
-func hasEnded(ctx context.Context) bool {
-	deadline, ok := ctx.Deadline()
-	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }

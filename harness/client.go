@@ -18,14 +18,15 @@ import (
 // Config.OnRequest answers the runtime's requests.
 type Client struct {
 	cfg    actors.Config
+	params wire.InitializeParams
 	tree   *tree
 	closed atomic.Bool
 }
 
 // NewClient checks cfg. The process starts with Start, or the first request.
-// It refuses a Launch with Plugin set, with an error that matches errors.ErrUnsupported.
+// It refuses the bundled runtime and a Launch with Plugin set, with an error that matches errors.ErrUnsupported.
 func NewClient(cfg Config) (*Client, error) {
-	resolved, err := actors.Config(cfg).Resolve()
+	resolved, shared, err := cfg.resolve()
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +34,7 @@ func NewClient(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{cfg: resolved, tree: startTree(props)}, nil
+	return &Client{cfg: resolved, params: shared.InitializeParams(), tree: startTree(props)}, nil
 }
 
 // Start starts the process, without the handshake.
@@ -50,13 +51,10 @@ func (c *Client) Initialize(ctx context.Context) (ServerInfo, error) {
 	initialize := func(params any) ([]byte, error) {
 		return c.send(ctx, messages.Request{Method: wire.MethodInitialize, Timeout: c.cfg.InitializeTimeout}, params)
 	}
-	params := c.cfg.InitializeParams()
-	if !c.cfg.Launch.Hosted {
-		if err := stock.CheckEffort(params, initialize); err != nil {
-			return ServerInfo{}, err
-		}
+	if err := stock.CheckEffort(c.params, initialize); err != nil {
+		return ServerInfo{}, err
 	}
-	result, err := initialize(params)
+	result, err := initialize(c.params)
 	if err != nil {
 		return ServerInfo{}, err
 	}
@@ -64,7 +62,7 @@ func (c *Client) Initialize(ctx context.Context) (ServerInfo, error) {
 	if err != nil {
 		return ServerInfo{}, err
 	}
-	return server, stock.CheckHandlers(params, server.Capabilities)
+	return server, stock.CheckHandlers(c.params, server.Capabilities)
 }
 
 // Prompt queues content on a session and returns the message's id, without waiting for the turn.
@@ -85,7 +83,7 @@ func (c *Client) Request(ctx context.Context, method string, params any) (json.R
 	result, err := c.send(ctx, messages.Request{Method: method}, params)
 	if err == nil && method == wire.MethodInitialize { // the caller's own handshake, after which the Config's handlers still apply
 		server, _ := messages.ParseInitializeResult(result) // a malformed one announces nothing
-		err = stock.CheckHandlers(c.cfg.InitializeParams(), server.Capabilities)
+		err = stock.CheckHandlers(c.params, server.Capabilities)
 	}
 	return result, err
 }

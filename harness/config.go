@@ -37,16 +37,15 @@ type Config struct {
 	Store store.Store
 
 	// Runtimes (1) is how many processes take new sessions. They start as load needs them.
-	// If neither this nor MaxRunsPerRuntime is set, the bundled runtime gets one more
-	// process whenever all are full, up to one for each core and at most 10.
+	// The bundled runtime has no process, and one of it uses all the cores.
 	Runtimes int
-	// MaxRunsPerRuntime (64, or 1,000 on the bundled runtime) bounds the runs in flight on
-	// one process. The rest wait their turn. Above 64, the defaults allow one run for
+	// MaxRunsPerRuntime (64, or 50,000 on the bundled runtime) bounds the runs in flight on
+	// one runtime. The rest wait their turn. Above 64, the defaults allow one run for
 	// every 8 files that the host may have open. Unless it is set, the bundled runtime's
 	// agents run at most 16 commands at once for each core, but at least 64 × Runtimes.
 	MaxRunsPerRuntime int
 	// RecycleAfter is how many sessions a process is given before a fresh one takes
-	// over (300, or 30,000 if it can close sessions). A process that fails
+	// over (300, or 30,000 if it can close sessions; the bundled runtime needs none). A process that fails
 	// five runs in a row by its own fault is replaced too. Negative means neither. With the
 	// old ones that are draining, there are at most 3×Runtimes+1 processes.
 	RecycleAfter int

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/internal/sandbox"
 )
 
@@ -41,7 +40,7 @@ func (h *Harness) Exec(ctx context.Context, command Command, opts ...RunOption) 
 	if err != nil {
 		return CommandResult{}, err
 	}
-	box, err := actors.Config(h.config).NewSandbox(&o.Prompt, command.Env)
+	box, err := h.host.NewSandbox(&o.Prompt, command.Env)
 	if err != nil {
 		return CommandResult{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}

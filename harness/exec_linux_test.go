@@ -15,7 +15,7 @@ import (
 
 // forCommands returns a Harness that never starts its runtime.
 func forCommands(t *testing.T, cfg harness.Config) *harness.Harness {
-	cfg.Launch, cfg.Workspace = harness.Launch{Command: "unused", Hosted: true, StateDir: t.TempDir(), APIKey: "key"}, t.TempDir()
+	cfg.Launch, cfg.Workspace = harness.Launch{Hosted: true, StateDir: t.TempDir(), APIKey: "key"}, t.TempDir()
 	h := must.Get(harness.New(cfg))
 	t.Cleanup(func() { must.OK(t, h.Close()) })
 	return h

@@ -7,15 +7,15 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/store"
 )
 
 // A Harness runs prompts on a supervised pool of runtimes. It is safe for concurrent use.
 type Harness struct {
 	runner
 	tree      *tree
-	store     store.Store // nil unless the runtime is the bundled one
+	host      *host.Host
 	backlog   int
 	telemetry *telemetry
 	config    Config       // see [LocalBackend.Config]
@@ -26,7 +26,7 @@ var _ Runner = (*Harness)(nil)
 
 // New checks cfg, and names the field that is wrong. It starts no process.
 func New(cfg Config) (*Harness, error) {
-	resolved, err := actors.Config(cfg).Resolve()
+	resolved, shared, err := cfg.resolve()
 	if err != nil {
 		return nil, err
 	}
@@ -34,18 +34,18 @@ func New(cfg Config) (*Harness, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Harness{tree: startTree(props), store: resolved.Store, backlog: resolved.Limits.BacklogBytes}
+	h := &Harness{tree: startTree(props), host: shared, backlog: resolved.Limits.BacklogBytes}
 	h.runner = runner{backend: BackendOf(h), parallel: resolved.Capacity()}
-	h.config = Config(resolved)
-	h.config.Store = cfg.Store
-	if h.telemetry, err = newTelemetry(&resolved, h.Stats); err != nil {
+	cfg.Launch, cfg.Workspace, cfg.Provider, cfg.Model = shared.Launch, shared.Workspace, shared.Provider, shared.Model
+	h.config = cfg
+	if h.telemetry, err = newTelemetry(&cfg, h.Stats); err != nil {
 		h.tree.close()
 		return nil, err
 	}
 	return h, nil
 }
 
-// Start starts Config.Runtimes runtimes now, or by default one, and waits until they are ready.
+// Start starts Config.Runtimes runtimes now, and waits until they are ready.
 // Without it, they start as runs need them. If ctx ends first, they go on starting.
 func (h *Harness) Start(ctx context.Context) error { return h.tree.start(ctx) }
 

@@ -12,7 +12,6 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -32,7 +31,7 @@ type meters struct {
 	unregister     func() error
 }
 
-func newTelemetry(cfg *actors.Config, stats func() Stats) (t *telemetry, err error) {
+func newTelemetry(cfg *Config, stats func() Stats) (t *telemetry, err error) {
 	if cfg.TracerProvider == nil && cfg.MeterProvider == nil {
 		return nil, nil
 	}

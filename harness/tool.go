@@ -10,11 +10,9 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/schema"
+	"github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/wire"
 )
-
-// maxToolOutput is about 64,000 tokens.
-const maxToolOutput = 256 << 10
 
 // A Tool is something that an [Agent] can call: a built-in one, or a Go function.
 type Tool struct {
@@ -101,14 +99,7 @@ func (a *Agent) runTool(ctx context.Context, _ string, params json.RawMessage) (
 	}
 	output, err := a.Tools[i].call(ctx, json.RawMessage(cmp.Or(strings.TrimSpace(request.Arguments), "{}")))
 	if err != nil {
-		return nil, errors.New(clip(err.Error()))
+		return nil, errors.New(tool.Clip(err.Error()))
 	}
-	return clip(output), nil
-}
-
-func clip(text string) string {
-	if len(text) > maxToolOutput {
-		text = fmt.Sprintf("%s\n[output truncated: it had %d bytes]", text[:maxToolOutput], len(text))
-	}
-	return strings.ToValidUTF8(text, "\uFFFD")
+	return tool.Clip(output), nil
 }

@@ -160,6 +160,9 @@ const (
 	CodeEmpty           = "EMPTY_RESPONSE"
 )
 
+// CodeLoop is the TurnError.Code of a run whose model kept repeating a call that fails.
+const CodeLoop = "LOOP"
+
 // CodeInvalidAnswer is the TurnError.Code of [ErrInvalidAnswer].
 const CodeInvalidAnswer = "INVALID_ANSWER"
 

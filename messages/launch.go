@@ -18,11 +18,11 @@ type Launch struct {
 	// workspace that contains it.
 	StateDir string
 
-	// Hosted marks the bundled runtime, whose model calls and tools the host runs.
+	// Hosted marks the bundled runtime, which runs in the host's process. It has no Command.
 	Hosted bool
 	// Plugin marks the official dsh, which Troupe runs with its plugin, in a folder of its own. StateDir is dsh's home.
 	Plugin bool
-	// APIKey and BaseURL are for the model calls of those two, whose processes get neither
+	// APIKey and BaseURL are for the model calls of those two. dsh and the tools get neither
 	// DEEPSEEK_API_KEY nor DEEPSEEK_BASE_URL. They win over the two variables, except in AddEnv.
 	APIKey, BaseURL string
 	// Private holds folders that, like StateDir, their tools never reach, whatever the sandbox allows.

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
-	"regexp"
+	"strings"
 
 	"github.com/troupe/troupe/wire"
 )
@@ -66,15 +66,20 @@ func (p *Prompt) Check() (size int, err error) {
 	return size, nil
 }
 
-// The id itself shows that a session was one-shot, so nobody has to remember
-// finished ones. The bundled runtime's plugin knows this shape too.
-var oneShotID = regexp.MustCompile(`^oneshot-[A-Z2-7]{26}$`)
+// The id itself shows that a session was one-shot, so nobody has to remember finished ones.
+const (
+	oneShotPrefix = "oneshot-"
+	oneShotDigits = 26
+)
 
 // NewOneShotID makes the session id of a one-shot run.
-func NewOneShotID() string { return "oneshot-" + rand.Text()[:26] }
+func NewOneShotID() string { return oneShotPrefix + rand.Text()[:oneShotDigits] }
 
 // IsOneShot reports whether [NewOneShotID] made id.
-func IsOneShot(id string) bool { return oneShotID.MatchString(id) }
+func IsOneShot(id string) bool {
+	random, ok := strings.CutPrefix(id, oneShotPrefix)
+	return ok && len(random) == oneShotDigits && strings.Trim(random, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567") == ""
+}
 
 // A Result is what a run collected, from its receipt through its last idle.
 // harness.Result has the same fields, so that its own documentation shows them.

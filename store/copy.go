@@ -31,6 +31,24 @@ func All(ctx context.Context, s Store) iter.Seq2[Info, error] {
 	}
 }
 
+// ReadFrom is [Store.Read] without the log's first offset bytes. A Store
+// that can skip those without reading them has a method ReadFrom of the same form.
+func ReadFrom(ctx context.Context, s Store, id string, offset int64) (io.ReadCloser, error) {
+	if seeker, ok := s.(interface {
+		ReadFrom(ctx context.Context, id string, offset int64) (io.ReadCloser, error)
+	}); ok {
+		return seeker.ReadFrom(ctx, id, offset)
+	}
+	log, err := s.Read(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.CopyN(io.Discard, log, offset); err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
+	return log, nil
+}
+
 // Copy copies a conversation, whole or not at all, between two of its turns. It never replaces one.
 func Copy(ctx context.Context, to, from Store, id string) error {
 	entry, err := snapshot(ctx, from, id)

@@ -2,7 +2,7 @@ package wire
 
 import "encoding/json"
 
-// The methods of agents, which only the bundled runtime has.
+// The methods of agents, which a stock runtime lacks.
 const (
 	// MethodSteer adds a message to a session's run. Its result is a [SteerResult].
 	MethodSteer = "session/steer"
@@ -20,7 +20,7 @@ const (
 
 // RunSettings go with a prompt. They hold for the session and its subagents until the next prompt.
 type RunSettings struct {
-	// Agent is nil for the composition's own.
+	// Agent is nil for the runtime's own.
 	Agent *AgentSettings `json:"agent,omitempty"`
 	// Approvals has every tool call approved first, and Questions offers [QuestionTool].
 	Approvals bool `json:"approvals,omitempty"`
@@ -33,14 +33,10 @@ type RunSettings struct {
 
 // AgentSettings are the part of an agent that the runtime needs.
 type AgentSettings struct {
-	Instructions  string `json:"instructions"`
-	Model         string `json:"model"`
-	MaxTokens     int    `json:"maxTokens,omitempty"`
-	ContextWindow int    `json:"contextWindow,omitempty"`
-	Tools         []Tool `json:"tools"`
-	// These are for upstream's sandbox, which confines commands on macOS and Windows.
-	ReadOnly  bool `json:"readOnly"`
-	NoSandbox bool `json:"noSandbox"`
+	Instructions string `json:"instructions"`
+	Model        string `json:"model"`
+	MaxTokens    int    `json:"maxTokens,omitempty"`
+	Tools        []Tool `json:"tools"`
 }
 
 // A Tool is one that an agent has. One without Parameters is built in, and any other is the caller's.

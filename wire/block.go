@@ -53,6 +53,9 @@ func RawBlock(raw []byte) Block {
 // Type returns the block's type, such as "text" or "image".
 func (b Block) Type() string { return b.kind }
 
+// JSON returns the block in its wire format, which must not be changed.
+func (b Block) JSON() []byte { return b.raw }
+
 // MarshalJSON returns the block in its wire format.
 func (b Block) MarshalJSON() ([]byte, error) { return b.raw, b.err }
 

@@ -23,26 +23,10 @@ const (
 	MethodQuestion = "user-question/ask"
 )
 
-// The methods between the bundled runtime and its host, which makes its model calls and runs its tools.
-// Each frame has the id of the runtime's request, and only the request itself is answered.
-const (
-	// MethodModel is the request for one model call.
-	MethodModel = "host/model"
-	// MethodTools asks which tools the host has, and MethodTool runs one.
-	MethodTools = "host/tools"
-	MethodTool  = "host/tool"
-	// MethodLog asks for a conversation's stored log, which comes as items. MethodAppend adds to it.
-	MethodLog    = "host/log"
-	MethodAppend = "host/append"
-	// MethodPart comes before a large request. The strings of its parts, joined, are the request's params.
-	MethodPart = "host/part"
-	// MethodWithdraw says that the runtime no longer wants a request answered.
-	MethodWithdraw = "host/withdraw"
-	// MethodItem comes from the host before the response, as a reply is streamed.
-	MethodItem = "host/item"
-)
+// MethodWithdraw says that the runtime no longer wants the request with its id answered.
+const MethodWithdraw = "host/withdraw"
 
-// HostedProvider is the provider whose calls the bundled runtime leaves to its host.
+// HostedProvider is the provider whose calls the host makes.
 const HostedProvider = "deepseek-official"
 
 // InitializeParams is the handshake's request.
@@ -53,8 +37,7 @@ type InitializeParams struct {
 	MaxTokens       int    `json:"maxTokens,omitempty"`
 	ReasoningEffort string `json:"reasoningEffort,omitempty"`
 
-	// The rest is for the bundled runtime.
-	ContextWindow    int                `json:"contextWindow,omitempty"`
+	// The rest is for a runtime that asks for approvals, or asks questions.
 	ApprovalRequests bool               `json:"approvalRequests,omitempty"`
 	Capabilities     ClientCapabilities `json:"capabilities,omitzero"`
 }
@@ -82,16 +65,13 @@ type Capabilities struct {
 	WorkingDir bool `json:"workingDir,omitempty"`
 	// Plugin means that it is the official dsh, with Troupe's plugin.
 	Plugin bool `json:"plugin,omitempty"`
-	// Hosted means that the runtime leaves its model calls and its tools to the host, and takes only text.
-	Hosted bool `json:"hosted,omitempty"`
 }
 
 // SessionParams holds the parameters of any request about a session.
 type SessionParams struct {
-	SessionID string       `json:"sessionId"`
-	Content   []Block      `json:"contentBlocks,omitempty"` // for [MethodPrompt]
-	Path      string       `json:"path,omitempty"`          // for [MethodSetDir]
-	Settings  *RunSettings `json:"settings,omitempty"`      // for [MethodPrompt], on the bundled runtime
+	SessionID string  `json:"sessionId"`
+	Content   []Block `json:"contentBlocks,omitempty"` // for [MethodPrompt]
+	Path      string  `json:"path,omitempty"`          // for [MethodSetDir]
 }
 
 // An Approval asks whether a tool may run.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/must"
 )
 
@@ -39,7 +40,7 @@ func TestRealJobsHaveTheirOwnWorkspaceAndModel(t *testing.T) {
 	rows := lastRows(out)
 	must.Equal(t, rows["a"].Response+" "+rows["b"].Response, "in-a in-b")
 	must.Contain(t, rows["c"].Response, "large: You are a coding agent.")
-	must.Equal(t, fmt.Sprint(rows["a"].Model, " ", rows["c"].Model, " ", rows["a"].Steps), defaults.Model+" large 2")
+	must.Equal(t, fmt.Sprint(rows["a"].Model, " ", rows["c"].Model, " ", rows["a"].Steps), host.DefaultModel+" large 2")
 
 	shell(t, "sed -i s/large/larger/ jobs.csv")
 	troupe("batch", "jobs.csv", "--out", out, "--resume").exits(exitOK, "1 succeeded, 0 failed, 2 done earlier")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/must"
 )
 
@@ -221,7 +222,7 @@ func TestRowsGoToStdout(t *testing.T) {
 	t.Chdir(t.TempDir())
 	c := invokeOn(t, strings.NewReader(`{"prompt":"tools","n":1.50}`), onObedient("batch", "-", "--out", "-")...).exits(exitOK, "1 succeeded")
 	row := must.Get(batch.ParseRow([]byte(c.stdout.String())))
-	must.Equal(t, fmt.Sprint(row.Response, " ", row.Input, " ", row.Steps, " ", row.Attempts, " ", row.Model), `Two files. {"prompt":"tools","n":1.50} 6 1 `+defaults.Model)
+	must.Equal(t, fmt.Sprint(row.Response, " ", row.Input, " ", row.Steps, " ", row.Attempts, " ", row.Model), `Two files. {"prompt":"tools","n":1.50} 6 1 `+host.DefaultModel)
 	must.True(t, time.Since(row.StartedAt) < time.Hour, "it started at %v", row.StartedAt)
 	must.Contain(t, string(must.Get(os.ReadFile(row.Transcript))), "Let me look.")
 	must.Equal(t, len(must.Get(os.ReadDir("."))), 0)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/dsh"
 	"github.com/troupe/troupe/internal/sandbox"
 )
@@ -16,17 +15,21 @@ func installCommand(a *app) *cobra.Command {
 	var choice runtimeChoice
 	cmd := &cobra.Command{
 		Use:   "install",
-		Short: "Install or repair a runtime, and print its folder",
-		Long: `Install or repair a runtime, and print its folder. The bundled one needs Node, npm
-and a network. dsh needs pip and a network, or --wheel. Neither needs a key.
+		Short: "Install or repair dsh, and print its folder",
+		Long: `Install or repair dsh, and print its folder. It needs pip and a network, or --wheel,
+but no key. The bundled runtime needs no installation.
 
-Other commands install it on first use. Use this one to prepare an image: the
-result works for any user, read-only, and without npm, pip or a network.`,
+Other commands install dsh on first use. Use this one to prepare an image: the
+result works for any user, read-only, and without pip or a network.`,
 		Example: `  TROUPE_CACHE_DIR=/opt/troupe troupe install --runtime dsh`,
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if err := choice.check(); err != nil {
 				return err
+			}
+			if !choice.isDsh() {
+				a.stderr.notef("nothing to install: the bundled runtime is part of this program. For dsh, add --runtime dsh")
+				return nil
 			}
 			dir, err := install(a, &choice)
 			if err != nil {
@@ -42,9 +45,6 @@ result works for any user, read-only, and without npm, pip or a network.`,
 }
 
 func install(a *app, choice *runtimeChoice) (dir string, err error) {
-	if !choice.isDsh() {
-		return bundled.Install(a.draining, bundled.Options{CacheDir: choice.cacheDir, Progress: a.stderr})
-	}
 	if dir, err = dsh.Install(a.draining, dsh.Options{CacheDir: choice.cacheDir, Wheel: choice.wheel, Progress: a.stderr}); err != nil {
 		return "", err
 	}

@@ -12,11 +12,12 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/troupe/troupe/actors"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/environ"
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/wire"
 )
 
 const keyVariable = environ.APIKey
@@ -25,18 +26,15 @@ var fake = harnesstest.Register("troupe", harnesstest.Runtime{
 	Turn: func(t *harnesstest.Turn) { t.Say("[fake] ", t.Prompt) },
 })
 
-// defaults are the library's. The root folder stands in for a workspace, since the current one may be gone.
-var defaults, _ = actors.Config{Launch: harness.Launch{Command: "any"}, Workspace: "/"}.Resolve()
-
 // runtimeFlags describe the runtimes on this machine.
 type runtimeFlags struct {
 	set    *pflag.FlagSet
 	store  storeFlag
 	choice runtimeChoice
 
-	config                harness.Config
-	stateDir, composition string
-	fake, verbose         bool
+	config        harness.Config
+	stateDir      string
+	fake, verbose bool
 
 	usesStateDir bool // the command itself keeps files there, whatever the runtime
 }
@@ -45,20 +43,19 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	c, set := &f.config, pflag.NewFlagSet("runtime", pflag.ContinueOnError)
 	set.SortFlags = false
 	f.choice.register(set)
-	set.StringVar(&c.Model, "model", "", "the model's `name` (default "+defaults.Model+")")
-	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default "+defaults.Provider+")")
+	set.StringVar(&c.Model, "model", "", "the model's `name` (default "+host.DefaultModel+")")
+	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default "+wire.HostedProvider+")")
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
 	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")
 	set.StringVar(&c.Workspace, "workspace", "", "the `folder` that the agent works in (default the current one)")
 	registerSandbox(set, c)
 	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtime processes (default as many as the work needs)")
-	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 0, "allow at most `N` runs at a time in one process (default up to 1000; 64 on a node, or with another runtime than the bundled)")
+	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 0, "allow at most `N` runs at a time in one process (default up to 50000; 64 on a node, or with another runtime than the bundled)")
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
 	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
 	f.store.register(set)
-	set.StringVar(&f.composition, "composition", "", "a `file` that replaces the bundled runtime's composition")
-	set.BoolVar(&f.fake, "fake", false, "use a fake runtime that repeats the prompt: no model, Node or key")
+	set.BoolVar(&f.fake, "fake", false, "use a fake runtime that repeats the prompt: no model or key")
 	set.BoolVarP(&f.verbose, "verbose", "v", false, "log each runtime's starts, failures and exits")
 	f.set = set
 	cmd.Flags().AddFlagSet(set)
@@ -84,11 +81,9 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.H
 	if cfg.Launch, err = f.launch(a, command); err != nil {
 		return nil, a.inputError(err)
 	}
-	// The size is always set, so that only parallel bounds the agents' commands. New reports what Resolve refuses.
-	sized := actors.Config(cfg)
-	sized.Runtimes = max(1, cfg.Runtimes)
-	if sized, err = sized.Resolve(); err == nil {
-		cfg.MaxRunsPerRuntime = sized.Capacity() / sized.Runtimes
+	// The size is always set, so that only parallel bounds the agents' commands. New reports what Actors refuses.
+	if sized, err := cfg.Actors(); err == nil {
+		cfg.MaxRunsPerRuntime = sized.MaxRunsPerRuntime
 		cfg.Runtimes = cmp.Or(cfg.Runtimes, 1+(parallel-1)/cfg.MaxRunsPerRuntime)
 	}
 	h, err := harness.New(cfg)
@@ -114,8 +109,6 @@ func (f *runtimeFlags) check(command []string) error {
 		return usagef("give only one of --runtime, --fake and a command after --")
 	case stock && (f.stateDir != "" && !f.usesStateDir || f.choice.cacheDir != ""):
 		return usagef("--state-dir and --cache-dir are for the bundled runtime and dsh only")
-	case !f.usesBundled(command) && f.composition != "":
-		return usagef("--composition is for the bundled runtime only")
 	case !f.usesBundled(command) && f.store.given() != "":
 		return usagef("%s is for the bundled runtime only", f.store.given())
 	}
@@ -148,7 +141,7 @@ func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) 
 	case f.choice.isDsh():
 		return f.choice.launchDsh(a, f.stateDir)
 	}
-	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir, CacheDir: f.choice.cacheDir, Composition: f.composition, Progress: a.stderr})
+	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir})
 }
 
 // usesStock reports whether the runtime is one that Troupe did not install, and of which it can ask little.

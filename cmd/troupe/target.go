@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/host"
 )
 
 // A target is where prompts run, on this machine or on a cluster, and the agent that answers them.
@@ -115,7 +116,7 @@ func (f *targetFlags) model() string {
 	if f.cluster.chosen() {
 		return f.runtime.config.Model
 	}
-	return cmp.Or(f.runtime.config.Model, defaults.Model)
+	return cmp.Or(f.runtime.config.Model, host.DefaultModel)
 }
 
 func (f *targetFlags) parsePrices() error {

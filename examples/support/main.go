@@ -45,7 +45,7 @@ func run(address string) (err error) {
 	if err != nil {
 		return err
 	}
-	launch, err := bundled.Launch(ctx, bundled.Options{Progress: os.Stderr})
+	launch, err := bundled.Launch(ctx, bundled.Options{})
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package bundled_test
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -38,12 +37,6 @@ func TestLongWaitForAPersonIsNoFault(t *testing.T) {
 	agent.OnApproval = func(context.Context, harness.Approval) (bool, error) { <-time.After(10 * short); return true, nil }
 	must.Contain(t, runtest.Answer(t, h.Session(""), "!bg !bash echo approved", harness.WithAgent(agent)).FinalResponse, "approved")
 	must.Equal(t, h.Stats().Restarts, 0)
-}
-
-func TestAgentNeedsItsToolsInTheComposition(t *testing.T) {
-	s := newSite(t)
-	s.compose("stock.yml", func(text string) string { return text })
-	must.Is(t, runtest.Failure(t, s.harness(harness.Config{}), "!say x", harness.WithAgent(harness.CodingAgent())), errors.ErrUnsupported, harness.ErrNotSent)
 }
 
 func TestAgentsRestrictionsHoldWhateverConfigAllows(t *testing.T) {

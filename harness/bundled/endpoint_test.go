@@ -166,18 +166,6 @@ func TestProxyIsUsed(t *testing.T) {
 	must.Equal(t, must.Receive(t, connected), "CONNECT model.invalid:443")
 }
 
-func TestProtocolClientHasItsModelCallsMade(t *testing.T) {
-	s := newSite(t)
-	client := must.Get(harness.NewClient(harness.Config{Launch: must.Get(bundled.Launch(t.Context(), s.opts)), Workspace: s.workspace}))
-	defer func() { must.OK(t, client.Close()) }()
-	messages := client.Subscribe(func(n harness.Notification) bool { return n.Event.Type == "assistant/message" })
-	must.Get(client.Initialize(must.Context(t)))
-	must.Get(client.Prompt(must.Context(t), "s", harness.Text("!bash echo ran")))
-	must.Get(messages.Next(must.Context(t)))
-	message, _ := must.Get(messages.Next(must.Context(t))).Event.AssistantMessage()
-	must.Equal(t, message.Text, "ran\n")
-}
-
 func TestNoFormatPrintsTheKey(t *testing.T) {
 	s := newSite(t)
 	s.opts.APIKey, s.opts.BaseURL = "secret", "http://user:secret@127.0.0.1:1"

@@ -46,7 +46,8 @@ type testEnv struct {
 
 func newSite(t *testing.T) *testEnv {
 	t.Helper()
-	model := dshtest.Start(t)
+	model := dshtest.NewModel()
+	t.Cleanup(model.Close)
 	return &testEnv{model, t, bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: model.URL}, t.TempDir()}
 }
 

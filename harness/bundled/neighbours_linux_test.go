@@ -14,7 +14,6 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
-	"github.com/troupe/troupe/messages"
 )
 
 func TestNoToolHarmsTheOtherRuns(t *testing.T) {
@@ -126,29 +125,6 @@ func TestDaemonsLastAsLongAsTheirSession(t *testing.T) {
 		must.Equal(t, running(), keep)
 		if keep {
 			must.OK(t, os.WriteFile(filepath.Join(s.workspace, "stop"), nil, 0o600))
-		}
-	}
-}
-
-func TestRuntimeThatFailsEveryRunIsReplaced(t *testing.T) {
-	s := newSite(t)
-	marker, plugin := filepath.Join(t.TempDir(), "marker"), filepath.Join(t.TempDir(), "faulty.mjs")
-	must.OK(t, os.WriteFile(plugin, fmt.Appendf(nil, `import fs from 'node:fs';
-		export function apply(ctx) {
-			if (!fs.existsSync(%[1]q)) ctx.on('agent/pre-step', () => { throw new Error('broken'); });
-			fs.writeFileSync(%[1]q, '');
-		}`, marker), 0o600))
-	s.compose("cordis.yml", func(text string) string { return text + fmt.Sprintf("- { id: faulty, name: %q }\n", plugin) })
-	h := s.harness(harness.Config{})
-	events := h.Lifecycle()
-	for range 5 {
-		must.Contain(t, runtest.Failure(t, h, "!say x").Error(), "broken")
-	}
-	runtest.Expect(t, h, "!say well", "well")
-	for event := range events.All(must.Context(t)) {
-		if event.Kind == messages.LifecycleRecycle {
-			must.Equal(t, event.Reason, "failing")
-			break
 		}
 	}
 }

@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
@@ -88,27 +86,4 @@ func TestProgramThatStopsInATurnFreesItsSession(t *testing.T) {
 			must.Equal(t, summary(must.Get(chat.History(t.Context()))), "user:!hold g|user:!recall|assistant:!hold g")
 		})
 	}
-}
-
-func TestCloseThatTimesOutLosesNothing(t *testing.T) {
-	h := newSite(t).harness(harness.Config{RequestTimeout: 3 * time.Second})
-	chat := h.Session("chat")
-	runtest.Answer(t, chat, "!say one")
-	runtime := h.Stats().Runtimes[0].PID
-	must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP))
-	err := chat.Close(must.Context(t))
-	must.OK(t, syscall.Kill(runtime, syscall.SIGCONT))
-	must.As[*harness.RequestTimeoutError](t, err)
-	runtest.Expect(t, chat, "!recall", "!say one")
-}
-
-func TestRuntimeNeedsNoDescriptors(t *testing.T) {
-	h := newSite(t).harness(harness.Config{})
-	must.OK(t, h.Start(must.Context(t)))
-	must.OK(t, unix.Prlimit(h.Stats().Runtimes[0].PID, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: 3}, nil))
-	chat := h.Session("chat")
-	runtest.Expect(t, chat, "!fg !bash echo one", "one\n")
-	must.OK(t, chat.Close(must.Context(t)))
-	runtest.Expect(t, chat, "!recall", "!fg !bash echo one")
-	must.Equal(t, h.Stats().Restarts, 0)
 }

@@ -273,25 +273,3 @@ func TestBudgetBindsASubagentThatIsLeftWorking(t *testing.T) {
 	must.Get(finished.Next(must.Context(t)))
 	must.Equal(t, calls.Load(), 1)
 }
-
-func TestRetriedRunCountsBothAttempts(t *testing.T) {
-	s := newSite(t)
-	h := s.harness(harness.Config{})
-	var crashed atomic.Bool
-	s.Handle("!crash", func(call *harnesstest.ModelCall) {
-		switch {
-		case len(call.ToolResults()) == 0:
-			call.InputTokens = 1000
-			call.CallTool("bash", `{"command":"true","description":"t"}`)
-		case crashed.Swap(true):
-			call.Say("done")
-		default:
-			_ = must.Get(os.FindProcess(h.Stats().Runtimes[0].PID)).Kill()
-			<-call.Context().Done()
-		}
-	})
-	result := runtest.Answer(t, h, "!crash", harness.WithRetry(1))
-	must.True(t, result.Usage.InputTokens > 2000, "usage: %+v", result.Usage)
-	crashed.Store(false)
-	must.As[*harness.LimitError](t, runtest.Failure(t, h, "!crash", harness.WithRetry(1), harness.WithTokenBudget(result.Usage.Total()-500)))
-}

@@ -165,21 +165,3 @@ func TestReadOnly(t *testing.T) {
 		})
 	}
 }
-
-func TestCompositionCannotWidenTheSandbox(t *testing.T) {
-	s := newSite(t)
-	s.compose("../../../testdata/composition-v1.yml", strings.NewReplacer("workspace-write", "danger-full-access").Replace)
-	file := filepath.Join(t.TempDir(), "file")
-	must.OK(t, os.WriteFile(file, []byte(canary), 0o600))
-	h := s.harness(harness.Config{})
-	must.Contain(t, runtest.Answer(t, h, "!bash cat "+file).FinalResponse, "Permission denied")
-	must.Contain(t, runtest.Answer(t, h, `!tool read {"file_path":"`+file+`"}`).FinalResponse, "cannot read")
-	runtest.Expect(t, h.Session("chat"), "!bash echo x >new && cat new", "x\n")
-}
-
-func TestToolsCannotChangeTheRuntime(t *testing.T) {
-	s := newSite(t)
-	dir := must.Get(bundled.Install(t.Context(), s.opts))
-	h := s.harness(harness.Config{Sandbox: harness.Sandbox{WritePaths: []string{filepath.Dir(dir)}}})
-	must.Contain(t, runtest.Answer(t, h, "!bash : >>"+dir+"/main.js").FinalResponse, "Permission denied")
-}

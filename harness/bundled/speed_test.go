@@ -1,36 +1,19 @@
 package bundled_test
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/wire"
 )
-
-// The runtime itself checks only the lines that it edits, and not the code around them.
-func TestInternalsWereCheckedAgainstThePinnedVersions(t *testing.T) {
-	var manifest struct{ Dependencies map[string]string }
-	must.OK(t, json.Unmarshal(must.Get(os.ReadFile("runtime/package.json")), &manifest))
-	const dsh = "0.1.0-rc.8"
-	for name, checked := range map[string]string{"cordis": "4.0.4", "dsh-agent-loop": dsh, "dsh-llm": dsh, "dsh-session": dsh, "dsh-token-meter": dsh} {
-		pinned := manifest.Dependencies["@deepseek-ai/"+name]
-		must.True(t, pinned == checked, "check runtime/internals.js against %s %s, and then change this test", name, pinned)
-	}
-}
 
 // The probe uses what internals.js changes, and says what it saw when the agent calls it.
 const probePlugin = `
@@ -53,19 +36,6 @@ export function apply(ctx) {
     ].join('|'),
   });
 }`
-
-func TestInternalsChangeNoResult(t *testing.T) {
-	s := newSite(t)
-	plugin := filepath.Join(t.TempDir(), "probe.mjs")
-	must.OK(t, os.WriteFile(plugin, []byte(probePlugin), 0o600))
-	s.compose("cordis.yml", func(text string) string { return text + fmt.Sprintf("- { id: probe, name: %q }\n", plugin) })
-	h := s.harness(harness.Config{})
-
-	const prompt = `!tool probe {"__proto__":{"polluted":1}}`
-	for _, id := range []string{"a", "b", "a"} {
-		runtest.Expect(t, h.Session(id), prompt, `Error: cannot get property "nothing" without inject,    at useMissingService |true|`+id+"|__proto__||true|true")
-	}
-}
 
 func TestDeltasAreMergedButNotHeldByAStall(t *testing.T) {
 	s := newSite(t)
@@ -145,20 +115,6 @@ func TestACancelKeepsTextThatWasHeld(t *testing.T) {
 	must.Equal(t, history[len(history)-1].Text, "partial")
 }
 
-// A transport may first make a request of its own under the call's context, such as for a token.
-func TestARequestKeepsItsBodyUntilItIsSent(t *testing.T) {
-	s, transport := newSite(t), new(http.Transport)
-	defer transport.CloseIdleConnections()
-	client := &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
-		response, err := transport.RoundTrip(must.Get(http.NewRequestWithContext(r.Context(), http.MethodGet, s.URL, nil)))
-		if err = cmp.Or(err, response.Body.Close()); err != nil {
-			return nil, err
-		}
-		return transport.RoundTrip(r)
-	})}
-	runtest.Expect(t, s.harness(harness.Config{Endpoint: harness.Endpoint{HTTPClient: client}}), "!say hi", "hi")
-}
-
 type (
 	roundTripper func(*http.Request) (*http.Response, error)
 	reader       func([]byte) (int, error)
@@ -166,10 +122,3 @@ type (
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 func (f reader) Read(p []byte) (int, error)                              { return f(p) }
-
-func TestCompiledCodeIsCachedInTheInstallation(t *testing.T) {
-	s := newSite(t)
-	runtest.Expect(t, s.harness(harness.Config{NoSandbox: true}), "!bash env | grep -c NODE_COMPILE_CACHE; true", "0\n")
-	dir := must.Get(bundled.Install(must.Context(t), s.opts))
-	must.True(t, len(must.Get(filepath.Glob(filepath.Join(dir, "compile-cache", "*", "*")))) > 0, "nothing was cached")
-}

@@ -131,7 +131,7 @@ func TestStockTakesNoSettingOfTheHosts(t *testing.T) {
 		must.Is(t, err, errors.ErrUnsupported)
 		_, err = harness.NewClient(cfg)
 		must.Is(t, err, errors.ErrUnsupported)
-		_, err = actors.RuntimeProps(actors.Config(cfg))
+		_, err = actors.RuntimeProps(must.Get(cfg.Actors()))
 		must.Is(t, err, errors.ErrUnsupported)
 	}
 }
@@ -168,7 +168,7 @@ func runOnStockActor(t *testing.T, cfg harness.Config, prompt string) error {
 	system := actor.NewActorSystem(
 		actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }),
 		actor.WithDeadLetterThrottleInterval(time.Millisecond))
-	runtime := system.Root.Spawn(must.Get(actors.RuntimeProps(actors.Config(cfg))))
+	runtime := system.Root.Spawn(must.Get(actors.RuntimeProps(must.Get(cfg.Actors()))))
 	defer func() { must.OK(t, system.Root.StopFuture(runtime).Wait()) }()
 	reply := make(chan *messages.RunDone, 1)
 	system.Root.Send(runtime, &messages.Run{Prompt: messages.Prompt{Content: []wire.Block{wire.Text(prompt)}}, Reply: reply})

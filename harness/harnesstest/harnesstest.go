@@ -1,14 +1,6 @@
-// Package harnesstest has two fake runtimes for tests. Each is a real subprocess
-// that speaks the protocol, and needs no Node, network or key.
+// Package harnesstest has a scripted model and a fake runtime for tests. Neither needs a network or a key.
 //
-// The subprocess is the program itself, started again, so call [Main] first in TestMain or main:
-//
-//	func TestMain(m *testing.M) {
-//		harnesstest.Main()
-//		os.Exit(m.Run())
-//	}
-//
-// # In place of the bundled runtime
+// # A scripted model
 //
 // To test code that uses agents, tools, typed answers, approvals, steering, budgets or
 // stored conversations, script a [Model], and use [Model.Launch] in place of bundled.Launch:
@@ -17,10 +9,17 @@
 //	defer model.Close()
 //	h, err := harness.New(harness.Config{Launch: model.Launch(t.TempDir())})
 //
-// # In place of a stock runtime
+// # A fake runtime
 //
-// To test how code copes with a runtime's traffic and its faults, script a [Runtime].
-// Register it in a package-level variable:
+// To test how code copes with a stock runtime's traffic and its faults, script a [Runtime].
+// It is the program itself, started again, so call [Main] first in TestMain or main:
+//
+//	func TestMain(m *testing.M) {
+//		harnesstest.Main()
+//		os.Exit(m.Run())
+//	}
+//
+// Register the script in a package-level variable:
 //
 //	var echo = harnesstest.Register("echo", harnesstest.Runtime{
 //		Turn: func(t *harnesstest.Turn) { t.Say(t.Prompt) },
@@ -39,7 +38,6 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/internal/fakeruntime"
 )
 
 // ErrServe is what an Intercept returns to have a request served as usual.
@@ -68,11 +66,8 @@ type Runtime struct {
 // A Fake is a registered [Runtime].
 type Fake struct{ name string }
 
-// The first argument of a subprocess says which fake it is.
-const (
-	flag       = "-troupe.fake="
-	hostedFlag = "-troupe.fake-bundled"
-)
+// flag begins the first argument of a subprocess, which says which fake it is.
+const flag = "-troupe.fake="
 
 // homeFlag begins the last argument of a fake that [Fake.Stock] starts.
 const homeFlag = "-troupe.home="
@@ -123,10 +118,6 @@ func Main() {
 	mainCalled = true
 	if len(os.Args) < 2 {
 		return
-	}
-	if os.Args[1] == hostedFlag {
-		fakeruntime.Serve()
-		os.Exit(0)
 	}
 	name, isFake := strings.CutPrefix(os.Args[1], flag)
 	if !isFake {

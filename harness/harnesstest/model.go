@@ -10,7 +10,7 @@ import (
 
 // A Model is a model's server on loopback, with replies scripted in Go. It speaks chat
 // completions and, for dsh, the Messages API: one script serves both.
-// [Model.Launch] runs agents on it with only Go. To use a real runtime instead,
+// [Model.Launch] runs the bundled runtime on it. For any other,
 // give URL as the BaseURL, with any APIKey.
 //
 // Like a real server, it answers 400 to a request that is not valid Unicode, has
@@ -44,18 +44,10 @@ func NewModel(script func(*ModelCall)) *Model {
 	return &Model{URL: server.URL, server: server}
 }
 
-// Launch returns how to start a fake of the bundled runtime that calls m. It needs [Main].
+// Launch returns the Launch of the bundled runtime, with m as its model. Only the model is scripted: bash runs real commands.
 // Conversations are stored in stateDir, which may be empty if the Config has a Store.
-//
-// The fake has an agent loop of its own, in Go. All else is as in production: the model
-// calls with their retries and limits, the store, and the tools, so bash runs real commands.
-// Unlike the bundled runtime, it never summarizes a history, runs a reply's tool calls one at
-// a time, and words its system prompt more briefly. Outside Linux its bash needs NoSandbox.
 func (m *Model) Launch(stateDir string) harness.Launch {
-	launch := launchSelf(hostedFlag)
-	launch.Hosted, launch.StateDir = true, stateDir
-	launch.BaseURL, launch.APIKey = m.URL, "harnesstest-key"
-	return launch
+	return harness.Launch{Hosted: true, StateDir: stateDir, BaseURL: m.URL, APIKey: "harnesstest-key"}
 }
 
 // Close ends the context of each call in flight, and waits for the scripts to return.

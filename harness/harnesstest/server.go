@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/troupe/troupe/internal/fakeruntime"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -19,7 +18,7 @@ type object = map[string]any
 type server struct {
 	script Runtime
 	home   *home // nil unless it is a stock runtime
-	conn   fakeruntime.Conn
+	conn   conn
 
 	// mu makes a session's change and its notifications atomic, as they are on the real runtime's single thread.
 	mu       sync.Mutex
@@ -34,7 +33,7 @@ func serve(script Runtime, home *home) {
 		script.Turn = func(t *Turn) { t.Say(t.Prompt) }
 	}
 	s := &server{script: script, home: home, sessions: map[string]*session{}}
-	s.conn.Serve(s.receive)
+	s.conn.serve(s.receive)
 	for script.IgnoreEOF {
 		time.Sleep(time.Hour)
 	}
@@ -50,7 +49,7 @@ func (s *server) receive(frame wire.Frame) {
 		if result, err := s.script.Intercept(frame.Method, frame.Params); errors.Is(err, ErrServe) {
 			s.handle(frame)
 		} else {
-			fakeruntime.Respond(frame, result, err)
+			respond(frame, result, err)
 		}
 	}()
 }
@@ -62,22 +61,22 @@ func (s *server) handle(frame wire.Frame) {
 	switch {
 	case frame.Method == wire.MethodInitialize:
 		result, err := s.initialize(frame.Params)
-		fakeruntime.Respond(frame, result, err)
+		respond(frame, result, err)
 	case frame.Method == wire.MethodShutdown:
-		fakeruntime.Respond(frame, object{}, nil)
+		respond(frame, object{}, nil)
 		os.Exit(0)
 	case frame.Method == wire.MethodPrompt:
 		if err := s.prompt(frame); err != nil {
-			fakeruntime.Respond(frame, nil, err)
+			respond(frame, nil, err)
 		}
 	case frame.Method == wire.MethodResume && s.home != nil:
-		fakeruntime.Respond(frame, object{}, s.resume(frame.Params))
+		respond(frame, object{}, s.resume(frame.Params))
 	case frame.Method == wire.MethodWait && s.home != nil:
 		if err := s.wait(frame); err != nil {
-			fakeruntime.Respond(frame, nil, err)
+			respond(frame, nil, err)
 		}
 	default:
-		fakeruntime.Respond(frame, nil, fmt.Errorf("unknown DeepSeek Harness SDK runtime method: %s", frame.Method))
+		respond(frame, nil, fmt.Errorf("unknown DeepSeek Harness SDK runtime method: %s", frame.Method))
 	}
 }
 
@@ -122,7 +121,7 @@ func (s *server) wait(frame wire.Frame) error {
 	if target == nil {
 		return fmt.Errorf("unknown SDK session: %s", params.SessionID)
 	}
-	target.onSettled = append(target.onSettled, func() { fakeruntime.Respond(frame, object{}, nil) })
+	target.onSettled = append(target.onSettled, func() { respond(frame, object{}, nil) })
 	target.settle()
 	return nil
 }
@@ -148,7 +147,7 @@ func (s *server) prompt(frame wire.Frame) (err error) {
 	}
 
 	m := &message{id: rand.Text(), content: params.Content, script: s.script.Turn}
-	accept := func() { fakeruntime.Respond(frame, object{"messageId": m.id}, nil) }
+	accept := func() { respond(frame, object{"messageId": m.id}, nil) }
 	if target.deliver(m); s.script.LateResponse {
 		target.onIdle = append(target.onIdle, accept)
 	} else {
@@ -158,4 +157,4 @@ func (s *server) prompt(frame wire.Frame) (err error) {
 }
 
 // Notify sends any notification. It is for scripts.
-func Notify(method string, params any) { fakeruntime.Notify(method, params) }
+func Notify(method string, params any) { write(wire.Message{Method: method, Params: params}) }

@@ -1,7 +1,10 @@
 // Package contexts combines contexts.
 package contexts
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Until returns a child of parent that is also cancelled when any of the others ends.
 func Until(parent context.Context, others ...context.Context) (context.Context, context.CancelFunc) {
@@ -16,4 +19,10 @@ func Until(parent context.Context, others ...context.Context) (context.Context, 
 		}
 		cancel()
 	}
+}
+
+// HasEnded reports whether ctx has ended, or is about to because its deadline has passed.
+func HasEnded(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }

@@ -13,10 +13,20 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
+// A Factory makes the drivers of one Pool's runtimes, and has what they share. It is safe for concurrent use.
+type Factory interface {
+	// New returns the driver for one life of a runtime. With noHandshake, a harness.Client sends the requests.
+	New(noHandshake bool) (Runtime, error)
+	// Handler returns what answers a process's request when its run has no handler for it, or nil.
+	Handler(method string) messages.Handler
+	ModelStats() messages.ModelStats
+	CloseIdleConnections()
+}
+
 // A Runtime is one life of a runtime. It is safe for concurrent use.
 type Runtime interface {
-	// Command returns the process to start.
-	Command() proc.Spec
+	// Command returns the process to start, or nil if the runtime is in the host's own.
+	Command() *proc.Spec
 	// Start does the handshake, and checks that the runtime can serve the Config.
 	Start(ctx context.Context, conn Conn) error
 	// Capabilities returns what the runtime has said or shown that it can do.
@@ -25,7 +35,7 @@ type Runtime interface {
 	Session(id string) Session
 	// Stored answers a request about the conversations that the runtime stores itself.
 	Stored(ctx context.Context, query messages.StoreQuery) (messages.StoreReply, error)
-	// Close frees what is held for the runtime, once its process has ended.
+	// Close frees what is held for the runtime, once its process has ended. It ends one that has no process.
 	Close()
 }
 
@@ -86,14 +96,18 @@ const (
 	HistoryAnswered         // a turn has ended, so a log must exist
 )
 
-// A Conn reaches a runtime's process, and the actors that follow it. It is safe for concurrent use.
+// A Conn reaches a runtime's process, if it has one, and the actors that follow it. It is safe for concurrent use.
 type Conn interface {
 	// Call sends a request and waits for its result.
-	Call(ctx context.Context, method string, params any, timeout time.Duration) ([]byte, error)
+	Call(ctx context.Context, method string, params any) ([]byte, error)
 	// Send sends a request, and later calls done once, from any goroutine.
-	Send(ctx context.Context, method string, params any, timeout time.Duration, done func([]byte, error)) Request
-	// Notify hands the actors a notification, as if the process had sent it.
-	Notify(n wire.Notification)
+	Send(ctx context.Context, method string, params any, done func([]byte, error)) Request
+	// Timeout returns how long a request may take.
+	Timeout(method string) time.Duration
+	// Notify hands the actors notifications, as if the process had sent them. It does not wait.
+	Notify(notifications ...wire.Frame)
+	// Subscribed reports whether anybody has subscribed to the runtime's notifications.
+	Subscribed() bool
 	// Context ends when the process is no longer served. Its cause says why.
 	Context() context.Context
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
 // ErrCannotClose is what [Session.Close] gives on a runtime that keeps every session until it ends.
@@ -32,4 +33,12 @@ func IsRefusal(err error) bool {
 // Unsupported returns the error for something that a runtime cannot do.
 func Unsupported(what string) error {
 	return fmt.Errorf("%w: this runtime cannot serve %s", errors.ErrUnsupported, what)
+}
+
+// TurnError returns the error that a turn's end stands for, or nil.
+func TurnError(end wire.TurnEnd) error {
+	if end.Kind == "completed" {
+		return nil
+	}
+	return &messages.TurnError{Kind: end.Kind, Code: end.Error.Code, Status: end.Error.Status, Message: end.Error.Message}
 }

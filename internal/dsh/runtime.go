@@ -60,7 +60,7 @@ func New(h *host.Host) (_ *Runtime, err error) {
 }
 
 // Command implements [driver.Runtime].
-func (r *Runtime) Command() proc.Spec {
+func (r *Runtime) Command() *proc.Spec {
 	spec, home := r.Runtime.Command(), r.Host.Launch.StateDir
 	if filepath.Base(spec.Command) != spec.Command && !filepath.IsAbs(spec.Command) { // it is relative to the folder that is replaced
 		spec.Command, _ = filepath.Abs(filepath.Join(spec.Dir, spec.Command))
@@ -129,7 +129,7 @@ func (r *Runtime) Close() {
 
 // ask sends a request of the plugin's, and decodes its result. The plugin gives the refusals that it expects as results.
 func (r *Runtime) ask(ctx context.Context, method string, params, result any) error {
-	response, err := r.Call(ctx, method, params)
+	response, err := r.Conn.Call(ctx, method, params)
 	if err != nil {
 		return err
 	}

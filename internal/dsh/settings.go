@@ -2,7 +2,6 @@ package dsh
 
 import (
 	"cmp"
-	"encoding/json"
 	"time"
 
 	"github.com/troupe/troupe/internal/driver"
@@ -29,10 +28,8 @@ type settings struct {
 
 // A hostTool is a tool that the plugin runs by sending the host a request.
 type hostTool struct {
-	Name        string          `json:"name"`
-	Description string          `json:"description"`
-	Parameters  json.RawMessage `json:"parameters"`
-	Method      string          `json:"method"`
+	wire.Tool
+	Method string `json:"method"`
 }
 
 type agentSettings struct {
@@ -69,7 +66,7 @@ func newSettings(h *host.Host, run *driver.Run, agent *host.Agent) settings {
 		if tool.Parameters == nil {
 			s.Agent.Builtin = append(s.Agent.Builtin, tool.Name)
 		} else {
-			s.Tools = append(s.Tools, hostTool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters, Method: wire.MethodCallerTool})
+			s.Tools = append(s.Tools, hostTool{Tool: tool, Method: wire.MethodCallerTool})
 		}
 	}
 	return s

@@ -4,10 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"regexp"
-	"strings"
 
-	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -17,31 +16,14 @@ const (
 	methodAnswer   = "run/answer"
 )
 
-// answerRetries is how often the model is asked again for a typed answer.
-const answerRetries = 3
-
-var questionTool = hostTool{
-	Name: wire.QuestionTool, Method: methodQuestion,
-	Description: "Asks the user, and waits for the answers. Use it when you cannot go on without a decision or a fact that only they have.",
-	Parameters: json.RawMessage(`{"type": "object", "required": ["questions"], "properties": {"questions": {"type": "array", "items": {
-		"type": "object", "required": ["id", "question"], "properties": {
-			"id": {"type": "string", "description": "A name for the question, which its answer repeats."},
-			"question": {"type": "string"},
-			"header": {"type": "string", "description": "A title of a few words."},
-			"multiSelect": {"type": "boolean", "description": "Whether several options may be chosen."},
-			"options": {"type": "array", "items": {
-				"type": "object", "required": ["label"], "properties": {"label": {"type": "string"}, "description": {"type": "string"}}}}}}}}}`),
-}
+var questionTool = hostTool{Tool: host.QuestionTool, Method: methodQuestion}
 
 func answerTool(schema json.RawMessage) hostTool {
-	return hostTool{
-		Name: wire.AnswerTool, Method: methodAnswer, Parameters: schema,
-		Description: "Gives your final answer, and ends your turn. You must finish by calling it: a reply in text does not reach the user.",
-	}
+	return hostTool{Tool: host.AnswerTool(schema), Method: methodAnswer}
 }
 
 // Service implements [driver.Server].
-func (r *Runtime) Service(sessionID, method string) driver.Service {
+func (r *Runtime) Service(sessionID, method string) messages.Handler {
 	r.mu.Lock()
 	s := r.sessions[sessionID]
 	r.mu.Unlock()
@@ -58,24 +40,15 @@ func (r *Runtime) Service(sessionID, method string) driver.Service {
 }
 
 // askQuestions runs the question tool.
-func (t *turn) askQuestions(ctx context.Context, in *driver.Incoming) (any, error) {
+func (t *turn) askQuestions(ctx context.Context, _ string, params json.RawMessage) (any, error) {
 	var call wire.ToolRequest
-	if err := wire.Decode(in.Params, &call); err != nil {
+	if err := wire.Decode(params, &call); err != nil {
 		return nil, err
 	}
-	var asked struct {
-		SessionID string          `json:"sessionId"`
-		Questions []wire.Question `json:"questions"`
+	asked, err := host.ParseQuestions(call.SessionID, call.Arguments)
+	if err != nil {
+		return nil, err
 	}
-	valid := json.Unmarshal([]byte(call.Arguments), &asked) == nil && len(asked.Questions) > 0
-	for _, q := range asked.Questions {
-		valid = valid && q.ID != "" && q.Question != ""
-	}
-	if !valid {
-		return nil, errors.New("invalid arguments: questions must list objects with an id and a question")
-	}
-	asked.SessionID = call.SessionID
-
 	result, err := t.handle(ctx, wire.MethodQuestion, asked)
 	if err != nil {
 		return nil, err
@@ -85,7 +58,7 @@ func (t *turn) askQuestions(ctx context.Context, in *driver.Incoming) (any, erro
 		Answers []wire.Answer `json:"answers"`
 	}
 	if err != nil || wire.Decode(text, &given) != nil || given.Answers == nil {
-		return nil, errors.New("the user gave no answer")
+		return nil, host.ErrNoAnswer
 	}
 	return string(text), nil
 }
@@ -97,15 +70,13 @@ type verdict struct {
 	Failure  string `json:"failure,omitempty"` // set once the model is not to be asked again
 }
 
-var codeBlock = regexp.MustCompile("(?s)^```\\w*\n(.*)```$")
-
 // judgeAnswer checks a call of the answer tool, or the last reply of a run that ended without one.
-func (t *turn) judgeAnswer(ctx context.Context, in *driver.Incoming) (any, error) {
+func (t *turn) judgeAnswer(ctx context.Context, _ string, params json.RawMessage) (any, error) {
 	var given struct {
 		wire.ToolRequest
 		Reply []struct{ Type, Text string } `json:"content"`
 	}
-	if err := json.Unmarshal(in.Params, &given); err != nil {
+	if err := json.Unmarshal(params, &given); err != nil {
 		return nil, err
 	}
 	if given.Name == "" {
@@ -114,7 +85,7 @@ func (t *turn) judgeAnswer(ctx context.Context, in *driver.Incoming) (any, error
 				given.Arguments += block.Text
 			}
 		}
-		given.Arguments = strings.TrimSpace(codeBlock.ReplaceAllString(strings.TrimSpace(given.Arguments), "$1"))
+		given.Arguments = host.AnswerIn(given.Arguments)
 	}
 	_, err := t.handle(ctx, wire.MethodCallerAnswer, given.ToolRequest)
 	if err == nil || ctx.Err() != nil {
@@ -122,9 +93,9 @@ func (t *turn) judgeAnswer(ctx context.Context, in *driver.Incoming) (any, error
 	}
 	v, fault := verdict{Reply: err.Error()}, err.Error()
 	if given.Name == "" {
-		v.Reply, fault = "You have not given your answer. Call "+wire.AnswerTool+" with it now.", "the model did not call "+wire.AnswerTool
+		v.Reply, fault = host.AnswerReminder, host.ErrAnswerMissing.Error()
 	}
-	if t.badAnswers.Add(1) > answerRetries {
+	if t.badAnswers.Add(1) > host.AnswerRetries {
 		v.Failure = fault
 	}
 	return v, nil

@@ -3,7 +3,6 @@ package dsh
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"sync/atomic"
 
@@ -54,11 +53,7 @@ func (t *turn) hooks(sessionID string) model.Hooks {
 	hooks := t.Meter.Hooks()
 	hooks.Wait = func(wait model.Wait) {
 		sessionID := cmp.Or(sessionID, t.session.ID)
-		params, _ := json.Marshal(struct { // this type always marshals
-			SessionID string `json:"sessionId"`
-			model.Wait
-		}{sessionID, wait})
-		t.session.runtime.Conn.Notify(wire.Notification{Method: wire.ModelWaiting, SessionID: sessionID, Params: params})
+		t.session.runtime.Conn.Notify(wire.Frame{Notification: wait.Notification(sessionID)})
 	}
 	return hooks
 }

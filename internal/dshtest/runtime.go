@@ -17,7 +17,7 @@ import (
 // enable is the variable that turns the real-runtime tests on. With it set, none is skipped.
 const enable = "TROUPE_REAL"
 
-const howToEnable = "with Node 22.19 or newer, pip and bubblewrap on PATH, run: npm ci --ignore-scripts --prefix harness/bundled/runtime && " + enable + "=1 go test ./..."
+const howToEnable = "with Node 22.19 or newer, pip and bubblewrap on PATH, run: npm ci --ignore-scripts --prefix testdata/stock && " + enable + "=1 go test ./..."
 
 var skipped struct {
 	sync.Mutex
@@ -101,10 +101,10 @@ func Plain(t testing.TB, modelURL string, opts dsh.Options) harness.Launch {
 	}
 }
 
-// Dir returns the checkout's runtime folder, where npm installs the stock runtime.
+// Dir returns the folder in which npm installs the stock runtime.
 func Dir() string {
 	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..", "harness", "bundled", "runtime")
+	return filepath.Join(filepath.Dir(file), "..", "..", "testdata", "stock")
 }
 
 // Stock returns the launch of the pinned stock runtime, which calls m and keeps its state under home.

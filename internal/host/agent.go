@@ -33,7 +33,7 @@ func (h *Host) Agent(prompt *messages.Prompt) *Agent {
 		MaxSteps: defaultMaxSteps, Sandbox: h.sandbox, Tenant: prompt.Tenant,
 	}
 	if prompt.Remote {
-		a.Sandbox.WorkRoots = h.workRoots
+		a.Sandbox.WorkRoots = h.WorkRoots
 	}
 	if a.Listed == nil {
 		return a
@@ -69,8 +69,7 @@ func (h *Host) Settings(run *messages.Run, a *Agent) *wire.RunSettings {
 	if listed := a.Listed; listed != nil {
 		settings.Agent = &wire.AgentSettings{
 			Instructions: listed.Instructions, Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens),
-			ContextWindow: a.Endpoint.ContextWindow, Tools: append([]wire.Tool{}, listed.Tools...),
-			ReadOnly: a.Sandbox.Policy.ReadOnly, NoSandbox: a.Sandbox.Unconfined,
+			Tools: append([]wire.Tool{}, listed.Tools...),
 		}
 	}
 	return settings
@@ -85,8 +84,6 @@ func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Opt
 		return nil
 	case h.Provider != wire.HostedProvider && listed.Endpoint != messages.Endpoint{}:
 		return driver.Unsupported("an agent's Endpoint with the provider " + h.Provider)
-	case h.Provider != wire.HostedProvider && h.Launch.Hosted && (listed.ReasoningEffort != "" || listed.MaxSteps > 0):
-		return driver.Unsupported("an agent's ReasoningEffort or MaxSteps with the provider " + h.Provider)
 	case !listed.UsesWorkspace() && h.Launch.Hosted: // on dsh every run has a sandbox
 		return nil
 	}
@@ -108,7 +105,7 @@ func (h *Host) CheckDir(prompt *messages.Prompt, session, dir string) error {
 		return nil
 	}
 	_, err := h.WorkingDir(dir)
-	if roots := h.workRoots; prompt.Remote && roots != nil && !disk.WithinAny(disk.Resolve(dir), roots) {
+	if roots := h.WorkRoots; prompt.Remote && roots != nil && !disk.WithinAny(disk.Resolve(dir), roots) {
 		err = fmt.Errorf("%s leads outside the node's workspace and its Sandbox.WritePaths (--allow-write)", dir)
 	}
 	if err == nil {
@@ -132,7 +129,20 @@ func (a *Agent) Err(end wire.TurnEnd, meter *Meter) error {
 	case CodeBudget:
 		return meter.NoneLeft()
 	case CodeSteps:
-		return &messages.LimitError{Limit: "Agent.MaxSteps", Max: a.MaxSteps}
+		return a.TooManySteps()
 	}
 	return nil
+}
+
+const stepsLimit = "Agent.MaxSteps"
+
+// TooManySteps returns the error of a run that has made all its model calls.
+func (a *Agent) TooManySteps() error { return &messages.LimitError{Limit: stepsLimit, Max: a.MaxSteps} }
+
+// CodeOf returns the code of a turn that one of the run's limits ended.
+func CodeOf(limit *messages.LimitError) string {
+	if limit.Limit == stepsLimit {
+		return CodeSteps
+	}
+	return CodeBudget
 }

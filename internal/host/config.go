@@ -11,7 +11,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
@@ -32,10 +31,10 @@ type Config struct {
 	Endpoint                                    messages.Endpoint
 	Store                                       store.Store
 
-	InitializeTimeout, RequestTimeout time.Duration
-
 	Sandbox                messages.Sandbox
 	NoSandbox, KeepDaemons bool
+	// MaxCommands bounds the commands that the bundled runtime's agents run at once, unless it is zero.
+	MaxCommands int
 
 	OnApproval func(context.Context, wire.Approval) (bool, error)
 	OnQuestion func(ctx context.Context, sessionID string, questions []wire.Question) ([]wire.Answer, error)
@@ -45,9 +44,25 @@ type Config struct {
 	MeterProvider  metric.MeterProvider
 }
 
-// Resolve checks c, makes its paths absolute and chooses its store. An error names the field.
-func (c *Config) Resolve() error {
-	return errors.Join(c.resolvePaths(), c.checkEndpoint(), c.resolveStore(), c.resolveSandbox())
+// DefaultModel is the model of a Config that names none.
+const DefaultModel = "deepseek-flash"
+
+// resolve checks c, makes its paths absolute and chooses its store.
+func (c *Config) resolve() error {
+	return errors.Join(c.resolvePaths(), c.resolveModel(), c.checkEndpoint(), c.resolveStore(), c.resolveSandbox())
+}
+
+func (c *Config) resolveModel() error {
+	c.Provider, c.Model = cmp.Or(c.Provider, wire.HostedProvider), cmp.Or(c.Model, DefaultModel)
+	switch {
+	case c.MaxTokens < 0:
+		return errors.New("MaxTokens is negative")
+	case int64(c.MaxTokens) >= 1<<53:
+		return errors.New("MaxTokens is over 2^53-1")
+	case c.Launch.Hosted && c.Provider != wire.HostedProvider:
+		return fmt.Errorf("%w: the bundled runtime has no Provider %q: name the server in Endpoint", errors.ErrUnsupported, c.Provider)
+	}
+	return nil
 }
 
 // isStock reports whether the runtime calls its model and confines its tools by itself.
@@ -55,8 +70,11 @@ func (c *Config) isStock() bool { return !c.Launch.Hosted && !c.Launch.Plugin }
 
 func (c *Config) resolvePaths() (err error) {
 	launch := &c.Launch
+	launch.Args, launch.Env, launch.AddEnv = slices.Clone(launch.Args), slices.Clone(launch.Env), slices.Clone(launch.AddEnv)
 	switch {
-	case launch.Command == "":
+	case launch.Hosted && (launch.Command != "" || len(launch.Args) > 0):
+		return errors.New("the bundled runtime has no process, so its Launch takes no Command or Args")
+	case launch.Command == "" && !launch.Hosted:
 		return errors.New("Launch.Command is empty")
 	case launch.Plugin && (launch.StateDir == "" || launch.Hosted):
 		return errors.New("Launch.Plugin needs a StateDir, and cannot go with Hosted")
@@ -209,7 +227,6 @@ func (c *Config) resolveSandbox() (err error) {
 func (c *Config) InitializeParams() wire.InitializeParams {
 	return wire.InitializeParams{
 		Cwd: c.Workspace, Provider: c.Provider, Model: c.Model, MaxTokens: c.MaxTokens, ReasoningEffort: c.ReasoningEffort,
-		ContextWindow:    c.Endpoint.ContextWindow,
 		ApprovalRequests: c.OnApproval != nil,
 		Capabilities:     wire.ClientCapabilities{UserQuestions: c.OnQuestion != nil},
 	}

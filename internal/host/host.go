@@ -16,18 +16,20 @@ const instrumentation = "github.com/troupe/troupe"
 // A Host is what all the runtimes of a Pool share. Nobody changes it once they have it.
 type Host struct {
 	Config
-	// Raw means that a harness.Client sends the requests, the handshake included.
-	Raw bool
 	// Client makes the model calls, so its limiters bind all the runtimes together.
 	Client *model.Client
+	// WorkRoots are the folders that a remote caller's runs may work in, or nil if any will do.
+	WorkRoots []string
 
-	endpoint  messages.Endpoint
-	sandbox   sandbox.Options
-	workRoots []string // for remote callers
+	endpoint messages.Endpoint
+	sandbox  sandbox.Options
 }
 
-// New returns the Host of a resolved Config.
+// New checks cfg, and returns its Host, in which the defaults are filled in. An error names the field.
 func New(cfg Config) (*Host, error) {
+	if err := cfg.resolve(); err != nil {
+		return nil, err
+	}
 	var opts model.Options
 	if cfg.TracerProvider != nil {
 		opts.Tracer = cfg.TracerProvider.Tracer(instrumentation)
@@ -37,18 +39,26 @@ func New(cfg Config) (*Host, error) {
 	}
 	client, err := model.NewClient(opts)
 	if err != nil {
-		return nil, fmt.Errorf("bad config: MeterProvider: %w", err)
+		return nil, fmt.Errorf("MeterProvider: %w", err)
 	}
-	return &Host{Config: cfg, Client: client, endpoint: cfg.endpoint(), sandbox: cfg.sandboxOptions(), workRoots: cfg.WorkRoots()}, nil
+	return &Host{Config: cfg, Client: client, endpoint: cfg.endpoint(), sandbox: cfg.sandboxOptions(), WorkRoots: cfg.workRoots()}, nil
 }
 
 // Handler returns the Config's handler for a runtime's request, or nil.
 func (c *Config) Handler(method string) messages.Handler {
+	if handler := c.Person(method); handler != nil {
+		return handler
+	}
+	return c.OnRequest
+}
+
+// Person returns the Config's handler for approvals or for questions, or nil.
+func (c *Config) Person(method string) messages.Handler {
 	switch {
 	case method == wire.MethodApproval && c.OnApproval != nil:
 		return messages.ApprovalHandler(c.OnApproval)
 	case method == wire.MethodQuestion && c.OnQuestion != nil:
 		return messages.QuestionHandler(c.OnQuestion)
 	}
-	return c.OnRequest
+	return nil
 }

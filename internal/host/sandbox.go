@@ -26,9 +26,8 @@ func (c *Config) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.San
 	return sandbox.New(opts, dir), nil
 }
 
-// WorkRoots returns the folders that a remote caller's runs may work in under a resolved c, or nil if any will do.
-// Call it before any run, since it follows symlinks, which agents can make.
-func (c *Config) WorkRoots() []string {
+// workRoots must be called before any run, since it follows symlinks, which agents can make.
+func (c *Config) workRoots() []string {
 	if c.NoSandbox {
 		return nil
 	}

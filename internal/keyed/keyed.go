@@ -1,4 +1,4 @@
-// Package keyed has a lock for each of any number of keys.
+// Package keyed has a lock or a semaphore for each of any number of keys.
 package keyed
 
 import (
@@ -6,27 +6,32 @@ import (
 	"sync"
 )
 
-// Locks has a lock for each key, which callers get in the order of their calls. The zero value is ready for use.
-type Locks struct {
+// Locks has a lock for each key. The zero value is ready for use.
+type Locks = Semaphores[string]
+
+// Semaphores lets Size callers hold each key at once, in the order of their calls.
+type Semaphores[K comparable] struct {
+	Size int // 1 if it is zero
+
 	mu    sync.Mutex
-	locks map[string]*lock // those that are in use
+	inUse map[K]*semaphore
 }
 
-type lock struct {
+type semaphore struct {
 	held  chan struct{} // a channel, because it serves its blocked senders in order
-	users int           // the holder and those that wait
+	users int           // the holders and those that wait
 }
 
-// Lock waits for key's lock, or until ctx ends.
-func (s *Locks) Lock(ctx context.Context, key string) (unlock func(), err error) {
+// Lock waits until the caller holds key, or ctx ends.
+func (s *Semaphores[K]) Lock(ctx context.Context, key K) (unlock func(), err error) {
 	s.mu.Lock()
-	l := s.locks[key]
+	l := s.inUse[key]
 	if l == nil {
-		if s.locks == nil {
-			s.locks = map[string]*lock{}
+		if s.inUse == nil {
+			s.inUse = map[K]*semaphore{}
 		}
-		l = &lock{held: make(chan struct{}, 1)}
-		s.locks[key] = l
+		l = &semaphore{held: make(chan struct{}, max(1, s.Size))}
+		s.inUse[key] = l
 	}
 	l.users++
 	s.mu.Unlock()
@@ -35,7 +40,7 @@ func (s *Locks) Lock(ctx context.Context, key string) (unlock func(), err error)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if l.users--; l.users == 0 {
-			delete(s.locks, key)
+			delete(s.inUse, key)
 		}
 	}
 	select {

@@ -15,33 +15,23 @@ const (
 
 // A Block is a part of a message. Its Type says which other fields it has.
 type Block struct {
-	Type string
+	Type string `json:"type"`
 
-	Text string // text and reasoning
+	Text string `json:"text,omitzero"` // text and reasoning
 
-	ID, Name, Arguments string // tool-call
+	// tool-call
+	ID        string `json:"id,omitzero"`
+	Name      string `json:"name,omitzero"`
+	Arguments string `json:"arguments,omitzero"`
 
-	ToolCallID string // tool-result
-	Content    []Block
-	IsError    bool
+	// tool-result
+	ToolCallID string  `json:"toolCallId,omitzero"`
+	Content    []Block `json:"content,omitzero"`
+	IsError    bool    `json:"isError,omitzero"`
 }
 
 // lenient reads what JSON.parse does, and writes U+FFFD for whatever is not Unicode.
 var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
-
-// MarshalJSON writes the fields of b's type, also the empty ones, and no others.
-func (b Block) MarshalJSON() ([]byte, error) {
-	fields := map[string]any{"type": b.Type}
-	switch b.Type {
-	case BlockText, BlockReasoning:
-		fields["text"] = b.Text
-	case BlockToolCall:
-		fields["id"], fields["name"], fields["arguments"] = b.ID, b.Name, b.Arguments
-	case BlockToolResult:
-		fields["toolCallId"], fields["content"], fields["isError"] = b.ToolCallID, b.Content, b.IsError
-	}
-	return json.Marshal(fields, lenient, json.Deterministic(true))
-}
 
 // UnmarshalJSONFrom accepts any JSON value: plugins add types of block, whose fields
 // may have the names of ours and other types.

@@ -58,6 +58,7 @@ func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *
 		reply, err := call.run(ctx)
 		if err == nil {
 			chat.succeeded()
+			reply.ContextWindow = chat.window
 		}
 		return reply, err
 	})

@@ -59,7 +59,7 @@ func newDraft(request *Request, t *target, known traits) *draft {
 		window: smallestKnown(t.window, known.window), omitted: known.refused,
 	}
 	switch {
-	case request.MaxTokens > 0 && !d.isSummary(): // the runtime's cap on a summary is too small
+	case request.MaxTokens > 0:
 		d.replyCap = request.MaxTokens
 	case d.deepSeek:
 		d.replyCap = deepSeekReplyCap

@@ -78,7 +78,7 @@ func repairHistory(request *Request) []chatMessage {
 
 // addAssistant adds a reply, and right after it a result for each of its calls.
 func (h *history) addAssistant(blocks []Block) {
-	message := chatMessage{Role: roleAssistant, Content: textOf(blocks), Reasoning: new(string)}
+	message := chatMessage{Role: roleAssistant, Content: Text(blocks), Reasoning: new(string)}
 	if isBlank(message.Content) && !slices.ContainsFunc(blocks, isToolCall) {
 		return
 	}
@@ -103,11 +103,11 @@ func (h *history) addAssistant(blocks []Block) {
 func (h *history) addInput(message Message) {
 	for _, block := range message.Content {
 		if places := h.unanswered[block.ToolCallID]; isToolResult(block) && len(places) > 0 {
-			h.messages[places[0]].Content = cmp.Or(textOf(block.Content), noOutput)
+			h.messages[places[0]].Content = cmp.Or(Text(block.Content), noOutput)
 			h.unanswered[block.ToolCallID] = places[1:]
 		}
 	}
-	switch text := textOf(message.Content); {
+	switch text := Text(message.Content); {
 	case message.Role == roleSystem:
 		if text != "" {
 			h.messages = append(h.messages, chatMessage{Role: roleSystem, Content: text})
@@ -158,8 +158,8 @@ func objectOf(name, text string) string {
 	return `{"` + name + `":` + string(quoted) + `}`
 }
 
-// textOf joins the text of blocks, with a note for each that the model cannot read.
-func textOf(blocks []Block) string {
+// Text joins the text of blocks, with a note for each that the model cannot read.
+func Text(blocks []Block) string {
 	var parts []string
 	for _, block := range blocks {
 		switch block.Type {

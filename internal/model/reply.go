@@ -1,6 +1,10 @@
 package model
 
-import "github.com/troupe/troupe/messages"
+import (
+	"regexp"
+
+	"github.com/troupe/troupe/messages"
+)
 
 // finishes has the finish reasons of a whole reply, under the names that servers use.
 var finishes = map[string]string{
@@ -9,12 +13,18 @@ var finishes = map[string]string{
 	"length": FinishMaxTokens, "max_tokens": FinishMaxTokens, "model_length": FinishMaxTokens,
 }
 
+// callMarkup matches a tool call that a server has failed to parse, in the formats of DeepSeek, Qwen and others.
+var callMarkup = regexp.MustCompile(`<(?:｜DSML｜|｜tool▁calls?▁begin｜|tool_call>|function_calls>)`)
+
 // reply returns what the stream held, if that is a whole answer.
 func (d *decoder) reply() (*Reply, *failure) {
 	if d.summary && finishes[d.finish] != "" {
 		// Only its text counts. One that was cut at the cap will do, since a
 		// conversation that cannot be compacted cannot go on.
 		d.finish, d.calls = "stop", nil
+		if callMarkup.MatchString(d.text.String()) {
+			return nil, failed(messages.CodeEmpty, retry, "the summary is a tool call")
+		}
 	}
 	finish, f := judge(d.finish, !isBlank(d.text.String()), len(d.calls) > 0)
 	if f != nil {

@@ -10,6 +10,27 @@ const (
 
 func tokensIn(bytes int) int { return (bytes + bytesPerToken - 1) / bytesPerToken }
 
+// Tokens estimates those of a message with that content.
+func Tokens(content []Block) int { return tokensIn(bytesIn(content)) }
+
+func bytesIn(content []Block) (size int) {
+	for _, b := range content {
+		size += messageOverhead + len(b.Text) + len(b.Name) + len(b.Arguments) + bytesIn(b.Content)
+	}
+	return size
+}
+
+// FixedTokens estimates those of the instructions and the tools.
+func (r *Request) FixedTokens() int { return tokensIn(len(r.System) + sizeOfTools(r.Tools)) }
+
+// CheckSize returns an error for an input of that many bytes if it cannot possibly fit the window.
+func CheckSize(bytes, window int) *Error {
+	if tokens := tokensIn(bytes); tokens/farTooLarge > window {
+		return tooLong(tokens, window)
+	}
+	return nil
+}
+
 // size is about the number of bytes that the model reads for m.
 func (m *chatMessage) size() int {
 	size := messageOverhead + len(m.Content)
@@ -29,9 +50,10 @@ func sizeOf(messages []chatMessage) (size int) {
 	return size
 }
 
-func (d *draft) size() int {
-	size := sizeOf(d.messages)
-	for _, tool := range d.tools {
+func (d *draft) size() int { return sizeOf(d.messages) + sizeOfTools(d.tools) }
+
+func sizeOfTools(tools []Tool) (size int) {
+	for _, tool := range tools {
 		size += messageOverhead + len(tool.Name) + len(tool.Description) + len(tool.Parameters)
 	}
 	return size

@@ -11,20 +11,20 @@ const PurposeCompaction = "compaction"
 
 // A Request is a model call as the runtime asks for it.
 type Request struct {
-	SessionID       string    `json:"sessionId"` // for the span; it is not sent
-	Purpose         string    `json:"purpose"`   // "" or PurposeCompaction
-	Model           string    `json:"model"`
-	ReasoningEffort string    `json:"reasoningEffort"`
-	MaxTokens       int       `json:"maxTokens"`
-	Temperature     *float64  `json:"temperature"`
-	Stop            []string  `json:"stop"`
-	System          string    `json:"system"`
-	Tools           []Tool    `json:"tools"`
-	Messages        []Message `json:"messages"`
+	SessionID       string // for the span; it is not sent
+	Purpose         string // "" or PurposeCompaction
+	Model           string
+	ReasoningEffort string
+	MaxTokens       int
+	Temperature     *float64
+	Stop            []string
+	System          string
+	Tools           []Tool
+	Messages        []Message
 	// Begun means that the run has had a model call answered, so it goes before new runs.
-	Begun bool `json:"-"`
+	Begun bool
 	// Tenant names whose call it is. Tenants' waiting calls are served in turn.
-	Tenant string `json:"-"`
+	Tenant string
 }
 
 // A Tool is a function that the model may call.
@@ -52,6 +52,8 @@ type Reply struct {
 	Content []Block    `json:"content"` // reasoning, then text, then tool calls
 	Finish  string     `json:"finish"`
 	Usage   wire.Usage `json:"usage"` // of the last attempt
+	// ContextWindow is the model's, as far as it is known.
+	ContextWindow int `json:"-"`
 }
 
 // Hooks let the caller follow a call. Each may be nil. All run on the goroutine of [Client.Call].
@@ -91,6 +93,15 @@ type Wait struct {
 	DelayMS int64  `json:"delayMs"`           // 0 if unknown
 	// Usage is what the last attempt cost, if it failed.
 	Usage wire.Usage `json:"usage,omitzero"`
+}
+
+// Notification returns the [wire.ModelWaiting] that tells a session's observers of w.
+func (w Wait) Notification(sessionID string) wire.Notification {
+	params, _ := json.Marshal(struct { // it holds only strings and numbers
+		SessionID string `json:"sessionId"`
+		Wait
+	}{sessionID, w})
+	return wire.Notification{Method: wire.ModelWaiting, SessionID: sessionID, Params: params}
 }
 
 // An Error is the failure of a call, or of one attempt. It holds no secret.

@@ -19,12 +19,12 @@ func Fork(log io.Reader, id string) (store.Entry, error) {
 	var header map[string]json.RawMessage
 	var events []byte
 	finished := 0
-	err := eachRootLine(log, func(event wire.Event) error {
-		if event.Type == headerType {
+	err := Read(log, "", func(event *Line) error {
+		if event.Type == HeaderType {
 			header = nil
-			return json.Unmarshal(event.Raw, &header)
+			return json.Unmarshal(event.raw, &header)
 		}
-		events = append(append(events, bytes.TrimSpace(event.Raw)...), '\n')
+		events = append(append(events, bytes.TrimSpace(event.raw)...), '\n')
 		if event.Type == wire.EventTurnEnd {
 			finished = len(events)
 		}

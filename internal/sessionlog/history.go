@@ -19,10 +19,14 @@ type entry struct {
 		content
 		Message content    `json:"message"`
 		Usage   wire.Usage `json:"usage"`
+		// These are for messages that enter the inbox.
+		Target   string    `json:"target"`
+		Inserted []content `json:"inserted"`
 	} `json:"data"`
 }
 
 type content struct {
+	ID     string  `json:"id"`
 	Blocks []block `json:"content"`
 	Source struct {
 		Kind   string `json:"kind"`
@@ -45,8 +49,12 @@ type block struct {
 // summarized, and leaves out the runtime's own messages and the prompts that did not fit.
 func History(log io.Reader) ([]messages.Message, error) {
 	var h history
-	if err := eachRootLine(log, h.add); err != nil {
+	err := Read(log, "", func(line *Line) error { return h.add(wire.Event{Type: line.Type, Data: line.Data, Raw: line.raw}) })
+	if err != nil {
 		return nil, err
+	}
+	for _, m := range h.unread { // the next turn reads them
+		h.messages = append(h.messages, m.Message)
 	}
 	return h.messages, nil
 }
@@ -65,23 +73,39 @@ func Messages(events []wire.Event) ([]messages.Message, error) {
 type history struct {
 	messages []messages.Message
 	seqs     []int64 // of each message's event
+	unread   []steering
+}
+
+type steering struct {
+	id string
+	messages.Message
 }
 
 func (h *history) add(event wire.Event) error {
-	if event.Type != "user/message" && event.Type != wire.EventAssistantMessage && event.Type != wire.EventToolResult {
+	if event.Type != wire.EventInboxSpliced && event.Type != "user/message" && event.Type != wire.EventAssistantMessage && event.Type != wire.EventToolResult {
 		return nil
 	}
 	var e entry
 	if err := wire.Decode(event.Raw, &e); err != nil {
 		return err
 	}
+	if event.Type == wire.EventInboxSpliced {
+		_, at := event.Stamp()
+		for _, m := range e.Data.Inserted {
+			if e.Data.Target == "next-step" && m.Source.Kind == "user" {
+				h.unread = append(h.unread, steering{m.ID, messages.Message{Role: "user", Text: text(m.Blocks), Time: at}})
+			}
+		}
+		return nil
+	}
+	h.unread = slices.DeleteFunc(h.unread, func(m steering) bool { return m.id == e.Data.ID })
 	if e.SurfaceOp == "append" {
 		if message, ok := e.message(event); ok {
 			seq, at := event.Stamp()
 			message.Time = at
 			h.messages, h.seqs = append(h.messages, message), append(h.seqs, seq)
 		}
-	} else if e.Data.Source.Plugin == "troupe" && len(e.Sources) == 1 {
+	} else if e.Data.Source.Plugin == Removed && len(e.Sources) == 1 {
 		if i, found := slices.BinarySearch(h.seqs, e.Sources[0]); found {
 			h.messages, h.seqs = slices.Delete(h.messages, i, i+1), slices.Delete(h.seqs, i, i+1)
 		}

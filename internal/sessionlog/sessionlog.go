@@ -7,7 +7,9 @@ package sessionlog
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,30 +18,73 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-const headerType = "session"
+const (
+	// HeaderType is the Type of a [Header].
+	HeaderType = "session"
+	// Removed is the plugin that an empty message names as its source, if it replaces one that did not fit.
+	Removed = "troupe"
+)
 
-// eachRootLine calls f with the root session's headers and events.
-func eachRootLine(log io.Reader, f func(wire.Event) error) error {
-	var root, current string
+// A Header starts the lines of one session.
+type Header struct {
+	Type   string `json:"type"`
+	ID     string `json:"id"`
+	Dir    string `json:"cwd,omitempty"`
+	Parent string `json:"parentSession,omitempty"`
+	// HadAgent means that a turn has brought an Agent, so later turns must too.
+	HadAgent bool `json:"hadAgent,omitempty"`
+}
+
+// A Line is a header or an event.
+type Line struct {
+	Header
+	Seq  int64           `json:"seq"`
+	Data json.RawMessage `json:"data"`
+	// SurfaceOp is "append" for a message that is added to what the model is shown, or else a [Replacement].
+	SurfaceOp json.RawMessage `json:"surfaceOp"`
+
+	raw []byte
+}
+
+// A Replacement names the messages that another is shown in place of: those
+// from the event Start through the event End, but for those in Keep.
+type Replacement struct {
+	Op    string  `json:"op"`
+	Start int64   `json:"start"`
+	End   int64   `json:"end"`
+	Keep  []int64 `json:"keep,omitempty"`
+}
+
+// Replace returns a Replacement.
+func Replace(start, end int64, keep ...int64) Replacement {
+	return Replacement{"replace", start, end, keep}
+}
+
+// Replacement returns what the line's message replaces, if anything.
+func (l *Line) Replacement() (r Replacement, ok bool) {
+	ok = bytes.HasPrefix(l.SurfaceOp, []byte("{")) && wire.Decode(l.SurfaceOp, &r) == nil
+	return r, ok
+}
+
+// Read calls f with the root session's headers and events. If log is only the end of one, root
+// names the root session. Otherwise it is empty.
+func Read(log io.Reader, root string, f func(*Line) error) error {
+	var current string
 	for lines, n := bufio.NewReader(log), 1; ; n++ {
-		line, err := lines.ReadBytes('\n')
-		if errors.Is(err, io.EOF) && len(line) == 0 {
+		raw, err := lines.ReadBytes('\n')
+		if errors.Is(err, io.EOF) && len(raw) == 0 {
 			return nil
 		} else if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		var event wire.Event
-		if err = event.UnmarshalJSON(line); err == nil && event.Type == headerType {
-			var header struct {
-				ID string `json:"id"`
-			}
-			err = wire.Decode(line, &header)
-			current, root = header.ID, cmp.Or(root, header.ID)
+		line := Line{raw: raw}
+		if err = wire.Decode(raw, &line); err == nil && line.Type == HeaderType {
+			current, root = line.ID, cmp.Or(root, line.ID)
 		}
 		if err == nil && current == root && root != "" {
-			err = f(event)
+			err = f(&line)
 		}
-		if err != nil || root == "" {
+		if err != nil || current == "" {
 			return fmt.Errorf("%w at line %d", store.ErrDamaged, n) // err could quote a prompt
 		}
 	}

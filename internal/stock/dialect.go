@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -96,11 +97,8 @@ func promptError(err error) error {
 
 // turnError returns the error that the end of a turn stands for, or nil if the turn completed.
 func turnError(end wire.TurnEnd) error {
-	if end.Kind == "completed" {
-		return nil
-	}
-	err := &messages.TurnError{Kind: end.Kind, Code: end.Error.Code, Status: end.Error.Status, Message: end.Error.Message}
-	if strings.Contains(err.Message, "id collision") { // a stock runtime found the log of an earlier process
+	err := driver.TurnError(end)
+	if err != nil && strings.Contains(end.Error.Message, "id collision") { // a stock runtime found the log of an earlier process
 		return fmt.Errorf("%w: %w", messages.ErrSessionLost, err)
 	}
 	return err

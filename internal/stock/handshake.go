@@ -2,8 +2,6 @@ package stock
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/messages"
@@ -13,30 +11,27 @@ import (
 // Start implements [driver.Runtime].
 func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
 	params := r.Host.InitializeParams()
-	if !r.Host.Raw {
+	if !r.noHandshake {
 		err := CheckEffort(params, func(probe any) ([]byte, error) {
-			return conn.Call(ctx, wire.MethodInitialize, probe, r.Host.InitializeTimeout)
+			return conn.Call(ctx, wire.MethodInitialize, probe)
 		})
 		if err != nil {
 			return err
 		}
 	}
 	server, err := r.Initialize(ctx, conn)
-	switch {
-	case err != nil || r.Host.Raw:
+	if err != nil || r.noHandshake {
 		return err
-	case server.Capabilities.Hosted:
-		return fmt.Errorf("%w: this is the bundled runtime, which needs the Launch that bundled.Launch returns", errors.ErrUnsupported)
 	}
 	return CheckHandlers(params, server.Capabilities)
 }
 
 // Initialize does the handshake, unless that is left to a harness.Client, and learns what the process announces.
 func (r *Runtime) Initialize(ctx context.Context, conn driver.Conn) (server wire.InitializeResult, err error) {
-	if r.Conn = conn; r.Host.Raw {
+	if r.Conn = conn; r.noHandshake {
 		return server, nil
 	}
-	result, err := conn.Call(ctx, wire.MethodInitialize, r.Host.InitializeParams(), r.Host.InitializeTimeout)
+	result, err := conn.Call(ctx, wire.MethodInitialize, r.Host.InitializeParams())
 	if err != nil {
 		return server, err
 	}
@@ -69,7 +64,6 @@ func CheckEffort(params wire.InitializeParams, initialize func(probe any) ([]byt
 // CheckHandlers refuses a runtime that would never call a handler which params offer it.
 func CheckHandlers(params wire.InitializeParams, can wire.Capabilities) error {
 	switch {
-	case can.Hosted:
 	case params.ApprovalRequests && !can.Approvals:
 		return driver.Unsupported("OnApproval, as it does not say that it asks for approvals")
 	case params.Capabilities.UserQuestions && !can.Questions:

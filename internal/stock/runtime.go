@@ -1,5 +1,4 @@
-// Package stock drives any process that speaks the protocol. The drivers of the
-// runtimes that have a plugin of Troupe's build on it.
+// Package stock drives any process that speaks the protocol. The driver of dsh builds on it.
 package stock
 
 import (
@@ -24,7 +23,8 @@ const (
 
 // A Runtime is a [driver.Runtime] that can do only what its process has said or shown.
 type Runtime struct {
-	Host *host.Host
+	Host        *host.Host
+	noHandshake bool // a harness.Client sends the requests
 	// Conn and announced are set by the handshake.
 	Conn      driver.Conn
 	announced wire.Capabilities
@@ -34,8 +34,8 @@ type Runtime struct {
 }
 
 // New returns a Runtime, which holds its conversations' claims if the Launch has a StateDir.
-func New(h *host.Host) (*Runtime, error) {
-	r := &Runtime{Host: h}
+func New(h *host.Host, noHandshake bool) (*Runtime, error) {
+	r := &Runtime{Host: h, noHandshake: noHandshake}
 	if h.Launch.StateDir != "" {
 		var err error
 		if r.holder, err = claim.NewHolder(h.Launch.StateDir); err != nil {
@@ -46,9 +46,9 @@ func New(h *host.Host) (*Runtime, error) {
 }
 
 // Command implements [driver.Runtime].
-func (r *Runtime) Command() proc.Spec {
+func (r *Runtime) Command() *proc.Spec {
 	l := r.Host.Launch
-	spec := proc.Spec{
+	spec := &proc.Spec{
 		Command: l.Command, Args: l.Args, Dir: l.Dir, Env: l.Env, DropEnv: r.Host.HostOnly(),
 		AddEnv:          append([]string{"DSH_CWD=" + r.Host.Workspace}, l.AddEnv...), // upstream's compositions read it
 		KeepDescendants: r.Host.KeepDaemons,
@@ -79,9 +79,4 @@ func (r *Runtime) Close() {
 	if r.holder != nil {
 		r.holder.Close()
 	}
-}
-
-// Call sends a request, and waits for its result for up to Config.RequestTimeout.
-func (r *Runtime) Call(ctx context.Context, method string, params any) ([]byte, error) {
-	return r.Conn.Call(ctx, method, params, r.Host.RequestTimeout)
 }

@@ -114,8 +114,8 @@ func (s *Session) requestResume(ctx context.Context) (response []byte, outcome r
 	if r.resume.Load() == supportAbsent {
 		return nil, resumeUnsupported, nil
 	}
-	for deadline := time.Now().Add(r.Host.RequestTimeout); ; time.Sleep(reopenDelay) {
-		response, err = r.Call(ctx, wire.MethodResume, wire.SessionParams{SessionID: s.ID})
+	for deadline := time.Now().Add(r.Conn.Timeout(wire.MethodResume)); ; time.Sleep(reopenDelay) {
+		response, err = r.Conn.Call(ctx, wire.MethodResume, wire.SessionParams{SessionID: s.ID})
 		outcome = r.readResume(err)
 		if outcome != resumeBegun || time.Now().After(deadline) {
 			return response, outcome, err
@@ -134,13 +134,13 @@ func (s *Session) SetDir(ctx context.Context, run *driver.Run, dir string) error
 	if err := run.Context.Err(); err != nil {
 		return err // a run that was cancelled must not move the conversation
 	}
-	_, err := s.Runtime.Call(ctx, wire.MethodSetDir, wire.SessionParams{SessionID: s.ID, Path: dir})
+	_, err := s.Runtime.Conn.Call(ctx, wire.MethodSetDir, wire.SessionParams{SessionID: s.ID, Path: dir})
 	return err
 }
 
 // Call sends a request that takes only the session's id.
 func (s *Session) Call(ctx context.Context, method string) error {
-	_, err := s.Runtime.Call(ctx, method, wire.SessionParams{SessionID: s.ID})
+	_, err := s.Runtime.Conn.Call(ctx, method, wire.SessionParams{SessionID: s.ID})
 	return err
 }
 
@@ -168,6 +168,6 @@ func (s *Session) Close(ctx context.Context) error {
 func (s *Session) Abort() {
 	if r := s.Runtime; r.announced.Close {
 		s.State = Unopened
-		r.Conn.Send(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.ID}, r.Host.RequestTimeout, func([]byte, error) {})
+		r.Conn.Send(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.ID}, func([]byte, error) {})
 	}
 }

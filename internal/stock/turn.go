@@ -43,7 +43,7 @@ func (t *Turn) Prompt(ctx context.Context, accepted func(messageID string, err e
 // Send sends the prompt, and later calls done with the response.
 func (t *Turn) Send(ctx context.Context, done func(result []byte, err error)) {
 	r := t.session.Runtime
-	t.prompt = r.Conn.Send(ctx, wire.MethodPrompt, t.Params, r.Host.RequestTimeout, done)
+	t.prompt = r.Conn.Send(ctx, wire.MethodPrompt, t.Params, done)
 }
 
 // Withdraw implements [driver.Turn].
@@ -52,10 +52,10 @@ func (t *Turn) Withdraw() bool { return t.prompt == nil || t.prompt.Withdraw() }
 // Steer implements [driver.Turn].
 func (t *Turn) Steer(ctx context.Context, text string) error {
 	r := t.session.Runtime
-	if !r.announced.Hosted && !r.announced.Plugin {
+	if !r.announced.Plugin {
 		return driver.Unsupported("steering")
 	}
-	response, err := r.Call(ctx, wire.MethodSteer, wire.SessionParams{SessionID: t.session.ID, Content: []wire.Block{wire.Text(text)}})
+	response, err := r.Conn.Call(ctx, wire.MethodSteer, wire.SessionParams{SessionID: t.session.ID, Content: []wire.Block{wire.Text(text)}})
 	if err != nil && ctx.Err() == nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (t *Turn) Steer(ctx context.Context, text string) error {
 // Spend implements [driver.Turn].
 func (t *Turn) Spend(provider string, usage wire.Usage) error {
 	// The host has counted the calls that it made itself, failed attempts included.
-	if can := t.session.Runtime.announced; provider != wire.HostedProvider || !can.Hosted && !can.Plugin {
+	if can := t.session.Runtime.announced; provider != wire.HostedProvider || !can.Plugin {
 		t.Meter.Add(usage)
 	}
 	return t.Meter.OverBudget()

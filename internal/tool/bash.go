@@ -19,26 +19,32 @@ const bashDescription = "Runs a bash script and returns its output. Each call st
 // commandTimeout is the default, and also the most that the model may ask for. It leaves room for a build or a test suite.
 const commandTimeout = 10 * time.Minute
 
+// ErrExitStatus comes with the output of a command that has failed. The tool itself has worked.
+var ErrExitStatus = errors.New("the command failed")
+
 type bashArgs struct {
 	Command     string  `json:"command" jsonschema:"The script to run."`
-	Description string  `json:"description" jsonschema:"A few words for the user on what it does."`
+	Description string  `json:"description,omitempty" jsonschema:"A few words for the user on what it does."`
 	TimeoutMS   float64 `json:"timeoutMs,omitempty" jsonschema:"Stop it after this many milliseconds."`
 	Workdir     string  `json:"workdir,omitempty" jsonschema:"The directory to run it in, if not the working directory."`
 }
 
-func runBash(ctx context.Context, w *Workspace, call *Call, args bashArgs) (string, error) {
+func runBash(ctx context.Context, w *Workspace, _ string, args bashArgs) (string, error) {
 	if strings.TrimSpace(args.Command) == "" || args.TimeoutMS < 0 {
 		return "", errors.New("invalid arguments: command is empty, or timeoutMs is negative")
 	}
-	timeout := cmp.Or(time.Duration(call.TimeoutMS)*time.Millisecond, commandTimeout)
+	timeout := commandTimeout
 	if args.TimeoutMS > 0 {
-		timeout = time.Duration(min(args.TimeoutMS*float64(time.Millisecond), float64(max(timeout, commandTimeout))))
+		timeout = time.Duration(min(args.TimeoutMS*float64(time.Millisecond), float64(timeout)))
 	}
-	result, err := w.Run(ctx, sandbox.Command{Script: args.Command, Dir: args.Workdir, Timeout: timeout, Argv: call.Argv})
+	result, err := w.Run(ctx, sandbox.Command{Script: args.Command, Dir: args.Workdir, Timeout: timeout})
 	if err != nil {
 		return "", err
 	}
-	return describe(result, timeout), nil
+	if result.ExitCode != 0 && ctx.Err() == nil {
+		err = ErrExitStatus
+	}
+	return describe(result, timeout), err
 }
 
 // describe writes a command's result for the model, with the markers that upstream's tool uses.

@@ -3,6 +3,7 @@ package tool
 import (
 	"context"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/troupe/troupe/internal/sandbox"
@@ -14,33 +15,43 @@ type Workspace struct {
 	*sandbox.Sandbox
 	files *files.Files
 	opts  sandbox.Options
+	dir   string
 }
 
 // NewWorkspace returns the Workspace of a session that works in dir. It costs nothing until a tool runs.
 func NewWorkspace(opts sandbox.Options, dir string) *Workspace {
 	s := sandbox.New(opts, dir)
-	return &Workspace{s, files.New(files.Access{Dir: dir, Paths: s.Paths}), opts}
+	return &Workspace{s, files.New(files.Access{Dir: dir, Paths: s.Paths}), opts, dir}
 }
 
-// Has reports whether the Workspace was made with the same policy as opts has.
-func (w *Workspace) Has(opts sandbox.Options) bool {
-	return w.opts.Unconfined == opts.Unconfined && reflect.DeepEqual(w.opts.Policy, opts.Policy)
+// Has reports whether the Workspace was made for that policy and working directory.
+func (w *Workspace) Has(opts sandbox.Options, dir string) bool {
+	return w.dir == dir && w.opts.Unconfined == opts.Unconfined && reflect.DeepEqual(w.opts.Policy, opts.Policy)
 }
 
-// Builtin returns the tools of a coding agent.
-var Builtin = sync.OnceValue(func() []*Tool {
+// Find returns the built-in tool of that name, or nil.
+func Find(name string) *Tool {
+	tools := builtin()
+	if i := slices.IndexFunc(tools, func(t *Tool) bool { return t.Name == name }); i >= 0 {
+		return tools[i]
+	}
+	return nil
+}
+
+var builtin = sync.OnceValue(func() []*Tool {
+	const reads, writes = true, false
 	return []*Tool{
-		define(Spec{Name: "bash", Description: bashDescription}, runBash),
-		fileTool(Spec{Name: "read", Description: files.ReadDescription, Concurrent: true}, (*files.Files).Read),
-		fileTool(Spec{Name: "write", Description: files.WriteDescription}, (*files.Files).Write),
-		fileTool(Spec{Name: "edit", Description: files.EditDescription}, (*files.Files).Edit),
-		fileTool(Spec{Name: "glob", Description: files.GlobDescription, Concurrent: true}, (*files.Files).Glob),
-		fileTool(Spec{Name: "grep", Description: files.GrepDescription, Concurrent: true}, (*files.Files).Grep),
+		define("bash", bashDescription, writes, runBash),
+		fileTool("read", files.ReadDescription, reads, (*files.Files).Read),
+		fileTool("write", files.WriteDescription, writes, (*files.Files).Write),
+		fileTool("edit", files.EditDescription, writes, (*files.Files).Edit),
+		fileTool("glob", files.GlobDescription, reads, (*files.Files).Glob),
+		fileTool("grep", files.GrepDescription, reads, (*files.Files).Grep),
 	}
 })
 
-func fileTool[Args any](spec Spec, method func(*files.Files, context.Context, string, Args) (string, error)) *Tool {
-	return define(spec, func(ctx context.Context, w *Workspace, call *Call, args Args) (string, error) {
-		return method(w.files, ctx, call.SessionID, args)
+func fileTool[Args any](name, description string, readOnly bool, method func(*files.Files, context.Context, string, Args) (string, error)) *Tool {
+	return define(name, description, readOnly, func(ctx context.Context, w *Workspace, sessionID string, args Args) (string, error) {
+		return method(w.files, ctx, sessionID, args)
 	})
 }

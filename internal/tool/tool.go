@@ -1,4 +1,4 @@
-// Package tool holds the tools that the host runs for an agent on the bundled runtime.
+// Package tool holds the built-in tools of the bundled runtime.
 package tool
 
 import (
@@ -6,72 +6,80 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/troupe/troupe/wire"
 )
 
-// A Spec is what the runtime and the model are told about a tool.
-type Spec struct {
-	Name        string             `json:"name"`
-	Description string             `json:"description"`
-	Parameters  *jsonschema.Schema `json:"parameters"`
-	// Concurrent means that a call may run beside the other concurrent calls of its step.
-	Concurrent bool `json:"concurrent,omitempty"`
+// maxOutput is about 64,000 tokens.
+const maxOutput = 256 << 10
+
+// Clip bounds a result for the model.
+func Clip(text string) string {
+	if len(text) > maxOutput {
+		text = fmt.Sprintf("%s\n[output truncated: it had %d bytes]", text[:maxOutput], len(text))
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
 }
 
-// A Call is the runtime's request to run a tool.
-type Call struct {
-	Name      string          `json:"name"`
-	Arguments json.RawMessage `json:"arguments"`
-	// SessionID is the session of the agent that made the call, which may be a subagent.
-	SessionID string `json:"sessionId"`
-	// Dir is that session's working directory.
-	Dir string `json:"cwd"`
-
-	// These come from the runtime's composition.
-	ReadOnly  bool `json:"readOnly"`
-	TimeoutMS int  `json:"timeoutMs"` // for a command that sets none
-	// Argv is a command as upstream's sandbox has wrapped it, on macOS and Windows.
-	Argv []string `json:"argv"`
-}
-
-// A Tool is a Spec, and the code behind it.
+// A Tool is what the model is told, and the code behind it.
 type Tool struct {
-	Spec
-	run func(context.Context, *Workspace, *Call) (string, error)
-}
-
-// Run returns the tool's output. The text of an error goes to the model too.
-func (t *Tool) Run(ctx context.Context, w *Workspace, call *Call) (string, error) {
-	return t.run(ctx, w, call)
+	wire.Tool
+	// ReadOnly means that a call changes nothing.
+	ReadOnly bool
+	// Run returns the tool's output for the agent of a session. The text of an error goes to the model too.
+	Run func(ctx context.Context, w *Workspace, sessionID, arguments string) (string, error)
 }
 
 // define makes a tool whose parameters are the fields of Args.
-func define[Args any](spec Spec, run func(context.Context, *Workspace, *Call, Args) (string, error)) *Tool {
+func define[Args any](name, description string, readOnly bool, run func(context.Context, *Workspace, string, Args) (string, error)) *Tool {
 	schema, err := jsonschema.For[Args](nil)
 	if err != nil {
 		panic(err) // Args is one of this package's own types
 	}
 	schema.AdditionalProperties = nil // models add arguments of their own, which do no harm
-	resolved, err := schema.Resolve(nil)
+	parameters, err := json.Marshal(schema)
 	if err != nil {
 		panic(err)
 	}
-	spec.Parameters = schema
-	return &Tool{spec, func(ctx context.Context, w *Workspace, call *Call) (string, error) {
-		var object map[string]any
-		if wire.Decode(call.Arguments, &object) != nil {
-			return "", errors.New("invalid arguments: they must be a JSON object, with quotes inside strings escaped")
+	return &Tool{
+		Tool: wire.Tool{Name: name, Description: description, Parameters: parameters}, ReadOnly: readOnly,
+		Run: func(ctx context.Context, w *Workspace, sessionID, arguments string) (string, error) {
+			var args Args
+			if err := Decode(arguments, schema.Required, &args); err != nil {
+				return "", err
+			}
+			return run(ctx, w, sessionID, args)
+		},
+	}
+}
+
+// Decode reads a call's arguments into a struct. It takes what models often write, and can mean only
+// one thing: null for an argument that is absent, and a number or a boolean in quotes.
+func Decode(arguments string, required []string, into any) error {
+	var given map[string]json.RawMessage
+	if wire.Decode([]byte(arguments), &given) != nil {
+		return errors.New("invalid arguments: they must be a JSON object, with quotes inside strings escaped")
+	}
+	maps.DeleteFunc(given, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
+	for _, name := range required {
+		if given[name] == nil {
+			return fmt.Errorf("invalid arguments: %s is missing", name)
 		}
-		var args Args
-		if err := resolved.Validate(object); err != nil {
-			return "", fmt.Errorf("invalid arguments: %w", err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		set := func(value []byte) bool {
+			object, err := json.Marshal(map[string]json.RawMessage{name: value})
+			return err == nil && wire.Decode(object, into) == nil
 		}
-		if err := wire.Decode(call.Arguments, &args); err != nil {
-			return "", fmt.Errorf("invalid arguments: %w", err)
+		var unquoted string
+		if value := given[name]; !set(value) && (wire.Decode(value, &unquoted) != nil || !set([]byte(unquoted))) {
+			return fmt.Errorf("invalid arguments: %s has the wrong type", name)
 		}
-		return run(ctx, w, call, args)
-	}}
+	}
+	return nil
 }

@@ -29,7 +29,7 @@ func newSite(t *testing.T, script string, cfg Config, policy ...harness.Sandbox)
 	s := &site{T: t, dir: t.TempDir()}
 	t.Cleanup(func() { s.sh("chmod -R u+rwx .") })
 	s.sh(script)
-	hosted := harness.Config{Launch: harness.Launch{Command: "unused", Hosted: true, StateDir: t.TempDir(), APIKey: "key"}, Workspace: s.dir}
+	hosted := harness.Config{Launch: harness.Launch{Hosted: true, StateDir: t.TempDir(), APIKey: "key"}, Workspace: s.dir}
 	if len(policy) > 0 {
 		hosted.Sandbox = policy[0]
 	}

@@ -1,0 +1,219 @@
+package agent
+
+import (
+	"context"
+	"errors"
+
+	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// An agent is the root of a conversation, or a subagent. It has a goroutine while its inbox has work for it.
+type agent struct {
+	*conversation
+	id       string
+	subagent *subagent // nil for the root
+
+	// These belong to the conversation's mu.
+	running  bool
+	prompts  []message // each starts a turn
+	notices  []message // steering and subagents' outcomes, which the next step reads
+	children int       // its subagents that have not finished
+	seq      int64     // of its next event
+	position
+
+	// These belong to its goroutine, or to whoever has mu while it has none.
+	history history
+	end     wire.TurnEnd // of its last turn; zero while one is under way
+	// model is the last that it called, and window is the context window that the server has shown that to have.
+	model  modelID
+	window int
+}
+
+// prompt gives the agent a turn to take. The caller has mu.
+func (a *agent) prompt(m message) {
+	if !a.running && a.Turn > 0 && a.end.Kind == "" { // the host that had its last turn died
+		a.endTurn(wire.TurnEnd{Kind: interrupted})
+	}
+	a.prompts = append(a.prompts, m)
+	a.emit(wire.EventInboxSpliced, spliced{"next-turn", []message{m}})
+	a.wake()
+}
+
+// notice gives the agent a message for its next step. The caller has mu.
+func (a *agent) notice(m message) {
+	a.notices = append(a.notices, m)
+	a.record(wire.EventInboxSpliced, spliced{nextStep, []message{m}})
+	a.wake()
+}
+
+func (a *agent) wake() {
+	if !a.running {
+		a.setRunning(true)
+		a.working.Go(a.work)
+	}
+}
+
+// work takes turns until the inbox is empty.
+func (a *agent) work() {
+	for t := a.nextTurn(nil); t != nil; t = a.nextTurn(t) {
+		t.end = t.endOf(t.loop())
+	}
+	_ = a.flush() // the log keeps a failure for the run's own flush
+}
+
+// nextTurn ends the last turn, if there is one, and starts the next. If there is none, the agent
+// goes idle. It is all one step, so that no message can arrive unread in between.
+func (a *agent) nextTurn(last *turn) *turn {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if last != nil {
+		a.endTurn(last.end)
+	}
+	if len(a.prompts)+len(a.notices) == 0 {
+		a.setRunning(false)
+		a.finishIfDone()
+		a.forgetFinished()
+		return nil
+	}
+	t := &turn{agent: a, run: a.latest()}
+	if t.ctx = t.run.ctx; a.subagent != nil {
+		t.run, t.ctx = a.subagent.run, a.subagent.ctx
+	}
+	a.position, a.end = position{Turn: a.Turn + 1}, wire.TurnEnd{}
+	a.record(wire.EventTurnStart, a.position)
+	return t
+}
+
+// endTurn leaves a history from which any later turn can go on. The caller has mu.
+func (a *agent) endTurn(end wire.TurnEnd) {
+	for len(a.history.calls) > 0 {
+		call := a.history.calls[0]
+		if call.started {
+			a.addResult(call.ID, "", errUnknownOutcome)
+		} else {
+			a.addResult(call.ID, "", errNotStarted)
+		}
+	}
+	if end.Kind != completed && end.Kind != maxTokens {
+		// A turn of their own would hide the failure, so they only join the history.
+		for _, m := range a.notices {
+			a.add(eventUserMessage, m, m)
+		}
+		a.notices = nil
+	}
+	a.endStep()
+	a.end = end
+	a.record(wire.EventTurnEnd, turnEnded{a.position, end})
+}
+
+// The kinds of a turn's end.
+const (
+	completed   = "completed"
+	maxTokens   = "max-tokens"
+	aborted     = "aborted"
+	interrupted = "interrupted"
+	failed      = "error"
+)
+
+var errMaxTokens = errors.New("the reply reached its cap")
+
+// A turn is an agent's work from one prompt or notice until the model has finished.
+type turn struct {
+	*agent
+	run *run
+	ctx context.Context
+	end wire.TurnEnd
+
+	task     int64          // the seq of its prompt
+	failures map[uint64]int // how often each call has failed in the same way, since one succeeded
+	// summaryFailed keeps a turn from paying at every step for a summary that does not work.
+	summaryFailed bool
+}
+
+// loop takes the step that follows from the history, until none does.
+func (t *turn) loop() (err error) {
+	defer recoverAs(&err)
+	for first := true; err == nil; first = false {
+		switch {
+		case len(t.history.calls) > 0:
+			err = t.runCalls()
+		case t.readInbox(first) || t.history.awaitsReply() && !t.hasAnswered():
+			err = t.reply()
+		case t.owesAnswer():
+			err = t.askForAnswer()
+		default:
+			return nil
+		}
+	}
+	return err
+}
+
+// readInbox moves the turn's new messages into the history, and reports whether there were any.
+func (t *turn) readInbox(withPrompt bool) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	withPrompt = withPrompt && len(t.prompts) > 0
+	if !withPrompt && len(t.notices) == 0 {
+		return false
+	}
+	t.startStep()
+	if withPrompt {
+		t.task = t.seq
+		t.add(eventUserMessage, t.prompts[0], t.prompts[0])
+		t.prompts = t.prompts[1:]
+	}
+	for _, m := range t.notices {
+		t.add(eventUserMessage, m, m)
+	}
+	if t.notices = nil; t.subagent == nil {
+		t.run.answer.given = false // it must take the new messages into account
+	}
+	return true
+}
+
+// stopped returns an error if the turn must take no further step.
+func (t *turn) stopped() error {
+	if contexts.HasEnded(t.run.Context) {
+		// The Session is about to notice. It must be first, so that the run fails with its context's error.
+		select {
+		case <-t.ctx.Done():
+		case <-t.run.released:
+		}
+	}
+	return t.ctx.Err()
+}
+
+// endOf returns the end of a turn whose loop returned err.
+func (t *turn) endOf(err error) wire.TurnEnd {
+	if limit, ok := errors.AsType[*messages.LimitError](err); ok {
+		t.run.cancel(limit) // a run's limits bind its root and its subagents together
+	}
+	if fault, ok := errors.AsType[*messages.PanicError](err); ok {
+		t.run.cancel(fault)
+	}
+	if cause := t.run.failure(); cause != nil && err != nil {
+		err = cause
+	}
+	end := wire.TurnEnd{Kind: failed}
+	limit, isLimit := errors.AsType[*messages.LimitError](err)
+	call, isCall := errors.AsType[*model.Error](err)
+	switch {
+	case err == nil:
+		end.Kind = completed
+	case errors.Is(err, errMaxTokens):
+		end.Kind = maxTokens
+	case errors.Is(err, context.Canceled):
+		end.Kind = aborted
+	case isLimit:
+		end.Error.Code, end.Error.Message = host.CodeOf(limit), limit.Error()
+	case isCall:
+		end.Error.Code, end.Error.Status, end.Error.Message = call.Code, call.Status, call.Message
+	default:
+		end.Error.Code, end.Error.Message = "PANIC", "the turn panicked" // the value may hold users' text
+	}
+	return end
+}

@@ -1,0 +1,63 @@
+package agent
+
+import (
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// An answerState says how far the root has come with a run's typed answer, which the run's caller checks.
+type answerState struct {
+	given  bool
+	faults int
+}
+
+func (t *turn) hasAnswered() bool { return t.subagent == nil && t.run.answer.given }
+
+// owesAnswer reports whether the turn may not end yet. A subagent's outcome would give it another chance.
+func (t *turn) owesAnswer() bool {
+	if t.subagent != nil || t.run.Answer == nil || t.run.answer.given {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !t.run.waitsForSubagents() && len(t.notices) == 0
+}
+
+// runAnswer runs [wire.AnswerTool].
+func (t *turn) runAnswer(call model.Block) (output string, err error) {
+	err = t.request(wire.MethodCallerAnswer, wire.ToolRequest{SessionID: t.id, Name: call.Name, Arguments: call.Arguments}, &output)
+	return output, err
+}
+
+// countAnswer takes the fault of an answer, or nil. It returns an error once the model has had all its tries.
+func (t *turn) countAnswer(fault error) error {
+	state := &t.run.answer
+	if state.given = fault == nil; state.given {
+		return nil
+	}
+	if state.faults++; state.faults > host.AnswerRetries {
+		return &model.Error{Code: messages.CodeInvalidAnswer, Message: fault.Error()}
+	}
+	return nil
+}
+
+// askForAnswer reminds the model, unless its reply is the value.
+func (t *turn) askForAnswer() error {
+	text := host.AnswerIn(t.history.lastReply())
+	_, fault := t.runAnswer(model.Block{Arguments: text})
+	if err := t.stopped(); err != nil {
+		return err
+	}
+	if fault != nil {
+		fault = host.ErrAnswerMissing
+	}
+	if err := t.countAnswer(fault); err != nil || fault == nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.notice(ownMessage("answer", host.AnswerReminder))
+	return nil
+}

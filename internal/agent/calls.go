@@ -1,0 +1,222 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"runtime/debug"
+	"time"
+
+	"github.com/troupe/troupe/internal/model"
+	builtin "github.com/troupe/troupe/internal/tool"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+const (
+	// toolGrace is how long a turn that is stopped waits for the real result of a call that is under way.
+	toolGrace = 10 * time.Second
+	// maxOverlap bounds the calls of one reply that run at once.
+	maxOverlap = 10
+	// maxResults bounds the bytes of one reply's results, at about the largest context window.
+	maxResults = 4 << 20
+
+	// A call that keeps failing in the same way gets a warning, and then ends the turn.
+	warnAtRepeats, maxRepeats = 3, 8
+)
+
+// What the model is told of a call that has no result of its own.
+var (
+	errNotStarted     = errors.New("the run ended before this call started, so it had no effect")
+	errUnknownOutcome = errors.New("outcome unknown: the run ended while this call was under way. It may have had its effect, so check before you repeat it")
+	errTooMuchOutput  = fmt.Errorf("not run: the earlier calls of this reply have returned over %d MiB", maxResults>>20)
+)
+
+// An outcome is how a call ended.
+type outcome struct {
+	text string
+	err  error
+}
+
+// A call is one that has been started or refused.
+type call struct {
+	model.Block
+	tool *tool // nil if it was refused
+	done chan outcome
+}
+
+// runCalls runs the last reply's calls, and adds their results in order. Only neighbours that change nothing overlap.
+func (t *turn) runCalls() error {
+	for returned := 0; len(t.history.calls) > 0; {
+		var started []call
+		var err error
+		for i := 0; i < t.overlapping() && err == nil; i++ {
+			var c call
+			if c, err = t.startCall(&t.history.calls[i], returned); err == nil {
+				started = append(started, c)
+			}
+		}
+		for i, c := range started {
+			if i > 0 {
+				_ = t.flush() // the last result, before a wait; the next checkpoint reports a failure
+			}
+			result := t.await(c)
+			returned += len(result.text)
+			err = errors.Join(err, t.finishCall(c, result))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return t.stopped()
+}
+
+// overlapping returns how many of the pending calls run next.
+func (t *turn) overlapping() (n int) {
+	for _, pending := range t.history.calls[:min(maxOverlap, len(t.history.calls))] {
+		if found := t.findTool(pending.Name); found == nil || !found.overlaps {
+			break
+		}
+		n++
+	}
+	return max(1, n)
+}
+
+// startCall runs a call on a goroutine of its own, or refuses it. An error means that the turn must end.
+func (t *turn) startCall(pending *pendingCall, returned int) (call, error) {
+	c := call{Block: pending.Block, done: make(chan outcome, 1)}
+	t.mu.Lock()
+	event := t.emit(wire.EventToolCall, called{t.position, wire.ToolCall{ID: c.ID, Name: c.Name, Arguments: c.Arguments}})
+	t.mu.Unlock()
+
+	found := t.findTool(c.Name)
+	var refusal error
+	switch {
+	case t.hasAnswered():
+		refusal = errors.New("the answer has been given")
+	case found == nil:
+		refusal = fmt.Errorf("unknown tool %q", c.Name)
+	case returned > maxResults:
+		refusal = errTooMuchOutput
+	case c.Name != wire.AnswerTool && t.run.handler(wire.MethodApproval) != nil:
+		if err := t.checkpoint(); err != nil {
+			return c, err
+		}
+		refusal = t.approve(c.Block)
+	}
+	if err := t.stopped(); err != nil {
+		return c, err
+	}
+	if refusal != nil {
+		c.done <- outcome{err: refusal}
+		return c, nil
+	}
+
+	// The call is stored before it starts, so that no crash can make it happen twice.
+	t.mu.Lock()
+	t.store(event)
+	t.mu.Unlock()
+	if err := t.checkpoint(); err != nil {
+		return c, err
+	}
+	pending.started, c.tool = true, found
+	go deliver(c.done, func() (string, error) { return found.run(t, c.Block) })
+	return c, nil
+}
+
+// deliver sends the outcome of f, however f ends.
+func deliver(done chan<- outcome, f func() (string, error)) {
+	result := outcome{err: errors.New("its goroutine exited")}
+	defer func() { done <- result }()
+	defer recoverAs(&result.err)
+	result.text, result.err = f()
+}
+
+// recoverAs is deferred around code whose panic must fail only its own run.
+func recoverAs(err *error) {
+	if value := recover(); value != nil {
+		*err = &messages.PanicError{Value: value, Stack: string(debug.Stack())}
+	}
+}
+
+// await returns a call's outcome. One that is stopped may still have had its effect, so its real result is worth a wait.
+func (t *turn) await(c call) (result outcome) {
+	select {
+	case result = <-c.done:
+	case <-t.ctx.Done():
+		grace := time.NewTimer(toolGrace)
+		defer grace.Stop()
+		select {
+		case result = <-c.done:
+		case <-grace.C:
+			return outcome{err: errUnknownOutcome}
+		}
+	}
+	if fault, ok := errors.AsType[*messages.PanicError](result.err); ok {
+		if t.stopped() == nil {
+			t.run.cancel(fault)
+		}
+		return outcome{err: errUnknownOutcome}
+	}
+	if c.tool != nil && result.err != nil && !errors.Is(result.err, builtin.ErrExitStatus) && t.stopped() != nil {
+		result.err = fmt.Errorf("%w. It returned: %w", errUnknownOutcome, result.err)
+	}
+	return result
+}
+
+var failureSeed = maphash.MakeSeed()
+
+// finishCall adds a call's result. An error means that the turn must end.
+func (t *turn) finishCall(c call, result outcome) (err error) {
+	if c.tool != nil && c.Name == wire.AnswerTool {
+		err = t.countAnswer(result.err)
+	} else if repeats := t.countFailure(c, result); repeats >= maxRepeats {
+		err = &model.Error{Code: messages.CodeLoop, Message: fmt.Sprintf("the model made the same failing call of %s %d times", c.Name, repeats)}
+	} else if repeats >= warnAtRepeats {
+		result.text += fmt.Sprintf("\n[This call has now failed in the same way %d times. Try something else, or tell the user. After %d the run ends.]", repeats, maxRepeats)
+	}
+	if errors.Is(result.err, builtin.ErrExitStatus) {
+		result.err = nil // the tool has worked, and its text has the status
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.addResult(c.ID, result.text, result.err)
+	return err
+}
+
+// countFailure returns how often a call has had this outcome since any call succeeded.
+func (t *turn) countFailure(c call, result outcome) int {
+	if result.err == nil {
+		t.failures = nil
+		return 0
+	}
+	if t.failures == nil {
+		t.failures = map[uint64]int{}
+	}
+	key := maphash.Comparable(failureSeed, [...]string{c.Name, c.Arguments, result.text, result.err.Error()})
+	t.failures[key]++
+	return t.failures[key]
+}
+
+// addResult adds the result of a call. If it failed, the text follows the error. The caller has mu.
+func (a *agent) addResult(callID, text string, err error) {
+	if err != nil {
+		text = "Error: " + err.Error() + text
+	}
+	m := resultMessage(callID, text, err != nil)
+	a.add(wire.EventToolResult, m, replied{position: a.position, Message: m})
+}
+
+func resultMessage(callID, text string, isError bool) message {
+	result := model.Block{Type: model.BlockToolResult, ToolCallID: callID, Content: []model.Block{textBlock(text)}, IsError: isError}
+	return newMessage(roleUser, source{Kind: "tool", CallID: callID}, result)
+}
+
+// withDeadline returns the context of a handler: the turn's, with the caller's deadline while the run lasts.
+func (t *turn) withDeadline() (context.Context, context.CancelFunc) {
+	if deadline, ok := t.run.Context.Deadline(); ok && !t.run.isReleased() {
+		return context.WithDeadline(t.ctx, deadline)
+	}
+	return context.WithCancel(t.ctx)
+}

@@ -1,0 +1,230 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/sessionlog"
+	builtin "github.com/troupe/troupe/internal/tool"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
+)
+
+// A conversation is a [driver.Session]. It owns the session's log, its sandbox and its agents, which end with it.
+type conversation struct {
+	runtime *Runtime
+	id      string
+	log     *log // nil for a one-shot run, which is not stored
+
+	// working counts the agents' goroutines. One is added only under mu, and not once the conversation has ended.
+	working sync.WaitGroup
+
+	// mu guards the rest, and each agent's inbox and events. It is never held while waiting.
+	mu       sync.Mutex
+	ended    bool
+	root     *agent // nil until the conversation is opened, and when it must be loaded again
+	dir      string
+	hadAgent bool
+	// runs holds the latest run, last, and the earlier ones that have left subagents working.
+	runs      []*run
+	workspace *builtin.Workspace // nil until a tool needs it
+
+	unsent   []wire.Frame
+	unstored []byte // lines of the log
+	writing  *agent // whose header is the last in unstored
+}
+
+// Open implements [driver.Session].
+func (c *conversation) Open(ctx context.Context, request *driver.Run) (driver.Turn, error) {
+	r, err := newRun(c, request)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.open(ctx, r); err != nil {
+		r.Release()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (c *conversation) open(ctx context.Context, r *run) error {
+	h := c.runtime.host
+	if c.log != nil {
+		if err := c.resume(ctx, r); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	if c.root == nil {
+		c.root = &agent{conversation: c, id: c.id}
+	}
+	oldDir, hadAgent, workspace := cmp.Or(c.dir, h.Workspace), c.hadAgent, c.workspace
+	c.mu.Unlock()
+
+	dir := cmp.Or(r.Dir, oldDir)
+	if hadAgent && r.Agent == nil {
+		return host.NeedsAgent(c.id)
+	}
+	if err := h.CheckDir(&r.Run.Prompt, c.id, dir); err != nil {
+		return err
+	}
+	if r.Agent != nil || dir != oldDir {
+		c.stop() // the subagents that earlier runs left have another agent's rights, or work elsewhere
+	}
+	if workspace != nil && r.usesWorkspace() && !workspace.Has(r.agent.Sandbox, dir) {
+		c.closeWorkspace()
+	}
+	return r.prepare(dir)
+}
+
+// resume locks the conversation for a run, and reads what others have stored since it last had the lock.
+func (c *conversation) resume(ctx context.Context, r *run) error {
+	served := c.runtime.conn.Context()
+	ctx, cancel := contexts.Until(r.Context, ctx, served)
+	defer cancel()
+	info, current, err := c.log.lock(ctx, r)
+	if err == nil {
+		deleted := info.Revision != "" // on purpose, if it does not exist
+		if !info.Exists() && (r.MustResume || r.History == driver.HistoryAnswered && !deleted) {
+			return fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, c.id)
+		}
+		if info.Exists() {
+			r.History = driver.HistoryAnswered
+		}
+		if !current || !c.IsOpen() {
+			err = c.load(ctx, info)
+		}
+	}
+	if err != nil && served.Err() != nil {
+		return driver.Unsent(context.Cause(served))
+	}
+	return err
+}
+
+// load brings the root up to date with the log. The caller has the lock.
+func (c *conversation) load(ctx context.Context, info store.Info) error {
+	c.stop()
+	c.mu.Lock()
+	root, hadAgent := c.root, c.hadAgent
+	c.root, c.unstored, c.writing = nil, nil, nil
+	c.mu.Unlock()
+
+	rest, isTail, err := c.log.read(ctx, root != nil)
+	if err != nil {
+		return err
+	}
+	defer rest.Close() //nolint:errcheck // it was only read
+	rootID := c.id
+	if !isTail {
+		root, rootID, hadAgent = &agent{conversation: c, id: c.id}, "", false
+	}
+	err = sessionlog.Read(rest, rootID, func(line *sessionlog.Line) error {
+		hadAgent = hadAgent || line.HadAgent
+		return root.replay(line)
+	})
+	if err != nil {
+		return messages.StoreError(err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.root, c.dir, c.hadAgent = root, info.Workspace, hadAgent
+	return nil
+}
+
+// flush hands the events so far to the actors, and waits until they are stored. A cancel does not end it.
+func (c *conversation) flush() error {
+	c.mu.Lock()
+	c.send()
+	c.mu.Unlock()
+	if c.log == nil {
+		return nil
+	}
+	return c.log.append(c.runtime.storing, func() store.Entry {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		entry := store.Entry{Data: c.unstored, Workspace: c.dir}
+		c.unstored, c.writing = nil, nil
+		return entry
+	})
+}
+
+// IsOpen implements [driver.Session].
+func (c *conversation) IsOpen() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.root != nil
+}
+
+// Abort implements [driver.Session].
+func (c *conversation) Abort() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, r := range c.runs {
+		r.cancel(nil)
+	}
+}
+
+// stop cancels all the agents' work, and waits until it has ended and is stored.
+func (c *conversation) stop() {
+	c.Abort()
+	c.working.Wait()
+}
+
+// forgetFinished lets go of the runs, and so of their callers' contexts, once nothing can wake the root. The caller has mu.
+func (c *conversation) forgetFinished() {
+	if root := c.root; root != nil && (root.running || root.children > 0) || len(c.runs) == 0 || !c.latest().isReleased() {
+		return
+	}
+	for _, r := range c.runs {
+		r.cancel(nil)
+	}
+	c.runs = nil
+}
+
+// latest returns the run of the latest prompt. The caller has mu, and there is one.
+func (c *conversation) latest() *run { return c.runs[len(c.runs)-1] }
+
+// workspaceOf returns what the run's built-in tools work in.
+func (c *conversation) workspaceOf(r *run) *builtin.Workspace {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.workspace == nil {
+		c.workspace = builtin.NewWorkspace(r.agent.Sandbox, r.dir)
+	}
+	return c.workspace
+}
+
+// closeWorkspace ends the processes that commands left running, and removes the session's private folders.
+func (c *conversation) closeWorkspace() {
+	c.mu.Lock()
+	workspace := c.workspace
+	c.workspace = nil
+	c.mu.Unlock()
+	if workspace != nil {
+		workspace.Close()
+	}
+}
+
+// Close implements [driver.Session].
+func (c *conversation) Close(context.Context) error {
+	c.end()
+	c.runtime.forget(c)
+	return nil
+}
+
+func (c *conversation) end() {
+	c.mu.Lock()
+	c.ended = true
+	c.mu.Unlock()
+	c.stop()
+	c.closeWorkspace()
+	if c.log != nil {
+		c.log.close() // last, so that no tool runs beside the conversation's next turn
+	}
+}

@@ -1,0 +1,237 @@
+package agent
+
+import (
+	"crypto/rand"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/sessionlog"
+	"github.com/troupe/troupe/wire"
+)
+
+// The events have the shapes that dsh gives them, so that one API serves every runtime.
+// Only those that a later turn needs are stored.
+
+const (
+	eventUserMessage = "user/message"
+	nextStep         = "next-step"
+
+	roleUser      = "user"
+	roleAssistant = "assistant"
+	// fromUser is the source of prompts and steering. Other messages in the user's role are the loop's own.
+	fromUser = "user"
+)
+
+// A message is an entry of the history, as events have it.
+type message struct {
+	ID      string        `json:"id"`
+	Role    string        `json:"role"`
+	Content []model.Block `json:"content"`
+	Source  source        `json:"source"`
+}
+
+type source struct {
+	Kind     string `json:"kind"`
+	Plugin   string `json:"plugin,omitempty"`
+	Provider string `json:"provider,omitempty"`
+	Model    string `json:"model,omitempty"`
+	CallID   string `json:"callId,omitempty"`
+	Sender   string `json:"senderSessionId,omitempty"`
+}
+
+func newMessage(role string, from source, content ...model.Block) message {
+	return message{ID: rand.Text(), Role: role, Content: content, Source: from}
+}
+
+// ownMessage returns something that the loop tells the model.
+func ownMessage(about, text string) message {
+	return newMessage(roleUser, source{Kind: "plugin", Plugin: about}, textBlock(text))
+}
+
+func textBlock(text string) model.Block { return model.Block{Type: model.BlockText, Text: text} }
+
+// A position says how far an agent has come. Both numbers start at 1.
+type position struct {
+	Turn int `json:"turn"`
+	Step int `json:"step,omitzero"`
+	// stepOpen means that the step has not ended, and stepCalled that it has made its model call.
+	stepOpen, stepCalled bool
+}
+
+// The data of events.
+type (
+	spliced struct {
+		Target   string    `json:"target"`
+		Inserted []message `json:"inserted"`
+	}
+	requestHeader struct {
+		Header requestSettings `json:"header"`
+	}
+	requestSettings struct {
+		Config requestConfig `json:"config"`
+	}
+	requestConfig struct {
+		Provider      string `json:"provider"`
+		Model         string `json:"model"`
+		MaxTokens     int    `json:"maxTokens,omitzero"`
+		ContextWindow int    `json:"contextWindow"`
+	}
+	chunked struct {
+		position
+		Chunk wire.Chunk `json:"chunk"`
+	}
+	retried struct {
+		position
+		Provider string       `json:"provider"`
+		Retry    int          `json:"retry"`
+		DelayMS  int64        `json:"delayMs"`
+		Failure  *model.Error `json:"failure"`
+	}
+	// replied is for a model's reply, and for a tool's result.
+	replied struct {
+		position
+		Message     message    `json:"message"`
+		Usage       wire.Usage `json:"usage,omitzero"`
+		Interrupted bool       `json:"interrupted,omitzero"`
+	}
+	called struct {
+		position
+		wire.ToolCall
+	}
+	summarized struct {
+		Provider string        `json:"provider"`
+		Model    string        `json:"model"`
+		Summary  []model.Block `json:"summary"`
+		Usage    wire.Usage    `json:"usage"`
+	}
+	turnEnded struct {
+		position
+		Reason wire.TurnEnd `json:"reason"`
+	}
+)
+
+// validText has the encoder write U+FFFD for whatever is not Unicode.
+var validText = jsontext.AllowInvalidUTF8(true)
+
+// An encoded collects what the JSON encoder writes.
+type encoded []byte
+
+func (e *encoded) Write(p []byte) (int, error) {
+	*e = append(*e, p...)
+	return len(p), nil
+}
+
+func (e *encoded) add(value any) {
+	if err := json.MarshalWrite(e, value, validText); err != nil {
+		panic(err) // the values are of this package's own types
+	}
+}
+
+// The caller of each method below has the conversation's mu.
+
+// emit adds an event for the actors, and returns it in its wire format.
+func (a *agent) emit(eventType string, data any) []byte { return a.emitWith(eventType, data, nil) }
+
+// emitWith is emit for an event that has further members, which are encoded and start with a comma.
+func (a *agent) emitWith(eventType string, data any, members []byte) []byte {
+	params := append(make(encoded, 0, 256), `{"sessionId":`...)
+	params, _ = jsontext.AppendQuote(params, a.id) // an id is ASCII
+	params = append(params, `,"event":`...)
+	eventAt := len(params)
+	params = append(append(params, `{"type":"`...), eventType...)
+	params = strconv.AppendInt(append(params, `","seq":`...), a.seq, 10)
+	params = strconv.AppendInt(append(params, `,"time":`...), time.Now().UnixMilli(), 10)
+	params = append(append(params, members...), `,"data":`...)
+	dataAt := len(params)
+	params.add(data)
+	params = append(params, "}}"...)
+	a.seq++
+
+	end := len(params)
+	event := wire.Event{Type: eventType, Data: []byte(params[dataAt : end-2 : end-2]), Raw: []byte(params[eventAt : end-1 : end-1])}
+	a.unsent = append(a.unsent, wire.Frame{Notification: wire.Notification{Method: wire.SessionEvent, SessionID: a.id, Params: []byte(params), Event: event}})
+	return event.Raw
+}
+
+// record is emit for an event that is also stored.
+func (a *agent) record(eventType string, data any) { a.store(a.emit(eventType, data)) }
+
+// store adds an event to what the next flush appends to the log.
+func (a *agent) store(event []byte) {
+	if a.log == nil {
+		return
+	}
+	if a.writing != a {
+		header := sessionlog.Header{Type: sessionlog.HeaderType, ID: a.id, Dir: a.dir, HadAgent: a.hadAgent && a.subagent == nil}
+		if a.subagent != nil {
+			header.Parent = a.subagent.parent.id
+		}
+		(*encoded)(&a.unstored).add(header)
+		a.unstored, a.writing = append(a.unstored, '\n'), a
+	}
+	a.unstored = append(append(a.unstored, event...), '\n')
+}
+
+// add records the event of a message, and puts that at the end of the history.
+func (a *agent) add(eventType string, m message, data any) {
+	a.history.add(a.seq, m)
+	a.store(a.emitWith(eventType, data, []byte(`,"surfaceOp":"append"`)))
+}
+
+// replace records the event of a message that the model is shown in place of others. The log keeps those.
+func (a *agent) replace(eventType string, m message, data any, replaced sessionlog.Replacement) {
+	members := encoded(`,"surfaceOp":`)
+	members.add(replaced)
+	if replaced.Start == replaced.End {
+		members = append(strconv.AppendInt(append(members, `,"sourceEventSeqs":[`...), replaced.Start, 10), ']')
+	}
+	a.history.replace(a.seq, m, replaced)
+	a.store(a.emitWith(eventType, data, members))
+}
+
+// notify adds a notification that is not an event.
+func (a *agent) notify(method string, params any) {
+	var e encoded
+	e.add(params)
+	a.unsent = append(a.unsent, wire.Frame{Notification: wire.Notification{Method: method, SessionID: a.id, Params: []byte(e)}})
+}
+
+func (a *agent) setRunning(running bool) {
+	status := struct {
+		SessionID string `json:"sessionId"`
+		Status    string `json:"status"`
+	}{a.id, "idle"}
+	if a.running = running; running {
+		status.Status = "running"
+	}
+	a.notify(wire.SessionStatus, status)
+}
+
+// startStep does nothing if the step that is open has yet to call the model.
+func (a *agent) startStep() {
+	if a.stepOpen && !a.stepCalled {
+		return
+	}
+	a.endStep()
+	a.position = position{Turn: a.Turn, Step: a.Step + 1, stepOpen: true}
+	a.emit(wire.EventStepStart, a.position)
+}
+
+func (a *agent) endStep() {
+	if a.stepOpen {
+		a.stepOpen = false
+		a.emit("step/end", a.position)
+	}
+}
+
+// send hands the notifications so far to the actors.
+func (c *conversation) send() {
+	if len(c.unsent) > 0 {
+		c.runtime.conn.Notify(c.unsent...)
+		c.unsent = nil
+	}
+}

@@ -1,0 +1,141 @@
+package agent
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// codeStore ends a turn whose log could not be written.
+const codeStore = "STORE"
+
+// A modelID names a model at a server.
+type modelID struct{ baseURL, name string }
+
+// reply has the model reply to the history, which it first makes fit the context window.
+func (t *turn) reply() error {
+	if t.run.steps.Add(1) > int64(t.run.agent.MaxSteps) {
+		return t.run.agent.TooManySteps()
+	}
+	t.announceRequest()
+	if err := t.summarizeIfLong(); err != nil {
+		return err
+	}
+	for summarized := false; ; {
+		err := t.askModel()
+		overflow, ok := errors.AsType[*model.Error](err)
+		if !ok || overflow.Code != messages.CodeContextOverflow {
+			return err
+		}
+		if err := t.makeRoom(overflow, &summarized); err != nil {
+			return err
+		}
+	}
+}
+
+// announceRequest starts a step, and says which model it calls if that has changed.
+func (t *turn) announceRequest() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.startStep()
+	t.stepCalled = true
+	if next := (modelID{t.run.agent.Endpoint.BaseURL, t.run.request.Model}); next != t.model {
+		t.model, t.window = next, t.run.window()
+		config := requestConfig{Provider: wire.HostedProvider, Model: next.name, MaxTokens: t.run.request.MaxTokens, ContextWindow: t.window}
+		t.emit("request/header", requestHeader{requestSettings{config}})
+		t.emit("request/context", config)
+	}
+	t.window = min(t.window, t.run.window())
+}
+
+// askModel makes one model call, and adds its reply to the history.
+func (t *turn) askModel() error {
+	request := t.newRequest(t.history.messages)
+	deltas := deltaMerger{send: t.sendDelta, watched: t.run.Live != nil || t.runtime.conn.Subscribed()}
+	var used wire.Usage // by the latest attempt
+	hooks := t.run.meter.Hooks()
+	count := hooks.Usage
+	hooks.Usage = func(usage wire.Usage, final bool) { used = usage; count(usage, final) }
+	hooks.Delta = deltas.add
+	hooks.Wait = func(wait model.Wait) {
+		deltas.endAttempt()
+		t.sendWait(wait, true)
+	}
+	reply, err := t.call(request, hooks)
+	partial := deltas.endAttempt()
+	switch {
+	case err != nil && t.ctx.Err() != nil && len(partial) > 0:
+		t.addReply(partial, replied{Usage: used, Interrupted: true})
+		return err
+	case err != nil:
+		return err
+	case reply.Finish == model.FinishMaxTokens: // its last call may have been cut off, so none is run
+		t.addReply(slices.DeleteFunc(reply.Content, isCall), replied{Usage: reply.Usage})
+		return errMaxTokens
+	}
+	t.addReply(reply.Content, replied{Usage: reply.Usage})
+	return t.run.meter.OverBudget()
+}
+
+func (t *turn) newRequest(history []model.Message) *model.Request {
+	request := t.run.request
+	request.SessionID, request.Messages, request.Begun = t.id, history, t.run.meter.Spent() > 0
+	for i := range t.run.tools {
+		if offered := &t.run.tools[i]; t.isOffered(offered) {
+			request.Tools = append(request.Tools, offered.Tool)
+		}
+	}
+	return &request
+}
+
+// call stores all that led to a model call, so that no crash can make it happen twice, and then makes it.
+func (t *turn) call(request *model.Request, hooks model.Hooks) (*model.Reply, error) {
+	if err := t.checkpoint(); err != nil {
+		return nil, err
+	}
+	reply, err := t.runtime.host.Client.Call(t.ctx, t.run.agent.Endpoint, request, hooks)
+	if failure, ok := errors.AsType[*model.Error](err); ok && failure.ContextWindow > 0 {
+		t.window = min(t.window, failure.ContextWindow)
+	} else if err == nil {
+		t.window = min(t.window, reply.ContextWindow)
+	}
+	return reply, err
+}
+
+// checkpoint waits until the events so far are stored. It returns an error if the turn must not go on.
+func (t *turn) checkpoint() error {
+	if err := t.flush(); err != nil {
+		return &model.Error{Code: codeStore, Message: "the turn was not stored: " + err.Error()}
+	}
+	return t.stopped()
+}
+
+func (t *turn) addReply(content []model.Block, data replied) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	data.position = t.position
+	data.Message = newMessage(roleAssistant, source{Kind: "model", Provider: wire.HostedProvider, Model: t.run.request.Model}, content...)
+	t.add(wire.EventAssistantMessage, data.Message, data)
+	t.history.count(data.Usage)
+}
+
+func (t *turn) sendDelta(kind, text string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.emit(wire.EventAssistantChunk, chunked{t.position, wire.Chunk{Type: kind + "-delta", Text: text}})
+	t.send()
+}
+
+// sendWait says that a call waits. If a reply that was streamed has failed, it also retracts its deltas.
+func (t *turn) sendWait(wait model.Wait, streamed bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unsent = append(t.unsent, wire.Frame{Notification: wait.Notification(t.id)})
+	if wait.Failure != nil && streamed {
+		t.emit(wire.EventRetry, retried{t.position, wire.HostedProvider, wait.Attempt, wait.DelayMS, wait.Failure})
+	}
+	t.send()
+}

@@ -1,0 +1,223 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/sandbox"
+	builtin "github.com/troupe/troupe/internal/tool"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// A run is a [driver.Turn]: one prompt, and what binds the root and the subagents that work for it.
+type run struct {
+	*driver.Run
+	conversation *conversation
+	agent        *host.Agent
+	prompt       []model.Block
+
+	// These are set before the prompt, and do not change.
+	dir     string
+	request model.Request // all but the session and its messages
+	tools   []tool        // by name
+
+	// ctx ends when the run's work must stop. Its cause is set if the loop itself has failed the run.
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	released chan struct{}
+
+	meter  host.Meter
+	steps  atomic.Int64
+	answer answerState // the root's alone
+
+	// These belong to the conversation's mu.
+	prompted                    bool
+	subagents, subagentsStarted int
+}
+
+// newRun checks all that it can before the conversation is locked.
+func newRun(c *conversation, request *driver.Run) (*run, error) {
+	h := c.runtime.host
+	r := &run{Run: request, conversation: c, agent: h.Agent(&request.Prompt), released: make(chan struct{})}
+	r.meter.Budget = request.TokenBudget
+	if err := h.CheckAgent(&request.Prompt, sandbox.Check); err != nil {
+		return nil, err
+	}
+	if request.Agent == nil { // checked now, so that no token is spent on a run whose commands would be refused
+		if err := sandbox.Check(r.agent.Sandbox); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.checkSize(); err != nil {
+		return nil, err
+	}
+	for _, block := range request.Content {
+		var text model.Block
+		if block.Type() != model.BlockText || wire.Decode(block.JSON(), &text) != nil {
+			return nil, driver.Unsupported(fmt.Sprintf("a block of type %q", block.Type()))
+		}
+		r.prompt = append(r.prompt, text)
+	}
+	r.ctx, r.cancel = context.WithCancelCause(request.Work)
+	return r, nil
+}
+
+// checkSize refuses a prompt that cannot possibly fit, before it is copied into events and the log.
+func (r *run) checkSize() error {
+	size := len(r.listed().Instructions)
+	for _, block := range r.Content {
+		size += len(block.JSON())
+	}
+	if tooLarge := model.CheckSize(size, r.window()); tooLarge != nil {
+		return &messages.TurnError{Kind: failed, Code: tooLarge.Code, Message: tooLarge.Message}
+	}
+	return nil
+}
+
+func (r *run) listed() *messages.Agent { return cmp.Or(r.Agent, &codingAgent) }
+
+func (r *run) usesWorkspace() bool { return r.listed().UsesWorkspace() }
+
+func (r *run) window() int { return cmp.Or(r.agent.Endpoint.ContextWindow, model.DefaultContextWindow) }
+
+// prepare makes the start of the run's requests. That stays the same from step to step, so that the server can cache it.
+func (r *run) prepare(dir string) (err error) {
+	h, listed := r.conversation.runtime.host, r.listed()
+	r.dir = dir
+	if r.tools, err = r.findTools(); err != nil {
+		return err
+	}
+	r.request = model.Request{
+		Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens), ReasoningEffort: r.agent.Effort,
+		System: listed.Instructions, Tenant: r.Tenant,
+	}
+	if r.usesWorkspace() {
+		r.request.System = strings.TrimPrefix(r.request.System+"\n\nYour working directory is "+dir+".", "\n\n")
+	}
+	if listed.AgentsMD {
+		r.request.System += builtin.AgentsMD(dir)
+	}
+	return nil
+}
+
+// Prompt implements [driver.Turn].
+func (r *run) Prompt(_ context.Context, accepted func(messageID string, err error)) {
+	c := r.conversation
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		// The runtime is closing, so its context has ended, or is about to.
+		served := c.runtime.conn.Context()
+		context.AfterFunc(served, func() { accepted("", driver.Unsent(context.Cause(served))) })
+		return
+	}
+	prompt := newMessage(roleUser, source{Kind: fromUser}, r.prompt...)
+	accepted(prompt.ID, nil)
+	r.prompted, c.runs = true, append(c.runs, r)
+	c.dir, c.hadAgent = r.dir, r.Agent != nil
+	c.root.prompt(prompt)
+}
+
+// Withdraw implements [driver.Turn].
+func (r *run) Withdraw() bool {
+	r.conversation.mu.Lock()
+	defer r.conversation.mu.Unlock()
+	return !r.prompted
+}
+
+// Steer implements [driver.Turn].
+func (r *run) Steer(_ context.Context, text string) error {
+	if !r.steer(text) {
+		return messages.ErrNoRun
+	}
+	return r.conversation.flush()
+}
+
+// steer never starts a turn that the run would not wait for.
+func (r *run) steer(text string) bool {
+	c := r.conversation
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.ctx.Err() != nil || r.isReleased() || !c.root.running && !r.waitsForSubagents() {
+		return false
+	}
+	c.root.notice(newMessage(roleUser, source{Kind: fromUser}, textBlock(text)))
+	return true
+}
+
+// waitsForSubagents reports whether a subagent's outcome will give the root another turn in this run. The caller has mu.
+func (r *run) waitsForSubagents() bool { return r.subagents > 0 && !r.FirstIdle }
+
+// Spend implements [driver.Turn]. The loop has counted the call itself.
+func (r *run) Spend(string, wire.Usage) error { return r.meter.OverBudget() }
+
+// Usage implements [driver.Turn].
+func (r *run) Usage() wire.Usage { return r.meter.Total() }
+
+// failure returns why the loop has stopped all the run's work, or nil if it has not.
+func (r *run) failure() error {
+	if cause := context.Cause(r.ctx); !errors.Is(cause, context.Canceled) {
+		return cause
+	}
+	return nil
+}
+
+// Err implements [driver.Turn].
+func (r *run) Err(end wire.TurnEnd) error {
+	if err := r.failure(); err != nil {
+		return err
+	}
+	return driver.TurnError(end)
+}
+
+// Flush implements [driver.Turn]. It also frees the conversation for other replicas.
+func (r *run) Flush(context.Context) error {
+	c := r.conversation
+	defer c.log.unlock(r)
+	return c.flush()
+}
+
+// Cancel implements [driver.Turn].
+func (r *run) Cancel(context.Context) error {
+	c := r.conversation
+	c.stop()
+	c.mu.Lock()
+	workspace := c.workspace
+	c.mu.Unlock()
+	if workspace != nil {
+		workspace.StopProcesses()
+	}
+	return nil
+}
+
+// Release implements [driver.Turn].
+func (r *run) Release() {
+	c := r.conversation
+	if c.log != nil && c.log.holder.Load() == r {
+		go c.log.unlock(r) // the next run's lock waits for it, and so does close
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(r.released)
+	if !r.prompted {
+		r.cancel(nil)
+	}
+	c.forgetFinished()
+}
+
+func (r *run) isReleased() bool {
+	select {
+	case <-r.released:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,155 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/troupe/troupe/internal/model"
+	builtin "github.com/troupe/troupe/internal/tool"
+	"github.com/troupe/troupe/wire"
+)
+
+// The bounds on a run's subagents.
+const (
+	maxDepth           = 3
+	maxSubagentsAtOnce = 100
+	maxSubagents       = 1000
+)
+
+var subagentTool = model.Tool{
+	Name: "subagent",
+	Description: "Gives a task to a subagent, which has your instructions and tools but sees none of this conversation. " +
+		"By default it works in the background: go on with other work or end your reply, and its outcome will come to you as a message.",
+	Parameters: json.RawMessage(`{"type":"object","required":["prompt"],"properties":{
+		"description":{"type":"string","description":"A few words for the user on what it does."},
+		"prompt":{"type":"string","description":"The whole task, with all that it needs to know."},
+		"run_in_background":{"type":"boolean","description":"Set it to false to wait, and get the outcome as this call's result."}}}`),
+}
+
+// A subagent is what an agent has if another started it. It works under that one's run, even after the run has ended.
+type subagent struct {
+	parent *agent
+	run    *run
+	depth  int
+	ctx    context.Context
+	cancel context.CancelFunc
+	// awaited gets its outcome if its parent's call waits for that. Otherwise it is nil.
+	awaited chan outcome
+}
+
+// delegate runs [subagentTool].
+func (t *turn) delegate(call model.Block) (string, error) {
+	var task struct {
+		Prompt     string `json:"prompt"`
+		Background *bool  `json:"run_in_background"`
+	}
+	if err := builtin.Decode(call.Arguments, nil, &task); err != nil {
+		return "", err
+	}
+	if strings.TrimSpace(task.Prompt) == "" {
+		return "", errors.New("invalid arguments: prompt is empty")
+	}
+	var awaited chan outcome
+	if task.Background != nil && !*task.Background {
+		awaited = make(chan outcome, 1)
+	}
+	id, err := t.spawn(task.Prompt, awaited)
+	switch {
+	case err != nil:
+		return "", err
+	case awaited == nil:
+		return "started subagent " + id, nil
+	}
+	result := <-awaited // stopping the turn stops the subagent too
+	return result.text, result.err
+}
+
+func (t *turn) spawn(prompt string, awaited chan outcome) (id string, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &subagent{parent: t.agent, run: t.run, depth: 1, awaited: awaited}
+	if t.subagent != nil {
+		s.depth += t.subagent.depth
+	}
+	switch {
+	case t.ctx.Err() != nil:
+		return "", t.ctx.Err()
+	case s.depth > maxDepth:
+		return "", fmt.Errorf("subagents nest at most %d deep, so do this yourself", maxDepth)
+	case t.run.subagents >= maxSubagentsAtOnce:
+		return "", fmt.Errorf("a run has at most %d subagents at once, so wait for some to finish", maxSubagentsAtOnce)
+	case t.run.subagentsStarted >= maxSubagents:
+		return "", fmt.Errorf("a run starts at most %d subagents, so do this yourself", maxSubagents)
+	}
+	t.run.subagents++
+	t.run.subagentsStarted++
+	t.children++
+	s.ctx, s.cancel = context.WithCancel(t.ctx)
+	child := &agent{conversation: t.conversation, id: "subagent-" + rand.Text(), subagent: s}
+	t.notify(wire.SubagentStarted, wire.Subagent{ParentSessionID: t.id, ChildSessionID: child.id})
+	child.prompt(newMessage(roleUser, source{Kind: fromUser}, textBlock(prompt)))
+	return child.id, nil
+}
+
+// finishIfDone ends a subagent that is idle, and has none of its own left to wake it. The caller has mu.
+func (a *agent) finishIfDone() {
+	s := a.subagent
+	if s == nil || a.running {
+		return
+	}
+	if a.children > 0 {
+		if a.end.Kind != completed {
+			s.cancel() // nobody would read their outcomes
+		}
+		return
+	}
+	s.cancel()
+	s.run.subagents--
+	s.parent.children--
+
+	// The parent is told first, or the actors could see an idle root with no subagent, and end the run.
+	result := a.outcome()
+	switch {
+	case s.awaited != nil:
+		s.awaited <- result
+	case s.run.ctx.Err() == nil && (s.parent.subagent == nil || s.parent.subagent.ctx.Err() == nil):
+		text := "Subagent " + a.id + " has finished. Its last message:\n" + result.text
+		if result.err != nil {
+			text = "Subagent " + a.id + " did not finish: " + result.err.Error()
+		}
+		s.parent.notice(newMessage(roleUser, source{Kind: "subagent-settled", Sender: a.id}, textBlock(text)))
+	}
+	finished := struct {
+		wire.Subagent
+		Said []model.Block `json:"lastAssistantMessage"`
+	}{wire.Subagent{ParentSessionID: s.parent.id, ChildSessionID: a.id, Status: "ok", StopReason: a.end.Kind}, []model.Block{textBlock(result.text)}}
+	if result.err != nil {
+		finished.Status = "error"
+	}
+	s.parent.notify(wire.SubagentFinished, finished)
+	s.parent.finishIfDone()
+}
+
+// outcome returns what a subagent's parent is told.
+func (a *agent) outcome() outcome {
+	said := builtin.Clip(a.history.lastReply())
+	if a.end.Kind == completed {
+		return outcome{text: cmp.Or(said, "(no message)")}
+	}
+	cause := "the subagent was stopped"
+	switch a.end.Kind {
+	case maxTokens:
+		cause = "the subagent's reply reached its token limit"
+	case failed:
+		cause = "the subagent failed: " + a.end.Error.Message
+	}
+	if said != "" {
+		cause += "\nIt had written:\n" + said
+	}
+	return outcome{err: errors.New(cause)}
+}

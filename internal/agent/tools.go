@@ -1,0 +1,123 @@
+package agent
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/model"
+	builtin "github.com/troupe/troupe/internal/tool"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
+)
+
+// codingAgent is the agent of a run that brings none.
+var codingAgent = messages.Agent{
+	Instructions: "You are a coding agent.", AgentsMD: true,
+	Tools: []wire.Tool{{Name: "bash"}, {Name: "read"}, {Name: "write"}, {Name: "edit"}, {Name: "glob"}, {Name: "grep"}, {Name: "subagent"}},
+}
+
+// A tool is what the model is told, and the code behind it.
+type tool struct {
+	model.Tool
+	// run is called on a goroutine of its own, so it must leave the history alone.
+	run func(*turn, model.Block) (string, error)
+	// overlaps means that a call may run beside its neighbours that do too.
+	overlaps bool
+}
+
+// findTools returns all that the run's agents may call, ordered by name.
+func (r *run) findTools() ([]tool, error) {
+	tools := make([]tool, 0, len(r.listed().Tools))
+	for _, listed := range r.listed().Tools {
+		switch {
+		case listed.Parameters != nil:
+			tools = append(tools, tool{Tool: model.Tool(listed), run: (*turn).runCallers})
+		case listed.Name == subagentTool.Name:
+			tools = append(tools, tool{Tool: subagentTool, run: (*turn).delegate, overlaps: true})
+		default:
+			found := builtin.Find(listed.Name)
+			if found == nil {
+				return nil, fmt.Errorf("%w: there is no built-in tool %q", messages.ErrInvalid, listed.Name)
+			}
+			tools = append(tools, tool{Tool: model.Tool(found.Tool), run: (*turn).runBuiltin, overlaps: found.ReadOnly})
+		}
+	}
+	if r.handler(wire.MethodQuestion) != nil {
+		tools = append(tools, tool{Tool: model.Tool(host.QuestionTool), run: (*turn).ask})
+	}
+	if r.Answer != nil {
+		tools = append(tools, tool{Tool: model.Tool(host.AnswerTool(r.Answer)), run: (*turn).runAnswer})
+	}
+	slices.SortFunc(tools, func(a, b tool) int { return cmp.Compare(a.Name, b.Name) })
+	return tools, nil
+}
+
+func (t *turn) isOffered(offered *tool) bool {
+	return offered.Name != wire.AnswerTool || t.subagent == nil
+}
+
+// findTool returns nil for a tool that the agent is not offered.
+func (t *turn) findTool(name string) *tool {
+	for i := range t.run.tools {
+		if found := &t.run.tools[i]; found.Name == name && t.isOffered(found) {
+			return found
+		}
+	}
+	return nil
+}
+
+func (t *turn) runBuiltin(call model.Block) (string, error) {
+	if call.Name == "bash" {
+		release, err := t.runtime.commands.take(t.ctx, t.run.Tenant, t.run)
+		if err != nil {
+			return "", err
+		}
+		defer release()
+	}
+	return builtin.Find(call.Name).Run(t.ctx, t.workspaceOf(t.run), t.id, call.Arguments)
+}
+
+// runCallers has the run's caller run one of its own tools.
+func (t *turn) runCallers(call model.Block) (output string, err error) {
+	err = t.request(wire.MethodCallerTool, wire.ToolRequest{SessionID: t.id, Name: call.Name, Arguments: call.Arguments}, &output)
+	return output, err
+}
+
+// handler returns what answers a method for the run, or nil.
+func (r *run) handler(method string) messages.Handler {
+	if own := r.Handlers[method]; own != nil {
+		return own
+	}
+	return r.conversation.runtime.host.Person(method)
+}
+
+// request calls a handler, as a runtime in another process would, since the run's caller may be on another machine.
+func (t *turn) request(method string, params, result any) error {
+	handler := t.run.handler(method)
+	if handler == nil || t.run.Handlers[method] != nil && t.run.isReleased() {
+		return errors.New("the run that could answer this has ended")
+	}
+	var request encoded
+	request.add(params)
+	ctx, cancel := t.withDeadline()
+	defer cancel()
+	response, err := handler(ctx, method, []byte(request))
+	if err != nil {
+		return err
+	}
+	if text, ok := response.(string); ok {
+		if output, ok := result.(*string); ok {
+			*output = text
+			return nil
+		}
+	}
+	raw, err := json.Marshal(response)
+	if err != nil {
+		return err
+	}
+	return wire.Decode(raw, result)
+}
