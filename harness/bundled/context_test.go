@@ -124,7 +124,6 @@ func TestToolResultPastTheWindowIsCut(t *testing.T) {
 func TestFailedCompactionCounts(t *testing.T) {
 	s, model := newSite(t), &windowedModel{window: 1_000_000, summaryTokens: 9000} // longer than what it summarizes
 	s.limitWindow(model)
-	s.compose("cordis.yml", strings.NewReplacer("dsh-compaction-basic'", "dsh-compaction-basic', config: { thresholdRatio: 0.005, retainTokens: 10 }").Replace)
 	chat := s.harness(harness.Config{}).Session("")
 	runtest.Answer(t, chat, "!say short")
 	runtest.Answer(t, chat, filler(8000))

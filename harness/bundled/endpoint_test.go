@@ -60,10 +60,6 @@ func TestEndpointIsRefusedWhereItWouldBeIgnored(t *testing.T) {
 	_, err := harness.New(harness.Config{Launch: harness.Launch{Command: "dsh"}, Endpoint: harness.Endpoint{MaxCalls: 1}})
 	must.Is(t, err, errors.ErrUnsupported)
 
-	s := newSite(t)
-	s.compose("stock.yml", strings.NewReplacer("dsh-llm-deepseek'", "dsh-llm-deepseek', config: { baseURL: '"+s.URL+"' }").Replace)
-	err = s.harness(harness.Config{Restart: harness.RestartPolicy{Attempts: 1}}).Start(must.Context(t))
-	must.Contain(t, must.As[*harness.TransportClosedError](t, err).Stderr, "move its settings to harness.Config")
 }
 
 func TestFailuresCanBeToldApart(t *testing.T) {

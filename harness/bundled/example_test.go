@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"os"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
@@ -13,7 +12,7 @@ import (
 // This needs Node, and DEEPSEEK_API_KEY. A later program can continue the same session.
 func ExampleLaunch() {
 	ctx := context.Background()
-	launch, err := bundled.Launch(ctx, bundled.Options{Progress: os.Stderr})
+	launch, err := bundled.Launch(ctx, bundled.Options{})
 	if err != nil {
 		log.Fatal(err)
 	}

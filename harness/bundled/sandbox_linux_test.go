@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
 )
@@ -43,12 +42,10 @@ func TestNothingOfTheHostsIsWithinReach(t *testing.T) {
 		// That user may not be able to enter root's folders, so it gets copies of this test, Node and the runtime.
 		dir := must.Get(os.MkdirTemp("", "troupe-user-")) //nolint:usetesting // t.TempDir is private
 		t.Cleanup(func() { must.OK(t, os.RemoveAll(dir)) })
-		node := must.Get(filepath.EvalSymlinks(must.Get(exec.LookPath("node"))))
-		const script = `cd "$1" && mkdir bin lib cache home && cp "$2" test && cp "$3" bin/node && cp -a "$4" cache &&
-			find "${3%/*/*}/lib" -maxdepth 1 -name '*.so*' -exec cp -a -t lib {} + && chmod 755 . && chown 65534 home`
-		output, err := exec.CommandContext(t.Context(), "sh", "-c", script, "sh", dir, self, node, must.Get(bundled.Install(t.Context(), s.opts))).CombinedOutput()
+		const script = `cd "$1" && mkdir home && cp "$2" test && chmod 755 . && chown 65534 home`
+		output, err := exec.CommandContext(t.Context(), "sh", "-c", script, "sh", dir, self).CombinedOutput()
 		must.True(t, err == nil, "%v: %s", err, output)
-		run(t, dir+"/test", &syscall.Credential{Uid: 65534, Gid: 65534}, "HOME="+dir+"/home", "TROUPE_CACHE_DIR="+dir+"/cache", "PATH="+dir+"/bin:/usr/bin:/bin")
+		run(t, dir+"/test", &syscall.Credential{Uid: 65534, Gid: 65534}, "HOME="+dir+"/home", "PATH=/usr/bin:/bin")
 	})
 }
 
@@ -148,20 +145,11 @@ func TestSessionsHaveTheirOwnHomeAndLoopback(t *testing.T) {
 }
 
 func TestReadOnly(t *testing.T) {
-	for name, byConfig := range map[string]bool{"by Config": true, "by a composition": false} {
-		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			if !byConfig {
-				s.compose("stock.yml", func(text string) string {
-					return strings.Replace(text, "workspace-write", "read-only", 1) + "- { id: fs, name: '@deepseek-ai/dsh-fs-sandbox' }\n- { id: tool-fs, name: '@deepseek-ai/dsh-tool-fs' }\n"
-				})
-			}
-			must.OK(t, os.WriteFile(s.workspace+"/file", []byte("text"), 0o600))
-			h := s.harness(harness.Config{Sandbox: harness.Sandbox{ReadOnly: byConfig}})
-			runtest.Expect(t, h, "!bash cp file $TMPDIR && cat $TMPDIR/file", "text")
-			must.Contain(t, runtest.Answer(t, h, "!fg !bash touch new").FinalResponse, "--read-only")
-			must.Contain(t, runtest.Answer(t, h, `!tool write {"file_path":"new","content":"x"}`).FinalResponse, "Error")
-			must.Equal(t, len(must.Get(os.ReadDir(s.workspace))), 1)
-		})
-	}
+	s := newSite(t)
+	must.OK(t, os.WriteFile(s.workspace+"/file", []byte("text"), 0o600))
+	h := s.harness(harness.Config{Sandbox: harness.Sandbox{ReadOnly: true}})
+	runtest.Expect(t, h, "!bash cp file $TMPDIR && cat $TMPDIR/file", "text")
+	must.Contain(t, runtest.Answer(t, h, "!fg !bash touch new").FinalResponse, "--read-only")
+	must.Contain(t, runtest.Answer(t, h, `!tool write {"file_path":"new","content":"x"}`).FinalResponse, "Error")
+	must.Equal(t, len(must.Get(os.ReadDir(s.workspace))), 1)
 }

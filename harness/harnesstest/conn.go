@@ -1,6 +1,7 @@
 package harnesstest
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -37,12 +38,19 @@ func (c *conn) serve(handle func(wire.Frame)) {
 	}
 }
 
-// call sends the host a request, and waits for its result.
-func (c *conn) call(method string, params any) (json.RawMessage, error) {
+// call sends the host a request, and waits for its result. If ctx ends, the request is withdrawn.
+func (c *conn) call(ctx context.Context, method string, params any) (json.RawMessage, error) {
 	id, response := `"`+rand.Text()+`"`, make(chan *wire.RPC, 1)
 	c.pending.Store(id, response)
 	write(wire.Message{ID: []byte(id), Method: method, Params: params})
-	return resultOf(<-response)
+	select {
+	case rpc := <-response:
+		return resultOf(rpc)
+	case <-ctx.Done():
+		c.pending.Delete(id)
+		write(wire.Message{ID: []byte(id), Method: wire.MethodWithdraw})
+		return nil, ctx.Err()
+	}
 }
 
 func resultOf(response *wire.RPC) (json.RawMessage, error) {

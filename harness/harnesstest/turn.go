@@ -96,7 +96,7 @@ func (t *Turn) Ask(method string, params any) (json.RawMessage, error) {
 
 // AskContext is [Turn.Ask] that withdraws the request if ctx ends, as dsh does with Troupe's plugin.
 func (t *Turn) AskContext(ctx context.Context, method string, params any) (json.RawMessage, error) {
-	return t.session.server.conn.Call(ctx, method, params, nil)
+	return t.session.server.conn.call(ctx, method, params)
 }
 
 func (t *Turn) lock() (unlock func()) {
