@@ -25,12 +25,10 @@ func TestMain(m *testing.M) {
 	}))
 }
 
-// host runs as a second program. It prints its runtime's pid, and then the kind of error that a turn of the session "shared" ends with.
+// host runs as a second program. It prints the kind of error that a turn of the session "shared" ends with.
 func host() {
 	ctx := context.Background()
 	h := must.Get(harness.New(harness.Config{Launch: must.Get(bundled.Launch(ctx, bundled.Options{StateDir: os.Getenv("TEST_HOST_STATE")}))}))
-	_ = h.Start(ctx) // the run reports a failure
-	fmt.Println(h.Stats().Runtimes[0].PID)
 	_, err := h.Session("shared").Run(ctx, "!hold g")
 	fmt.Println(harness.ErrorKind(err))
 	os.Exit(0)

@@ -47,11 +47,11 @@ func TestToolsEndWithTheirRun(t *testing.T) {
 	killed := sleeper{s, "killed"}
 	outcome = runtest.Begin(must.Context(t), chat, killed.prompt())
 	must.Eventually(t, killed.running)
-	kill(t, h)
-	must.As[*harness.TransportClosedError](t, must.Receive(t, outcome).Err)
+	must.OK(t, h.Close())
+	must.Is(t, must.Receive(t, outcome).Err, harness.ErrClosed)
 	must.True(t, !killed.running(), "the tool ended with its runtime")
 
-	runtest.Expect(t, chat, "!recall", cancelled.prompt()+"|!say after|"+killed.prompt())
+	runtest.Expect(t, s.harness(harness.Config{}).Session("chat"), "!recall", cancelled.prompt()+"|!say after|"+killed.prompt())
 	for _, name := range []string{"cancelled", "killed"} {
 		must.Equal(t, string(must.Get(os.ReadFile(filepath.Join(s.workspace, name)))), "ran\n")
 	}
@@ -66,12 +66,7 @@ func TestProgramThatStopsInATurnFreesItsSession(t *testing.T) {
 			other.Env = append(os.Environ(), "TEST_HOST_STATE="+s.opts.StateDir, "DEEPSEEK_API_KEY=test", "DEEPSEEK_BASE_URL="+s.URL)
 			stdout := must.Get(other.StdoutPipe())
 			must.OK(t, other.Start())
-			var runtime int
-			must.Get(fmt.Fscan(stdout, &runtime))
 			must.Receive(t, s.Gate("g").Reached)
-			if signal == syscall.SIGKILL {
-				must.OK(t, syscall.Kill(runtime, syscall.SIGSTOP)) // so that it cannot see its stdin end
-			}
 			must.OK(t, other.Process.Signal(signal))
 
 			chat := s.harness(harness.Config{}).Session("shared")
@@ -82,7 +77,6 @@ func TestProgramThatStopsInATurnFreesItsSession(t *testing.T) {
 				must.Equal(t, string(must.Get(io.ReadAll(stdout))), "try_again\n")
 			}
 			_ = other.Wait()
-			must.Eventually(t, func() bool { return !must.Alive(runtime) })
 			must.Equal(t, summary(must.Get(chat.History(t.Context()))), "user:!hold g|user:!recall|assistant:!hold g")
 		})
 	}

@@ -1,8 +1,6 @@
 package model
 
 import (
-	"fmt"
-
 	"github.com/troupe/troupe/messages"
 )
 
@@ -14,15 +12,15 @@ type chat struct {
 
 // checkSize spares the upload of a request that cannot possibly fit.
 func (c chat) checkSize() error {
-	for c.inputTokens()/farTooLarge > c.window {
+	for {
+		tooLarge := CheckSize(c.size(), c.window)
+		if tooLarge == nil {
+			return nil
+		}
 		if !c.isSummary() || !c.shorten(c.inputTokens()) {
-			return &Error{
-				Code: messages.CodeContextOverflow, ContextWindow: c.window,
-				Message: fmt.Sprintf("the input has about %d tokens, and the context window %d", c.inputTokens(), c.window),
-			}
+			return tooLarge
 		}
 	}
-	return nil
 }
 
 func (c chat) newReader(hooks Hooks) replyReader {

@@ -1,5 +1,11 @@
 package model
 
+import (
+	"fmt"
+
+	"github.com/troupe/troupe/messages"
+)
+
 const (
 	bytesPerToken = 4
 	// messageOverhead is the size of what a template puts around a message or a call.
@@ -26,7 +32,10 @@ func (r *Request) FixedTokens() int { return tokensIn(len(r.System) + sizeOfTool
 // CheckSize returns an error for an input of that many bytes if it cannot possibly fit the window.
 func CheckSize(bytes, window int) *Error {
 	if tokens := tokensIn(bytes); tokens/farTooLarge > window {
-		return tooLong(tokens, window)
+		return &Error{
+			Code: messages.CodeContextOverflow, ContextWindow: window,
+			Message: fmt.Sprintf("the input has about %d tokens, and the context window %d", tokens, window),
+		}
 	}
 	return nil
 }
