@@ -21,7 +21,7 @@ import (
 func realRig(t *testing.T, cfg harness.Config) (*testHarness, *dshtest.Model) {
 	t.Helper()
 	model := dshtest.Start(t)
-	cfg.Launch, cfg.Workspace = model.Stock(t.TempDir()), t.TempDir()
+	cfg.Launch, cfg.Workspace = model.Stock(t), t.TempDir()
 	return newRig(t, cfg), model
 }
 
@@ -150,7 +150,7 @@ func TestRealToolsDoNotGetTheStoresURL(t *testing.T) {
 
 // The stock server may pass the handshake before a broken composition ends its process.
 func TestRealBrokenComposition(t *testing.T) {
-	launch := dshtest.Start(t).Stock(t.TempDir())
+	launch := dshtest.Start(t).Stock(t)
 	broken := filepath.Join(t.TempDir(), "broken.yml")
 	must.OK(t, os.WriteFile(broken, []byte("- { id: x, name: no-such-plugin }\n"), 0o600))
 	launch.AddEnv = append(launch.AddEnv, "DSH_CORDIS_CONFIG="+broken)
@@ -159,7 +159,7 @@ func TestRealBrokenComposition(t *testing.T) {
 }
 
 func TestRealSessionIsLostWithItsProcess(t *testing.T) {
-	cfg := harness.Config{Launch: dshtest.Start(t).Stock(t.TempDir()), Workspace: t.TempDir()}
+	cfg := harness.Config{Launch: dshtest.Start(t).Stock(t), Workspace: t.TempDir()}
 	first := newRig(t, cfg)
 	runtest.Expect(t, first.Session("chat"), "!say one", "one")
 	must.OK(t, first.Close())
@@ -174,7 +174,7 @@ func TestRealSessionIsLostWithItsProcess(t *testing.T) {
 }
 
 func TestRealClient(t *testing.T) {
-	client := newClient(t, harness.Config{Launch: dshtest.Start(t).Stock(t.TempDir()), Workspace: t.TempDir()})
+	client := newClient(t, harness.Config{Launch: dshtest.Start(t).Stock(t), Workspace: t.TempDir()})
 	must.Equal(t, must.Get(client.Initialize(must.Context(t))).Name, "deepseek-harness-sdk-runtime")
 	_, err := client.Request(must.Context(t), "troupe/ping", nil)
 	must.Equal(t, must.As[*harness.RPCError](t, err).Code, wire.CodeInternal)

@@ -37,7 +37,7 @@ func TestOnTheFake(t *testing.T) {
 }
 
 func TestOnTheRealRuntime(t *testing.T) {
-	launch := dshtest.Start(t).Stock(t.TempDir())
+	launch := dshtest.Start(t).Stock(t)
 	must.Equal(t, strings.Count(demo(t, launch.AddEnv, append([]string{"--", launch.Command}, launch.Args...)...), `"ok"`), len(prompts))
 }
 

@@ -1,4 +1,4 @@
-// Package dshtest runs the real runtime in tests, against a scripted model on loopback.
+// Package dshtest gives tests a scripted model on loopback, and the official runtimes to run on it.
 package dshtest
 
 import (

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"testing"
 
@@ -14,7 +13,7 @@ import (
 	"github.com/troupe/troupe/internal/userdir"
 )
 
-// enable is the variable that turns the real-runtime tests on. With it set, none is skipped.
+// enable is the variable that turns on the tests of the official runtimes. With it set, none is skipped.
 const enable = "TROUPE_REAL"
 
 const howToEnable = "with Node 22.19 or newer, pip and bubblewrap on PATH, run: npm ci --ignore-scripts --prefix testdata/stock && " + enable + "=1 go test ./..."
@@ -24,21 +23,19 @@ var skipped struct {
 	names []string
 }
 
-// Require skips t unless the real-runtime tests are on.
+// Require skips t unless the official runtimes are enabled.
 func Require(t testing.TB) {
 	t.Helper()
 	if os.Getenv(enable) == "" {
 		skipped.Lock()
 		defer skipped.Unlock()
 		skipped.names = append(skipped.names, t.Name())
-		t.Skip("needs the real runtime: " + howToEnable)
+		t.Skip("needs an official runtime: " + howToEnable)
 	}
 }
 
-// Start skips t unless the real-runtime tests are on, and returns a Model that lasts as long as t.
+// Start returns a Model that lasts as long as t.
 func Start(t testing.TB) *Model {
-	t.Helper()
-	Require(t)
 	m := NewModel()
 	t.Cleanup(m.Close)
 	return m
@@ -57,7 +54,7 @@ func ReportSkips() {
 		defer func() { _ = tty.Close() }()
 		out = tty
 	}
-	_, _ = fmt.Fprintf(out, "skipped real-runtime tests: %v\n  %s\n", skipped.names, howToEnable)
+	_, _ = fmt.Fprintf(out, "skipped the tests of the official runtimes: %v\n  %s\n", skipped.names, howToEnable)
 }
 
 // nowhere is a URL on loopback at which nothing listens.
@@ -66,7 +63,7 @@ const nowhere = "http://127.0.0.1:1"
 // cache is found at the start, since a test may change the variables that name it.
 var cache, _ = userdir.Cache("")
 
-// Launch returns the launch of the official dsh with Troupe's plugin, and skips t unless the real-runtime tests are on.
+// Launch returns the launch of the official dsh with Troupe's plugin, and skips t unless the official runtimes are enabled.
 // dsh is installed once, in the user's cache. An empty opts.Home means a fresh one.
 // Give the model in Config.Endpoint: without it, calls go to a closed port on loopback.
 func Launch(t testing.TB, opts dsh.Options) harness.Launch {
@@ -102,15 +99,16 @@ func Plain(t testing.TB, modelURL string, opts dsh.Options) harness.Launch {
 }
 
 // Dir returns the folder in which npm installs the stock runtime.
-func Dir() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..", "testdata", "stock")
+func Dir() string { return filepath.Join(Checkout(), "testdata", "stock") }
+
+// Stock returns the launch of the pinned stock runtime, which calls m. It skips t unless the official runtimes are enabled.
+func (m *Model) Stock(t testing.TB) harness.Launch {
+	t.Helper()
+	Require(t)
+	return Stock(m.URL, t.TempDir())
 }
 
-// Stock returns the launch of the pinned stock runtime, which calls m and keeps its state under home.
-func (m *Model) Stock(home string) harness.Launch { return Stock(m.URL, home) }
-
-// Stock is [Model.Stock] for any model.
+// Stock is [Model.Stock] for any model, with its state under home.
 func Stock(modelURL, home string) harness.Launch {
 	return harness.Launch{
 		Command: "node",
