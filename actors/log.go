@@ -13,7 +13,10 @@ import (
 
 func logLifecycle(logger *zap.Logger, e messages.LifecycleEvent) {
 	level := zapcore.InfoLevel
-	fields := []zap.Field{zap.String("event", string(e.Kind)), zap.Int("runtime", e.Runtime), zap.Int("pid", e.PID)}
+	fields := []zap.Field{zap.String("event", string(e.Kind)), zap.Int("runtime", e.Runtime)}
+	if e.PID != 0 {
+		fields = append(fields, zap.Int("pid", e.PID))
+	}
 	switch e.Kind {
 	case messages.LifecycleRung, messages.LifecycleExit:
 		fields = append(fields, zap.String("rung", e.Rung))

@@ -1,6 +1,6 @@
 // Demo shows Troupe at work: parallel runs, a restart and the shutdown ladder.
 //
-//	go run ./cmd/demo                    on a fake runtime, with no Node and no key
+//	go run ./cmd/demo                    on a fake runtime, with no key
 //	go run ./cmd/demo -dsh               on the official dsh, which it installs, with a scripted model and no key
 //	go run ./cmd/demo -- COMMAND ARG...  on any other runtime
 package main

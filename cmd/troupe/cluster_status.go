@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -125,7 +126,11 @@ func statusTable(nodes []cluster.NodeStatus, backlog int, now time.Time) []byte 
 		row("%s\t%s\t%d\t%s\t%d/%d\t%d\t%d\t%d\t%d\t%s", id, cell(node.Host), node.PID, stateOf(node),
 			node.Runs, node.Capacity, node.Sessions, node.Stats.Restarts, node.Outcomes["ok"], failed, cell(node.Model))
 		for _, r := range node.Stats.Runtimes {
-			row("  runtime %d\t\t%d\t%s\t%d\t\t%d\t\t\t", r.ID, r.PID, cell(string(r.State)), r.Runs, r.Restarts)
+			pid := "-" // it is the bundled runtime, or is not running
+			if r.PID != 0 {
+				pid = strconv.Itoa(r.PID)
+			}
+			row("  runtime %d\t\t%s\t%s\t%d\t\t%d\t\t\t", r.ID, pid, cell(string(r.State)), r.Runs, r.Restarts)
 		}
 		if node.Unwell != "" {
 			notes = fmt.Appendf(notes, "%s is unwell: %s\n", id, cell(node.Unwell))

@@ -15,6 +15,7 @@ import (
 
 // onDsh is onModel for the official dsh. It adds the command "!tools", which replies with the names of the agent's tools.
 func onDsh(t *testing.T) func(args ...string) *invocation {
+	dshtest.Require(t)
 	model := dshtest.Start(t)
 	model.Handle("!tools", func(call *harnesstest.ModelCall) { call.Say(strings.Join(call.Tools, " ")) })
 	troupe := onModel(t, model)
@@ -38,7 +39,9 @@ func TestFlagsThatDshCannotServe(t *testing.T) {
 		{"--store is for the bundled", "run hi --runtime dsh --store " + url},
 		{"--store is for the bundled", "node --listen 127.0.0.1:0 --runtime dsh --store " + url},
 		{"--store is for the bundled", "sessions --runtime dsh --store " + url},
-		{"--composition is for the bundled", "run hi --runtime dsh --composition own.yml"},
+		{"for --runtime dsh only", "run hi --cache-dir cache"},
+		{"for --runtime dsh only", "run hi --cache-dir cache --fake"},
+		{"for --runtime dsh only", "install --cache-dir cache"},
 		{"for --runtime dsh only", "run hi --profile sdk"},
 		{"for --runtime dsh only", "install --wheel x.whl"},
 		{"--runtime has no effect on a cluster", "run hi --runtime dsh --nats nats://unused.invalid"},
@@ -141,8 +144,8 @@ func TestRealDshNode(t *testing.T) {
 }
 
 func TestRealDshServesAnotherUserReadOnlyWithoutPip(t *testing.T) {
+	dshtest.Require(t)
 	model, i := dshtest.Start(t), newImage(t)
-	must.OK(t, os.Remove(i.path("bin/node")))
 	troupe := func(args ...string) string {
 		cmd := i.command("troupe", append(args, "--runtime", "dsh")...)
 		cmd.Env = append(cmd.Env, keyVariable+"=test", "DEEPSEEK_BASE_URL="+model.URL)

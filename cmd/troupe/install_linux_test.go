@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -21,7 +20,7 @@ type image struct {
 
 func (i image) path(name string) string { return filepath.Join(i.root, name) }
 
-// newImage has troupe, node and bash in bin, but no npm.
+// newImage has only troupe and bash in bin.
 func newImage(t *testing.T) image {
 	i := image{t, t.TempDir()}
 	for _, dir := range []string{filepath.Dir(i.root), i.root} {
@@ -31,12 +30,9 @@ func newImage(t *testing.T) image {
 		must.OK(t, os.Mkdir(i.path(name), mode))
 		must.OK(t, os.Chmod(i.path(name), mode))
 	}
-	// Copied, since they may lie in folders that another user cannot enter.
+	// Copied, since it may lie in a folder that another user cannot enter.
 	i.add("bin/troupe", must.Get(os.Executable()))
-	i.add("cordis.yml", filepath.Join(dshtest.Dir(), "stock.yml"))
-	for _, name := range []string{"node", "bash"} {
-		must.OK(t, os.Symlink(must.Get(exec.LookPath(name)), i.path("bin/"+name)))
-	}
+	must.OK(t, os.Symlink(must.Get(exec.LookPath("bash")), i.path("bin/bash")))
 	return i
 }
 
@@ -69,29 +65,17 @@ func (i image) command(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func TestRealInstallationServesAnotherUserReadOnly(t *testing.T) {
-	model := dshtest.Start(t)
-	i := newImage(t)
-	if err := i.command("node", "--version").Run(); err != nil {
-		t.Skip("another user cannot run this Node:", err)
-	}
+func TestTheBundledRuntimeNeedsNothingInstalled(t *testing.T) {
+	model, i := dshtest.Start(t), newImage(t)
 	troupe := func(args ...string) string {
 		cmd := i.command("troupe", args...)
 		cmd.Env = append(cmd.Env, keyVariable+"=test", "DEEPSEEK_BASE_URL="+model.URL)
-		output, _ := cmd.CombinedOutput()
+		output, err := cmd.CombinedOutput()
+		must.True(t, err == nil, "troupe %v succeeds: %v: %s", args, err, output)
 		return string(output)
 	}
-	must.Contain(t, troupe("run", "hi"), "not installed in "+i.path("cache"), "'troupe install'")
-
-	dir := strings.TrimSpace(invoke(t, "install", "--cache-dir", i.path("cache")).exits(exitOK, "Installing").stdout.String())
-	i.setCacheWrite(0)
-	t.Cleanup(func() { i.setCacheWrite(0o200) })
-
-	const prompt = "!bash echo $((6 * 7)) > answer; echo $(<answer)"
-	must.Contain(t, troupe("run", prompt), "← 42")
-	must.Contain(t, troupe("run", "--composition", i.path("cordis.yml"), prompt), "← 42")
-	must.Equal(t, troupe("install"), dir+"\n")
-
-	must.OK(t, os.Truncate(filepath.Join(dir, "plugin.js"), 100))
-	must.Contain(t, troupe("run", "hi"), "damaged", "plugin.js has changed", "permission denied", "'troupe install'")
+	must.Contain(t, troupe("run", "!bash echo $((6 * 7)) > answer; echo $(<answer)"), "← 42")
+	must.Contain(t, troupe("install"), "nothing to install")
+	_, err := os.Stat(i.path("cache"))
+	must.Is(t, err, fs.ErrNotExist)
 }

@@ -1,4 +1,4 @@
-// Troupe runs prompts on DeepSeek Harness runtimes, one at a time or from a file.
+// Troupe runs prompts on agents, one at a time or from a file.
 // Run "troupe help", or see docs/cli.md.
 package main
 
@@ -58,7 +58,7 @@ func execute(args []string, stdin io.Reader, stdout, stderr io.Writer, signals <
 func (a *app) dispatch(ctx context.Context, args []string) int {
 	root := &cobra.Command{
 		Use:           "troupe",
-		Short:         "Run prompts on supervised DeepSeek Harness runtimes",
+		Short:         "Run prompts on Troupe's own agent loop, or on DeepSeek Harness",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,

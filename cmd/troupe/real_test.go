@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -80,10 +81,17 @@ func TestRealAPipeGetsOnlyWholeReplies(t *testing.T) {
 	streaming.exits(exitOK)
 }
 
-func TestRealANodeTakes64RunsByDefault(t *testing.T) {
+func TestRealANodeTakes64RunsAndShowsNoProcess(t *testing.T) {
 	becomeNewUser(t)
-	node := onBundled(t)("node", "--listen", "127.0.0.1:0")
+	node := onBundled(t)("node", "--listen", "127.0.0.1:0", "--verbose")
 	node.stderr.await(t, "node joined")
+	table := invoke(t, "status", "--nats", listeningAt.FindString(node.stderr.String())).exits(exitOK).stdout.String()
 	node.drain()
-	must.Contain(t, node.stderr.String(), `"capacity": 64}`)
+	must.Contain(t, strings.Join(strings.Fields(table), " "), "serving 0/64", "runtime 1 - ready")
+	must.Contain(t, node.stderr.String(), "runtime ready")
+	must.NotContain(t, node.stderr.String(), `"pid"`)
+}
+
+func TestRealAnotherProviderIsRefused(t *testing.T) {
+	onBundled(t)("run", "--provider", "other", "hi").exits(exitUsage, `no Provider "other"`)
 }

@@ -44,14 +44,14 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.SortFlags = false
 	f.choice.register(set)
 	set.StringVar(&c.Model, "model", "", "the model's `name` (default "+host.DefaultModel+")")
-	set.StringVar(&c.Provider, "provider", "", "the provider's `name` (default "+wire.HostedProvider+")")
+	set.StringVar(&c.Provider, "provider", "", "the provider's `name`, for dsh or a command after -- (default "+wire.HostedProvider+")")
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
 	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")
 	set.StringVar(&c.Workspace, "workspace", "", "the `folder` that the agent works in (default the current one)")
 	registerSandbox(set, c)
-	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtime processes (default as many as the work needs)")
-	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 0, "allow at most `N` runs at a time in one process (default up to 50000; 64 on a node, or with another runtime than the bundled)")
-	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime to start (default 30s)")
+	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtimes (default as many as the work needs); the bundled one has no process, so one uses all the cores")
+	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 0, "allow at most `N` runs at a time on one runtime (default up to 50000; 64 on a node, or with another runtime than the bundled)")
+	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime's process to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
 	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
 	f.store.register(set)
@@ -107,8 +107,8 @@ func (f *runtimeFlags) check(command []string) error {
 		return usagef("give --fake or a command after --, not both")
 	case stock && f.choice.name != "":
 		return usagef("give only one of --runtime, --fake and a command after --")
-	case stock && (f.stateDir != "" && !f.usesStateDir || f.choice.cacheDir != ""):
-		return usagef("--state-dir and --cache-dir are for the bundled runtime and dsh only")
+	case stock && f.stateDir != "" && !f.usesStateDir:
+		return usagef("--state-dir is for the bundled runtime and dsh only")
 	case !f.usesBundled(command) && f.store.given() != "":
 		return usagef("%s is for the bundled runtime only", f.store.given())
 	}
@@ -144,7 +144,7 @@ func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) 
 	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir})
 }
 
-// usesStock reports whether the runtime is one that Troupe did not install, and of which it can ask little.
+// usesStock reports whether the runtime is neither the bundled one nor dsh, so that Troupe can ask little of it.
 func (f *runtimeFlags) usesStock(command []string) bool { return f.fake || len(command) > 0 }
 
 func (f *runtimeFlags) usesBundled(command []string) bool {

@@ -31,20 +31,19 @@ func (n *runtimeName) Set(text string) error {
 	return nil
 }
 
-// A runtimeChoice holds the flags that choose one of the runtimes that Troupe installs.
+// A runtimeChoice holds the flags that choose between the bundled runtime and dsh.
 type runtimeChoice struct {
-	name     runtimeName // empty unless it is given
-	cacheDir string
+	name runtimeName // empty unless it is given
 
 	// These are for dsh.
-	wheel, profile string
-	patches        []string
+	cacheDir, wheel, profile string
+	patches                  []string
 }
 
 // registerInstall adds the flags that installing needs.
 func (c *runtimeChoice) registerInstall(set *pflag.FlagSet) {
 	set.Var(&c.name, "runtime", "the runtime's `name`: bundled, or dsh for the official one (default bundled)")
-	set.StringVar(&c.cacheDir, "cache-dir", "", "the `folder` where the runtime is installed (default $TROUPE_CACHE_DIR, or one in your cache folder)")
+	set.StringVar(&c.cacheDir, "cache-dir", "", "the `folder` where dsh is installed (default $TROUPE_CACHE_DIR, or one in your cache folder)")
 	set.StringVar(&c.wheel, "wheel", "", "install dsh "+dsh.Version+" from this `file`, and not with pip")
 }
 
@@ -56,9 +55,15 @@ func (c *runtimeChoice) register(set *pflag.FlagSet) {
 
 func (c *runtimeChoice) isDsh() bool { return c.name == runtimeDsh }
 
+const dshFlags = "--cache-dir, --wheel, --profile and --patch"
+
+func (c *runtimeChoice) hasDshFlags() bool {
+	return c.cacheDir != "" || c.wheel != "" || c.profile != "" || c.patches != nil
+}
+
 func (c *runtimeChoice) check() error {
-	if !c.isDsh() && (c.wheel != "" || c.profile != "" || c.patches != nil) {
-		return usagef("--wheel, --profile and --patch are for --runtime dsh only")
+	if !c.isDsh() && c.hasDshFlags() {
+		return usagef("%s are for --runtime dsh only", dshFlags)
 	}
 	return nil
 }
@@ -78,6 +83,7 @@ func (c *runtimeChoice) launchDsh(a *app, stateDir string) (harness.Launch, erro
 
 // checkPatches refuses a patch in one of the folders that agents can write to. Each new
 // process reads it again, and runs the code that it names outside the sandbox.
+// The library refuses such runs one by one, which is too late for a node or a batch: it would fail all its work.
 func (c *runtimeChoice) checkPatches(writable []string) error {
 	for _, patch := range c.patches {
 		for _, folder := range writable {

@@ -97,8 +97,8 @@ func (f *sessionsFlags) check() error {
 		return usagef("%s each choose a store: give only one", strings.Join(given, " and "))
 	case c.isDsh() && f.store.given() != "":
 		return usagef("%s is for the bundled runtime only", f.store.given())
-	case f.cluster.chosen() && (c.cacheDir != "" || c.wheel != "" || c.profile != "" || c.patches != nil):
-		return usagef("--cache-dir, --wheel, --profile and --patch have no effect on a cluster: give them to 'troupe node'")
+	case f.cluster.chosen() && c.hasDshFlags():
+		return usagef("%s have no effect on a cluster: give them to 'troupe node'", dshFlags)
 	}
 	return f.choice.check()
 }

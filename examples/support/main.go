@@ -1,5 +1,5 @@
 // Support is a customer support service for several shops. Each has its own agent, key,
-// orders and conversations. It needs Node, and finishes its replies on SIGTERM.
+// orders and conversations. It finishes its replies on SIGTERM.
 //
 //	export ACME_TOKEN=a GLOBEX_TOKEN=g ACME_API_KEY=sk-... GLOBEX_API_KEY=sk-...
 //	go run ./examples/support

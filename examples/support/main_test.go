@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -23,10 +22,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		dshtest.ReportSkips()
-		os.Exit(code)
-	}))
+	goleak.VerifyTestMain(m)
 }
 
 // A site is the service on the real runtime, with a scripted model. It runs one prompt at a time, and queues one more.

@@ -14,7 +14,6 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.uber.org/goleak"
 
-	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
 )
 
@@ -25,10 +24,7 @@ func TestMain(m *testing.M) {
 		_ = newServer().Run(context.Background(), &mcp.StdioTransport{})
 		return
 	}
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		dshtest.ReportSkips()
-		os.Exit(code)
-	}))
+	goleak.VerifyTestMain(m)
 }
 
 var longName = strings.Repeat("n", 70)
