@@ -7,14 +7,12 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
 )
 
@@ -26,61 +24,48 @@ type job struct {
 	Answer         string
 	Notifications  int // in each run, on the fake
 
+	// Only the Go clients read these:
+	Warmup       int    // the runs before those that are measured
+	Streamed     string // a run's observer must get Streamed+i
+	Conversation bool   // the runs are its turns
+
 	// Only Troupe reads these:
-	Config       struct{ Runtimes, MaxRunsPerRuntime, RecycleAfter int }
-	Sample       bool
-	Observe      bool // each run has an observer, which must get Streamed+i
-	Streamed     string
-	Conversation bool // the runs are its turns
-	Stored       bool // each run is a conversation of its own, and each command needs approval
+	Config  struct{ MaxRunsPerRuntime, RecycleAfter int }
+	Coding  bool          // the agent is the default one, and not one with the tool echo
+	Stored  bool          // each run is a conversation of its own, and each command needs approval
+	Stagger time.Duration // between the starts of the first runs
+	Sample  bool
 }
 
-// A measurement is what a client process reports, from after the handshake to the last answer.
+// A measurement is what a client process reports, from after the warm-up to the last answer.
 type measurement struct {
-	CPU, Wall, PeakMB float64
-	Marks             []float64 // seconds, at each thousandth answer
-
-	// Only Troupe reports these:
-	IdleMB, AllMB     float64   // resident, with its runtimes: after the handshake, and at the peak
-	HeapMB, RuntimeMB []float64 // at each tenth of the runs, if sampled
-	TurnMillis        []float64 // the CPU of a conversation's turns
+	CPU, Wall         float64   // in seconds
+	IdleMB, PeakMB    float64   // resident
+	HeapMB, RuntimeMB []float64 // after each tenth of the runs, if sampled
 
 	// AllCPU is that of the client and all its descendants, from start to exit.
 	AllCPU float64
 }
 
+// A client is a command, less the job.
 type client []string
-
-func troupe() client   { return client{must.Get(os.Executable()), "troupe"} }
-func official() client { return client{"node", filepath.Join(dshtest.Dir(), "bench", "official.js")} }
 
 func (c client) run(j job) (m measurement) {
 	cmd := exec.Command(c[0], c[1], string(must.Get(json.Marshal(j))))
 	cmd.Stderr = os.Stderr
 	// A process that outlives its parent, as bubblewrap's init can, then counts too.
 	must.Get(0, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
-	before := cpuSecondsOf(syscall.RUSAGE_CHILDREN)
+	before := cpuSeconds(syscall.RUSAGE_CHILDREN)
 	must.Get(0, json.Unmarshal(must.Get(cmd.Output()), &m))
 	for err := error(nil); !errors.Is(err, syscall.ECHILD); {
 		_, err = syscall.Wait4(-1, nil, 0, nil)
 	}
-	m.AllCPU = cpuSecondsOf(syscall.RUSAGE_CHILDREN) - before
+	m.AllCPU = cpuSeconds(syscall.RUSAGE_CHILDREN) - before
 	return m
 }
 
-func repeat[T any](run func() T) (all []T) {
-	for range *repeats {
-		all = append(all, run())
-	}
-	return all
+func cpuSeconds(who int) float64 {
+	var usage syscall.Rusage
+	must.Get(0, syscall.Getrusage(who, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
 }
-
-func sorted[T any](all []T, of func(T) float64) (values []float64) {
-	for _, one := range all {
-		values = append(values, of(one))
-	}
-	slices.Sort(values)
-	return values
-}
-
-func median[T any](all []T, of func(T) float64) float64 { return sorted(all, of)[len(all)/2] }

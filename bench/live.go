@@ -34,7 +34,7 @@ func live() {
 			time.Sleep(time.Second / 50)
 		}
 		call.Say(now())
-	}, func(modelURL, home, workspace string) {
+	}, false, func(modelURL, home, workspace string) {
 		h := must.Get(harness.New(harness.Config{Launch: bundledLaunch(modelURL, home), Workspace: workspace}))
 		defer func() { must.Get(0, h.Close()) }()
 		type delays struct{ first, longest, end float64 }
@@ -59,7 +59,11 @@ func live() {
 			all = append(all, <-measured)
 		}
 		report := func(name string, of func(delays) float64) {
-			fmt.Printf("%s: median %.1f ms, at most %.1f\n", name, median(all, of), slices.Max(sorted(all, of)))
+			var millis []float64
+			for _, d := range all {
+				millis = append(millis, of(d))
+			}
+			fmt.Printf("%s: median %.1f ms, at most %.1f\n", name, median(millis), slices.Max(millis))
 		}
 		report("the first text", func(d delays) float64 { return d.first })
 		report("a run's slowest text", func(d delays) float64 { return d.longest })

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -54,11 +55,15 @@ type limitedModel struct {
 
 // runBatch returns how many jobs failed or got a wrong answer.
 func (m *limitedModel) runBatch() (failed int) {
-	withModel(m.serve, func(modelURL, home, workspace string) {
+	withModel(m.serve, false, func(modelURL, home, workspace string) {
 		h := must.Get(harness.New(harness.Config{Launch: bundledLaunch(modelURL, home), Workspace: workspace}))
 		defer func() { must.Get(0, h.Close()) }()
+		var prompts []string
+		for i := range pacedJobs {
+			prompts = append(prompts, strconv.Itoa(i))
+		}
 		failed = pacedJobs
-		for o := range h.FanOut(context.Background(), numbers(pacedJobs), harness.WithParallel(pacedParallel)) {
+		for o := range h.FanOut(context.Background(), slices.Values(prompts), harness.WithParallel(pacedParallel)) {
 			if o.Err == nil && o.Result.FinalResponse == strconv.Itoa(o.Index) {
 				failed--
 			}

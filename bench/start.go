@@ -3,34 +3,31 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"log"
+	"os"
+	"os/exec"
+	"slices"
 	"time"
 
-	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 )
 
-// start measures the time from New to the first answer.
+// start measures `troupe run` from its start to its exit, which is just after its answer.
 func start() {
-	withModel(script{}.serve, func(modelURL, home, workspace string) {
-		for _, cached := range []bool{false, true} {
-			launch := bundledLaunch(modelURL, home)
-			if !cached {
-				launch.AddEnv = append(launch.AddEnv, "NODE_DISABLE_COMPILE_CACHE=1")
+	troupe := build("cmd/troupe")
+	withModel(script{}.server(), false, func(modelURL, home, workspace string) {
+		var millis []float64
+		for range 15 {
+			cmd := exec.Command(troupe, "run", "first")
+			cmd.Dir = workspace
+			cmd.Env = append(os.Environ(), "DEEPSEEK_API_KEY=test", "DEEPSEEK_BASE_URL="+modelURL, "XDG_STATE_HOME="+home)
+			began := time.Now()
+			if answer := must.Get(cmd.Output()); string(answer) != "first\n" {
+				log.Panicf("the run printed %q", answer)
 			}
-			var millis []float64
-			for range 5 * *repeats {
-				began := time.Now()
-				h := must.Get(harness.New(harness.Config{Launch: launch, Workspace: workspace}))
-				if answer := must.Get(h.Run(context.Background(), "first")).FinalResponse; answer != "first" {
-					log.Panicf("the first run got %q", answer)
-				}
-				millis = append(millis, time.Since(began).Seconds()*1000)
-				must.Get(0, h.Close())
-			}
-			fmt.Printf("with the compile cache %v: %.0f ms\n", cached, median(millis, func(ms float64) float64 { return ms }))
+			millis = append(millis, time.Since(began).Seconds()*1000)
 		}
+		fmt.Printf("troupe run: %.1f ms, of %.1f to %.1f\n", median(millis), slices.Min(millis), slices.Max(millis))
 	})
 }

@@ -5,9 +5,7 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"iter"
 	"log"
 	"os"
 	"regexp"
@@ -16,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -23,132 +22,99 @@ import (
 	"github.com/troupe/troupe/internal/must"
 )
 
+type echoInput struct {
+	Text string `json:"text"`
+}
+
+// withEcho gives a run the same agent that the peers have.
+var withEcho = harness.WithAgent(harness.Agent{
+	Instructions: "You are a helpful agent.",
+	Tools: []harness.Tool{
+		harness.NewTool("echo", "Returns its text.", func(_ context.Context, in echoInput) (string, error) { return in.Text, nil }),
+	},
+})
+
 // runTroupe is Troupe's side of the benchmark. $BENCH_PROFILE names a file for its CPU profile.
 func runTroupe(encodedJob string) {
 	var j job
 	must.Get(0, json.Unmarshal([]byte(encodedJob), &j))
-	cfg := harness.Config{
-		Launch: j.Launch, Workspace: j.Workspace,
-		Runtimes: j.Config.Runtimes, MaxRunsPerRuntime: j.Config.MaxRunsPerRuntime, RecycleAfter: j.Config.RecycleAfter,
-	}
+	cfg := harness.Config{Launch: j.Launch, Workspace: j.Workspace, MaxRunsPerRuntime: j.Config.MaxRunsPerRuntime, RecycleAfter: j.Config.RecycleAfter}
 	if j.Stored {
 		cfg.OnApproval = func(context.Context, harness.Approval) (bool, error) { return true, nil }
 	}
 	h := must.Get(harness.New(cfg))
 	must.Get(0, h.Start(context.Background()))
+	m := measurement{IdleMB: statusMB(os.Getpid(), "VmRSS")}
+	j.runAll(h, 0, j.Warmup)
 	if path := os.Getenv("BENCH_PROFILE"); path != "" {
 		must.Get(0, pprof.StartCPUProfile(must.Get(os.Create(path))))
 		defer pprof.StopCPUProfile()
 	}
 
-	var m measurement
-	if j.Conversation {
-		m.TurnMillis = converse(h, j)
+	cpuBefore, began := cpuSeconds(syscall.RUSAGE_SELF), time.Now()
+	if j.Sample {
+		for tenth := range 10 {
+			j.runAll(h, j.Runs*tenth/10, j.Runs*(tenth+1)/10)
+			m.sample(h)
+		}
 	} else {
-		m = fanOut(h, j)
+		j.runAll(h, j.Warmup, j.Warmup+j.Runs)
 	}
+	m.CPU, m.Wall, m.PeakMB = cpuSeconds(syscall.RUSAGE_SELF)-cpuBefore, time.Since(began).Seconds(), statusMB(os.Getpid(), "VmHWM")
 	must.Get(0, h.Close())
 	must.Get(0, json.NewEncoder(os.Stdout).Encode(m))
 }
 
-func fanOut(h *harness.Harness, j job) measurement {
-	opts := []harness.RunOption{harness.WithParallel(j.Parallel)}
-	var streamed sync.Map // what each session's observer has got
-	if j.Observe {
-		opts = append(opts, harness.WithObserver(func(u harness.Update) {
-			if u.Text != "" {
-				text, _ := streamed.LoadOrStore(u.Notification.SessionID, new(strings.Builder))
-				text.(*strings.Builder).WriteString(u.Text)
+func (j job) runAll(h *harness.Harness, from, to int) {
+	var taken atomic.Int64
+	var workers sync.WaitGroup
+	began := time.Now()
+	for n := range min(j.Parallel, to-from) {
+		time.Sleep(time.Until(began.Add(time.Duration(n) * j.Stagger)))
+		workers.Go(func() {
+			for i := from + int(taken.Add(1)) - 1; i < to; i = from + int(taken.Add(1)) - 1 {
+				j.runOne(h, strconv.Itoa(i))
 			}
-		}))
+		})
 	}
-
-	outcomes := h.FanOut(context.Background(), numbers(j.Runs), opts...)
-	if j.Stored {
-		outcomes = inConversations(h, j, opts)
-	}
-	m := measurement{IdleMB: residentMB(h, "VmRSS")}
-	cpuBefore, began, finished := cpuSeconds(), time.Now(), 0
-	for o := range outcomes {
-		if o.Err != nil || o.Result.FinalResponse != j.Answer+strconv.Itoa(o.Index) || j.Notifications > 0 && len(o.Result.Notifications) != j.Notifications {
-			log.Panicf("run %d: %v", o.Index, o)
-		}
-		if text, _ := streamed.LoadAndDelete(o.Result.SessionID); j.Observe && fmt.Sprint(text) != j.Streamed+strconv.Itoa(o.Index) {
-			log.Panicf("run %d streamed %q", o.Index, text)
-		}
-		if finished++; finished%1000 == 0 {
-			m.Marks = append(m.Marks, time.Since(began).Seconds())
-		}
-		if j.Sample && finished%(j.Runs/10) == 0 {
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			m.HeapMB = append(m.HeapMB, float64(stats.HeapAlloc)/(1<<20))
-			m.RuntimeMB = append(m.RuntimeMB, statusMB(h.Stats().Runtimes[0].PID, "VmRSS"))
-		}
-	}
-	m.CPU, m.Wall, m.PeakMB = cpuSeconds()-cpuBefore, time.Since(began).Seconds(), statusMB(os.Getpid(), "VmHWM")
-	m.AllMB = residentMB(h, "VmHWM")
-	return m
+	workers.Wait()
 }
 
-// inConversations is like FanOut, but each run has a new conversation, which it closes.
-func inConversations(h *harness.Harness, j job, opts []harness.RunOption) iter.Seq[harness.Outcome] {
-	return func(yield func(harness.Outcome) bool) {
-		room, outcomes := make(chan struct{}, j.Parallel), make(chan harness.Outcome, j.Runs)
-		go func() {
-			for i := range j.Runs {
-				room <- struct{}{}
-				go func() {
-					session := h.Session("")
-					result, err := session.Run(context.Background(), strconv.Itoa(i), opts...)
-					outcomes <- harness.Outcome{Index: i, Result: result, Err: errors.Join(err, session.Close(context.Background()))}
-					<-room
-				}()
-			}
-		}()
-		for range j.Runs {
-			if !yield(<-outcomes) {
-				return
-			}
-		}
+func (j *job) runOne(h *harness.Harness, prompt string) {
+	var streamed strings.Builder
+	var opts []harness.RunOption
+	observed := j.Notifications == 0 // the official client, too, only collects the fake's
+	if observed {
+		opts = append(opts, harness.WithObserver(func(u harness.Update) { streamed.WriteString(u.Text) }))
+	}
+	if !j.Coding {
+		opts = append(opts, withEcho)
+	}
+	run := h.Run
+	if j.Conversation {
+		run = h.Session("conversation").Run
+	} else if j.Stored {
+		session := h.Session("")
+		defer func() { must.Get(0, session.Close(context.Background())) }()
+		run = session.Run
+	}
+	result := must.Get(run(context.Background(), prompt, opts...))
+	if result.FinalResponse != j.Answer+prompt || observed && streamed.String() != j.Streamed+prompt || !observed && len(result.Notifications) != j.Notifications {
+		log.Panicf("run %s answered %q in %d notifications, and streamed %q", prompt, result.FinalResponse, len(result.Notifications), &streamed)
 	}
 }
 
-// numbers yields the prompts "0" to n-1.
-func numbers(n int) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for i := range n {
-			if !yield(strconv.Itoa(i)) {
-				return
-			}
-		}
+func (m *measurement) sample(h *harness.Harness) {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	m.HeapMB = append(m.HeapMB, float64(stats.HeapAlloc)/(1<<20))
+	if pid := h.Stats().Runtimes[0].PID; pid != 0 {
+		m.RuntimeMB = append(m.RuntimeMB, statusMB(pid, "VmRSS"))
 	}
 }
 
-func cpuSeconds() float64 { return cpuSecondsOf(syscall.RUSAGE_SELF) }
-
-func cpuSecondsOf(who int) float64 {
-	var usage syscall.Rusage
-	must.Get(0, syscall.Getrusage(who, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
-}
-
-// residentMB adds up a field of this process and of its runtimes.
-func residentMB(h *harness.Harness, field string) float64 {
-	sum := statusMB(os.Getpid(), field)
-	for _, r := range h.Stats().Runtimes {
-		sum += statusMB(r.PID, field)
-	}
-	return sum
-}
-
-// statusMB returns 0 for a process that has ended.
 func statusMB(pid int, field string) float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	match := regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)
-	if match == nil {
-		return 0
-	}
-	return must.Get(strconv.ParseFloat(string(match[1]), 64)) / 1024
+	status := must.Get(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))
+	return must.Get(strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)) / 1024
 }

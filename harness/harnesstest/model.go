@@ -50,6 +50,11 @@ func (m *Model) Launch(stateDir string) harness.Launch {
 	return harness.Launch{Hosted: true, StateDir: stateDir, BaseURL: m.URL, APIKey: "harnesstest-key"}
 }
 
+// ServeHTTP lets a server of your own, such as one with TLS, serve m too.
+func (m *Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	m.server.Config.Handler.ServeHTTP(w, r)
+}
+
 // Close ends the context of each call in flight, and waits for the scripts to return.
 func (m *Model) Close() {
 	// The listener goes first, or a client that retries could start another call.

@@ -1,6 +1,5 @@
 // The official client's side of the benchmark. It takes the job that the Go program in bench/
 // gives the Go side, and prints the same measurement.
-import { readFileSync } from 'node:fs';
 import { DeepSeekHarness } from '@deepseek-ai/dsh-sdk-client';
 
 /** @type {{ Launch: { Command: string, Args: string[], AddEnv: string[] | null }, Workspace: string, Runs: number, Parallel: number, Answer: string, Notifications: number }} */
@@ -13,9 +12,7 @@ const harness = new DeepSeekHarness({
 await harness.start();
 
 const [cpuBefore, began] = [process.cpuUsage(), performance.now()];
-/** @type {number[]} */
-const marks = [];
-let [started, finished] = [0, 0];
+let started = 0;
 
 async function work() {
   while (started < job.Runs) {
@@ -24,13 +21,11 @@ async function work() {
     if (finalResponse !== job.Answer + prompt || (job.Notifications > 0 && notifications.length !== job.Notifications)) {
       throw new Error(`run ${prompt} got "${finalResponse}" in ${notifications.length} notifications`);
     }
-    if (++finished % 1000 === 0) marks.push((performance.now() - began) / 1000);
   }
 }
 await Promise.all(Array.from({ length: job.Parallel }, work));
 
 const { user, system } = process.cpuUsage(cpuBefore);
-const peak = /VmHWM:\s*(\d+)/.exec(readFileSync('/proc/self/status', 'utf8'));
-const measured = { CPU: (user + system) / 1e6, Wall: (performance.now() - began) / 1000, PeakMB: Number(peak?.[1]) / 1024, Marks: marks };
+const measured = { CPU: (user + system) / 1e6, Wall: (performance.now() - began) / 1000 };
 await harness.close();
 console.log(JSON.stringify(measured));
