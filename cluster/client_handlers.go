@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -17,11 +18,12 @@ type handlers struct {
 	cancelAll context.CancelFunc
 	handle    messages.Handler
 	replies   *stream
+	scope     *host.Scope
 	running   sync.Map // request id → context.CancelFunc
 }
 
 func newHandlers(ctx context.Context, handle messages.Handler, replies *stream) *handlers {
-	h := &handlers{handle: handle, replies: replies}
+	h := &handlers{handle: handle, replies: replies, scope: host.ScopeOf(ctx, nil)}
 	h.ctx, h.cancelAll = context.WithCancel(ctx)
 	return h
 }
@@ -35,7 +37,7 @@ func (h *handlers) start(r record) {
 		result, err := h.answer(ctx, r.body)
 		// If the run was cancelled, a reply could overtake the cancellation and let the turn go on.
 		if ctx.Err() == nil {
-			h.replies.add(recordReply, r.id, encodeReply(result, err))
+			h.replies.add(recordReply, r.id, encodeReply(result, err, h.scope.Nested()))
 		}
 	}()
 }
@@ -53,13 +55,15 @@ func (h *handlers) answer(ctx context.Context, body []byte) (encoded json.RawMes
 			err = &harness.PanicError{Value: value, Stack: string(debug.Stack())}
 		}
 	}()
-	var req methodAndParams
+	var req runtimeRequest
 	if err := json.Unmarshal(body, &req); err != nil {
 		return nil, malformed(err)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	h.scope.SetDir(req.Dir)
+	h.scope.Report(req.Spent, harness.Usage{})
 	result, err := h.handle(ctx, req.Method, req.Params)
 	if err != nil || result == nil {
 		return nil, err
@@ -70,10 +74,10 @@ func (h *handlers) answer(ctx context.Context, body []byte) (encoded json.RawMes
 	return encoded, nil
 }
 
-func encodeReply(result json.RawMessage, err error) []byte {
-	body, _ := marshal(reply{Result: result, Err: messages.EncodeError(err)}) // both hold only valid JSON
+func encodeReply(result json.RawMessage, err error, nested harness.Usage) []byte {
+	body, _ := marshal(reply{Result: result, Err: messages.EncodeError(err), Nested: nested}) // both hold only valid JSON
 	if len(body) > maxClientRecord {
-		return encodeReply(nil, &harness.LimitError{Limit: "a cluster's reply size", Max: maxClientRecord})
+		return encodeReply(nil, &harness.LimitError{Limit: "a cluster's reply size", Max: maxClientRecord}, nested)
 	}
 	return body
 }

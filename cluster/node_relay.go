@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -17,6 +18,7 @@ type relay struct {
 	ctx      context.Context // ends when the run is cancelled, or is over
 	returned chan struct{}   // closed once the backend has given the run's outcome
 	out      *stream
+	scope    *host.Scope
 
 	sentCount int           // notifications
 	sentBytes uint64        // of those notifications
@@ -37,6 +39,7 @@ func relayCall(ctx context.Context, backend harness.Backend, req request, in, ou
 	defer cancel()
 	r := &relay{ctx: ctx, returned: make(chan struct{}), out: out, progress: make(chan struct{}, 1), steering: make(chan messages.Steering)}
 	defer r.steerings.Wait()
+	r.scope = host.NewScope(req.Call.TokenBudget, nil)
 	call := messages.Call{Request: req.Call, Handle: r.handle, Steering: r.steering}
 	if req.Observe {
 		call.Observe = r.observe
@@ -47,7 +50,7 @@ func relayCall(ctx context.Context, backend harness.Backend, req request, in, ou
 		defer cancel()
 		refusal <- r.readRecords(in)
 	}()
-	outcome, err := backend.Call(ctx, call)
+	outcome, err := backend.Call(host.WithScope(ctx, r.scope), call)
 	close(r.returned)
 	cancel()
 	if refused := <-refusal; refused != nil {
@@ -115,7 +118,7 @@ func (r *relay) handle(ctx context.Context, method string, params json.RawMessag
 	id, replied := r.lastRequestID.Add(1), make(chan []byte, 1)
 	r.pending.Store(id, replied)
 	defer r.pending.Delete(id)
-	r.out.add(recordRuntimeRequest, id, methodAndParams{method, params}.encode()...)
+	r.out.add(recordRuntimeRequest, id, runtimeRequest{methodAndParams{method, params}, runState{r.scope.Dir(), r.scope.Spent()}}.encode()...)
 
 	select {
 	case <-ctx.Done():
@@ -128,6 +131,7 @@ func (r *relay) handle(ctx context.Context, method string, params json.RawMessag
 		if err := json.Unmarshal(body, &answer); err != nil {
 			return nil, malformed(err)
 		}
+		r.scope.Report(harness.Usage{}, answer.Nested)
 		if answer.Result == nil { // a nil RawMessage would not be a nil result
 			return nil, answer.Err.Decode()
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
 // The records that a client sends.
@@ -24,7 +25,7 @@ const (
 const (
 	recordReady          = 'r' // no body; the node has a slot, and waits for the request
 	recordNotification   = 'n' // a methodAndParams
-	recordRuntimeRequest = 'h' // a methodAndParams, for the call's Handle
+	recordRuntimeRequest = 'h' // a runtimeRequest, for the call's Handle
 	recordWithdrawal     = 'w' // no body; the runtime's request with the record's id needs no reply any more
 	recordSteered        = 't' // a reply without a result, to a recordSteering
 	recordOutcome        = 'o' // an outcome; the client reads no further
@@ -65,6 +66,25 @@ func unsupportedRecord(r record) error {
 	return fmt.Errorf("%w: the node does not expect a record of kind %q", errors.ErrUnsupported, r.kind)
 }
 
+// A runtimeRequest comes with what a run that its handler starts inherits from this one.
+type runtimeRequest struct {
+	methodAndParams
+	runState
+}
+
+type runState struct {
+	Dir   string     `json:"dir"`
+	Spent wire.Usage `json:"spent"`
+}
+
+func (r runtimeRequest) encode() [][]byte {
+	parts := r.methodAndParams.encode()
+	state, _ := json.Marshal(r.runState) // strings and numbers always marshal
+	state[0] = ','                       // its fields take the place of the closing brace
+	parts[len(parts)-1] = state
+	return parts
+}
+
 // A methodAndParams is a notification or a request from the runtime.
 type methodAndParams struct {
 	Method string          `json:"method"`
@@ -84,6 +104,8 @@ func (m methodAndParams) encode() [][]byte {
 type reply struct {
 	Result json.RawMessage        `json:"result,omitempty"`
 	Err    *messages.EncodedError `json:"error,omitempty"`
+	// Nested is what the runs that the call's tools have started have used so far. It counts against the budget.
+	Nested wire.Usage `json:"nested,omitzero"`
 }
 
 // An outcome is how a call ended.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
 // sendSteering sends the caller's steering messages to the node, one at a time. It returns when
@@ -47,5 +48,5 @@ func (r *relay) steer(ctx context.Context, text string) {
 	case <-ctx.Done():
 		replied <- harness.ErrNoRun
 	}
-	r.out.add(recordSteered, 0, encodeReply(nil, <-replied))
+	r.out.add(recordSteered, 0, encodeReply(nil, <-replied, wire.Usage{}))
 }

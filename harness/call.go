@@ -7,51 +7,45 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
-// maxNesting bounds the runs that start one another from their tools. Such runs wait for no room.
-const maxNesting = 16
-
-// An outerRun is in the context that a run's tools and handlers get, so that a call of theirs is known to come from it.
-type outerRun struct {
-	runner  *runner
-	session string
-	outer   *outerRun
-	depth   int
-}
-
-type outerRunKey struct{}
-
-// checkOuterRuns returns the innermost run that ctx comes from, if any. It refuses
-// to wait for a conversation whose own run is waiting for the caller.
-func (r *runner) checkOuterRuns(ctx context.Context, session string) (*outerRun, error) {
-	innermost, _ := ctx.Value(outerRunKey{}).(*outerRun)
-	for run := innermost; run != nil && session != ""; run = run.outer {
-		if run.runner == r && run.session == session {
-			return nil, fmt.Errorf("%w: a tool or a handler cannot wait for its own conversation, %s", ErrInvalid, session)
-		}
-	}
-	return innermost, nil
-}
-
-// call makes one attempt at a run, and serves its tools, handlers and steering meanwhile.
-func (r *runner) call(caller context.Context, o *runOptions, request messages.CallRequest) (*Result, error) {
-	outer, err := r.checkOuterRuns(caller, request.SessionID)
-	if err != nil {
+// call makes one attempt at a run, within the budgets of the runs that it comes from.
+func (r *runner) call(ctx context.Context, o *runOptions, request messages.CallRequest) (*Result, error) {
+	if err := r.checkOuterRuns(ctx, request.SessionID); err != nil {
 		return nil, messages.NotSent(err)
 	}
-	self := &outerRun{runner: r, session: request.SessionID, outer: outer}
-	if request.Nested = outer != nil; request.Nested {
-		if self.depth = outer.depth + 1; self.depth > maxNesting {
+	self := &outerRun{runner: r, options: o, outer: outerRunOf(ctx)}
+	if self.outer == nil {
+		self.scope = host.NewScope(request.TokenBudget, nil)
+	} else {
+		if self.depth = self.outer.depth + 1; self.depth > maxNesting {
 			return nil, messages.NotSent(&LimitError{Limit: "the depth of runs within tools", Max: maxNesting})
 		}
+		self.scope, request.Nested = host.NewScope(request.TokenBudget, self.outer.scope), true
+		if request.TokenBudget == nil || *request.TokenBudget > 0 { // any other is refused as it is
+			request.TokenBudget = self.scope.Left()
+		}
 	}
-	ctx, cancel := context.WithCancel(context.WithValue(caller, outerRunKey{}, self))
+
+	result, err := r.serve(host.WithScope(context.WithValue(ctx, outerRunKey{}, self), self.scope), o, request)
+	if result == nil {
+		self.scope.End(self.scope.Total())
+		return nil, err
+	}
+	result.Usage = self.scope.End(result.Usage)
+	return result, err
+}
+
+// serve sends the request, and serves its tools, handlers and steering meanwhile.
+func (r *runner) serve(caller context.Context, o *runOptions, request messages.CallRequest) (*Result, error) {
+	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
 
 	var value atomic.Pointer[json.RawMessage]
@@ -78,7 +72,13 @@ func (r *runner) call(caller context.Context, o *runOptions, request messages.Ca
 			}
 		}()
 		defer recovered(&err)
-		return handlers[method](handlerCtx, method, params)
+		switch method {
+		case wire.MethodCallerTool:
+			defer r.tools.add()()
+		case wire.MethodApproval:
+			handlerCtx = context.WithValue(handlerCtx, approvingKey{}, outerRunOf(caller))
+		}
+		return handlers[method](host.WithScope(handlerCtx, nil), method, params)
 	}
 	if request.SessionID != "" {
 		var done func()
@@ -98,4 +98,42 @@ func (r *runner) call(caller context.Context, o *runOptions, request messages.Ca
 	}
 	result.Value = *value.Load()
 	return result, nil
+}
+
+// runningTools counts the calls of Go tools that have not returned. Their runs may have ended long ago.
+type runningTools struct {
+	mu    sync.Mutex
+	count int
+	none  chan struct{} // closed when count next falls to zero
+}
+
+func (r *runningTools) add() (done func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.count++; r.count == 1 {
+		r.none = make(chan struct{})
+	}
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.count--; r.count == 0 {
+			close(r.none)
+		}
+	}
+}
+
+// wait returns once no tool is running, or with an error when ctx ends.
+func (r *runningTools) wait(ctx context.Context) error {
+	r.mu.Lock()
+	count, none := r.count, r.none
+	r.mu.Unlock()
+	if count == 0 {
+		return nil
+	}
+	select {
+	case <-none:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("a Go tool is still running: %w", ctx.Err())
+	}
 }

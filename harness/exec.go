@@ -40,6 +40,10 @@ func (h *Harness) Exec(ctx context.Context, command Command, opts ...RunOption) 
 	if err != nil {
 		return CommandResult{}, err
 	}
+	h.inherit(ctx, o)
+	if err := h.host.CheckTenant(&o.Prompt); err != nil {
+		return CommandResult{}, err
+	}
 	box, err := h.host.NewSandbox(&o.Prompt, command.Env)
 	if err != nil {
 		return CommandResult{}, fmt.Errorf("%w: %w", ErrInvalid, err)

@@ -1,8 +1,8 @@
 package harness
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"runtime/debug"
 	"sync"
 
@@ -58,7 +58,8 @@ func (h *Harness) Close() error {
 }
 
 // Shutdown refuses new runs, waits until those that were accepted have ended or
-// ctx has, and then closes. It returns ctx's error if it had to fail any run.
+// ctx has, and then closes. It also waits for the Go tools that are still running, even those of cancelled
+// runs. Its error matches ctx's if it had to fail any run, or has left a tool running.
 func (h *Harness) Shutdown(ctx context.Context) error {
 	h.tree.send(&messages.Drain{})
 	var cut error
@@ -69,7 +70,13 @@ func (h *Harness) Shutdown(ctx context.Context) error {
 			cut = ctx.Err()
 		}
 	}
-	return cmp.Or(h.Close(), cut)
+	if err := h.Close(); err != nil {
+		cut = errors.Join(cut, err)
+	}
+	if err := h.tools.wait(ctx); err != nil {
+		return errors.Join(cut, err)
+	}
+	return cut
 }
 
 // Stats returns a snapshot of the runtimes and the queue. After Close it is empty.

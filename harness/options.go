@@ -53,8 +53,8 @@ func UntilFirstIdle() RunOption { return func(o *runOptions) { o.FirstIdle = tru
 // Its side effects may then happen twice, and an observer sees every attempt.
 func WithRetry(n int) RunOption { return func(o *runOptions) { o.retries = n } }
 
-// WithTokenBudget cancels the run, with a [*LimitError], once it and its
-// subagents have used more than tokens. Every attempt at a model call counts,
+// WithTokenBudget cancels the run, with a [*LimitError], once it, its subagents and
+// the runs that its tools start have used more than tokens. Every attempt at a model call counts,
 // and none starts once the budget is used up, so a budget of zero allows nothing.
 // A runtime that cannot cancel gives errors.ErrUnsupported.
 func WithTokenBudget(tokens int) RunOption { return func(o *runOptions) { o.TokenBudget = &tokens } }
@@ -74,6 +74,7 @@ func WithWorkingDir(dir string) RunOption {
 func MustResume() RunOption { return func(o *runOptions) { o.MustResume = true } }
 
 // WithTenant names whose run it is. Tenants' waiting runs, and their model calls, are served in turn.
+// A tenant's run whose tools use files gives [ErrInvalid] unless it has a working directory, or Config.Workspace is set.
 func WithTenant(tenant string) RunOption { return func(o *runOptions) { o.Tenant = tenant } }
 
 // WithParallel sets how many runs a fan-out keeps going. The default fills the pool.

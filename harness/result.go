@@ -12,7 +12,7 @@ type Result struct {
 	Value json.RawMessage `json:"value,omitempty"`
 	// FinishReason is how the root session's last turn ended: "completed" on success.
 	FinishReason string `json:"finishReason"`
-	// Usage counts the tokens of the root session and its subagents.
+	// Usage counts the tokens of the root session, its subagents, and the runs that its tools started.
 	Usage Usage `json:"usage"`
 	// Model is the model that the run asked for: its [Agent]'s, or else that of the [Config] it ran under.
 	Model string `json:"model,omitempty"`

@@ -27,6 +27,7 @@ type runner struct {
 	backend   Backend
 	parallel  int
 	steerable steerableRuns
+	tools     runningTools
 }
 
 // Run runs prompt on a fresh session, which serves no later run.
@@ -58,6 +59,7 @@ func (r *runner) run(ctx context.Context, sessionID, prompt string, opts []RunOp
 	if err != nil {
 		return nil, err
 	}
+	r.inherit(ctx, o)
 	var spent Usage // by all attempts
 	attempt := func() (*Result, error) {
 		request := o.CallRequest
@@ -117,7 +119,7 @@ func (s *Session) Stream(ctx context.Context, prompt string, opts ...RunOption) 
 // Close waits for the conversation's runs, and then closes it on its runtime. A
 // later run resumes it if the runtime can, and otherwise gets [ErrSessionLost].
 func (s *Session) Close(ctx context.Context) error {
-	if _, err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
+	if err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
 		return err
 	}
 	request := messages.CallRequest{Prompt: messages.Prompt{SessionID: s.id}, Close: true}

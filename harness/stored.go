@@ -32,7 +32,7 @@ func (s *Session) History(ctx context.Context) ([]Message, error) {
 // working directory. An empty id makes a new one; one in use gives [ErrInvalid].
 func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
 	fork := s.runner.Session(newID)
-	if _, err := s.runner.checkOuterRuns(ctx, fork.id); err != nil {
+	if err := s.runner.checkOuterRuns(ctx, fork.id); err != nil {
 		return nil, err
 	}
 	if _, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpFork, ForkID: fork.id}); err != nil {
@@ -44,7 +44,7 @@ func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
 
 // Delete waits for the conversation's runs, and deletes its history, if it has one. A later run starts it anew.
 func (s *Session) Delete(ctx context.Context) error {
-	if _, err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
+	if err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
 		return err
 	}
 	_, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpDelete})

@@ -44,6 +44,9 @@ func (t Tool) Name() string { return t.spec.Name }
 // f gets only valid arguments, on a goroutine of its own, and at most once for a call. Its context
 // has the run's values and deadline, and ends with the run. Its error goes to the model, and a
 // panic fails the run with a [*PanicError]. A tool that cannot be made fails its runs with [ErrInvalid].
+//
+// A run that f starts with that context counts against this run's budget and Usage. Unless it has its own, it gets this run's
+// tenant, working directory, Endpoint, Sandbox and OnApproval. Without [WithAgent] it has only built-in tools that this run has.
 func NewTool[In, Out any](name, description string, f func(context.Context, In) (Out, error)) Tool {
 	parameters, err := schema.For[In]()
 	return newTool(name, description, parameters, err, func(ctx context.Context, arguments json.RawMessage) (string, error) {

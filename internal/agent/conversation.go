@@ -74,6 +74,9 @@ func (c *conversation) open(ctx context.Context, r *run) error {
 	if err := h.CheckDir(&r.Run.Prompt, c.id, dir); err != nil {
 		return err
 	}
+	if err := h.Place(r.Run, dir); err != nil {
+		return err
+	}
 	if r.Agent != nil || dir != oldDir {
 		c.stop() // the subagents that earlier runs left have another agent's rights, or work elsewhere
 	}

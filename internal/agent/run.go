@@ -34,7 +34,7 @@ type run struct {
 	cancel   context.CancelCauseFunc
 	released chan struct{}
 
-	meter  host.Meter
+	meter  *host.Meter
 	steps  atomic.Int64
 	answer answerState // the root's alone
 
@@ -47,7 +47,7 @@ type run struct {
 func newRun(c *conversation, request *driver.Run) (*run, error) {
 	h := c.runtime.host
 	r := &run{Run: request, conversation: c, agent: h.Agent(&request.Prompt), released: make(chan struct{})}
-	r.meter.Budget = request.TokenBudget
+	r.meter = &host.ScopeOf(request.Context, request.TokenBudget).Meter
 	if err := h.CheckAgent(&request.Prompt, sandbox.Check); err != nil {
 		return nil, err
 	}

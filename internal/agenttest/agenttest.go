@@ -23,6 +23,7 @@ type site struct {
 	harness.Runner
 	workspace string
 	start     func(*testing.T, harness.Config) harness.Runner
+	startBare Start // sets no Workspace
 
 	onDsh       bool
 	usualEffort string // what the model is sent if nobody names an effort
@@ -39,9 +40,13 @@ func RunOnDsh(t *testing.T, model *dshtest.Model, start Start) {
 func run(t *testing.T, s *site, start Start) {
 	model := s.Model
 	s.workspace = t.TempDir()
-	s.start = func(t *testing.T, cfg harness.Config) harness.Runner {
-		cfg.Workspace, cfg.Endpoint = s.workspace, harness.Endpoint{BaseURL: model.URL, APIKey: "default-key"}
+	s.startBare = func(t *testing.T, cfg harness.Config) harness.Runner {
+		cfg.Endpoint = harness.Endpoint{BaseURL: model.URL, APIKey: "default-key"}
 		return start(t, cfg)
+	}
+	s.start = func(t *testing.T, cfg harness.Config) harness.Runner {
+		cfg.Workspace = s.workspace
+		return s.startBare(t, cfg)
 	}
 	s.Runner = s.start(t, harness.Config{MaxRunsPerRuntime: 4})
 	model.Handle("!describe", describe)
@@ -56,6 +61,11 @@ func run(t *testing.T, s *site, start Start) {
 		"a tool's context":                      s.toolContext,
 		"a tool's panic":                        s.toolPanic,
 		"a tool calls the runner":               s.nestedRuns,
+		"a nested run's agent":                  s.nestedAgent,
+		"a nested run's budget":                 s.nestedBudget,
+		"a nested run's sandbox":                s.nestedSandbox,
+		"a nested run's approvals":              s.nestedApprovals,
+		"tenants share no files unasked":        s.tenantsShareNoFiles,
 		"typed answers":                         s.typedAnswers,
 		"approvals":                             s.approvals,
 		"questions":                             s.questions,

@@ -63,6 +63,9 @@ func (s *session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 	if err := h.CheckDir(&messages.Prompt{Remote: run.Remote}, s.ID, opened.Dir); err != nil {
 		return nil, err
 	}
+	if err := h.Place(run, opened.Dir); err != nil {
+		return nil, err
+	}
 	agent := h.Agent(&run.Prompt)
 	if s.hasOtherSandbox(agent.Sandbox, opened.Dir) { // its shell would live on under the old policy
 		if err := s.Session.Close(ctx); err != nil {

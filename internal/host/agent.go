@@ -38,7 +38,7 @@ func (h *Host) Agent(prompt *messages.Prompt) *Agent {
 	if a.Listed == nil {
 		return a
 	}
-	a.Endpoint = completeEndpoint(a.Listed.Endpoint, a.Endpoint)
+	a.Endpoint = CompleteEndpoint(a.Listed.Endpoint, a.Endpoint)
 	a.Effort, a.MaxSteps = cmp.Or(a.Listed.ReasoningEffort, a.Effort), cmp.Or(a.Listed.MaxSteps, a.MaxSteps)
 	if !a.Listed.InheritSandbox {
 		a.Sandbox = withPolicy(a.Sandbox, a.Listed.Sandbox)
@@ -46,9 +46,9 @@ func (h *Host) Agent(prompt *messages.Prompt) *Agent {
 	return a
 }
 
-// completeEndpoint fills in what e leaves empty. Another server gets neither
+// CompleteEndpoint fills in what e leaves empty. Another server gets neither
 // the default's key, nor its client, which may add a key too, nor its limits.
-func completeEndpoint(e, usual messages.Endpoint) messages.Endpoint {
+func CompleteEndpoint(e, usual messages.Endpoint) messages.Endpoint {
 	e.MaxWait = cmp.Or(e.MaxWait, usual.MaxWait)
 	if e.BaseURL == "" {
 		e.BaseURL, e.APIKey, e.HTTPClient = usual.BaseURL, cmp.Or(e.APIKey, usual.APIKey), cmp.Or(e.HTTPClient, usual.HTTPClient)
@@ -116,6 +116,26 @@ func (h *Host) CheckDir(prompt *messages.Prompt, session, dir string) error {
 		inCommand = "a batch job's workspace"
 	}
 	return fmt.Errorf("%w: the working directory of %s (WithWorkingDir or %s moves it): %w", messages.ErrInvalid, session, inCommand, err)
+}
+
+// Place records a run's working directory, for the runs that its tools start. In the default one it applies CheckTenant.
+func (h *Host) Place(run *driver.Run, dir string) error {
+	if run.Dir == "" && (dir == h.Workspace || disk.Resolve(dir) == disk.Resolve(h.Workspace)) {
+		if run.Agent != nil && !run.Agent.UsesWorkspace() {
+			return nil
+		}
+		return h.CheckTenant(&run.Prompt)
+	}
+	ScopeOf(run.Context, run.TokenBudget).SetDir(dir)
+	return nil
+}
+
+// CheckTenant refuses a tenant's work in a directory that the program never named.
+func (c *Config) CheckTenant(prompt *messages.Prompt) error {
+	if prompt.Tenant == "" || prompt.Dir != "" || c.hasWorkspace {
+		return nil
+	}
+	return fmt.Errorf("%w: tenants would share their files: give each a folder with WithWorkingDir, or set Config.Workspace to share one", messages.ErrInvalid)
 }
 
 // NeedsAgent returns the error for a turn without an Agent, in a conversation that has had one.

@@ -42,6 +42,8 @@ type Config struct {
 
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
+
+	hasWorkspace bool // the program has set Workspace
 }
 
 // DefaultModel is the model of a Config that names none.
@@ -92,6 +94,7 @@ func (c *Config) resolvePaths() (err error) {
 			return fmt.Errorf("Launch.StateDir: %w", err)
 		}
 	}
+	c.hasWorkspace = c.Workspace != ""
 	if c.Workspace, err = c.WorkingDir(cmp.Or(c.Workspace, launch.Dir)); err != nil {
 		return fmt.Errorf("%s: %w", "Workspace", err)
 	}

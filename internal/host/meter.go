@@ -15,15 +15,49 @@ const (
 	CodeSteps  = "MAX_STEPS"
 )
 
-// A Meter counts the tokens of one run, and holds them against its budget. It is safe for concurrent use.
+// A Meter counts the tokens of one run and of the runs that its tools start. It holds them against
+// its budget, and against those of the outer runs. It is safe for concurrent use.
 type Meter struct {
-	Budget *int // nil for none
+	budget *int   // nil for none
+	outer  *Meter // nil unless another run's tool has started this one
 
 	mu    sync.Mutex
 	spent wire.Usage
 	// inFlight holds estimates for the attempts that have not ended. A run that is
 	// cancelled is answered at once, and its Result still has to count those.
 	inFlight []*wire.Usage
+	inner    []*Meter   // of the inner runs that are under way; their locks are taken after this one
+	nested   wire.Usage // of those that have ended
+}
+
+func (m *Meter) adopt(inner *Meter) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	inner.outer, m.inner = m, append(m.inner, inner)
+}
+
+// End returns all that a run has used, given its own usage, and leaves that with the outer run.
+func (m *Meter) End(own wire.Usage) wire.Usage {
+	total := own.Plus(m.Nested())
+	if outer := m.outer; outer != nil {
+		outer.mu.Lock()
+		defer outer.mu.Unlock()
+		outer.inner = slices.DeleteFunc(outer.inner, func(other *Meter) bool { return other == m })
+		outer.nested = outer.nested.Plus(total)
+	}
+	return total
+}
+
+// Report takes the totals that another machine has counted. It ignores one that a later report has overtaken.
+func (m *Meter) Report(own, nested wire.Usage) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if own.Total() > m.spent.Total() {
+		m.spent = own
+	}
+	if nested.Total() > m.nested.Total() {
+		m.nested = nested
+	}
 }
 
 // Add counts a model call that the host did not make.
@@ -52,7 +86,7 @@ func (m *Meter) Hooks() model.Hooks {
 	}}
 }
 
-// Total returns what has been used, with the estimates.
+// Total returns what the run itself has used, with the estimates.
 func (m *Meter) Total() wire.Usage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -63,11 +97,44 @@ func (m *Meter) Total() wire.Usage {
 	return total
 }
 
-// Spent returns the tokens of the attempts that have ended.
-func (m *Meter) Spent() int {
+// Spent returns the usage of the run's own attempts that have ended.
+func (m *Meter) Spent() wire.Usage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.spent.Total()
+	return m.spent
+}
+
+// Nested returns the same for its inner runs.
+func (m *Meter) Nested() wire.Usage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	total := m.nested
+	for _, inner := range m.inner {
+		total = total.Plus(inner.Spent()).Plus(inner.Nested())
+	}
+	return total
+}
+
+// Left returns the tokens that the run may still use, or nil if no budget binds it.
+func (m *Meter) Left() *int {
+	left, budget := m.tightest()
+	if budget == nil {
+		return nil
+	}
+	return new(max(0, left))
+}
+
+// tightest returns the budget that has the least left, of the run's and the outer runs'.
+func (m *Meter) tightest() (least int, budget *int) {
+	for run := m; run != nil; run = run.outer {
+		if run.budget == nil {
+			continue
+		}
+		if left := *run.budget - run.Spent().Total() - run.Nested().Total(); budget == nil || left < least {
+			least, budget = left, run.budget
+		}
+	}
+	return least, budget
 }
 
 // OverBudget returns an error if the run has used more than its budget.
@@ -77,8 +144,8 @@ func (m *Meter) OverBudget() error { return m.check(0) }
 func (m *Meter) NoneLeft() error { return m.check(1) }
 
 func (m *Meter) check(needed int) error {
-	if m.Budget != nil && m.Spent()+needed > *m.Budget {
-		return &messages.LimitError{Limit: "TokenBudget", Max: *m.Budget}
+	if left, budget := m.tightest(); budget != nil && left < needed {
+		return &messages.LimitError{Limit: "TokenBudget", Max: *budget}
 	}
 	return nil
 }

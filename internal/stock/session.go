@@ -44,6 +44,9 @@ func (s *Session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 		// The official dsh has a method for it, which leaves the workspace as the only writable folder.
 		return nil, driver.Unsupported("a working directory per session")
 	}
+	if err := s.Runtime.Host.CheckTenant(&run.Prompt); err != nil {
+		return nil, err
+	}
 	if !messages.IsOneShot(s.ID) && s.State != Open {
 		if err := s.claim(); err != nil {
 			return nil, err

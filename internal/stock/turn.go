@@ -24,7 +24,8 @@ type Turn struct {
 
 // NewTurn returns the turn of a run on the open session.
 func (s *Session) NewTurn(run *driver.Run) *Turn {
-	return &Turn{session: s, Params: wire.SessionParams{SessionID: s.ID, Content: run.Content}, Meter: &host.Meter{Budget: run.TokenBudget}}
+	meter := &host.ScopeOf(run.Context, run.TokenBudget).Meter
+	return &Turn{session: s, Params: wire.SessionParams{SessionID: s.ID, Content: run.Content}, Meter: meter}
 }
 
 // Prompt implements [driver.Turn].
