@@ -33,8 +33,8 @@ type CommandResult struct {
 // Exec runs a command in the sandbox that a run with the same [WithAgent] and [WithWorkingDir] would get, for
 // example to test an agent's work. The command has its own home and temporary folder, and its processes end with it.
 //
-// A command that fails or times out is not an error. On macOS and Windows,
-// where only the runtime can confine a command, Exec gives errors.ErrUnsupported without NoSandbox.
+// A command that fails or times out is not an error. Where nothing can
+// confine it, as on Windows, Exec gives errors.ErrUnsupported without NoSandbox.
 func (h *Harness) Exec(ctx context.Context, command Command, opts ...RunOption) (CommandResult, error) {
 	o, err := newRunOptions("", "", opts)
 	if err != nil {

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -35,7 +36,7 @@ func hint(opts Options, a *access, r Result) string {
 	switch {
 	case !opts.Policy.Network && slices.ContainsFunc(networkRefusals, has):
 		return "The sandbox reaches no network, nor the host's loopback, unless Sandbox.Network (--network) is set."
-	case !slices.ContainsFunc(fileRefusals, has):
+	case !slices.ContainsFunc(fileRefusals, has) && (runtime.GOOS != "darwin" || !has("operation not permitted")):
 		return ""
 	case containsAny(a.workDir, a.private):
 		return "The working directory contains the state folder or the runtime's installation, so the sandbox allows only " +

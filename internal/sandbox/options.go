@@ -27,7 +27,7 @@ type Options struct {
 }
 
 // Check reports a policy's bad entries. It also reports, with an error that matches
-// [errors.ErrUnsupported], a Linux system that cannot confine commands. It is cheap after the first call.
+// [errors.ErrUnsupported], a system that cannot confine commands. It is cheap after the first call.
 func Check(opts Options) error {
 	if err := checkVariables(opts.Policy.Env); err != nil || opts.Unconfined {
 		return err

@@ -21,8 +21,6 @@ type Command struct {
 	Dir string
 	// Timeout, if it is positive, ends the command's processes.
 	Timeout time.Duration
-	// Argv is for macOS and Windows: the command line that upstream's sandbox has wrapped around Script.
-	Argv []string
 }
 
 // A Result is how a command ended.
@@ -98,7 +96,7 @@ func (s *Sandbox) start(c Command) (*started, error) {
 	if err := s.prepare(); err != nil {
 		return nil, err
 	}
-	cmd, input, err := s.shell(c)
+	cmd, err := s.shell(c)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +107,7 @@ func (s *Sandbox) start(c Command) (*started, error) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = inR, outW, errW
 	run := &started{
 		access: s.access, tempDir: s.folder.temp(),
-		input: input, stdin: inW, stdout: proc.NewPipe(outR), stderr: proc.NewPipe(errR),
+		input: c.Script, stdin: inW, stdout: proc.NewPipe(outR), stderr: proc.NewPipe(errR),
 	}
 	if err = errors.Join(err1, err2, err3); err == nil {
 		run.tree, err = s.processes.start(cmd, s.access, s.folder)

@@ -1,6 +1,6 @@
 // Package sandbox runs a session's shell commands, confined by a policy, and ends them with the session.
 //
-// It decides what a session may reach. On Linux, package confine has the kernel enforce that.
+// It decides what a session may reach. On Linux, package confine has the kernel enforce that, and on macOS sandbox-exec does.
 package sandbox
 
 import (

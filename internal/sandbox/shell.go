@@ -11,30 +11,24 @@ import (
 	"sync"
 )
 
-// shell returns the process that runs c, and its input. The script is
-// input and not an argument, since those are short, and visible to every process.
-func (s *Sandbox) shell(c Command) (cmd *exec.Cmd, input string, err error) {
-	switch {
-	case strings.Contains(c.Script, "\x00"):
-		return nil, "", errors.New("sandbox: a script cannot contain a NUL byte")
-	case runtime.GOOS != "linux" && len(c.Argv) > 0:
-		cmd = exec.Command(c.Argv[0], c.Argv[1:]...)
-	case runtime.GOOS != "linux" && !s.opts.Unconfined:
-		return nil, "", unsupported(errors.New("on this system only the runtime can put a command in its sandbox"))
-	default:
-		if cmd, err = bash(); err != nil {
-			return nil, "", err
-		}
-		input = c.Script
+// shell returns the process that runs c. The script is its input
+// and not an argument, since those are short, and visible to every process.
+func (s *Sandbox) shell(c Command) (*exec.Cmd, error) {
+	if strings.Contains(c.Script, "\x00") {
+		return nil, errors.New("sandbox: a script cannot contain a NUL byte")
+	}
+	cmd, err := bash()
+	if err != nil {
+		return nil, err
 	}
 	if cmd.Dir = c.Dir; !filepath.IsAbs(c.Dir) {
 		cmd.Dir = filepath.Join(s.access.workDir, c.Dir)
 	}
 	if _, err := os.Stat(cmd.Dir + separator); err != nil {
-		return nil, "", fmt.Errorf("sandbox: cannot start the command in %s: %w", cmd.Dir, errors.Unwrap(err))
+		return nil, fmt.Errorf("sandbox: cannot start the command in %s: %w", cmd.Dir, errors.Unwrap(err))
 	}
 	cmd.Env = environment(s.opts, s.access, s.folder)
-	return cmd, input, nil
+	return cmd, nil
 }
 
 // bash returns a shell that reads all its input and runs that, with the null device as its input.
