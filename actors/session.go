@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -35,6 +36,8 @@ type (
 	sessionFlushed struct{ err error }
 	// turnStopped follows the cancelling or closing of a run's session.
 	turnStopped struct{}
+	// stepPanicked takes the place of a step's result.
+	stepPanicked struct{ err error }
 )
 
 // A sessionActor owns one session on one process: a conversation, or the session
@@ -103,6 +106,9 @@ func (s *sessionActor) Receive(ctx actor.Context) {
 		}
 
 	// From the steps.
+	case stepPanicked:
+		s.panicked = m.err
+		panic(failure{m.err})
 	case sessionOpened:
 		s.opened(m)
 	case sessionFlushed:
@@ -142,10 +148,20 @@ func (s *sessionActor) startStep(state sessionState, step func(context.Context) 
 	s.become(state)
 	s.stepDone = make(chan struct{})
 	go func(ctx context.Context, self address, done chan struct{}) {
-		result := step(ctx)
+		result := takeStep(ctx, step)
 		close(done) // first, because post may run cleanUp on this goroutine
 		self.post(result)
 	}(s.life, s.self, s.stepDone)
+}
+
+// takeStep returns the step's message. A panic becomes the Session's own, and so fails only its run.
+func takeStep(ctx context.Context, step func(context.Context) any) (result any) {
+	defer func() {
+		if value := recover(); value != nil {
+			result = stepPanicked{&messages.PanicError{Value: value, Stack: string(debug.Stack())}}
+		}
+	}()
+	return step(ctx)
 }
 
 func (s *sessionActor) has(id runID) bool { return s.run != nil && s.run.id == id }
