@@ -19,6 +19,9 @@ type Update struct {
 	// Retracted is how many bytes to take off the end of the Text so far. It is set
 	// when a reply has broken off, and the model is asked for it again.
 	Retracted int
+	// Reasoning and RetractedReasoning are the same as those two, for what the model thinks before it replies.
+	Reasoning          string
+	RetractedReasoning int
 	// Root reports whether the step is the root session's, rather than a subagent's.
 	Root bool
 	// Result is set in the last step of a Stream, which has nothing else.
@@ -32,7 +35,7 @@ func toUpdates(observers []func(Update) error) func(Notification) error {
 		return nil
 	}
 	var root string
-	var streamed int // the bytes of the message under way that have come as deltas
+	var text, reasoning int // the bytes of the message under way that have come as deltas
 	return func(n Notification) error {
 		if root == "" {
 			root = n.SessionID // the first notification is the root's receipt
@@ -41,17 +44,23 @@ func toUpdates(observers []func(Update) error) func(Notification) error {
 		switch {
 		case !u.Root:
 		case n.Event.Type == wire.EventAssistantChunk:
-			if chunk, _ := n.Event.Chunk(); chunk.Type == "text-delta" {
-				u.Text, streamed = chunk.Text, streamed+len(chunk.Text)
+			switch chunk, _ := n.Event.Chunk(); chunk.Type {
+			case "text-delta":
+				u.Text, text = chunk.Text, text+len(chunk.Text)
+			case "reasoning-delta":
+				u.Reasoning, reasoning = chunk.Text, reasoning+len(chunk.Text)
 			}
 		case n.Event.Type == wire.EventAssistantMessage:
-			if streamed == 0 {
+			if text == 0 {
 				message, _ := n.Event.AssistantMessage()
-				u.Text = message.Text
+				if u.Text = message.Text; reasoning == 0 {
+					u.Reasoning = message.Reasoning
+				}
 			}
-			streamed = 0
-		case n.Event.Type == wire.EventRetry:
-			u.Retracted, streamed = streamed, 0
+			text, reasoning = 0, 0
+		case n.Event.Type == wire.EventRetry, n.Event.Type == wire.EventTurnStart: // the last turn may have failed in mid-reply
+			u.Retracted, u.RetractedReasoning = text, reasoning
+			text, reasoning = 0, 0
 		}
 		for _, observe := range observers {
 			if err := observe(u); err != nil {

@@ -40,7 +40,7 @@ func (p *printer) show(u harness.Update) {
 	if event.Type == wire.EventAssistantMessage {
 		p.steps++
 	}
-	if u.Root && (event.Type == wire.EventAssistantMessage || event.Type == wire.EventRetry) {
+	if u.Root && (event.Type == wire.EventAssistantMessage || u.Retracted > 0) {
 		p.endReply()
 	}
 	line := activity(u.Notification)

@@ -112,7 +112,7 @@ func (t *transcript) observe(u harness.Update, e Entry) {
 		e.Subagent = u.Notification.SessionID
 	case e.Type == EntryReply:
 		t.partial.Reset()
-	case e.Type == EntryWait, u.Notification.Event.Type == wire.EventRetry:
+	case e.Type == EntryWait, u.Retracted > 0:
 		t.writePartial()
 	case t.partial.Len() < maxPartial:
 		t.partial.WriteString(u.Text)
