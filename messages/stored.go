@@ -61,6 +61,8 @@ type Message struct {
 	// These are for an assistant's message.
 	ToolCalls []wire.ToolCall `json:"toolCalls,omitempty"`
 	Usage     wire.Usage      `json:"usage,omitzero"`
+	// Interrupted means that the run was stopped in mid-reply, so Text is only the start of it.
+	Interrupted bool `json:"interrupted,omitempty"`
 
 	// These are for a tool's result.
 	CallID  string `json:"callId,omitempty"`

@@ -17,8 +17,9 @@ type entry struct {
 	Sources   []int64 `json:"sourceEventSeqs"`
 	Data      struct {
 		content
-		Message content    `json:"message"`
-		Usage   wire.Usage `json:"usage"`
+		Message     content    `json:"message"`
+		Usage       wire.Usage `json:"usage"`
+		Interrupted bool       `json:"interrupted"`
 		// These are for messages that enter the inbox.
 		Target   string    `json:"target"`
 		Inserted []content `json:"inserted"`
@@ -116,7 +117,7 @@ func (h *history) add(event wire.Event) error {
 func (e *entry) message(event wire.Event) (m messages.Message, ok bool) {
 	switch blocks := e.Data.Message.Blocks; event.Type {
 	case wire.EventAssistantMessage:
-		m = messages.Message{Role: "assistant", Text: text(blocks), Usage: e.Data.Usage}
+		m = messages.Message{Role: "assistant", Text: text(blocks), Usage: e.Data.Usage, Interrupted: e.Data.Interrupted}
 		for _, b := range blocks {
 			if b.Type == "tool-call" {
 				m.ToolCalls = append(m.ToolCalls, wire.ToolCall{ID: b.ID, Name: b.Name, Arguments: b.Arguments})
