@@ -27,6 +27,7 @@ type agent struct {
 
 	// These belong to its goroutine, or to whoever has mu while it has none.
 	history history
+	task    int64        // the seq of its latest prompt
 	end     wire.TurnEnd // of its last turn; zero while one is under way
 	// model is the last that it called, and window is the context window that the server has shown that to have.
 	model  modelID
@@ -48,6 +49,15 @@ func (a *agent) notice(m message) {
 	a.notices = append(a.notices, m)
 	a.record(wire.EventInboxSpliced, spliced{nextStep, []message{m}})
 	a.wake()
+}
+
+// note is notice for a message that is not worth a turn of its own. The caller has mu.
+func (a *agent) note(m message) {
+	if a.running {
+		a.notice(m)
+	} else {
+		a.add(eventUserMessage, m, m)
+	}
 }
 
 func (a *agent) wake() {
@@ -128,8 +138,7 @@ type turn struct {
 	ctx context.Context
 	end wire.TurnEnd
 
-	task     int64          // the seq of its prompt
-	failures map[uint64]int // how often each call has failed in the same way, since one succeeded
+	failures map[uint64]repeats // of each call that has failed in the same way, since one succeeded
 	// summaryFailed keeps a turn from paying at every step for a summary that does not work.
 	summaryFailed bool
 }

@@ -17,7 +17,7 @@ func (t *turn) hasAnswered() bool { return t.subagent == nil && t.run.answer.giv
 
 // owesAnswer reports whether the turn may not end yet. A subagent's outcome would give it another chance.
 func (t *turn) owesAnswer() bool {
-	if t.subagent != nil || t.run.Answer == nil || t.run.answer.given {
+	if t.subagent != nil || t.run.Answer == nil || t.run.answer.given || t.run.isReleased() {
 		return false
 	}
 	t.mu.Lock()

@@ -62,7 +62,9 @@ func (t *turn) runCalls() error {
 				_ = t.flush() // the last result, before a wait; the next checkpoint reports a failure
 			}
 			result := t.await(c)
-			returned += len(result.text)
+			if returned += len(result.text); result.err != nil {
+				returned += len(result.err.Error())
+			}
 			err = errors.Join(err, t.finishCall(c, result))
 		}
 		if err != nil {
@@ -171,10 +173,10 @@ var failureSeed = maphash.MakeSeed()
 func (t *turn) finishCall(c call, result outcome) (err error) {
 	if c.tool != nil && c.Name == wire.AnswerTool {
 		err = t.countAnswer(result.err)
-	} else if repeats := t.countFailure(c, result); repeats >= maxRepeats {
-		err = &model.Error{Code: messages.CodeLoop, Message: fmt.Sprintf("the model made the same failing call of %s %d times", c.Name, repeats)}
-	} else if repeats >= warnAtRepeats {
-		result.text += fmt.Sprintf("\n[This call has now failed in the same way %d times. Try something else, or tell the user. After %d the run ends.]", repeats, maxRepeats)
+	} else if times := t.countFailure(c, result); times >= maxRepeats {
+		err = &model.Error{Code: messages.CodeLoop, Message: fmt.Sprintf("the model made the same failing call of %s %d times", c.Name, times)}
+	} else if times >= warnAtRepeats {
+		result.text += fmt.Sprintf("\n[This call has now failed in the same way %d times. Try something else, or tell the user. After %d the run ends.]", times, maxRepeats)
 	}
 	if errors.Is(result.err, builtin.ErrExitStatus) {
 		result.err = nil // the tool has worked, and its text has the status
@@ -185,18 +187,24 @@ func (t *turn) finishCall(c call, result outcome) (err error) {
 	return err
 }
 
-// countFailure returns how often a call has had this outcome since any call succeeded.
+// repeats counts the replies in which a call has failed in the same way.
+type repeats struct{ count, lastStep int }
+
+// countFailure returns in how many replies a call has had this outcome since any call succeeded.
+// Those of one reply count once, since the model has not seen the first of them fail.
 func (t *turn) countFailure(c call, result outcome) int {
 	if result.err == nil {
 		t.failures = nil
 		return 0
 	}
 	if t.failures == nil {
-		t.failures = map[uint64]int{}
+		t.failures = map[uint64]repeats{}
 	}
 	key := maphash.Comparable(failureSeed, [...]string{c.Name, c.Arguments, result.text, result.err.Error()})
-	t.failures[key]++
-	return t.failures[key]
+	if earlier := t.failures[key]; earlier.lastStep != t.Step {
+		t.failures[key] = repeats{earlier.count + 1, t.Step}
+	}
+	return t.failures[key].count
 }
 
 // addResult adds the result of a call. If it failed, the text follows the error. The caller has mu.

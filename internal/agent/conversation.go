@@ -53,7 +53,8 @@ func (c *conversation) Open(ctx context.Context, request *driver.Run) (driver.Tu
 	return r, nil
 }
 
-func (c *conversation) open(ctx context.Context, r *run) error {
+func (c *conversation) open(ctx context.Context, r *run) (err error) {
+	defer recoverAs(&err) // a Store may be the user's own
 	h := c.runtime.host
 	if c.log != nil {
 		if err := c.resume(ctx, r); err != nil {

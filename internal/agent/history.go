@@ -96,7 +96,7 @@ func (h *history) replace(seq int64, m message, replaced sessionlog.Replacement)
 		}
 	}
 	e := newEntry(seq, m)
-	if e.kind != entryResult {
+	if e.kind != entryResult && m.Source.Plugin != aboutCut {
 		e.kind = entryStandIn
 	}
 	h.messages = append(append(messages, model.Message{Role: m.Role, Content: m.Content}), h.messages[to:]...)

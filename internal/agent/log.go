@@ -183,10 +183,11 @@ func (l *log) close() {
 }
 
 func (l *log) release() {
-	if l.writer != nil {
-		_ = l.writer.Unlock(context.Background()) // if this fails, the store frees it by itself
+	defer func() { _ = recover() }() // a panic of the user's Store counts as a failure to unlock
+	if writer := l.writer; writer != nil {
 		l.writer = nil
 		l.holder.Store(nil)
+		_ = writer.Unlock(context.Background()) // if this fails, the store frees it by itself
 	}
 }
 

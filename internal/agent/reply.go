@@ -55,7 +55,8 @@ func (t *turn) announceRequest() {
 func (t *turn) askModel() error {
 	request := t.newRequest(t.history.messages)
 	deltas := deltaMerger{send: t.sendDelta, watched: t.run.Live != nil || t.runtime.conn.Subscribed()}
-	var used wire.Usage // by the latest attempt
+	defer deltas.endAttempt() // after a panic, its timer would send text into a later turn
+	var used wire.Usage       // by the latest attempt
 	hooks := t.run.meter.Hooks()
 	count := hooks.Usage
 	hooks.Usage = func(usage wire.Usage, final bool) { used = usage; count(usage, final) }
@@ -66,9 +67,12 @@ func (t *turn) askModel() error {
 	}
 	reply, err := t.call(request, hooks)
 	partial := deltas.endAttempt()
-	switch {
+	switch failure, _ := errors.AsType[*model.Error](err); {
 	case err != nil && t.ctx.Err() != nil && len(partial) > 0:
 		t.addReply(partial, replied{Usage: used, Interrupted: true})
+		return err
+	case failure != nil && failure.Code == messages.CodeContextOverflow && len(partial) > 0:
+		t.sendWait(model.Wait{Failure: failure, Attempt: 1}, true) // the call is made again, on a shorter history
 		return err
 	case err != nil:
 		return err
@@ -107,7 +111,11 @@ func (t *turn) call(request *model.Request, hooks model.Hooks) (*model.Reply, er
 
 // checkpoint waits until the events so far are stored. It returns an error if the turn must not go on.
 func (t *turn) checkpoint() error {
-	if err := t.flush(); err != nil {
+	err := t.flush()
+	if _, ok := errors.AsType[*messages.PanicError](err); ok {
+		return err
+	}
+	if err != nil {
 		return &model.Error{Code: codeStore, Message: "the turn was not stored: " + err.Error()}
 	}
 	return t.stopped()

@@ -45,8 +45,9 @@ type subagent struct {
 // delegate runs [subagentTool].
 func (t *turn) delegate(call model.Block) (string, error) {
 	var task struct {
-		Prompt     string `json:"prompt"`
-		Background *bool  `json:"run_in_background"`
+		Description string `json:"description"`
+		Prompt      string `json:"prompt"`
+		Background  *bool  `json:"run_in_background"`
 	}
 	if err := builtin.Decode(call.Arguments, nil, &task); err != nil {
 		return "", err
@@ -58,7 +59,7 @@ func (t *turn) delegate(call model.Block) (string, error) {
 	if task.Background != nil && !*task.Background {
 		awaited = make(chan outcome, 1)
 	}
-	id, err := t.spawn(task.Prompt, awaited)
+	id, err := t.spawn(task.Description, task.Prompt, awaited)
 	switch {
 	case err != nil:
 		return "", err
@@ -69,7 +70,7 @@ func (t *turn) delegate(call model.Block) (string, error) {
 	return result.text, result.err
 }
 
-func (t *turn) spawn(prompt string, awaited chan outcome) (id string, err error) {
+func (t *turn) spawn(label, prompt string, awaited chan outcome) (id string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := &subagent{parent: t.agent, run: t.run, depth: 1, awaited: awaited}
@@ -92,6 +93,9 @@ func (t *turn) spawn(prompt string, awaited chan outcome) (id string, err error)
 	s.ctx, s.cancel = context.WithCancel(t.ctx)
 	child := &agent{conversation: t.conversation, id: "subagent-" + rand.Text(), subagent: s}
 	t.notify(wire.SubagentStarted, wire.Subagent{ParentSessionID: t.id, ChildSessionID: child.id})
+	child.emit("subagent/descriptor", struct {
+		Label string `json:"label"`
+	}{label})
 	child.prompt(newMessage(roleUser, source{Kind: fromUser}, textBlock(prompt)))
 	return child.id, nil
 }
@@ -114,15 +118,10 @@ func (a *agent) finishIfDone() {
 
 	// The parent is told first, or the actors could see an idle root with no subagent, and end the run.
 	result := a.outcome()
-	switch {
-	case s.awaited != nil:
+	if s.awaited != nil {
 		s.awaited <- result
-	case s.run.ctx.Err() == nil && (s.parent.subagent == nil || s.parent.subagent.ctx.Err() == nil):
-		text := "Subagent " + a.id + " has finished. Its last message:\n" + result.text
-		if result.err != nil {
-			text = "Subagent " + a.id + " did not finish: " + result.err.Error()
-		}
-		s.parent.notice(newMessage(roleUser, source{Kind: "subagent-settled", Sender: a.id}, textBlock(text)))
+	} else {
+		s.report(a.id, result)
 	}
 	finished := struct {
 		wire.Subagent
@@ -133,6 +132,23 @@ func (a *agent) finishIfDone() {
 	}
 	s.parent.notify(wire.SubagentFinished, finished)
 	s.parent.finishIfDone()
+}
+
+// report tells the parent of a background subagent's outcome. The caller has mu.
+func (s *subagent) report(id string, result outcome) {
+	text := "Subagent " + id + " has finished. Its last message:\n" + result.text
+	if result.err != nil {
+		text = "Subagent " + id + " did not finish: " + result.err.Error()
+	}
+	m, parent := newMessage(roleUser, source{Kind: "subagent-settled", Sender: id}, textBlock(text)), s.parent
+	switch {
+	case parent.subagent == nil && s.run.ctx.Err() != nil:
+		parent.note(m) // or later turns would go on waiting for it
+	case parent.subagent == nil || parent.subagent.ctx.Err() == nil:
+		parent.notice(m)
+	case !parent.running && parent.end.Kind == completed:
+		parent.end.Kind = aborted // it was stopped while it waited, so its last message is not its outcome
+	}
 }
 
 // outcome returns what a subagent's parent is told.
@@ -148,6 +164,7 @@ func (a *agent) outcome() outcome {
 	case failed:
 		cause = "the subagent failed: " + a.end.Error.Message
 	}
+	cause += "\nIt may have done a part of its task, so check before you repeat that."
 	if said != "" {
 		cause += "\nIt had written:\n" + said
 	}

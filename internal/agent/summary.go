@@ -17,7 +17,9 @@ const (
 		"Name every action that had a side effect, so that none is repeated. Keep exact names, paths, ids and numbers. " +
 		"Write only the summary, briefly and in plain text. Call no tool."
 	summaryPreface = "Earlier messages were replaced by this summary of them. Go on from it, and do not repeat what it says is done.\n\n"
-	cutMark        = "\n[The middle of this result was cut, because it did not fit.]\n"
+	cutMark        = "\n[The middle of this text was cut, because it did not fit.]\n"
+	// aboutCut is the source of what is left of a notice.
+	aboutCut = "cut"
 
 	maxSummaryTokens = 16_384
 	// minResultTokens is the size of a tool's result that is not worth cutting.
@@ -53,7 +55,7 @@ func (t *turn) summarizeIfLong() error {
 		return nil
 	}
 	// A summary may be as long as its cap, so one of less than twice that saves too little.
-	_, err := t.summarize(t.room()/6, 2*t.summaryCap())
+	_, err := t.summarize(t.room(), t.room()/6, 2*t.summaryCap())
 	if _, ok := errors.AsType[*model.Error](err); ok {
 		t.summaryFailed = true
 		return nil // the history may still fit
@@ -63,10 +65,11 @@ func (t *turn) summarizeIfLong() error {
 
 // summarize replaces old messages of more than least tokens with a summary, and reports whether it did.
 // The step's own input stays as it is, and so do the newest messages, up to spared tokens.
-func (t *turn) summarize(spared, least int) (bool, error) {
+// room is about how many tokens the server takes.
+func (t *turn) summarize(room, spared, least int) (bool, error) {
 	h := &t.history
 	end := t.summaryEnd(spared)
-	kept, saved := t.keptOf(h.entries[:end])
+	kept, saved := t.keptOf(h.entries[:end], room)
 	if saved <= least || !slices.ContainsFunc(h.entries[:end], func(e entry) bool { return e.kind != entryStandIn && !slices.Contains(kept, e.seq) }) {
 		return false, nil
 	}
@@ -118,13 +121,13 @@ func (t *turn) summaryEnd(spared int) int {
 
 // keptOf returns the old messages that stay word for word, whatever the summary says, and the tokens of the others.
 // They are the conversation's first prompt, the turn's, and the user's latest message.
-func (t *turn) keptOf(old []entry) (kept []int64, saved int) {
+func (t *turn) keptOf(old []entry, room int) (kept []int64, saved int) {
 	first, latest := int64(-1), int64(-1)
 	for _, e := range t.history.entries {
 		if e.kind != entryUser {
 			continue
 		}
-		if latest < 0 && e.tokens < t.room()/2 { // a larger one would leave no room for later turns
+		if latest < 0 && e.tokens < room/2 { // a larger one would leave no room for later turns
 			first = e.seq
 		}
 		latest = e.seq
@@ -148,7 +151,7 @@ func (t *turn) makeRoom(overflow *model.Error, summarized *bool) error {
 	}
 	if largest <= limit && !*summarized {
 		*summarized = true
-		done, err := t.summarize(0, 0)
+		done, err := t.summarize(min(limit, t.room()), 0, 0)
 		// Nothing is cut in place of a summary that may succeed later.
 		if refusal, ok := errors.AsType[*model.Error](err); done || err != nil && (!ok || !isFinal(refusal)) {
 			return err
@@ -156,8 +159,8 @@ func (t *turn) makeRoom(overflow *model.Error, summarized *bool) error {
 	}
 	shrunk := false
 	for i := h.unanswered(); i < len(h.entries); i++ {
-		isLargeResult := h.entries[i].kind == entryResult && h.entries[i].tokens > max(minResultTokens, largest/2)
-		if e := h.entries[i]; isLargeResult || e.kind != entryResult && e.seq < t.task && e.tokens > limit {
+		e := h.entries[i]
+		if e.canBeCut() && e.tokens > max(minResultTokens, largest/2) || !e.canBeCut() && e.seq < t.task && e.tokens > limit {
 			t.shrink(i, min(e.tokens, limit)/2)
 			shrunk = true
 		}
@@ -167,7 +170,7 @@ func (t *turn) makeRoom(overflow *model.Error, summarized *bool) error {
 	}
 	// The turn fails, and leaves nothing of its input for the next one to fail on.
 	for i := h.unanswered(); i < len(h.entries); i++ {
-		if e := h.entries[i]; e.seq >= t.task && (e.kind == entryUser || e.kind == entryNotice) {
+		if e := h.entries[i]; e.seq >= t.task && e.kind == entryUser {
 			t.shrink(i, 0)
 		}
 	}
@@ -192,20 +195,29 @@ func (t *turn) entryLimit(overflow *model.Error) int {
 	return max((room-fixed)*9/10, minResultTokens)
 }
 
-// shrink cuts the middle out of a tool's result, to leave about that many tokens. Any other message is removed.
+// canBeCut reports whether a part of the message is better than none, as for a tool's result or a subagent's outcome.
+func (e entry) canBeCut() bool { return e.kind == entryResult || e.kind == entryNotice }
+
+// shrink cuts the middle out of a message, to leave about that many tokens. One that cannot be cut is removed.
 func (t *turn) shrink(i, tokens int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.history.entries[i]
 	only := sessionlog.Replace(e.seq, e.seq)
-	if e.kind != entryResult {
-		empty := newMessage(roleUser, source{Kind: "plugin", Plugin: sessionlog.Removed})
-		t.replace(eventUserMessage, empty, empty, only)
-		return
+	cut := func(content []model.Block) string {
+		text := model.Text(content)
+		half := len(text) * tokens / e.tokens / 2
+		return strings.ToValidUTF8(text[:half]+cutMark+text[len(text)-half:], "")
 	}
-	result := t.history.messages[i].Content[0]
-	text := model.Text(result.Content)
-	half := len(text) * tokens / e.tokens / 2
-	cut := resultMessage(result.ToolCallID, strings.ToValidUTF8(text[:half]+cutMark+text[len(text)-half:], ""), result.IsError)
-	t.replace(wire.EventToolResult, cut, replied{position: t.position, Message: cut}, only)
+	switch content := t.history.messages[i].Content; e.kind {
+	case entryResult:
+		m := resultMessage(content[0].ToolCallID, cut(content[0].Content), content[0].IsError)
+		t.replace(wire.EventToolResult, m, replied{position: t.position, Message: m}, only)
+	case entryNotice:
+		m := ownMessage(aboutCut, cut(content))
+		t.replace(eventUserMessage, m, m, only)
+	default:
+		m := newMessage(roleUser, source{Kind: "plugin", Plugin: sessionlog.Removed})
+		t.replace(eventUserMessage, m, m, only)
+	}
 }
