@@ -2,6 +2,7 @@ package bundled_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -25,7 +26,7 @@ func TestAgents(t *testing.T) {
 
 func TestDefaultAgentsLoopEnds(t *testing.T) {
 	s := newSite(t)
-	s.Handle("!spin", func(call *harnesstest.ModelCall) { call.CallTool("nothing", "{}") })
+	s.Handle("!spin", func(call *harnesstest.ModelCall) { call.CallTool(fmt.Sprint("nothing", len(call.Messages)), "{}") })
 	_, err := s.harness(harness.Config{}).Run(t.Context(), "!spin", harness.WithoutHistory())
 	must.Equal(t, *must.As[*harness.LimitError](t, err), harness.LimitError{Limit: "Agent.MaxSteps", Max: 500})
 }
@@ -52,7 +53,7 @@ func TestSummaryHasNothingOfTheLastAgents(t *testing.T) {
 	s := newSite(t)
 	summaries := make(chan string, 10)
 	s.Intercept(func(call *harnesstest.ModelCall) bool {
-		if strings.Contains(call.Prompt(), "compaction") {
+		if isSummary(call) {
 			summaries <- string(call.Body)
 		}
 		call.InputTokens = len(call.Body) / 4

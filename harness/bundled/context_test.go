@@ -38,7 +38,7 @@ func (s *testEnv) limitWindow(m *windowedModel) {
 		case call.InputTokens+call.MaxTokens > m.window:
 			call.Fail(400, fmt.Sprintf("This model's maximum context length is %d tokens. However, you requested %d tokens (%d in the messages, %d in the completion).",
 				m.window, call.InputTokens+call.MaxTokens, call.InputTokens, call.MaxTokens))
-		case !strings.Contains(call.Prompt(), "compaction"): // upstream's request for a summary does
+		case !isSummary(call):
 			return false
 		case call.MaxTokens > 0 && call.MaxTokens < m.summaryTokens:
 			m.summaries.Add(1)
@@ -121,25 +121,28 @@ func TestToolResultPastTheWindowIsCut(t *testing.T) {
 	goesOn(t, chat)
 }
 
-func TestFailedCompactionCounts(t *testing.T) {
-	s, model := newSite(t), &windowedModel{window: 1_000_000, summaryTokens: 9000} // longer than what it summarizes
-	s.limitWindow(model)
-	chat := s.harness(harness.Config{}).Session("")
+func TestFailedSummaryCounts(t *testing.T) {
+	s := newSite(t)
+	s.Intercept(func(call *harnesstest.ModelCall) bool {
+		if isSummary(call) {
+			call.Say(filler(20_000)) // longer than what it summarizes
+		}
+		return isSummary(call)
+	})
+	chat := s.harness(harness.Config{Endpoint: harness.Endpoint{ContextWindow: 20_000}}).Session("")
 	runtest.Answer(t, chat, "!say short")
-	runtest.Answer(t, chat, filler(8000))
-	result := runtest.Answer(t, chat, "!say after")
-	must.True(t, !slices.ContainsFunc(result.Events, func(e harness.Event) bool { return e.Type == wire.EventCompaction }), "the compaction failed")
+	runtest.Answer(t, chat, "!say"+filler(5000))
+	result := runtest.Answer(t, chat, "after"+filler(3000))
+	must.True(t, !slices.ContainsFunc(result.Events, func(e harness.Event) bool { return e.Type == wire.EventCompaction }), "the summary was not used")
 	must.Equal(t, result.Usage.OutputTokens, 10)
 }
 
-func TestLargeHistoryCrossesThePipeWhole(t *testing.T) {
+func TestLargePromptComesBackWhole(t *testing.T) {
 	s := newSite(t)
 	s.Handle("!same", func(call *harnesstest.ModelCall) { call.Say(call.Prompt()) })
-	for _, padding := range []string{"", " "} { // so that a part ends inside an emoji in one of them
-		prompt := "!same " + padding + strings.Repeat("😀", 150_000)
-		got := runtest.Answer(t, s.harness(harness.Config{}), prompt).FinalResponse
-		must.True(t, got == prompt, "the prompt came back unchanged")
-	}
+	prompt := "!same " + strings.Repeat("😀", 150_000)
+	got := runtest.Answer(t, s.harness(harness.Config{}), prompt).FinalResponse
+	must.True(t, got == prompt, "the prompt came back unchanged")
 }
 
 func TestConversationsThatWereStuckWorkAgain(t *testing.T) {
@@ -173,7 +176,7 @@ func TestSummaryThatIsRefusedCutsNothing(t *testing.T) {
 	s := newSite(t)
 	var broke atomic.Bool
 	s.Intercept(func(call *harnesstest.ModelCall) bool {
-		switch summary := strings.Contains(call.Prompt(), "compaction"); {
+		switch summary := isSummary(call); {
 		case summary && broke.Load():
 			call.Fail(402, "no balance")
 		case !summary && len(call.Body)/4 > 30_000:

@@ -1,7 +1,6 @@
 package bundled_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,8 +9,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -50,8 +47,6 @@ func TestWhereTheKeyComesFrom(t *testing.T) {
 			h := must.Get(harness.New(cfg))
 			defer func() { must.OK(t, h.Close()) }()
 			runtest.Expect(t, h, "!key", "Bearer "+want)
-			environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", h.Stats().Runtimes[0].PID))
-			must.NotContain(t, string(environ), "DEEPSEEK_")
 		})
 	}
 }
@@ -59,7 +54,11 @@ func TestWhereTheKeyComesFrom(t *testing.T) {
 func TestEndpointIsRefusedWhereItWouldBeIgnored(t *testing.T) {
 	_, err := harness.New(harness.Config{Launch: harness.Launch{Command: "dsh"}, Endpoint: harness.Endpoint{MaxCalls: 1}})
 	must.Is(t, err, errors.ErrUnsupported)
+}
 
+func TestClientRefusesTheBundledRuntime(t *testing.T) {
+	_, err := harness.NewClient(harness.Config{Launch: newSite(t).Launch(t.TempDir())})
+	must.Is(t, err, errors.ErrUnsupported)
 }
 
 func TestFailuresCanBeToldApart(t *testing.T) {
@@ -152,13 +151,7 @@ func TestProxyIsUsed(t *testing.T) {
 		w.WriteHeader(http.StatusForbidden)
 	}))
 	defer proxy.Close()
-	ctx, cancel := context.WithCancel(t.Context())
-	host := exec.CommandContext(ctx, os.Args[0])
-	host.Dir = s.workspace
-	host.Env = append(os.Environ(), "TEST_HOST_STATE="+s.opts.StateDir, "DEEPSEEK_API_KEY=test", "DEEPSEEK_BASE_URL=https://model.invalid",
-		"HTTPS_PROXY="+proxy.URL, "NO_PROXY=", "no_proxy=")
-	must.OK(t, host.Start())
-	defer func() { cancel(); _ = host.Wait() }()
+	s.startHost("hello", "DEEPSEEK_BASE_URL=https://model.invalid", "HTTPS_PROXY="+proxy.URL, "NO_PROXY=", "no_proxy=")
 	must.Equal(t, must.Receive(t, connected), "CONNECT model.invalid:443")
 }
 

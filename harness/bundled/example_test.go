@@ -9,7 +9,7 @@ import (
 	"github.com/troupe/troupe/harness/bundled"
 )
 
-// This needs Node, and DEEPSEEK_API_KEY. A later program can continue the same session.
+// This needs DEEPSEEK_API_KEY. A later program can continue the same session.
 func ExampleLaunch() {
 	ctx := context.Background()
 	launch, err := bundled.Launch(ctx, bundled.Options{})

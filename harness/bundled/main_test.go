@@ -1,35 +1,46 @@
 package bundled_test
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
+	"slices"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
-	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/internal/runtest"
 )
 
 func TestMain(m *testing.M) {
 	if os.Getenv("TEST_HOST_STATE") != "" {
 		host()
 	}
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		dshtest.ReportSkips()
-		os.Exit(code)
-	}))
+	goleak.VerifyTestMain(m)
 }
 
-// host runs as a second program. It prints the kind of error that a turn of the session "shared" ends with.
+// host is the program of [testEnv.startHost]. It prints the kind of error that its turn ends with.
 func host() {
 	ctx := context.Background()
 	h := must.Get(harness.New(harness.Config{Launch: must.Get(bundled.Launch(ctx, bundled.Options{StateDir: os.Getenv("TEST_HOST_STATE")}))}))
-	_, err := h.Session("shared").Run(ctx, "!hold g")
+	chat := h.Session("shared")
+	go func() {
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			must.Get(0, chat.Steer(ctx, lines.Text()))
+			fmt.Println("steered")
+		}
+	}()
+	_, err := chat.Run(ctx, os.Getenv("TEST_HOST_PROMPT"))
 	fmt.Println(harness.ErrorKind(err))
 	os.Exit(0)
 }
@@ -60,13 +71,50 @@ func (s *testEnv) harness(cfg harness.Config) *harness.Harness {
 	return h
 }
 
-// kill ends the harness's runtime with SIGKILL, and waits until the harness has noticed.
-func kill(t *testing.T, h *harness.Harness) {
-	t.Helper()
-	events := h.Lifecycle()
-	defer events.Close()
-	must.OK(t, must.Get(os.FindProcess(h.Stats().Runtimes[0].PID)).Kill())
-	for must.Get(events.Next(must.Context(t))).Kind != messages.LifecycleFailure {
-		continue
+// startHost starts another program on the site's state folder, and returns its output. It runs prompt as a turn of
+// the session "shared". Each line that it reads steers that turn, and it prints "steered" once that is acknowledged.
+func (s *testEnv) startHost(prompt string, env ...string) (cmd *exec.Cmd, stdin io.Writer, stdout *bufio.Reader) {
+	s.t.Helper()
+	cmd = exec.CommandContext(s.t.Context(), must.Get(os.Executable()))
+	cmd.Dir, cmd.Stderr = s.workspace, os.Stderr
+	cmd.Env = append(os.Environ(), "TEST_HOST_STATE="+s.opts.StateDir, "TEST_HOST_PROMPT="+prompt, "DEEPSEEK_API_KEY=test", "DEEPSEEK_BASE_URL="+s.URL)
+	cmd.Env = append(cmd.Env, env...)
+	stdin, stdout = must.Get(cmd.StdinPipe()), bufio.NewReader(must.Get(cmd.StdoutPipe()))
+	must.OK(s.t, cmd.Start())
+	s.t.Cleanup(func() { _ = cmd.Wait() })
+	return cmd, stdin, stdout
+}
+
+// callTools ends a reply with several tool calls.
+func callTools(call *harnesstest.ModelCall, calls ...harnesstest.ModelToolCall) {
+	for i, c := range calls {
+		call.Send(toolCall(fmt.Sprintf(`"index":%d,"id":"call-%d-%[1]d","function":{"name":%[3]q,"arguments":%q}`, i, len(call.Messages), c.Name, cmp.Or(c.Arguments, "{}"))))
 	}
+	call.Finish("tool_calls")
+}
+
+// isSummary reports whether the model is asked to summarize the history.
+func isSummary(call *harnesstest.ModelCall) bool {
+	return strings.HasPrefix(call.Prompt(), "The conversation above is about to be replaced by a summary")
+}
+
+// action makes a tool that takes no arguments.
+func action(name string, f func(context.Context) (string, error)) harness.Tool {
+	return harness.NewTool(name, "", func(ctx context.Context, _ struct{}) (string, error) { return f(ctx) })
+}
+
+func with(tools ...harness.Tool) harness.RunOption {
+	return harness.WithAgent(harness.Agent{Tools: tools})
+}
+
+// shown returns the messages that the conversation's next turn shows the model before its prompt.
+func (s *testEnv) shown(chat *harness.Session, opts ...harness.RunOption) []harnesstest.ModelMessage {
+	s.t.Helper()
+	shown := make(chan []harnesstest.ModelMessage, 1)
+	s.Handle("!show", func(call *harnesstest.ModelCall) {
+		shown <- slices.DeleteFunc(call.Messages[:len(call.Messages)-1], func(m harnesstest.ModelMessage) bool { return m.Role == "system" })
+		call.Say("seen")
+	})
+	runtest.Answer(s.t, chat, "!show", opts...)
+	return must.Receive(s.t, shown)
 }

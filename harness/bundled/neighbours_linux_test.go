@@ -69,9 +69,12 @@ func TestNoToolHarmsTheOtherRuns(t *testing.T) {
 		runtest.ExpectOutcome(t, outcome, "g")
 	}
 	must.Equal(t, h.Stats().Restarts, 0)
-	children := must.Get(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", h.Stats().Runtimes[0].PID)))
-	for _, path := range children {
-		must.Equal(t, string(must.Get(os.ReadFile(path))), "")
+	for _, path := range must.Get(filepath.Glob("/proc/self/task/*/children")) {
+		children, _ := os.ReadFile(path) // its thread may have ended
+		for child := range strings.FieldsSeq(string(children)) {
+			command, _ := os.ReadFile("/proc/" + child + "/comm")
+			must.NotContain(t, string(command), "bash", "sleep", "yes")
+		}
 	}
 }
 

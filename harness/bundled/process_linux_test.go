@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -61,11 +60,7 @@ func TestProgramThatStopsInATurnFreesItsSession(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		t.Run(signal.String(), func(t *testing.T) {
 			s := newSite(t)
-			other := exec.CommandContext(t.Context(), os.Args[0])
-			other.Dir, other.Stderr = s.workspace, os.Stderr
-			other.Env = append(os.Environ(), "TEST_HOST_STATE="+s.opts.StateDir, "DEEPSEEK_API_KEY=test", "DEEPSEEK_BASE_URL="+s.URL)
-			stdout := must.Get(other.StdoutPipe())
-			must.OK(t, other.Start())
+			other, _, stdout := s.startHost("!hold g")
 			must.Receive(t, s.Gate("g").Reached)
 			must.OK(t, other.Process.Signal(signal))
 
@@ -76,7 +71,6 @@ func TestProgramThatStopsInATurnFreesItsSession(t *testing.T) {
 				must.OK(t, other.Process.Signal(syscall.SIGCONT))
 				must.Equal(t, string(must.Get(io.ReadAll(stdout))), "try_again\n")
 			}
-			_ = other.Wait()
 			must.Equal(t, summary(must.Get(chat.History(t.Context()))), "user:!hold g|user:!recall|assistant:!hold g")
 		})
 	}

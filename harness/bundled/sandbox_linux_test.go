@@ -39,7 +39,7 @@ func TestNothingOfTheHostsIsWithinReach(t *testing.T) {
 		if os.Getuid() != 0 {
 			t.Skip("this user is one")
 		}
-		// That user may not be able to enter root's folders, so it gets copies of this test, Node and the runtime.
+		// That user may not be able to enter root's folders, so it gets a copy of this test.
 		dir := must.Get(os.MkdirTemp("", "troupe-user-")) //nolint:usetesting // t.TempDir is private
 		t.Cleanup(func() { must.OK(t, os.RemoveAll(dir)) })
 		const script = `cd "$1" && mkdir home && cp "$2" test && chmod 755 . && chown 65534 home`
@@ -99,7 +99,7 @@ func checkCanaries(t *testing.T, s *testEnv) {
 		"a symlink":              {"!bash cat link/file", widened},
 		"a symlink, by read":     {`!tool read {"file_path":"link/file"}`, widened},
 		"loopback":               {fmt.Sprintf("!bash cat </dev/tcp/127.0.0.1/%d", port), widened},
-		"a Unix socket":          {fmt.Sprintf(`!bash node -e 'net.connect("%s").pipe(process.stdout)'`, socket), unconfined},
+		"a Unix socket":          {fmt.Sprintf(`!bash perl -MIO::Socket::UNIX -e '$s = IO::Socket::UNIX->new(Peer => "%s") or die; print <$s>'`, socket), unconfined},
 		"a signal":               {fmt.Sprintf("!bash kill -CONT %d", neighbour.Process.Pid) + found, unconfined},
 		"a write":                {"!bash echo x >" + temp + "/new" + found, widened},
 		"a write through /proc":  {fmt.Sprintf("!bash echo x >/proc/%d/root%s/new", os.Getpid(), temp) + found, unconfined},
@@ -132,7 +132,8 @@ func TestSessionsHaveTheirOwnHomeAndLoopback(t *testing.T) {
 	runtest.Expect(t, mine, "!fg !bash cat ~/file", "private\n")
 	must.Contain(t, runtest.Answer(t, other, "!bash cat "+home+"/file").FinalResponse, "Permission denied", "--allow-read")
 
-	const serve = `!bash node -e 's = net.createServer(c => c.end("served")).listen(0, "127.0.0.1", () => fs.writeFileSync("port", "" + s.address().port))' &>/dev/null &
+	const serve = `!bash perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1");
+		print $s->sockport; while ($c = $s->accept) { print $c "served"; close $c }' >port 2>/dev/null &
 		until [ -s port ]; do sleep 0.01; done`
 	const connect = "!bash cat </dev/tcp/127.0.0.1/$(cat port)"
 	runtest.Answer(t, mine, serve)

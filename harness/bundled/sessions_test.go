@@ -2,6 +2,7 @@ package bundled_test
 
 import (
 	"context"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,26 +17,27 @@ import (
 	"github.com/troupe/troupe/internal/runtest"
 )
 
-func TestSessionResumesAfterKills(t *testing.T) {
+func TestSessionResumesAfterItsHostIsKilled(t *testing.T) {
 	s := newSite(t)
-	h := s.harness(harness.Config{})
-	chat := h.Session("chat")
+	_, _, stdout := s.startHost("!say one") // which exits right after the answer
+	must.Get(stdout.ReadString('\n'))
+	must.Contain(t, s.log("shared"), `"assistant/message"`, `"completed"`)
 
-	runtest.Answer(t, chat, "!say one")
-	kill(t, h) // right after the answer
-	must.Contain(t, s.log("chat"), `"assistant/message"`, `"completed"`)
-
-	streaming := runtest.Begin(must.Context(t), chat, "!drip stream")
+	host, stdin, stdout := s.startHost("!drip stream")
 	must.Receive(t, s.Gate("stream").Reached)
-	must.OK(t, chat.Steer(must.Context(t), "!say unread"))
-	kill(t, h)
-	must.Equal(t, must.As[*harness.TransportClosedError](t, must.Receive(t, streaming).Err).Signal, "killed")
+	must.Get(io.WriteString(stdin, "!say unread\n"))
+	must.Equal(t, must.Get(stdout.ReadString('\n')), "steered\n")
+	must.OK(t, host.Process.Kill())
 
+	h := s.harness(harness.Config{})
+	chat := h.Session("shared")
+	history := must.Get(chat.History(must.Context(t)))
+	must.Equal(t, history[len(history)-1].Text, "!say unread")
 	runtest.Expect(t, chat, "!recall", "!say one|!drip stream|!say unread")
 	must.Equal(t, s.Calls("!drip stream"), 1)
 
 	must.OK(t, h.Close())
-	runtest.Expect(t, s.harness(harness.Config{}).Session("chat"), "!recall", "!say one|!drip stream|!say unread|!recall", harness.MustResume())
+	runtest.Expect(t, s.harness(harness.Config{}).Session("shared"), "!recall", "!say one|!drip stream|!say unread|!recall", harness.MustResume())
 }
 
 func TestSessionResumesAfterRecycling(t *testing.T) {

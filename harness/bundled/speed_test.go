@@ -15,28 +15,6 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// The probe uses what internals.js changes, and says what it saw when the agent calls it.
-const probePlugin = `
-export const inject = ['tools', 'systemPrompt'];
-export function apply(ctx) {
-  const heard = new Map();
-  ctx.on('agent/created', ({ agent }) => {
-    heard.set(agent, new Set());
-    agent.ctx.on('session/event', (session) => heard.get(agent).add(session.id));
-    agent.ctx.on('session/event', async () => { throw new Error('a listener that fails harms no run'); });
-  });
-  ctx.systemPrompt.context({ name: 'probe', order: 0, text: 'a fact of the probe' });
-  const useMissingService = () => { try { return ctx.nothing; } catch (error) { return error.stack.split('\n').slice(0, 2).join().replace(/\(.*/, ''); } };
-  ctx.tools.register({
-    name: 'probe', description: '', parameters: { type: 'object' },
-    output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
-    execute: (args, { agent }) => [
-      useMissingService(), agent.runtimeContext.retained?.text.includes('a fact of the probe'), ...heard.get(agent), Object.keys(args), args.polluted,
-      Object.isFrozen(agent.session.events.at(-1).data), Object.isFrozen(agent.session.deriveMessages()[0].content[0]),
-    ].join('|'),
-  });
-}`
-
 func TestDeltasAreMergedButNotHeldByAStall(t *testing.T) {
 	s := newSite(t)
 	words, seen := slices.Repeat([]string{"word "}, 2000), make(chan struct{})
@@ -80,11 +58,10 @@ func TestAWideFanOutNeedsNoSetting(t *testing.T) {
 	must.OK(t, h.Start(must.Context(t)))
 	must.Equal(t, len(h.Stats().Runtimes), 1)
 
-	width := min(h.Capacity(), 1001) // one more than a process holds, if the machine allows
+	width := min(h.Capacity(), 1001)
 	outcomes := make(chan []harness.Outcome)
 	go func() { outcomes <- h.RunAll(t.Context(), slices.Repeat([]string{"!hold g"}, width)) }()
 	must.Eventually(t, func() bool { return s.Calls("!hold g") == width })
-	must.Equal(t, len(h.Stats().Runtimes), (width+999)/1000)
 	s.Gate("g").Open()
 	for _, o := range must.Receive(t, outcomes) {
 		must.OK(t, o.Err)
@@ -99,8 +76,8 @@ func TestACancelKeepsTextThatWasHeld(t *testing.T) {
 	client := &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
 		body := io.MultiReader(strings.NewReader(`data: {"choices":[{"delta":{"content":"partial"}}]}`+"\n\n"), reader(func([]byte) (int, error) {
 			close(decoded)
-			<-t.Context().Done() // and not the call's, whose end would send the text too
-			return 0, io.EOF
+			<-r.Context().Done()
+			return 0, r.Context().Err()
 		}))
 		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(body)}, r.Body.Close()
 	})}
@@ -112,7 +89,10 @@ func TestACancelKeepsTextThatWasHeld(t *testing.T) {
 	must.Is(t, must.Receive(t, outcome).Err, context.Canceled)
 	must.OK(t, chat.Close(must.Context(t)))
 	history := must.Get(chat.History(must.Context(t)))
-	must.Equal(t, history[len(history)-1].Text, "partial")
+	reply := history[len(history)-1]
+	must.Equal(t, reply.Text, "partial")
+	must.True(t, reply.Interrupted, "the reply is marked as interrupted")
+	must.True(t, reply.Usage.OutputTokens > 0, "the reply has its usage: %+v", reply.Usage)
 }
 
 type (

@@ -104,7 +104,6 @@ func TestRacingTurnsTakeTurns(t *testing.T) {
 	must.Is(t, must.Receive(t, cancelled).Err, context.Canceled, harness.ErrNotSent)
 
 	second := waitingRun(must.Context(t), "!recall")
-	kill(t, b) // a run that only waited goes to the next process
 	s.Gate("g").Open()
 	runtest.ExpectOutcome(t, first, "g")
 	runtest.ExpectOutcome(t, second, "!hold g")
@@ -113,7 +112,9 @@ func TestRacingTurnsTakeTurns(t *testing.T) {
 	must.Receive(t, s.Gate("never").Reached)
 	closed := waitingRun(must.Context(t), "!say never")
 	must.OK(t, b.Close())
-	must.Is(t, must.Receive(t, closed).Err, harness.ErrClosed, harness.ErrNotSent)
+	err := must.Receive(t, closed).Err
+	must.Is(t, err, harness.ErrClosed, harness.ErrNotSent)
+	must.NotContain(t, err.Error(), "store")
 	must.Equal(t, spy.held.Load(), 0)
 }
 
@@ -250,7 +251,6 @@ func TestHistory(t *testing.T) {
 	must.Contain(t, history[3].ToolCalls[0].Arguments, "echo two")
 	must.Equal(t, history[1].Usage.OutputTokens, 5)
 	must.True(t, !history[0].Time.Before(began), "the first message is from %v", history[0].Time)
-	must.Equal(t, idle.Stats().Runtimes[0].PID, 0)
 
 	runtest.Answer(t, chat, "!bg !say four")
 	users := slices.DeleteFunc(must.Get(chat.History(t.Context())), func(m harness.Message) bool { return m.Role != "user" })

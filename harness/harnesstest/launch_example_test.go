@@ -10,7 +10,7 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 )
 
-// An agent calls a Go tool and gives a typed answer, with no Node and no key. TestMain has called harnesstest.Main.
+// An agent calls a Go tool and gives a typed answer, with no key.
 func ExampleModel_Launch() {
 	model := harnesstest.NewModel(func(call *harnesstest.ModelCall) {
 		if results := call.ToolResults(); len(results) > 0 {

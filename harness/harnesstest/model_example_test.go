@@ -11,7 +11,7 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 )
 
-// The real runtime runs a real command, and prints "It printed 42". This needs Node, and no key.
+// The bundled runtime runs a real command. This needs no key.
 func ExampleNewModel() {
 	model := harnesstest.NewModel(func(call *harnesstest.ModelCall) {
 		if results := call.ToolResults(); len(results) > 0 {
@@ -48,4 +48,5 @@ func ExampleNewModel() {
 		return
 	}
 	fmt.Println(res.FinalResponse)
+	// Output: It printed 42
 }

@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/harness/harnesstest"
-	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
 )
 
@@ -79,15 +77,4 @@ func TestModelFails(t *testing.T) {
 	status, reply = post(t, "{}", func(*harnesstest.ModelCall) {})
 	must.Equal(t, status, http.StatusBadRequest)
 	must.Contain(t, reply, "did not reply")
-}
-
-// The example has no Output comment, so that "go test" passes without Node.
-func TestModelExample(t *testing.T) {
-	dshtest.Start(t)
-	out, stdout := must.Get(os.CreateTemp(t.TempDir(), "")), os.Stdout
-	os.Stdout = out
-	ExampleNewModel()
-	os.Stdout = stdout
-	must.OK(t, out.Close())
-	must.Contain(t, string(must.Get(os.ReadFile(out.Name()))), "It printed 42")
 }

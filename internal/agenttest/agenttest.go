@@ -1,4 +1,4 @@
-// Package agenttest is the one suite for agents. It runs on the bundled runtime, on dsh, on the fake, and through a cluster.
+// Package agenttest is the one suite for agents. It runs on the bundled runtime, on dsh, and through a cluster.
 package agenttest
 
 import (

@@ -1,0 +1,56 @@
+package bundled_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
+)
+
+func TestBuiltinToolsTakeWhatIsUnambiguous(t *testing.T) {
+	s := newSite(t)
+	must.OK(t, os.WriteFile(filepath.Join(s.workspace, "file"), []byte("first\nsecond\n"), 0o600))
+	h := s.harness(harness.Config{})
+	read := runtest.Answer(t, h, `!tool read {"file_path":"file","offset":null,"limit":"1"}`).FinalResponse
+	must.Contain(t, read, "first")
+	must.NotContain(t, read, "second")
+	runtest.Expect(t, h, `!tool bash {"command":"echo ran"}`, "ran\n")
+	runtest.Expect(t, h, `!tool subagent {"prompt":"!say waited","run_in_background":"false"}`, "waited")
+}
+
+func TestPromptsNameOnlyToolsAndArgumentsThatExist(t *testing.T) {
+	s := newSite(t)
+	s.Handle("!request", func(call *harnesstest.ModelCall) { call.Say(string(call.Body)) })
+	body := runtest.Answer(t, s.harness(harness.Config{}), "!request").FinalResponse
+	var request struct{ Tools json.RawMessage }
+	must.OK(t, json.Unmarshal([]byte(body), &request))
+	names := regexp.MustCompile(`\b[a-z]+(_[a-z]+)+\b`).FindAllString(string(request.Tools), -1)
+	must.True(t, len(names) > 0, "the tools have such names")
+	for _, name := range names {
+		must.True(t, strings.Contains(body, `"`+name+`":`) || strings.Contains(body, `"name":"`+name+`"`), "%s is a tool or an argument", name)
+	}
+}
+
+// The types are those that the logs in testdata/state-v2 have for such a run.
+func TestEventTypes(t *testing.T) {
+	var types []string
+	for _, n := range runtest.Answer(t, newSite(t).harness(harness.Config{}), "!fg !say hi").Notifications {
+		if n.Event.Type != "" {
+			types = append(types, n.Event.Type)
+		}
+	}
+	slices.Sort(types)
+	got, want := slices.Compact(types), []string{
+		"agent/inbox/spliced", "assistant/chunk", "assistant/message", "request/context", "request/header", "step/end", "step/start",
+		"subagent/descriptor", "tool/call", "tool/result", "turn/end", "turn/start", "user/message",
+	}
+	must.True(t, slices.Equal(got, want), "the types %q are %q", got, want)
+}
