@@ -51,7 +51,6 @@ func TestSessionsOnEachStore(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			flags, source, backup := flags(t), t.TempDir(), t.TempDir()
-			t.Setenv("PATH", "") // no Node
 			sessions := func(args ...string) *invocation {
 				return invoke(t, slices.Concat([]string{"sessions"}, flags, args)...)
 			}
