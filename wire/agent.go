@@ -42,7 +42,7 @@ type AgentSettings struct {
 // A Tool is one that an agent has. One without Parameters is built in, and any other is the caller's.
 type Tool struct {
 	Name        string          `json:"name"`
-	Description string          `json:"description,omitempty"`
+	Description string          `json:"description"` // even if empty: dsh fails the turn of a tool that has none
 	Parameters  json.RawMessage `json:"parameters,omitempty"`
 }
 

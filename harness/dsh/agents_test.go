@@ -57,7 +57,11 @@ func TestWhatTheFullProfileDoes(t *testing.T) {
 
 func TestAgents(t *testing.T) {
 	s := newSite(t, "sdk")
-	agenttest.RunOnDsh(t, s.Model, func(t *testing.T, cfg harness.Config) harness.Runner { return s.harness(t, cfg) })
+	agenttest.RunOnDsh(t, s.Model, func(t *testing.T, cfg harness.Config) harness.Runner {
+		own := *s
+		own.workspace = "" // the suite decides whether there is one
+		return own.harness(t, cfg)
+	})
 }
 
 // requestFor returns the model call that a run of the prompt "!show" makes.
