@@ -28,7 +28,11 @@ type poolRun struct {
 }
 
 func (p *poolActor) admit(request *messages.Run, from caller[messages.RunDone]) {
-	if err := cmp.Or(p.runAdmissionErr(request), checkRun(&p.cfg.Config, request)); err != nil {
+	err := p.runAdmissionErr(request)
+	if err == nil {
+		err = checkRun(&p.cfg.Config, request)
+	}
+	if err != nil {
 		replyRunDone(from, &messages.RunDone{Run: request, Err: messages.NotSent(err)})
 		return
 	}

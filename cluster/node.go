@@ -147,7 +147,10 @@ func (n *Node) Shutdown(ctx context.Context) error {
 			cutShort = ctx.Err()
 		}
 	}
-	return cmp.Or(n.Close(), cutShort)
+	if err := n.Close(); err != nil {
+		return err
+	}
+	return cutShort
 }
 
 // Close fails the node's runs with [ErrNodeLost], closes the sessions that it owns and

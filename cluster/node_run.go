@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -79,7 +78,10 @@ func (n *Node) serveRequest(m *membership, c *nodeCall, need slotNeed) (none mes
 }
 
 func (n *Node) runPrompt(ctx context.Context, m *membership, c *nodeCall, req request) (none messages.Outcome, _ error) {
-	if err := cmp.Or(n.refuseIfFull(), n.checkWorkingDir(req.Call.Dir)); err != nil {
+	if err := n.refuseIfFull(); err != nil {
+		return none, messages.NotSent(err)
+	}
+	if err := n.checkWorkingDir(req.Call.Dir); err != nil {
 		return none, messages.NotSent(err)
 	}
 	n.checkTrial(c, req.Call)

@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -67,8 +66,10 @@ func (c *Client) Initialize(ctx context.Context) (ServerInfo, error) {
 
 // Prompt queues content on a session and returns the message's id, without waiting for the turn.
 func (c *Client) Prompt(ctx context.Context, sessionID string, content ...Block) (messageID string, err error) {
-	_, err = wire.CheckContent(content)
-	if err = cmp.Or(err, wire.CheckSessionID(sessionID)); err != nil {
+	if _, err = wire.CheckContent(content); err == nil {
+		err = wire.CheckSessionID(sessionID)
+	}
+	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	result, err := c.Request(ctx, wire.MethodPrompt, wire.SessionParams{SessionID: sessionID, Content: content})

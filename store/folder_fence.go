@@ -65,7 +65,13 @@ func (w *folderWriter) replace(fill func(*os.File) error) (err error) {
 			err = cmp.Or(w.checkLock(), err)
 		}
 	}()
-	if err := cmp.Or(flock.Try(file, flock.Exclusive), fill(file), file.Sync()); err != nil {
+	if err := flock.Try(file, flock.Exclusive); err != nil {
+		return err
+	}
+	if err := fill(file); err != nil {
+		return err
+	}
+	if err := file.Sync(); err != nil {
 		return err
 	}
 	if err := disk.MkdirAll(dir); err != nil {

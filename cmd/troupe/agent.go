@@ -72,7 +72,13 @@ func (f *agentFlags) check() error {
 	if f.set.Changed("max-steps") && f.maxSteps < 1 {
 		return usagef("--max-steps must be at least 1")
 	}
-	if err := cmp.Or(f.instructions.load(), f.loadSchema(), f.loadServers()); err != nil {
+	if err := f.instructions.load(); err != nil {
+		return usageError{err}
+	}
+	if err := f.loadSchema(); err != nil {
+		return usageError{err}
+	}
+	if err := f.loadServers(); err != nil {
 		return usageError{err}
 	}
 	if err := f.chooseTools(); err != nil {

@@ -92,7 +92,10 @@ func (f *batchFlags) check(command []string) error {
 	case f.cluster.chosen() && f.workspaceFlag() != "":
 		return usagef("%s cannot work with --nats, since the workspaces are on the nodes", f.workspaceFlag())
 	}
-	return cmp.Or(f.refuseOnStock(command, f.workspaceFlag()), f.targetFlags.check(command))
+	if err := f.refuseOnStock(command, f.workspaceFlag()); err != nil {
+		return err
+	}
+	return f.targetFlags.check(command)
 }
 
 // checkJobs refuses jobs whose own settings would have no effect, or whose agents could change a patch of dsh.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -93,7 +92,7 @@ func (s nodeStore) copyFolder(ctx context.Context, stateDir string, log *zap.Log
 		})
 	}
 	workers.Wait()
-	return cmp.Or(context.Cause(ctx), list.Close())
+	return errors.Join(context.Cause(ctx), list.Close())
 }
 
 // releasedIDs returns the ids of the first release's conversations. It lists them in a file, because

@@ -75,7 +75,10 @@ func startMCPServers(a *app, configs map[string]mcpConfig) (*mcpServers, error) 
 		return nil, failure
 	}
 	for _, server := range s.all {
-		s.watchers.Go(func() { server.ended(cmp.Or(server.session.Wait(), mcp.ErrConnectionClosed)) })
+		s.watchers.Go(func() {
+			err := server.session.Wait()
+			server.ended(cmp.Or(err, mcp.ErrConnectionClosed))
+		})
 	}
 	return s, nil
 }

@@ -71,7 +71,10 @@ func readMCPFile(path string) (map[string]mcpConfig, error) {
 
 // resolve expands the variables, and settles the type.
 func (c *mcpConfig) resolve() error {
-	if err := cmp.Or(c.expand(), c.refuseToolLists()); err != nil {
+	if err := c.expand(); err != nil {
+		return err
+	}
+	if err := c.refuseToolLists(); err != nil {
 		return err
 	}
 	switch {

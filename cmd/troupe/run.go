@@ -51,7 +51,10 @@ the official one, with its own agent. A command after -- is any other runtime.`,
 }
 
 func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (err error) {
-	if err := cmp.Or(f.check(command), f.needPrice("")); err != nil {
+	if err := f.check(command); err != nil {
+		return err
+	}
+	if err := f.needPrice(""); err != nil {
 		return err
 	}
 	if err := f.runtime.choice.checkPatches(f.runtime.writable(f.runtime.workspace())); err != nil {

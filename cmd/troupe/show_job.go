@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -20,7 +20,7 @@ func showJob(out io.Writer, files batch.Files, id string, row *batch.Row, histor
 	for _, job := range slices.Backward(unfinished) {
 		if job.Latest && job.ID.String() == id {
 			err := batch.ReadTranscript(files, job.Transcript, page.entry)
-			return cmp.Or(err, page.section("job "+oneLine(id)+" is running, or its batch was killed"))
+			return errors.Join(err, page.section("job "+oneLine(id)+" is running, or its batch was killed"))
 		}
 	}
 	if row == nil {
@@ -33,7 +33,10 @@ func showJob(out io.Writer, files batch.Files, id string, row *batch.Row, histor
 	if (row.Transcript == "" || err != nil) && row.Response != "" {
 		_ = page.section("response", row.Response) // the next write reports a failure
 	}
-	return cmp.Or(page.section("job "+oneLine(id)+": "+outcomeOf(row), describeRow(row)...), err)
+	if err := page.section("job "+oneLine(id)+": "+outcomeOf(row), describeRow(row)...); err != nil {
+		return err
+	}
+	return err
 }
 
 // unknownID names the ids that may be meant, such as those that --repeat made of id.

@@ -1,7 +1,6 @@
 package files
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -157,5 +156,5 @@ func save(file *os.File, content string) error {
 	if err == nil {
 		err = file.Sync()
 	}
-	return cmp.Or(err, file.Close())
+	return errors.Join(err, file.Close())
 }

@@ -1,7 +1,6 @@
 package files
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +63,9 @@ func (f *Files) search(ctx context.Context, path string, filter filter, visit fu
 		}
 		limited, cancel := context.WithTimeoutCause(ctx, maxSearchTime, errSlow)
 		defer cancel()
-		err = cmp.Or(s.start(limited), context.Cause(limited))
+		if err = s.start(limited); err == nil {
+			err = context.Cause(limited)
+		}
 
 		var notes string
 		switch {

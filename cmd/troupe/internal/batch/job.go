@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -138,7 +137,10 @@ func (j *job) attempt(ctx context.Context) (result *harness.Result, err error) {
 		}
 	})()
 
-	if err := cmp.Or(j.workspace.prepare(working, j), context.Cause(j.batch.halted)); err != nil {
+	if err := j.workspace.prepare(working, j); err != nil {
+		return nil, messages.NotSent(err)
+	}
+	if err := context.Cause(j.batch.halted); err != nil {
 		return nil, messages.NotSent(err)
 	}
 	result, end.Usage, err = j.runAgent(working, cancel)

@@ -3,6 +3,7 @@ package isolate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -53,7 +54,9 @@ func (t *tracker) list(ctx context.Context) (*listing, error) {
 			if !l.tracked[path.Clean(tree)] {
 				return true
 			}
-			err = cmp.Or(err, t.findIgnored(ctx, l, tree, "")) // a submodule in an ignored folder
+			if err == nil {
+				err = t.findIgnored(ctx, l, tree, "") // a submodule in an ignored folder
+			}
 		}
 		for _, name := range t.git.readIndex(ctx, t.root, tree+".git/", tree+".git/") {
 			l.tracked[tree+name] = true
@@ -72,7 +75,7 @@ func (t *tracker) walk(ctx context.Context, l *listing, prefix string, info fs.F
 		return err
 	}
 	entries, err := dir.Readdir(-1)
-	if err = cmp.Or(err, dir.Close(), ctx.Err()); err != nil {
+	if err = errors.Join(err, dir.Close(), ctx.Err()); err != nil {
 		return err
 	}
 	for _, entry := range entries {
@@ -126,7 +129,10 @@ func (t *tracker) findIgnored(ctx context.Context, l *listing, top, exclude stri
 		}
 		for dir, text := range rules {
 			dir = filepath.Join(r.tree, dir)
-			if err := cmp.Or(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, ".gitignore"), []byte(text), 0o600)); err != nil {
+			if err := os.MkdirAll(dir, 0o700); err != nil {
+				return err
+			}
+			if err := os.WriteFile(filepath.Join(dir, ".gitignore"), []byte(text), 0o600); err != nil {
 				return err
 			}
 		}

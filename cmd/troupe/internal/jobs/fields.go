@@ -69,7 +69,16 @@ func (b *builder) add(rec record) (err error) {
 	case rec.object != nil:
 		job.Prompt, err = b.prompt(own)
 	}
-	if err := cmp.Or(err, b.readID(&job, own), b.readSettings(&job, own), job.Check()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := b.readID(&job, own); err != nil {
+		return err
+	}
+	if err := b.readSettings(&job, own); err != nil {
+		return err
+	}
+	if err := job.Check(); err != nil {
 		return err
 	}
 	if first, repeated := b.lines[job.ID.text]; repeated {
