@@ -135,7 +135,7 @@ func TestRealNodeBoundsTheWorkingDir(t *testing.T) {
 	replace("workspace/repo")
 	err := runtest.Failure(t, chat, "!bash cat AGENTS.md")
 	must.Is(t, err, harness.ErrInvalid, harness.ErrNotSent)
-	must.Contain(t, err.Error(), "a batch job's workspace moves it")
+	must.Contain(t, err.Error(), "WithWorkingDir moves it")
 
 	model.Handle("!replace", func(call *harnesstest.ModelCall) {
 		if results := call.ToolResults(); len(results) > 0 {

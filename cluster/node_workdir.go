@@ -18,6 +18,6 @@ func (n *Node) checkWorkingDir(dir string) error {
 	if err == nil && disk.WithinAny(target, n.workRoots) {
 		return nil
 	}
-	return fmt.Errorf("%w: node %s has no folder %q within its workspace %q or its Sandbox.WritePaths (--allow-write)",
+	return fmt.Errorf("%w: node %s has no folder %q within its workspace %q or its Sandbox.WritePaths",
 		harness.ErrInvalid, n.id, dir, n.config.Workspace)
 }

@@ -15,6 +15,8 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/sandbox"
 )
 
 // The exit codes.
@@ -76,6 +78,9 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 		return exitOK
 	}
 	a.stderr.notef("%v", err)
+	if advice := adviceFor(err); advice != "" {
+		a.stderr.printf("%s", advice)
+	}
 	if !began {
 		a.stderr.printf("See '%s --help'.", cmd.CommandPath())
 		return exitUsage
@@ -87,6 +92,19 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 		return exitChecks
 	}
 	return exitFailed
+}
+
+// adviceFor names the flag that mends an error of the library, which knows only its own settings.
+func adviceFor(err error) string {
+	switch {
+	case errors.Is(err, sandbox.ErrCannotConfine):
+		return "--no-sandbox runs commands unconfined."
+	case errors.Is(err, host.ErrWorkingDir):
+		return "--workspace moves the conversation."
+	case errors.Is(err, host.ErrNeedsAgent):
+		return "A flag such as --tools gives the turn an agent."
+	}
+	return ""
 }
 
 // version is the module's, which the go command takes from its tag or commit.

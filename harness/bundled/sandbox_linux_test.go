@@ -119,7 +119,7 @@ func checkCanaries(t *testing.T, s *testEnv) {
 	must.NotContain(t, runtest.Answer(t, unconfined, "!bash env").FinalResponse, s.opts.APIKey)
 
 	write := `!tool write {"file_path":"link/written","content":"x"}`
-	must.Contain(t, runtest.Answer(t, strict, write).FinalResponse, "--allow-write")
+	must.Contain(t, runtest.Answer(t, strict, write).FinalResponse, "Sandbox.WritePaths")
 	must.Equal(t, len(must.Get(filepath.Glob(temp+"/written"))), 0)
 	runtest.Answer(t, widened, write)
 	must.Equal(t, len(must.Get(filepath.Glob(temp+"/written"))), 1)
@@ -130,7 +130,7 @@ func TestSessionsHaveTheirOwnHomeAndLoopback(t *testing.T) {
 	mine, other := h.Session("mine"), h.Session("other")
 	home := runtest.Answer(t, mine, `!bash echo private >~/file; printf %s "$HOME"`).FinalResponse
 	runtest.Expect(t, mine, "!fg !bash cat ~/file", "private\n")
-	must.Contain(t, runtest.Answer(t, other, "!bash cat "+home+"/file").FinalResponse, "Permission denied", "--allow-read")
+	must.Contain(t, runtest.Answer(t, other, "!bash cat "+home+"/file").FinalResponse, "Permission denied", "Sandbox.ReadPaths")
 
 	const serve = `!bash perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1");
 		print $s->sockport; while ($c = $s->accept) { print $c "served"; close $c }' >port 2>/dev/null &
@@ -138,7 +138,7 @@ func TestSessionsHaveTheirOwnHomeAndLoopback(t *testing.T) {
 	const connect = "!bash cat </dev/tcp/127.0.0.1/$(cat port)"
 	runtest.Answer(t, mine, serve)
 	runtest.Expect(t, mine, connect, "served")
-	must.Contain(t, runtest.Answer(t, other, connect).FinalResponse, "--network")
+	must.Contain(t, runtest.Answer(t, other, connect).FinalResponse, "Sandbox.Network")
 
 	must.OK(t, mine.Close(must.Context(t)))
 	_, err := os.Stat(home)
@@ -150,7 +150,7 @@ func TestReadOnly(t *testing.T) {
 	must.OK(t, os.WriteFile(s.workspace+"/file", []byte("text"), 0o600))
 	h := s.harness(harness.Config{Sandbox: harness.Sandbox{ReadOnly: true}})
 	runtest.Expect(t, h, "!bash cp file $TMPDIR && cat $TMPDIR/file", "text")
-	must.Contain(t, runtest.Answer(t, h, "!fg !bash touch new").FinalResponse, "--read-only")
+	must.Contain(t, runtest.Answer(t, h, "!fg !bash touch new").FinalResponse, "Sandbox.ReadOnly")
 	must.Contain(t, runtest.Answer(t, h, `!tool write {"file_path":"new","content":"x"}`).FinalResponse, "Error")
 	must.Equal(t, len(must.Get(os.ReadDir(s.workspace))), 1)
 }

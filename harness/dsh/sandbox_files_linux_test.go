@@ -48,9 +48,9 @@ func (tr *trial) checkFileTools(t *testing.T) {
 	must.OK(t, os.Symlink(readable, s.workspace+"/edits"))
 	for _, dir := range []string{readable, "edits"} {
 		must.Contain(t, reply(t, chat, toolCall("read", "file_path", dir+"/file")), "kept")
-		must.Contain(t, edit(dir+"/file", "kept", "lost"), "--allow-write")
+		must.Contain(t, edit(dir+"/file", "kept", "lost"), "Sandbox.WritePaths")
 		for _, prompt := range s.callers(toolCall("write", "file_path", dir+"/new/file", "content", "x")) {
-			must.Contain(t, reply(t, chat, prompt), "--allow-write")
+			must.Contain(t, reply(t, chat, prompt), "Sandbox.WritePaths")
 		}
 	}
 	must.Equal(t, contentOf(readable+"/file"), "kept")
@@ -88,7 +88,7 @@ func (tr *trial) checkImagesAndFolders(t *testing.T) {
 	must.OK(t, os.Symlink(tr.readable, tr.workspace+"/pictures"))
 	for _, dir := range []string{tr.readable, "pictures"} {
 		look, enter := toolCall("read_image", "file_path", dir+"/a.png"), toolCall("working_directory", "cd", dir)
-		must.Contain(t, reply(t, tr.strict, look), "--allow-read")
+		must.Contain(t, reply(t, tr.strict, look), "Sandbox.ReadPaths")
 		must.Contain(t, reply(t, tr.widened, look), "8x8 px")
 		must.Contain(t, reply(t, tr.strict, enter), "does not exist")
 		must.Contain(t, reply(t, tr.widened, enter), "changed", tr.readable)
@@ -115,7 +115,7 @@ func (tr *trial) checkHome(t *testing.T) {
 	agent := tr.agent(harness.Sandbox{WritePaths: []string{around}})
 	runtest.Expect(t, tr.strict, "!bash cat "+beside+" "+secret+" 2>/dev/null; true", "text", agent)
 	must.Contain(t, reply(t, tr.strict, toolCall("read", "file_path", beside), agent), "text")
-	must.Contain(t, reply(t, tr.strict, toolCall("read", "file_path", secret), agent), "--allow-read")
+	must.Contain(t, reply(t, tr.strict, toolCall("read", "file_path", secret), agent), "Sandbox.ReadPaths")
 
 	result, err := tr.strict.Exec(must.Context(t), harness.Command{Script: "cat " + beside + " " + secret}, agent)
 	must.OK(t, err)
@@ -162,7 +162,7 @@ func (tr *trial) checkStoredOutput(t *testing.T) {
 		}
 		read := toolCall("read", "file_path", file)
 		must.Contain(t, reply(t, mine, read), "<content>")
-		must.Contain(t, reply(t, h, read), "--allow-read")
+		must.Contain(t, reply(t, h, read), "Sandbox.ReadPaths")
 	}
 	must.OK(t, mine.Close(must.Context(t)))
 	_, err := os.Stat(files[0])

@@ -15,6 +15,12 @@ import (
 // defaultMaxSteps ends a loop, and lies well above what a long coding task takes.
 const defaultMaxSteps = 500
 
+// Parts of errors, for which the command names its own flag.
+var (
+	ErrWorkingDir = errors.New("the working directory")
+	ErrNeedsAgent = errors.New("each of its turns needs WithAgent")
+)
+
 // An Agent is what one run's session and subagents work under: the run's
 // messages.Agent, if it has one, completed from the Config. Nobody changes it.
 type Agent struct {
@@ -106,16 +112,12 @@ func (h *Host) CheckDir(prompt *messages.Prompt, session, dir string) error {
 	}
 	_, err := h.WorkingDir(dir)
 	if roots := h.WorkRoots; prompt.Remote && roots != nil && !disk.WithinAny(disk.Resolve(dir), roots) {
-		err = fmt.Errorf("%s leads outside the node's workspace and its Sandbox.WritePaths (--allow-write)", dir)
+		err = fmt.Errorf("%s leads outside the node's workspace and its Sandbox.WritePaths", dir)
 	}
 	if err == nil {
 		return nil
 	}
-	inCommand := "--workspace"
-	if prompt.Remote { // the command refuses that flag on a cluster
-		inCommand = "a batch job's workspace"
-	}
-	return fmt.Errorf("%w: the working directory of %s (WithWorkingDir or %s moves it): %w", messages.ErrInvalid, session, inCommand, err)
+	return fmt.Errorf("%w: %w of %s (WithWorkingDir moves it): %w", messages.ErrInvalid, ErrWorkingDir, session, err)
 }
 
 // Place records a run's working directory, for the runs that its tools start. In the default one it applies CheckTenant.
@@ -140,7 +142,7 @@ func (c *Config) CheckTenant(prompt *messages.Prompt) error {
 
 // NeedsAgent returns the error for a turn without an Agent, in a conversation that has had one.
 func NeedsAgent(session string) error {
-	return fmt.Errorf("%w: %s has run with an Agent, so each of its turns needs WithAgent, or a flag such as --tools", messages.ErrInvalid, session)
+	return fmt.Errorf("%w: %s has run with an Agent, so %w", messages.ErrInvalid, session, ErrNeedsAgent)
 }
 
 // Err returns the error for a turn that one of the run's limits ended, or nil.

@@ -109,10 +109,10 @@ func policyPaths(opts Options, untrusted []string) (read, write []string, err er
 		}
 		return all, nil
 	}
-	if read, err = resolveAll("Sandbox.ReadPaths (--allow-read)", policy.ReadPaths); err != nil {
+	if read, err = resolveAll("Sandbox.ReadPaths", policy.ReadPaths); err != nil {
 		return nil, nil, err
 	}
-	write, err = resolveAll("Sandbox.WritePaths (--allow-write)", policy.WritePaths)
+	write, err = resolveAll("Sandbox.WritePaths", policy.WritePaths)
 	return read, write, err
 }
 

@@ -15,7 +15,7 @@ import (
 // CheckExternal is [Check] for dsh, which runs its tools itself. On Linux that takes bubblewrap.
 func CheckExternal(opts Options) error {
 	if opts.KeepDaemons {
-		return fmt.Errorf("dsh ends a session's processes, so it cannot have Config.KeepDaemons (--keep-daemons): %w", errors.ErrUnsupported)
+		return fmt.Errorf("dsh ends a session's processes, so it cannot have Config.KeepDaemons: %w", errors.ErrUnsupported)
 	}
 	if err := checkVariables(opts.Policy.Env); err != nil || opts.Unconfined {
 		return err
@@ -53,8 +53,8 @@ type external struct {
 
 // pathRefusals holds what a file tool says of a path that is not in Read, or in Write.
 var pathRefusals = map[string]string{
-	"read":  "the sandbox allows no read of this path; the user can allow it with Sandbox.ReadPaths (--allow-read)",
-	"write": "the sandbox allows no write of this path; the user can allow it with Sandbox.WritePaths (--allow-write)",
+	"read":  "the sandbox allows no read of this path; the user can allow it with Sandbox.ReadPaths",
+	"write": "the sandbox allows no write of this path; the user can allow it with Sandbox.WritePaths",
 }
 
 // bwrapArgs is the command line that goes before and after the bind mounts. The arguments of enter.sh follow it.

@@ -23,7 +23,7 @@ func TestReading(t *testing.T) {
 	dir := filepath.Dir(file)
 	s, allowed := open(t, byDefault), open(t, with(messages.Sandbox{ReadPaths: []string{dir}}))
 	for _, script := range []string{"cat " + file, "ls " + dir, "ln -s " + file + " l && cat l", "cat /proc/self/root" + file} {
-		must.Contain(t, s.refused(script).Hint, "--allow-read")
+		must.Contain(t, s.refused(script).Hint, "Sandbox.ReadPaths")
 		allowed.ok(script)
 	}
 	s.refused("ln " + file + " hard")
@@ -111,7 +111,7 @@ func TestReadOnly(t *testing.T) {
 	s := open(t, with(messages.Sandbox{ReadOnly: true}))
 	write(t, "a", 0o644, s.dir, "f")
 	must.Equal(t, s.ok("cp f ~ && cp f $TMPDIR && cat f"), "a")
-	must.Contain(t, s.refused("echo b >f").Hint, "--read-only")
+	must.Contain(t, s.refused("echo b >f").Hint, "Sandbox.ReadOnly")
 	s.refused("chmod +x f")
 }
 

@@ -32,10 +32,10 @@ func hint(opts Options, a *access, r Result) string {
 	output = strings.ToLower(output)
 	has := func(phrase string) bool { return strings.Contains(output, phrase) }
 
-	const paths = "Sandbox.ReadPaths (--allow-read) or Sandbox.WritePaths (--allow-write) allows other paths."
+	const paths = "Sandbox.ReadPaths or Sandbox.WritePaths allows other paths."
 	switch {
 	case !opts.Policy.Network && slices.ContainsFunc(networkRefusals, has):
-		return "The sandbox reaches no network, nor the host's loopback, unless Sandbox.Network (--network) is set."
+		return "The sandbox reaches no network, nor the host's loopback, unless Sandbox.Network is set."
 	case !slices.ContainsFunc(fileRefusals, has) && (runtime.GOOS != "darwin" || !has("operation not permitted")):
 		return ""
 	case containsAny(a.workDir, a.private):
@@ -44,7 +44,7 @@ func hint(opts Options, a *access, r Result) string {
 	case opts.KeepDaemons && slices.ContainsFunc(sessionFiles, has):
 		return "With Config.KeepDaemons the sandbox has no files in /proc, no terminals and no /dev/shm; " + paths
 	case opts.Policy.ReadOnly:
-		return "With Sandbox.ReadOnly (--read-only) the sandbox writes only to $HOME and $TMPDIR; " + paths
+		return "With Sandbox.ReadOnly the sandbox writes only to $HOME and $TMPDIR; " + paths
 	default:
 		return "The sandbox allows the working directory, $HOME and $TMPDIR, and reading the system's programs; " + paths
 	}

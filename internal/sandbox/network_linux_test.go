@@ -34,7 +34,7 @@ var online = with(messages.Sandbox{Network: true})
 
 func TestHostsLoopback(t *testing.T) {
 	script := fmt.Sprintf("cat </dev/tcp/localhost/%d", serve(t, "tcp", "127.0.0.1:0").(*net.TCPAddr).Port)
-	must.Contain(t, open(t, byDefault).refused(script).Hint, "--network")
+	must.Contain(t, open(t, byDefault).refused(script).Hint, "Sandbox.Network")
 	must.Equal(t, open(t, online).ok(script), canary)
 }
 
@@ -96,7 +96,7 @@ func TestSessionsOwnLoopback(t *testing.T) {
 	probe := exec.Command("true")
 	probe.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET}
 	if probe.Run() != nil {
-		must.Contain(t, s.refused(python(t, "import socket\nsocket.socket()")).Hint, "--network")
+		must.Contain(t, s.refused(python(t, "import socket\nsocket.socket()")).Hint, "Sandbox.Network")
 		return
 	}
 	client := python(t, "import socket\nprint(socket.create_connection("+startServer(t, s, "AF_INET", "('localhost', 0)")+").recv(99).decode())")

@@ -44,12 +44,14 @@ func checkVariables(entries []string) error {
 		return name == "" || strings.ContainsAny(name, " \t\r\n") || strings.Contains(entry, "\x00")
 	})
 	if bad >= 0 { // not quoted, since it may hold a secret
-		return fmt.Errorf("sandbox: entry %d of Sandbox.Env (--env) is not NAME or NAME=value", bad+1)
+		return fmt.Errorf("sandbox: entry %d of Sandbox.Env is not NAME or NAME=value", bad+1)
 	}
 	return nil
 }
 
+// ErrCannotConfine means that this system has no sandbox that works.
+var ErrCannotConfine = errors.New("commands cannot be confined here")
+
 func unsupported(cause error) error {
-	return fmt.Errorf("commands cannot be confined here: %w; Config.NoSandbox (--no-sandbox) runs them unconfined: %w",
-		cause, errors.ErrUnsupported)
+	return fmt.Errorf("%w: %w; Config.NoSandbox runs them unconfined: %w", ErrCannotConfine, cause, errors.ErrUnsupported)
 }

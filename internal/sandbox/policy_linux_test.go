@@ -20,7 +20,7 @@ func TestCheckReportsBadEntries(t *testing.T) {
 		"no such file":       {ReadPaths: []string{dir + "/missing"}},
 		"absolute":           {WritePaths: []string{"relative"}},
 		"state folder":       {ReadPaths: []string{state}},
-		"--allow-write":      {WritePaths: []string{dir + "/link/logs"}},
+		"Sandbox.WritePaths": {WritePaths: []string{dir + "/link/logs"}},
 		"entry 2":            {Env: []string{"A=b", "=c"}},
 		"NAME or NAME=value": {Env: []string{"A B"}},
 	} {

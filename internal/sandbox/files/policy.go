@@ -9,9 +9,9 @@ import (
 )
 
 var (
-	errNoRead   = errors.New("the sandbox does not allow reading it; the user can allow that with Sandbox.ReadPaths (--allow-read)")
-	errNoWrite  = errors.New("the sandbox does not allow writing to it; the user can allow that with Sandbox.WritePaths (--allow-write)")
-	errReadOnly = errors.New("the sandbox makes the working directory read-only; the user can turn off Sandbox.ReadOnly (--read-only), or add the path to Sandbox.WritePaths (--allow-write)")
+	errNoRead   = errors.New("the sandbox does not allow reading it; the user can allow that with Sandbox.ReadPaths")
+	errNoWrite  = errors.New("the sandbox does not allow writing to it; the user can allow that with Sandbox.WritePaths")
+	errReadOnly = errors.New("the sandbox makes the working directory read-only; the user can turn off Sandbox.ReadOnly, or add the path to Sandbox.WritePaths")
 )
 
 // A pathSet holds files, and folders with all that is in them.

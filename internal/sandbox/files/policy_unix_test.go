@@ -37,12 +37,12 @@ func TestOutsideIsRefusedUntilAllowed(t *testing.T) {
 		link(t, "folder/../work-other/secret", s.dir, "chain"),
 	} {
 		s.readable, s.writable = nil, []string{s.dir}
-		must.Contain(t, s.read(path), "Sandbox.ReadPaths", "--allow-read")
+		must.Contain(t, s.read(path), "Sandbox.ReadPaths")
 
 		s.readable = []string{outside}
 		must.Contain(t, s.read(path), canary)
-		must.Contain(t, s.write(path, "x"), "Sandbox.WritePaths", "--allow-write")
-		must.Contain(t, s.edit(path, canary, "x"), "Sandbox.WritePaths", "--allow-write")
+		must.Contain(t, s.write(path, "x"), "Sandbox.WritePaths")
+		must.Contain(t, s.edit(path, canary, "x"), "Sandbox.WritePaths")
 		must.Equal(t, content(secret), canary)
 
 		s.readable, s.writable = nil, []string{"/"}
@@ -55,7 +55,7 @@ func TestOutsideIsRefusedUntilAllowed(t *testing.T) {
 func TestNothingIsCreatedOutside(t *testing.T) {
 	s, outside := newSession(t), tempDir(t)
 	dangling := link(t, outside+"/a/new", s.dir, "dangling")
-	must.Contain(t, s.write(dangling, "x"), "--allow-write")
+	must.Contain(t, s.write(dangling, "x"), "Sandbox.WritePaths")
 	s.writable = append(s.writable, outside+"/a/new")
 	must.Contain(t, s.write(dangling, "x"), "not found")
 	must.Equal(t, len(must.Get(os.ReadDir(outside))), 0)
@@ -83,8 +83,8 @@ func TestReadOnlyWorkspace(t *testing.T) {
 	s.readable, s.writable = []string{s.dir}, nil
 	path := put(s.dir, "f", canary)
 	must.Contain(t, s.read("f"), canary)
-	must.Contain(t, s.edit("f", canary, "x"), "Sandbox.ReadOnly", "--read-only")
-	must.Contain(t, s.write("new", "x"), "Sandbox.ReadOnly", "--read-only")
+	must.Contain(t, s.edit("f", canary, "x"), "Sandbox.ReadOnly")
+	must.Contain(t, s.write("new", "x"), "Sandbox.ReadOnly")
 	must.Equal(t, content(path), canary)
 }
 
@@ -93,7 +93,7 @@ func TestOneAllowedFile(t *testing.T) {
 	path := put(outside, "allowed", "a long text")
 	before := must.Get(os.Stat(path))
 	s.writable = append(s.writable, path)
-	must.Contain(t, s.read(put(outside, "other", canary)), "--allow-read")
+	must.Contain(t, s.read(put(outside, "other", canary)), "Sandbox.ReadPaths")
 	s.read(path)
 	must.Contain(t, s.edit(path, "a long ", ""), "updated")
 	must.Equal(t, content(path), "text")
@@ -193,7 +193,7 @@ func TestSwappedPaths(t *testing.T) {
 				if strings.Contains(result, "inside") {
 					allowed++
 					s.write("sub/f", "inside text")
-				} else if strings.Contains(result, "--allow-read") {
+				} else if strings.Contains(result, "Sandbox.ReadPaths") {
 					refused++
 				}
 			}

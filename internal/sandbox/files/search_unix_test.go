@@ -20,12 +20,12 @@ func TestSearchStaysInside(t *testing.T) {
 	link(t, ".", s.dir, "loop")
 	must.Equal(t, s.glob("*", ""), "No files found")
 	must.Equal(t, s.grep("canary", "", ""), "No matches found")
-	must.Contain(t, s.glob(outside+"/*", ""), "--allow-read")
-	must.Contain(t, s.glob("../*", ""), "--allow-read")
+	must.Contain(t, s.glob(outside+"/*", ""), "Sandbox.ReadPaths")
+	must.Contain(t, s.glob("../*", ""), "Sandbox.ReadPaths")
 	for _, path := range []string{outside, "file", "folder"} {
 		s.readable = nil
-		must.Contain(t, s.glob("*", path), "--allow-read")
-		must.Contain(t, s.grep("canary", path, ""), "--allow-read")
+		must.Contain(t, s.glob("*", path), "Sandbox.ReadPaths")
+		must.Contain(t, s.grep("canary", path, ""), "Sandbox.ReadPaths")
 		s.readable = []string{outside}
 		must.Contain(t, s.grep("canary", path, ""), canary)
 	}
