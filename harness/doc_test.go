@@ -5,9 +5,11 @@ import (
 	"go/doc"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/internal/must"
@@ -42,6 +44,21 @@ func members(t *doc.Type) (names []string) {
 	return names
 }
 
+var (
+	listedField = regexp.MustCompile(`(?m)^\t(\w+(?:, \w+)*) +(\S+)`)
+	qualifier   = regexp.MustCompile(`\w+\.`)
+)
+
+// fieldType returns the type of a struct's field without its package, or "" if there is no such field.
+func fieldType(t *doc.Type, name string) string {
+	for _, field := range t.Decl.Specs[0].(*ast.TypeSpec).Type.(*ast.StructType).Fields.List {
+		if slices.ContainsFunc(field.Names, func(id *ast.Ident) bool { return id.Name == name }) {
+			return qualifier.ReplaceAllString(types.ExprString(field.Type), "")
+		}
+	}
+	return ""
+}
+
 // go doc shows nothing of an alias but its comment, so that must keep up with the type.
 func TestAliasesDocumentTheirMembers(t *testing.T) {
 	aliases := 0
@@ -53,11 +70,17 @@ func TestAliasesDocumentTheirMembers(t *testing.T) {
 		aliases++
 		pkg := target.X.(*ast.Ident).Name
 		must.Contain(t, alias.Doc, "["+pkg+"."+target.Sel.Name+"]")
-		types := packageDoc(pkg).Types
-		declared := types[slices.IndexFunc(types, func(t *doc.Type) bool { return t.Name == target.Sel.Name })]
+		all := packageDoc(pkg).Types
+		declared := all[slices.IndexFunc(all, func(t *doc.Type) bool { return t.Name == target.Sel.Name })]
 		for _, name := range members(declared) {
 			shown := slices.Contains(members(alias), name) || regexp.MustCompile(`\b`+name+`\b`).MatchString(alias.Doc)
 			must.True(t, shown, "the documentation of %s shows %s", alias.Name, name)
+		}
+		for _, field := range listedField.FindAllStringSubmatch(alias.Doc, -1) {
+			for name := range strings.SplitSeq(field[1], ", ") {
+				listed, want := qualifier.ReplaceAllString(field[2], ""), fieldType(declared, name)
+				must.True(t, listed == want || listed == "[]struct{", "%s.%s is documented as %q, and is %q", alias.Name, name, listed, want)
+			}
 		}
 	}
 	must.True(t, aliases > 0, "the test found the aliases")

@@ -10,13 +10,14 @@ import (
 
 // A Message is one entry of a conversation's history. It is [messages.Message].
 //
-//	Role      string // "user" for a prompt, "assistant" for a reply, "tool" for a tool's result
-//	Text      string
-//	Time      time.Time
-//	ToolCalls []wire.ToolCall // a reply's: ID, Name, Arguments
-//	Usage     Usage           // a reply's
-//	CallID    string          // a result's
-//	IsError   bool            // a result's
+//	Role        string          // "user" for a prompt, "assistant" for a reply, "tool" for a tool's result
+//	Text        string
+//	Time        time.Time
+//	ToolCalls   []wire.ToolCall // a reply's: ID, Name, Arguments
+//	Usage       Usage           // a reply's
+//	Interrupted bool            // a reply's: its run was stopped before it was whole
+//	CallID      string          // a result's
+//	IsError     bool            // a result's
 type Message = messages.Message
 
 // History returns the conversation's prompts, replies and tool results, oldest first,
