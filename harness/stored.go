@@ -10,13 +10,14 @@ import (
 
 // A Message is one entry of a conversation's history. It is [messages.Message].
 //
-//	Role      string // "user" for a prompt, "assistant" for a reply, "tool" for a tool's result
-//	Text      string
-//	Time      time.Time
-//	ToolCalls []wire.ToolCall // a reply's: ID, Name, Arguments
-//	Usage     Usage           // a reply's
-//	CallID    string          // a result's
-//	IsError   bool            // a result's
+//	Role        string          // "user" for a prompt, "assistant" for a reply, "tool" for a tool's result
+//	Text        string
+//	Time        time.Time
+//	ToolCalls   []wire.ToolCall // a reply's: ID, Name, Arguments
+//	Usage       Usage           // a reply's
+//	Interrupted bool            // a reply's: its run was stopped before it was whole
+//	CallID      string          // a result's
+//	IsError     bool            // a result's
 type Message = messages.Message
 
 // History returns the conversation's prompts, replies and tool results, oldest first,
@@ -32,7 +33,7 @@ func (s *Session) History(ctx context.Context) ([]Message, error) {
 // working directory. An empty id makes a new one; one in use gives [ErrInvalid].
 func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
 	fork := s.runner.Session(newID)
-	if _, err := s.runner.checkOuterRuns(ctx, fork.id); err != nil {
+	if err := s.runner.checkOuterRuns(ctx, fork.id); err != nil {
 		return nil, err
 	}
 	if _, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpFork, ForkID: fork.id}); err != nil {
@@ -44,7 +45,7 @@ func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
 
 // Delete waits for the conversation's runs, and deletes its history, if it has one. A later run starts it anew.
 func (s *Session) Delete(ctx context.Context) error {
-	if _, err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
+	if err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
 		return err
 	}
 	_, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpDelete})

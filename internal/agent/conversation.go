@@ -53,7 +53,8 @@ func (c *conversation) Open(ctx context.Context, request *driver.Run) (driver.Tu
 	return r, nil
 }
 
-func (c *conversation) open(ctx context.Context, r *run) error {
+func (c *conversation) open(ctx context.Context, r *run) (err error) {
+	defer recoverAs(&err) // a Store may be the user's own
 	h := c.runtime.host
 	if c.log != nil {
 		if err := c.resume(ctx, r); err != nil {
@@ -72,6 +73,9 @@ func (c *conversation) open(ctx context.Context, r *run) error {
 		return host.NeedsAgent(c.id)
 	}
 	if err := h.CheckDir(&r.Run.Prompt, c.id, dir); err != nil {
+		return err
+	}
+	if err := h.Place(r.Run, dir); err != nil {
 		return err
 	}
 	if r.Agent != nil || dir != oldDir {
