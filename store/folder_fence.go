@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/troupe/troupe/internal/dirlock"
 	"github.com/troupe/troupe/internal/disk"
@@ -91,8 +92,26 @@ func (w *folderWriter) replace(fill func(*os.File) error) (err error) {
 	return w.load()
 }
 
-// remove removes the file.
-func (w *folderWriter) remove() error { return disk.Rename(w.folder.dir, w.path, w.tempPath()) }
+// remove removes a file, if there is one, and the directories that only its long name needed.
+func (w *folderWriter) remove(path string) error {
+	if err := disk.Rename(w.folder.dir, path, w.tempPath()); disk.Missing(err) {
+		return w.checkLock()
+	} else if err != nil {
+		return err
+	}
+	for dir := filepath.Dir(path); strings.HasPrefix(filepath.Base(dir), namePrefix); dir = filepath.Dir(dir) {
+		_ = os.Remove(dir) // fails unless it is empty
+	}
+	return nil
+}
+
+// removeDurably is like remove, but a crash does not undo it.
+func (w *folderWriter) removeDurably(path string) error {
+	if found, err := exists(path); !found {
+		return err
+	}
+	return disk.Change(filepath.Dir(path), func() error { return w.remove(path) })
+}
 
 func (w *folderWriter) tempPath() string { return filepath.Join(w.lock.TempDir(), "log") }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -13,10 +12,10 @@ import (
 // List implements [Store]. It goes by shard, and within one by id.
 func (f *Folder) List(ctx context.Context, cursor string, limit int) (page []Info, next string, err error) {
 	first, after, err := parseCursor(cursor)
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	if err != nil {
 		return nil, "", err
-	} else if limit < 1 {
-		return nil, "", fmt.Errorf("the limit %d is not positive", limit)
+	} else if err := checkLimit(ctx, limit); err != nil {
+		return nil, "", err
 	}
 	// The old logs are looked for first, so that one that is being imported is seen in at least one place.
 	if err := f.v1.Refresh(cursor == ""); err != nil {
@@ -24,7 +23,7 @@ func (f *Folder) List(ctx context.Context, cursor string, limit int) (page []Inf
 	}
 	for shard := first; shard < shards; shard, after = shard+1, "" {
 		old := f.v1.IDs(shard)
-		ids, err := f.idsIn(shard)
+		ids, err := f.logsIn(shard)
 		if err != nil {
 			return nil, "", err
 		}
@@ -69,7 +68,7 @@ func (f *Folder) describe(id string) (Info, error) {
 }
 
 func (f *Folder) describeLog(id string) (Info, error) {
-	file, log, err := f.load(id)
+	file, log, err := load(id, f.path(id))
 	if errors.Is(err, ErrDamaged) {
 		return damagedInfo(id), nil
 	} else if err != nil {

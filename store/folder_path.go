@@ -26,9 +26,14 @@ func shardName(n int) string { return hex.EncodeToString([]byte{byte(n)}) }
 
 func shardOf(id string) int { return int(sha256.Sum256([]byte(id))[0]) }
 
-// path returns where a log is kept. It spells out the id, so that even a damaged log has one.
+func (f *Folder) logDir(shard int) string { return filepath.Join(f.dir, shardName(shard)) }
+
+// path returns where a log is kept.
+func (f *Folder) path(id string) string { return pathIn(f.logDir(shardOf(id)), id) }
+
+// pathIn returns a conversation's file in dir. It spells out the id, so that even a damaged log has one.
 // Capitals are escaped for file systems that ignore case, and a long name is split into folders.
-func (f *Folder) path(id string) string {
+func pathIn(dir, id string) string {
 	var name []byte
 	for _, c := range []byte(id) {
 		if 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '-' {
@@ -37,16 +42,21 @@ func (f *Folder) path(id string) string {
 			name = fmt.Appendf(name, "%%%02x", c)
 		}
 	}
-	parts := []string{f.dir, shardName(shardOf(id))}
+	parts := []string{dir}
 	for part := range slices.Chunk(name, maxName) {
 		parts = append(parts, namePrefix+string(part))
 	}
 	return filepath.Join(parts...) + logSuffix
 }
 
-// idsIn returns the ids that have a file in a shard.
-func (f *Folder) idsIn(shard int) (ids []string, err error) {
-	dir := filepath.Join(f.dir, shardName(shard))
+// logsIn returns the ids that have a log in a shard. A file that was put in the wrong shard is nobody's log.
+func (f *Folder) logsIn(shard int) ([]string, error) {
+	ids, err := idsIn(f.logDir(shard))
+	return slices.DeleteFunc(ids, func(id string) bool { return shardOf(id) != shard }), err
+}
+
+// idsIn returns the ids that have a file in dir.
+func idsIn(dir string) (ids []string, err error) {
 	err = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case disk.Missing(err):
@@ -57,7 +67,7 @@ func (f *Folder) idsIn(shard int) (ids []string, err error) {
 			return fs.SkipDir
 		}
 		name := strings.ReplaceAll(path[len(dir):], string(filepath.Separator)+namePrefix, "")
-		if id, err := url.PathUnescape(strings.TrimSuffix(name, logSuffix)); err == nil && entry.Type().IsRegular() && f.path(id) == path {
+		if id, err := url.PathUnescape(strings.TrimSuffix(name, logSuffix)); err == nil && entry.Type().IsRegular() && pathIn(dir, id) == path {
 			ids = append(ids, id)
 		}
 		return nil

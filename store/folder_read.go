@@ -32,7 +32,7 @@ func (f *Folder) Read(ctx context.Context, id string) (io.ReadCloser, error) {
 }
 
 func (f *Folder) openLog(id string) (io.ReadCloser, error) {
-	file, log, err := f.load(id)
+	file, log, err := load(id, f.path(id))
 	if err != nil {
 		return nil, err
 	} else if log.Bytes == 0 {
@@ -59,8 +59,8 @@ func (f *Folder) openV1(id string) (io.ReadCloser, error) {
 }
 
 // load opens a conversation's file for reading.
-func (f *Folder) load(id string) (*os.File, *logfile.Log, error) {
-	file, err := disk.Open(f.path(id), os.O_RDONLY)
+func load(id, path string) (*os.File, *logfile.Log, error) {
+	file, err := disk.Open(path, os.O_RDONLY)
 	if disk.Missing(err) {
 		return nil, nil, ErrNotFound
 	} else if err != nil {

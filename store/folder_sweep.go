@@ -3,8 +3,6 @@ package store
 import (
 	"context"
 	"os"
-	"path/filepath"
-	"strings"
 	"time"
 )
 
@@ -24,7 +22,7 @@ func (f *Folder) sweep(shard int) {
 	}
 	f.mu.Unlock()
 	if due {
-		ids, _ := f.idsIn(shard)
+		ids, _ := f.logsIn(shard)
 		for _, id := range ids {
 			f.expire(id)
 		}
@@ -41,16 +39,19 @@ func (f *Folder) expire(id string) {
 	if !isOld() {
 		return
 	}
-	noWait, cancel := context.WithCancel(context.Background())
-	cancel()
-	w, err := f.lock(noWait, id)
+	w, err := f.lock(noWait(), id)
 	if err != nil {
 		return
 	}
-	defer w.Unlock(noWait) //nolint:errcheck // the lock is then freed later
-	if w.isEmpty() && isOld() && w.remove() == nil {
-		for dir := filepath.Dir(path); strings.HasPrefix(filepath.Base(dir), namePrefix); dir = filepath.Dir(dir) {
-			_ = os.Remove(dir) // fails unless it is empty
-		}
+	defer w.Unlock(noWait()) //nolint:errcheck // the lock is then freed later
+	if w.isEmpty() && isOld() {
+		_ = w.remove(path)
 	}
+}
+
+// noWait returns a context that has ended, with which a lock is taken only if it is free.
+func noWait() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
 }

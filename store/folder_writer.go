@@ -21,15 +21,30 @@ type folderWriter struct {
 	file    *os.File     // nil if there is none
 	log     *logfile.Log // nil if there is no file, or it is damaged
 	damaged bool         // the file is, or the first release's
+
+	hadInbox bool // when the lock was taken
 }
 
 // lock takes a conversation, without regard to the first release.
 func (f *Folder) lock(ctx context.Context, id string) (*folderWriter, error) {
-	lock, err := f.locks.Lock(ctx, id)
+	w, err := f.lockFile(ctx, id, id, f.path(id))
 	if err != nil {
 		return nil, err
 	}
-	w := &folderWriter{folder: f, id: id, path: f.path(id), lock: lock}
+	if w.hadInbox, err = exists(f.inboxPath(id)); err != nil {
+		_ = w.Unlock(ctx)
+		return nil, err
+	}
+	return w, nil
+}
+
+// lockFile takes the lock called name, and opens the log or inbox that it guards.
+func (f *Folder) lockFile(ctx context.Context, name, id, path string) (*folderWriter, error) {
+	lock, err := f.locks.Lock(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	w := &folderWriter{folder: f, id: id, path: path, lock: lock}
 	if err := w.open(); err != nil {
 		_ = w.Unlock(ctx)
 		return nil, err
@@ -73,6 +88,9 @@ func (w *folderWriter) Append(ctx context.Context, entry Entry) error {
 
 func (w *folderWriter) Delete(ctx context.Context) error {
 	if err := w.begin(ctx); err != nil {
+		return err
+	}
+	if err := w.deleteRuns(ctx); err != nil {
 		return err
 	}
 	// The first release's log goes first, or it would be imported in place of the deleted one.

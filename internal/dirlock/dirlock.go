@@ -56,11 +56,9 @@ func (d *Dir) Lock(ctx context.Context, name string) (*Lock, error) {
 		return nil, err
 	}
 	d.sweep()
-	hash := sha256.Sum256([]byte(name))
-	queue := filepath.Join(d.queues, hex.EncodeToString(hash[:16]))
 	for {
 		l := &Lock{dir: d, name: name}
-		err := l.join(queue)
+		err := l.join(d.queue(name))
 		if err == nil {
 			err = l.wait(ctx)
 		}
@@ -76,6 +74,35 @@ func (d *Dir) Lock(ctx context.Context, name string) (*Lock, error) {
 			return nil, err
 		}
 	}
+}
+
+// Free reports whether Lock would not have to wait. Like a waiter, it finds a paused holder by being called again and again.
+func (d *Dir) Free(name string) (bool, error) {
+	d.mu.Lock()
+	_, wanted := d.gates[name]
+	d.mu.Unlock()
+	if wanted {
+		return false, nil
+	}
+	d.sweep()
+	names, err := tickets(d.queue(name))
+	if err != nil {
+		return false, err
+	}
+	free := true
+	for _, ticket := range names { // all of them, so that they are watched at the same time
+		stopped, err := d.stopped(heartbeatOf(ticket))
+		if err != nil {
+			return false, err
+		}
+		free = free && stopped
+	}
+	return free, nil
+}
+
+func (d *Dir) queue(name string) string {
+	hash := sha256.Sum256([]byte(name))
+	return filepath.Join(d.queues, hex.EncodeToString(hash[:16]))
 }
 
 // Check returns nil if nobody else has had the lock since it was taken.

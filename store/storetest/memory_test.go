@@ -24,9 +24,11 @@ var errNoAnswer = errors.New("no answer")
 type memory struct {
 	flaw string
 
-	mu     sync.Mutex
-	logs   map[string]log
-	queues map[string][]*writer // the first holds the lock
+	mu      sync.Mutex
+	logs    map[string]log
+	queues  map[string][]*writer // the first holds the lock
+	inboxes map[string]inbox
+	marked  map[string]bool
 }
 
 type log struct {
@@ -35,7 +37,7 @@ type log struct {
 }
 
 func newMemory(flaw string) (open func() store.Store) {
-	m := &memory{flaw: flaw, logs: map[string]log{}, queues: map[string][]*writer{}}
+	m := &memory{flaw: flaw, logs: map[string]log{}, queues: map[string][]*writer{}, inboxes: map[string]inbox{}, marked: map[string]bool{}}
 	return func() store.Store { return &replica{memory: m} }
 }
 
@@ -107,6 +109,9 @@ func (r *replica) Lock(ctx context.Context, id string) (store.Writer, error) {
 	r.mu.Unlock()
 	select {
 	case <-granted:
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		_, w.hadInbox = r.inboxes[id]
 		return w, nil
 	case <-ctx.Done():
 		if r.flaw != "waits for a waiter that left" {
@@ -177,6 +182,7 @@ type writer struct {
 	id, queue string
 	grant     func()
 	unacked   bool
+	hadInbox  bool
 }
 
 func (w *writer) Info() store.Info {
@@ -220,6 +226,7 @@ func (w *writer) Append(_ context.Context, entry store.Entry) error {
 
 func (w *writer) Delete(context.Context) error {
 	return w.change(func(l *log) {
+		w.deleteRuns()
 		if l.data = nil; w.flaw != "keeps a deleted log's time" {
 			l.Info = store.Info{}
 		}

@@ -8,7 +8,8 @@
 //	}
 //
 // Fencing, outages and retries are checked too if the stores are wrapped in a type
-// that is a [Pauser], a [Disconnecter] or an [AckLoser]. Otherwise those checks are skipped.
+// that is a [Pauser], a [Disconnecter] or an [AckLoser]. Otherwise those checks are skipped,
+// as are those of a [store.Queue] for a store that is none.
 package storetest
 
 import (
@@ -85,4 +86,14 @@ var checks = []check{
 	{name: "LostAck", run: lostAck, slow: true},
 	{name: "Fencing", run: fencing, slow: true},
 	{name: "Outage", run: outage, slow: true},
+
+	{name: "Inbox", run: inboxKeepsOrder},
+	{name: "Settle", run: settleGivesState},
+	{name: "SettleBesideSends", run: settleBesideSends},
+	{name: "Stat", run: statFollowsLog},
+	{name: "DeleteRemovesRuns", run: deleteRemovesRuns},
+	{name: "ClaimInOrder", run: claimInOrder},
+	{name: "ClaimOnce", run: claimOnce, slow: true},
+	{name: "ClaimFromPaused", run: claimFromPaused, slow: true},
+	{name: "Suspended", run: suspendedPages},
 }

@@ -46,6 +46,15 @@ func TestEachCheckCatchesAFlaw(t *testing.T) {
 		"LostAck":              {"stores a retry twice", "drops an entry that repeats"},
 		"Fencing":              {"does not fence", "keeps a dead holder's lock", "unlocks whoever holds"},
 		"Outage":               {"hangs without a server", "takes an outage for a missing log"},
+		"Inbox":                {"keeps only the last Send"},
+		"Settle":               {"settles any revision", "takes an inbox's size for its revision", "never removes the mark"},
+		"SettleBesideSends":    {"settles any revision"},
+		"Stat":                 {"gives no status of the log"},
+		"DeleteRemovesRuns":    {"keeps a deleted log's inbox", "deletes a new inbox"},
+		"ClaimInOrder":         {"claims what is held", "sends to the back of the line", "forgets a claim"},
+		"ClaimOnce":            {"forgets a claim", "claims for ever"},
+		"ClaimFromPaused":      {"keeps a dead holder's lock", "does not fence"},
+		"Suspended":            {"never removes the mark", "takes any cursor"},
 	}
 	for _, c := range checks {
 		must.True(t, len(flaws[c.name]) > 0, "%s has a flaw to catch", c.name)
