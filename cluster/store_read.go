@@ -19,6 +19,11 @@ const readAhead = 8
 
 // Read implements [store.Store]. Reading fails if the conversation is deleted meanwhile.
 func (s *Store) Read(ctx context.Context, id string) (io.ReadCloser, error) {
+	return s.ReadFrom(ctx, id, 0)
+}
+
+// ReadFrom serves [store.ReadFrom].
+func (s *Store) ReadFrom(ctx context.Context, id string, offset int64) (io.ReadCloser, error) {
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
@@ -35,7 +40,10 @@ func (s *Store) Read(ctx context.Context, id string) (io.ReadCloser, error) {
 		return nil, store.ErrNotFound
 	}
 	r := &logReader{ctx: ctx, store: s, id: id, state: state}
-	if err := r.findParts(); err != nil {
+	if err := r.findParts(offset); err != nil {
+		return nil, err
+	}
+	if _, err := io.CopyN(io.Discard, r, offset-r.read); err != nil {
 		return nil, err
 	}
 	return io.NopCloser(r), nil
@@ -50,21 +58,26 @@ type logReader struct {
 
 	unfetched []uint64
 	fetched   [][]byte
-	read      int64
+	read      int64 // the offset of the next byte
 }
 
-// findParts follows the parts' references back to the first.
-func (r *logReader) findParts() error {
+// findParts follows the parts' references back to one that starts at or before offset.
+func (r *logReader) findParts(offset int64) error {
 	var tails [][]uint64
 	for tail, after := r.state.Tail, r.state.seq+1; len(tail) > 0; {
 		if tail[0] >= after {
 			return store.ErrDamaged
 		}
-		first, _, err := r.fetch(tail[0])
+		first, part, err := r.fetch(tail[0])
 		if err != nil {
 			return err
 		}
 		tails, tail, after = append(tails, tail), first.Before, tail[0]
+		// Only an entry's last part says where it lies in the log.
+		if start := first.Bytes - int64(len(part)); first.Final && start <= offset {
+			r.read = start
+			break
+		}
 	}
 	slices.Reverse(tails)
 	r.unfetched = slices.Concat(tails...)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -114,6 +115,23 @@ func TestStoreWithASmallPayloadLimit(t *testing.T) {
 	s := tc.store(tc.dial(tc.url))
 	appendTo(t, s, "chat", "first", long(300_000), long(2048), "last")
 	must.Equal(t, must.Get(readLog(t, s, "chat")), "first"+long(300_000)+long(2048)+"last")
+}
+
+// The older messages would be missed if they were read.
+func TestReadFromReadsOnlyTheLastParts(t *testing.T) {
+	t.Parallel()
+	tc := newTestClusterAt(t, longTimeouts, startServer(t, &server.Options{}).ClientURL())
+	s := tc.store(tc.dial(tc.url))
+	appendTo(t, s, "chat", slices.Repeat([]string{"old"}, 100)...)
+	appendTo(t, s, "chat", "new", "er")
+	stream := must.Get(must.Get(jetstream.New(tc.dial(tc.url))).Stream(must.Context(t), storeStream))
+	must.OK(t, stream.Purge(must.Context(t), jetstream.WithPurgeKeep(25)))
+
+	rest := must.Get(store.ReadFrom(must.Context(t), s, "chat", int64(100*len("old")+1)))
+	must.Equal(t, string(must.Get(io.ReadAll(rest))), "ewer")
+	must.OK(t, rest.Close())
+	_, err := readLog(t, s, "chat")
+	must.Is(t, err, store.ErrDamaged)
 }
 
 func TestUnfinishedEntryIsNeverRead(t *testing.T) {

@@ -31,8 +31,8 @@ func All(ctx context.Context, s Store) iter.Seq2[Info, error] {
 	}
 }
 
-// ReadFrom is [Store.Read] without the log's first offset bytes. A Store
-// that can skip those without reading them has a method ReadFrom of the same form.
+// ReadFrom is [Store.Read] without the log's first offset bytes, and fails if it has fewer.
+// A Store that can skip those without reading them has a method ReadFrom of the same form.
 func ReadFrom(ctx context.Context, s Store, id string, offset int64) (io.ReadCloser, error) {
 	if seeker, ok := s.(interface {
 		ReadFrom(ctx context.Context, id string, offset int64) (io.ReadCloser, error)
@@ -43,7 +43,11 @@ func ReadFrom(ctx context.Context, s Store, id string, offset int64) (io.ReadClo
 	if err != nil {
 		return nil, err
 	}
-	if _, err := io.CopyN(io.Discard, log, offset); err != nil {
+	return skip(log, offset)
+}
+
+func skip(log io.ReadCloser, n int64) (io.ReadCloser, error) {
+	if _, err := io.CopyN(io.Discard, log, n); err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
 	return log, nil

@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,6 +55,19 @@ func TestNoChangedByteGoesUnnoticed(t *testing.T) {
 			must.Is(t, err, store.ErrDamaged)
 		}
 	}
+}
+
+// Damage in the older entries would show if they were read.
+func TestReadFromReadsNoOlderEntry(t *testing.T) {
+	s, old := newSite(t), strings.Repeat("old", 20_000)
+	s.write("c", old, old, "new", "er")
+	path := s.logPath("c")
+	s.put(s.rel(path), strings.ReplaceAll(string(must.Get(os.ReadFile(path))), "oldold", "broken"))
+	rest := must.Get(store.ReadFrom(s.ctx, store.NewFolder(s.dir), "c", int64(2*len(old)+1)))
+	must.Equal(t, string(must.Get(io.ReadAll(rest))), "ewer")
+	must.OK(t, rest.Close())
+	_, err := s.tryRead("c")
+	must.Is(t, err, store.ErrDamaged)
 }
 
 func TestDamagedLog(t *testing.T) {

@@ -12,14 +12,19 @@ import (
 
 // Read implements [Store].
 func (f *Folder) Read(ctx context.Context, id string) (io.ReadCloser, error) {
+	return f.ReadFrom(ctx, id, 0)
+}
+
+// ReadFrom serves the function [ReadFrom].
+func (f *Folder) ReadFrom(ctx context.Context, id string, offset int64) (io.ReadCloser, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	log, err := f.openLog(id)
+	log, err := f.openLog(id, offset)
 	if errors.Is(err, ErrNotFound) {
 		// An import may be removing the old files, but it will have written the new one first.
-		old, oldErr := f.openV1(id)
-		if log, err = f.openLog(id); errors.Is(err, ErrNotFound) {
+		old, oldErr := f.openV1(id, offset)
+		if log, err = f.openLog(id, offset); errors.Is(err, ErrNotFound) {
 			log, err = old, oldErr
 		} else if oldErr == nil {
 			_ = old.Close()
@@ -31,7 +36,7 @@ func (f *Folder) Read(ctx context.Context, id string) (io.ReadCloser, error) {
 	return &folderReader{log, ctx, id}, nil
 }
 
-func (f *Folder) openLog(id string) (io.ReadCloser, error) {
+func (f *Folder) openLog(id string, offset int64) (io.ReadCloser, error) {
 	file, log, err := f.load(id)
 	if err != nil {
 		return nil, err
@@ -39,13 +44,18 @@ func (f *Folder) openLog(id string) (io.ReadCloser, error) {
 		_ = file.Close()
 		return nil, ErrNotFound
 	}
+	data, err := log.Reader(offset)
+	if err != nil {
+		_ = file.Close()
+		return nil, readError(id, err)
+	}
 	return struct {
 		io.Reader
 		io.Closer
-	}{log.Reader(), file}, nil
+	}{data, file}, nil
 }
 
-func (f *Folder) openV1(id string) (io.ReadCloser, error) {
+func (f *Folder) openV1(id string, offset int64) (io.ReadCloser, error) {
 	switch old, err := f.v1.Find(id); {
 	case err != nil:
 		return nil, err
@@ -54,7 +64,11 @@ func (f *Folder) openV1(id string) (io.ReadCloser, error) {
 	case old.Damaged:
 		return nil, damagedError(id)
 	default:
-		return old.Open()
+		log, err := old.Open()
+		if err != nil {
+			return nil, err
+		}
+		return skip(log, offset)
 	}
 }
 

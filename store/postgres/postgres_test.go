@@ -31,6 +31,21 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+// The older rows would be missed if they were read.
+func TestReadFromReadsNoOlderEntry(t *testing.T) {
+	database := pgtest.Database(t)
+	s := open(t, database)
+	for _, data := range []string{"old", "old", "new", "er"} {
+		write(t, s, "c", data)
+	}
+	pgtest.Exec(t, database, `DELETE FROM troupe_chunks WHERE number < 2`)
+	rest := must.Get(store.ReadFrom(must.Context(t), s, "c", int64(len("oldoldn"))))
+	must.Equal(t, string(must.Get(io.ReadAll(rest))), "ewer")
+	must.OK(t, rest.Close())
+	_, err := tryRead(must.Context(t), s, "c")
+	must.Is(t, err, store.ErrDamaged)
+}
+
 func BenchmarkStore(b *testing.B) {
 	storetest.Benchmark(b, func(b *testing.B) store.Store { return open(b, pgtest.Database(b)) })
 }

@@ -23,6 +23,15 @@ const (
 			SELECT number, data, sum(length(data)) OVER (ORDER BY number ROWS UNBOUNDED PRECEDING) AS total
 			FROM troupe_chunks WHERE id = $1 AND number >= $2 AND number < $3) AS chunks
 		WHERE total <= $4 ORDER BY number`
+
+	// startSQL finds the chunk that has the offset $2, and how many of its bytes lie before that. It counts from the log's end.
+	startSQL = `
+		SELECT number, total - (c.bytes - $2) FROM troupe_conversations AS c, LATERAL (
+			SELECT number, total FROM (
+				SELECT number, sum(length(data)) OVER (ORDER BY number DESC ROWS UNBOUNDED PRECEDING) AS total
+				FROM troupe_chunks WHERE id = $1 AND number < c.chunks) AS chunks
+			WHERE total >= c.bytes - $2 ORDER BY number DESC LIMIT 1) AS first
+		WHERE id = $1`
 )
 
 // Read implements [store.Store]. It gives the log as it was at the call, and fetches
@@ -30,6 +39,29 @@ const (
 func (s *Store) Read(ctx context.Context, id string) (io.ReadCloser, error) {
 	r := &reader{ctx: ctx, db: s.db, log: log{Info: store.Info{ID: id}}}
 	if err := r.fetch(); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// ReadFrom serves [store.ReadFrom].
+func (s *Store) ReadFrom(ctx context.Context, id string, offset int64) (io.ReadCloser, error) {
+	type start struct{ Chunk, Skip int64 }
+	var logs []log
+	var starts []start
+	err := s.db.do(ctx, collect(sql(logSQL, id), &logs, scanLog), collect(sql(startSQL, id, offset), &starts, pgx.RowToStructByPos[start]))
+	if err != nil {
+		return nil, err
+	}
+	r := &reader{ctx: ctx, db: s.db, log: log{Info: store.Info{ID: id}}}
+	// If these disagree, the log changed between the two statements, and it is read from its start.
+	if len(logs) > 0 && len(starts) > 0 && starts[0].Chunk < logs[0].chunks {
+		r.log, r.fetched, offset = logs[0], starts[0].Chunk, starts[0].Skip
+	}
+	if err := r.fetch(); err != nil {
+		return nil, err
+	}
+	if _, err := io.CopyN(io.Discard, r, offset); err != nil {
 		return nil, err
 	}
 	return r, nil

@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -84,6 +85,40 @@ func largeEntries(t *tester) {
 	t.wantLog(other, "c", want)
 	if got := t.info(other, "c").Bytes; got != int64(len(want)) {
 		t.Fatalf("Bytes is %d, want %d", got, len(want))
+	}
+}
+
+// readFrom checks the store's own ReadFrom, if it has one.
+func readFrom(t *tester) {
+	a, b := t.open(), t.open()
+	_, err := store.ReadFrom(t.ctx, b, "c", 1)
+	t.is("ReadFrom without a log", err, store.ErrNotFound)
+
+	t.write(a, "c", "a log that is deleted")
+	t.remove(a, "c")
+	w, log, offsets := t.lock(a, "c"), "", []int{0}
+	for i := range 40 {
+		data := noise(2 + i*i*20)
+		if i == 10 {
+			data = noise(1<<20 + 1)
+		}
+		t.append(w, data)
+		if log += data; i%3 != 2 {
+			offsets = append(offsets, len(log)-len(data)/2, len(log)-1, len(log))
+		}
+	}
+	for _, offset := range offsets {
+		rest, err := store.ReadFrom(t.ctx, b, "c", int64(offset))
+		t.ok(fmt.Sprint("ReadFrom ", offset), err)
+		got, err := io.ReadAll(rest)
+		t.ok("reading", errors.Join(err, rest.Close()))
+		if string(got) != log[offset:] {
+			t.Fatalf("ReadFrom %d gives %.20q (%d bytes), want %.20q (%d bytes)", offset, got, len(got), log[offset:], len(log)-offset)
+		}
+	}
+	if rest, err := store.ReadFrom(t.ctx, b, "c", int64(len(log)+1)); err == nil {
+		_ = rest.Close()
+		t.Fatalf("ReadFrom past the end of the log gives no error")
 	}
 }
 

@@ -144,6 +144,17 @@ func (r *replica) Read(ctx context.Context, id string) (io.ReadCloser, error) {
 	})), nil
 }
 
+func (r *replica) ReadFrom(ctx context.Context, id string, offset int64) (io.ReadCloser, error) {
+	if r.flaw == "rounds an offset down" {
+		offset -= offset % 512
+	}
+	log, err := store.ReadFrom(ctx, struct{ store.Store }{r}, id, offset)
+	if errors.Is(err, io.EOF) && r.flaw == "reads from the end for an offset past it" {
+		return io.NopCloser(strings.NewReader("")), nil
+	}
+	return log, err
+}
+
 type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }

@@ -66,6 +66,7 @@ var checks = []check{
 	{name: "Info", run: infoFollowsAppends},
 	{name: "Delete", run: deleteRemoves},
 	{name: "RevisionsNeverRepeat", run: revisionsNeverRepeat},
+	{name: "ReadFrom", run: readFrom},
 	{name: "ReadBesideAppends", run: readBesideAppends},
 	{name: "ReadBesideDelete", run: readBesideDelete},
 	{name: "ReadContext", run: readContext},

@@ -30,6 +30,7 @@ func TestEachCheckCatchesAFlaw(t *testing.T) {
 		"Info":                 {"keeps whole seconds"},
 		"Delete":               {"keeps a deleted log's time", "lists deleted logs"},
 		"RevisionsNeverRepeat": {"counts revisions from one"},
+		"ReadFrom":             {"reads from the end for an offset past it", "rounds an offset down"},
 		"ReadBesideAppends":    {"appends in two steps"},
 		"ReadBesideDelete":     {"reads on into the next log"},
 		"ReadContext":          {"reads past its context"},
