@@ -39,6 +39,9 @@ func (a *agent) prompt(m message) {
 	if !a.running && a.Turn > 0 && a.end.Kind == "" { // the host that had its last turn died
 		a.endTurn(wire.TurnEnd{Kind: interrupted})
 	}
+	if !a.running {
+		a.addNotices() // steering that the log left unread came before this prompt
+	}
 	a.prompts = append(a.prompts, m)
 	a.emit(wire.EventInboxSpliced, spliced{"next-turn", []message{m}})
 	a.wake()
@@ -58,6 +61,14 @@ func (a *agent) note(m message) {
 	} else {
 		a.add(eventUserMessage, m, m)
 	}
+}
+
+// addNotices moves the notices into the history. The caller has mu.
+func (a *agent) addNotices() {
+	for _, m := range a.notices {
+		a.add(eventUserMessage, m, m)
+	}
+	a.notices = nil
 }
 
 func (a *agent) wake() {
@@ -110,10 +121,7 @@ func (a *agent) endTurn(end wire.TurnEnd) {
 	}
 	if end.Kind != completed && end.Kind != maxTokens {
 		// A turn of their own would hide the failure, so they only join the history.
-		for _, m := range a.notices {
-			a.add(eventUserMessage, m, m)
-		}
-		a.notices = nil
+		a.addNotices()
 	}
 	a.endStep()
 	a.end = end
@@ -175,10 +183,12 @@ func (t *turn) readInbox(withPrompt bool) bool {
 		t.add(eventUserMessage, t.prompts[0], t.prompts[0])
 		t.prompts = t.prompts[1:]
 	}
-	for _, m := range t.notices {
+	t.addNotices()
+	if t.history.staleContext {
+		m := ownMessage(contextPlugin, contextWithdrawn)
 		t.add(eventUserMessage, m, m)
 	}
-	if t.notices = nil; t.subagent == nil {
+	if t.subagent == nil {
 		t.run.answer.given = false // it must take the new messages into account
 	}
 	return true

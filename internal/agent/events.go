@@ -37,6 +37,7 @@ type message struct {
 type source struct {
 	Kind     string `json:"kind"`
 	Plugin   string `json:"plugin,omitempty"`
+	Form     string `json:"form,omitempty"`
 	Provider string `json:"provider,omitempty"`
 	Model    string `json:"model,omitempty"`
 	CallID   string `json:"callId,omitempty"`

@@ -9,12 +9,20 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
+const (
+	// contextPlugin is the source of the messages in which the releases on Node gave their settings, or withdrew them.
+	contextPlugin    = "@deepseek-ai/dsh-system-prompt"
+	contextWithdrawn = "Current runtime context: the one given earlier is out of date, so ignore it."
+)
+
 // A history is what an agent's model is shown.
 type history struct {
 	messages []model.Message
 	entries  []entry // one for each message
 	// calls are those of the last reply that have no result yet, in order.
 	calls []pendingCall
+	// staleContext means that the first release described its sandbox to the model, and nothing has withdrawn that since.
+	staleContext bool
 
 	tokens int // estimated, of all the messages
 	// uncounted is by how much the server's count at the last reply was above tokens. It includes the instructions and the tools.
@@ -61,6 +69,9 @@ func (h *history) add(seq int64, m message) {
 	e := newEntry(seq, m)
 	h.messages, h.entries = append(h.messages, model.Message{Role: m.Role, Content: m.Content}), append(h.entries, e)
 	h.tokens += e.tokens
+	if m.Source.Plugin == contextPlugin {
+		h.staleContext = m.Source.Form == "snapshot"
+	}
 	switch e.kind {
 	case entryReply:
 		h.calls = nil
@@ -154,7 +165,12 @@ func (a *agent) replay(line *sessionlog.Line) error {
 		if err := wire.Decode(line.Data, &data); err != nil || data.Target != nextStep {
 			return err // a prompt that was never read must not run by itself
 		}
-		a.notices = append(a.notices, slices.DeleteFunc(data.Inserted, func(m message) bool { return m.Source.Kind != fromUser })...)
+		for _, m := range data.Inserted {
+			// The releases on Node logged a message again when they put it back in the inbox.
+			if m.Source.Kind == fromUser && !slices.ContainsFunc(a.notices, func(unread message) bool { return unread.ID == m.ID }) {
+				a.notices = append(a.notices, m)
+			}
+		}
 	case eventUserMessage, wire.EventAssistantMessage, wire.EventToolResult:
 		return a.replayMessage(line)
 	}

@@ -93,7 +93,8 @@ func (h *history) add(event wire.Event) error {
 	if event.Type == wire.EventInboxSpliced {
 		_, at := event.Stamp()
 		for _, m := range e.Data.Inserted {
-			if e.Data.Target == "next-step" && m.Source.Kind == "user" {
+			isRepeat := slices.ContainsFunc(h.unread, func(unread steering) bool { return unread.id == m.ID })
+			if e.Data.Target == "next-step" && m.Source.Kind == "user" && !isRepeat {
 				h.unread = append(h.unread, steering{m.ID, messages.Message{Role: "user", Text: text(m.Blocks), Time: at}})
 			}
 		}
