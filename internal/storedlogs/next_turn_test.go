@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
 )
 
 var record = flag.Bool("record", false, "record the next turns in testdata/next-turn, instead of comparing them")
@@ -26,7 +27,17 @@ var record = flag.Bool("record", false, "record the next turns in testdata/next-
 // A nextTurn is how a stored conversation goes on.
 type nextTurn struct {
 	Shown   []harnesstest.ModelMessage // without the system prompt
-	History []harness.Message          // after the turn
+	History []message                  // after the turn
+}
+
+// A message has the fields that a [harness.Message] had in 759c290.
+type message struct {
+	Role, Text string
+	Time       time.Time
+	ToolCalls  []wire.ToolCall
+	Usage      harness.Usage
+	CallID     string
+	IsError    bool
 }
 
 func TestNextTurn(t *testing.T) {
@@ -90,7 +101,7 @@ func (s *site) takeNextTurn(id string) (next nextTurn) {
 		must.Is(s, runtest.Failure(s, chat, "!say no agent", opts...), harness.ErrInvalid)
 		opts = append(opts, withTool(paid))
 	}
-	before := must.Get(chat.History(must.Context(s)))
+	before := s.history(chat)
 	calls := make(chan []harnesstest.ModelMessage, 10)
 	s.model.Intercept(func(call *harnesstest.ModelCall) bool {
 		calls <- call.Messages
@@ -100,7 +111,7 @@ func (s *site) takeNextTurn(id string) (next nextTurn) {
 	runtest.Expect(s, chat, "next", "done", opts...)
 	must.Equal(s, len(calls), 1)
 	next.Shown = slices.DeleteFunc(<-calls, func(m harnesstest.ModelMessage) bool { return m.Role == "system" })
-	next.History = must.Get(chat.History(must.Context(s)))
+	next.History = s.history(chat)
 
 	if i := slices.IndexFunc(before, isUnread); i >= 0 {
 		must.True(s, !slices.ContainsFunc(before[i+1:], isUnread), "the history of %s has its steering once", id)
@@ -114,7 +125,7 @@ func (s *site) takeNextTurn(id string) (next nextTurn) {
 			cutOff[m.CallID], m.Text = true, blanked
 		}
 		m.Text = abridge(m.Text)
-		isStored := slices.ContainsFunc(before, func(old harness.Message) bool { return old.Time.Equal(m.Time) })
+		isStored := slices.ContainsFunc(before, func(old message) bool { return old.Time.Equal(m.Time) })
 		if m.Time = m.Time.UTC(); !isStored || isUnread(*m) || cutOff[m.CallID] {
 			m.Time = time.Time{}
 		}
@@ -128,7 +139,14 @@ func (s *site) takeNextTurn(id string) (next nextTurn) {
 	return next
 }
 
-func isUnread(m harness.Message) bool { return m.Text == unread }
+func (s *site) history(chat *harness.Session) (history []message) {
+	for _, m := range must.Get(chat.History(must.Context(s))) {
+		history = append(history, message{m.Role, m.Text, m.Time, m.ToolCalls, m.Usage, m.CallID, m.IsError})
+	}
+	return history
+}
+
+func isUnread(m message) bool { return m.Text == unread }
 
 // abridge keeps the records small.
 func abridge(text string) string {
@@ -139,7 +157,7 @@ func abridge(text string) string {
 }
 
 // countUntil returns the number of messages up to and including the last one in that role.
-func countUntil(history []harness.Message, role string) int {
+func countUntil(history []message, role string) int {
 	n := len(history)
 	for n > 0 && history[n-1].Role != role {
 		n--
