@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/dsh"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
@@ -64,13 +63,15 @@ func TestChaos(t *testing.T) {
 	chaos{cfg: cfg, runs: *chaosRuns, killEvery: 60, times: func(prompt string) int { return times()[strconv.Quote(prompt)] }}.test(t)
 }
 
+func TestBundledChaos(t *testing.T) {
+	model := dshtest.Start(t)
+	chaos{cfg: harness.Config{Launch: model.Launch(t.TempDir())}, runs: *chaosRealRuns, killEvery: 50, times: model.Calls, commands: true}.test(t)
+}
+
 func TestRealChaos(t *testing.T) {
 	for name, configure := range map[string]func(*testing.T, *dshtest.Model) harness.Config{
 		"stock": func(t *testing.T, model *dshtest.Model) harness.Config {
 			return harness.Config{Launch: dshtest.Plain(t, model.URL, dsh.Options{})}
-		},
-		"bundled": func(t *testing.T, model *dshtest.Model) harness.Config {
-			return harness.Config{Launch: must.Get(bundled.Launch(must.Context(t), bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: model.URL}))}
 		},
 		"dsh": func(t *testing.T, model *dshtest.Model) harness.Config {
 			return harness.Config{Launch: dshtest.Launch(t, dsh.Options{}), Endpoint: harness.Endpoint{BaseURL: model.URL, APIKey: "test"}}
@@ -86,6 +87,7 @@ func TestRealChaos(t *testing.T) {
 }
 
 // A chaos cancels one run in ten, and signals a runtime once in every killEvery.
+// The bundled runtime has no process, so there the Harness is closed under its runs, and another takes over.
 type chaos struct {
 	cfg             harness.Config
 	runs, killEvery int
@@ -104,12 +106,24 @@ func (c chaos) stores() bool { return c.cfg.Launch.Hosted || c.cfg.Launch.Plugin
 
 func (c chaos) test(t *testing.T) {
 	cfg := &c.cfg
-	cfg.Workspace, cfg.Runtimes, cfg.MaxRunsPerRuntime, cfg.RecycleAfter = t.TempDir(), 2, 6, 100
-	cfg.Launch.AddEnv = append(cfg.Launch.AddEnv, "CHAOS="+cfg.Workspace)
+	cfg.Workspace, cfg.Runtimes, cfg.MaxRunsPerRuntime = t.TempDir(), 2, 6
+	if !cfg.Launch.Hosted {
+		cfg.RecycleAfter, cfg.Launch.AddEnv = 100, append(cfg.Launch.AddEnv, "CHAOS="+cfg.Workspace)
+	}
 	cfg.Restart = harness.RestartPolicy{MinBackoff: time.Millisecond, MaxBackoff: 20 * time.Millisecond}
 	cfg.ShutdownTimeout, cfg.EOFGrace, cfg.TermGrace = 100*time.Millisecond, 50*time.Millisecond, 50*time.Millisecond
 	files := openFiles()
-	h := must.Get(harness.New(*cfg))
+	var current atomic.Pointer[harness.Harness]
+	current.Store(must.Get(harness.New(*cfg)))
+	kill := func(random *rand.Rand) bool {
+		if !cfg.Launch.Hosted {
+			return signalBusyRuntime(current.Load(), random)
+		}
+		if err := current.Swap(must.Get(harness.New(*cfg))).Close(); err != nil {
+			t.Errorf("closing a Harness under its runs: %v", err)
+		}
+		return true
+	}
 
 	runs := make([]chaosRun, c.runs)
 	var next, signals atomic.Int64
@@ -118,16 +132,16 @@ func (c chaos) test(t *testing.T) {
 		callers.Go(func() {
 			for i := int(next.Add(1) - 1); i < c.runs; i = int(next.Add(1) - 1) {
 				random := rand.New(rand.NewPCG(*chaosSeed, uint64(i)))
-				if i%c.killEvery == c.killEvery-1 && signalBusyRuntime(h, random) {
+				if i%c.killEvery == c.killEvery-1 && kill(random) {
 					signals.Add(1)
 				}
-				runs[i] = c.run(h, i, random)
+				runs[i] = c.run(current.Load(), i, random)
 			}
 		})
 	}
 	callers.Wait()
-	restarts := h.Stats().Restarts
-	must.OK(t, h.Close())
+	restarts := current.Load().Stats().Restarts
+	must.OK(t, current.Load().Close())
 
 	// A sandbox hides the variable from a command, so the command has the folder in its arguments.
 	for _, path := range slices.Concat(must.Get(filepath.Glob("/proc/[0-9]*/environ")), must.Get(filepath.Glob("/proc/[0-9]*/cmdline"))) {
@@ -188,6 +202,9 @@ func (c chaos) deadlineBits() int {
 // checkOutcomes checks each run's error against how often it ran, and counts the kinds.
 func (c chaos) checkOutcomes(t *testing.T, runs []chaosRun) map[string]int {
 	allowed := []string{"ok", "deadline", "transport_closed", "rpc", "turn"}
+	if c.cfg.Launch.Hosted {
+		allowed = []string{"ok", "deadline", "closed"}
+	}
 	if !c.stores() {
 		allowed = append(allowed, "session_lost")
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/troupe/troupe/store"
 )
 
-// onEachStore runs a benchmark on the real runtime for each store.
+// onEachStore runs a benchmark on the bundled runtime for each store.
 func onEachStore(b *testing.B, run func(*testing.B, *harness.Harness, *timedStore)) {
 	for _, s := range stores {
 		b.Run(s.name, func(b *testing.B) {
@@ -65,8 +65,8 @@ func BenchmarkResume100MB(b *testing.B) {
 	})
 }
 
-// grow adds turns of 200 kB to a log of one turn. Their bulk is in streamed
-// pieces, which the model is not sent, so the conversation still fits its window.
+// grow adds turns of 200 kB to a log of one turn. Their bulk is in streamed pieces, as earlier
+// releases stored them. The model is not sent those, so the conversation still fits its window.
 func grow(b *testing.B, s store.Store, id string, size int64) {
 	ctx := b.Context()
 	log := must.Get(s.Read(ctx, id))

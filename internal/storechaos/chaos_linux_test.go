@@ -4,6 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"sync"
@@ -17,7 +19,7 @@ import (
 
 var (
 	turns = flag.Int("turns", 200, "how many turns each store must answer during the faults")
-	seed  = flag.Uint64("seed", rand.Uint64(), "the seed for faults and conversations")
+	seed  = flag.Uint64("seed", 1, "the seed for faults, conversations and turns")
 )
 
 const (
@@ -30,12 +32,14 @@ func TestChaos(t *testing.T) {
 	for _, s := range stores {
 		t.Run(s.name, func(t *testing.T) {
 			model, dir := dshtest.Start(t), t.TempDir()
-			t.Log("seed", *seed)
 			address, server := s.start(t)
 			c := &chaos{t: t, record: newRecord()}
 			model.Handle(verb, c.record.serveModel)
+			model.Handle(subagentVerb, serveSubagent)
+			bank := httptest.NewServer(http.HandlerFunc(c.record.serveBank))
+			t.Cleanup(bank.Close)
 
-			c.startHosts(dir, hostSettings{Store: address, Model: model.URL})
+			c.startHosts(dir, hostSettings{Store: address, Model: model.URL, Bank: bank.URL})
 			c.raceThroughFaults(server)
 			c.answerEverywhere()
 			for _, h := range c.hosts {
@@ -43,7 +47,7 @@ func TestChaos(t *testing.T) {
 					t.Errorf("a host did not end well: %v", err)
 				}
 			}
-			t.Log("turns", c.record.kinds)
+			t.Log("turns", c.record.kinds, "payments", len(c.record.ledger))
 
 			stored := useStore(t, address)
 			for i := range conversations {
@@ -53,7 +57,7 @@ func TestChaos(t *testing.T) {
 				}
 				c.record.check(t, session(i), reply.History)
 			}
-			must.Eventually(t, func() bool { return len(processesIn(dir)) == 0 })
+			must.True(t, len(c.record.ledger) > 0, "some turns made payments")
 		})
 	}
 }
@@ -98,7 +102,7 @@ func (c *chaos) raceThroughFaults(server process) {
 		for range callersPerHost {
 			callers.Go(func() {
 				for session := range sessions {
-					c.record.take(h, session, nil)
+					c.record.take(h, session, randomPlan)
 				}
 			})
 		}
@@ -122,11 +126,11 @@ func (c *chaos) raceThroughFaults(server process) {
 }
 
 func (c *chaos) injectFaults(server process) {
-	plan := c.planFaults(rand.New(rand.NewPCG(*seed, 1)), 1+*turns/turnsPerRound, server)
+	planned := c.planFaults(rand.New(rand.NewPCG(*seed, 1)), 1+*turns/turnsPerRound, server)
 	var faults sync.WaitGroup
 	defer faults.Wait()
-	for i, f := range plan {
-		answers := *turns * (i + 1) / (len(plan) + 1)
+	for i, f := range planned {
+		answers := *turns * (i + 1) / (len(planned) + 1)
 		if !c.record.await(answers) {
 			return
 		}
@@ -148,9 +152,9 @@ func (c *chaos) answerEverywhere() {
 	for first, h := range c.hosts {
 		callers.Go(func() {
 			for i := first; i < conversations; i += len(c.hosts) {
-				reply := c.record.take(h, session(i), nil)
+				reply := c.record.take(h, session(i), plainPlan)
 				if reply.Kind == "try_again" { // the host may still have been reconnecting
-					reply = c.record.take(h, session(i), nil)
+					reply = c.record.take(h, session(i), plainPlan)
 				}
 				if !reply.answered() {
 					c.t.Errorf("%s fails after the faults: %s", session(i), reply.Error)

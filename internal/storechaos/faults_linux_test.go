@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// A process is a host, a runtime or a store's server.
+// A process is a host or a store's server.
 type process interface {
 	Kill() error
 	Start() error
@@ -21,12 +21,12 @@ const beyondLease = 6 * time.Second
 
 type fault struct {
 	name   string
-	busy   *sync.Mutex  // a host and its runtime have one fault at a time, and so has the server
+	busy   *sync.Mutex  // a host has one fault at a time, and so has the server
 	inject func() error // returns when the fault is over
 }
 
 // planFaults returns rounds that each have every kind of fault once, in a random order. server may be nil.
-func (c *chaos) planFaults(rng *rand.Rand, rounds int, server process) (plan []fault) {
+func (c *chaos) planFaults(rng *rand.Rand, rounds int, server process) (faults []fault) {
 	upTo := func(most time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(most))) }
 	var serverBusy sync.Mutex
 	for range rounds {
@@ -37,8 +37,8 @@ func (c *chaos) planFaults(rng *rand.Rand, rounds int, server process) (plan []f
 			{"host killed", &x.busy, kill(x, 0)},
 			{"host paused", &x.busy, pause(x, upTo(beyondLease))},
 			{"host paused and overtaken", &y.busy, func() error { return c.overtake(y, z, contested) }},
-			{"runtime killed", &z.busy, kill(runtimeOf{z}, 0)},
-			{"runtime paused", &z.busy, pause(runtimeOf{z}, upTo(beyondLease))},
+			{"host killed in a call", &z.busy, func() error { return c.killInCall(z, contested, paysItself) }},
+			{"host killed in a subagent's call", &z.busy, func() error { return c.killInCall(z, contested, paysInBackground) }},
 		}
 		if server != nil {
 			round = append(round,
@@ -46,9 +46,9 @@ func (c *chaos) planFaults(rng *rand.Rand, rounds int, server process) (plan []f
 				fault{"store paused", &serverBusy, pause(server, beyondLease)})
 		}
 		rng.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
-		plan = append(plan, round...)
+		faults = append(faults, round...)
 	}
-	return plan
+	return faults
 }
 
 func kill(p process, lasts time.Duration) func() error  { return interval(p.Kill, lasts, p.Start) }
@@ -63,7 +63,7 @@ func interval(begin func() error, lasts time.Duration, end func() error) func() 
 }
 
 // overtake pauses holder in the middle of a turn, until rival has answered one in the same
-// conversation. Only fencing then keeps holder from writing. A pause at a random time seldom tests that.
+// conversation. Only fencing then keeps holder from writing, and from paying. A pause at a random time seldom tests that.
 func (c *chaos) overtake(holder, rival *host, session string) error {
 	c.overtaking.Lock() // two at once could wait for each other
 	defer c.overtaking.Unlock()
@@ -77,17 +77,29 @@ func (c *chaos) overtake(holder, rival *host, session string) error {
 		})
 	}
 	for time.Now().Before(deadline) {
-		if c.record.take(holder, session, duringModelCall).calls > 0 {
+		if turn := c.record.take(holder, session, fixed(plan{work: paysItself, duringModelCall: duringModelCall})); len(turn.steps) > 0 {
 			return <-result
 		}
 	}
 	return fmt.Errorf("no turn of %s reached the model", session)
 }
 
+// killInCall kills h when a payment has been made, and its tool has yet to return.
+func (c *chaos) killInCall(h *host, session string, w work) error {
+	killed := make(chan error, 1)
+	kill := sync.OnceFunc(func() { killed <- h.Kill() })
+	for deadline := time.Now().Add(turnLimit); time.Now().Before(deadline); {
+		if c.record.take(h, session, fixed(plan{work: w, duringPayment: kill})).Kind == hostKilled {
+			return errors.Join(<-killed, h.Start())
+		}
+	}
+	return fmt.Errorf("no turn of %s made a payment", session)
+}
+
 // insist takes turns until one is answered.
 func (c *chaos) insist(h *host, session string, deadline time.Time) error {
 	for {
-		if turn := c.record.take(h, session, nil); turn.answered() {
+		if turn := c.record.take(h, session, plainPlan); turn.answered() {
 			return nil
 		} else if time.Now().After(deadline) {
 			return fmt.Errorf("%s gets no answer: %s", session, turn.Error)

@@ -1,12 +1,14 @@
 package storechaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"net/rpc"
 	"os"
+	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -14,16 +16,20 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/store"
 )
 
 // turnLimit is far longer than any fault, so a turn that reaches it is stuck.
 const turnLimit = 3 * time.Minute
 
-type hostSettings struct{ Store, Model, StateDir, Workspace string }
+type hostSettings struct{ Store, Model, Bank, StateDir, Workspace string }
 
 // A Request asks a host for a turn.
-type Request struct{ Session, Prompt string }
+type Request struct {
+	Session, Prompt string
+	Limit           time.Duration
+}
 
 // A Reply is how a turn ended. Its Kind is from harness.ErrorKind, or hostKilled.
 type Reply struct {
@@ -55,7 +61,7 @@ func (h *host) Start() (err error) {
 		return err
 	}
 	h.client = rpc.NewClient(h.child)
-	return h.client.Call("host.SignalRuntime", syscall.Signal(0), nil) // it answers once it is ready
+	return h.client.Call("host.Ready", true, nil)
 }
 
 func (h *host) Kill() error {
@@ -66,27 +72,15 @@ func (h *host) Kill() error {
 // stop ends the host in good order. It fails if the host leaks a goroutine.
 func (h *host) stop() error { return errors.Join(h.client.Close(), h.cmd.Wait()) }
 
-func (h *host) call(method string, request, reply any) error {
+func (h *host) turn(request Request) (reply Reply) {
 	h.up.RLock()
 	client := h.client
 	h.up.RUnlock()
-	return client.Call("host."+method, request, reply)
-}
-
-func (h *host) turn(request Request) (reply Reply) {
-	if err := h.call("Turn", request, &reply); err != nil {
+	if err := client.Call("host.Turn", request, &reply); err != nil {
 		return Reply{Kind: hostKilled, Error: err.Error()}
 	}
 	return reply
 }
-
-// runtimeOf is the runtime that a host has at the moment.
-type runtimeOf struct{ host *host }
-
-func (r runtimeOf) Kill() error   { return r.host.call("SignalRuntime", syscall.SIGKILL, nil) }
-func (r runtimeOf) Start() error  { return nil } // that is the host's job
-func (r runtimeOf) Pause() error  { return r.host.call("SignalRuntime", syscall.SIGSTOP, nil) }
-func (r runtimeOf) Resume() error { return r.host.call("SignalRuntime", syscall.SIGCONT, nil) }
 
 // serveHost is the child's side of a host.
 func serveHost(settings hostSettings) error {
@@ -103,7 +97,7 @@ func serveHost(settings hostSettings) error {
 	if err != nil {
 		return err
 	}
-	if err := rpc.RegisterName("host", hostService{h}); err != nil {
+	if err := rpc.RegisterName("host", hostService{h, harness.Agent{Tools: []harness.Tool{payTool(settings.Bank), harness.Subagent}}}); err != nil {
 		return err
 	}
 	rpc.ServeConn(stdio{os.Stdin, os.Stdout})
@@ -111,7 +105,7 @@ func serveHost(settings hostSettings) error {
 }
 
 func startHarness(ctx context.Context, settings hostSettings, cfg harness.Config) (h *harness.Harness, err error) {
-	cfg.Workspace, cfg.InitializeTimeout = settings.Workspace, turnLimit
+	cfg.Workspace = settings.Workspace
 	if cfg.Launch, err = bundled.Launch(ctx, bundled.Options{StateDir: settings.StateDir, APIKey: "test", BaseURL: settings.Model}); err != nil {
 		return nil, err
 	}
@@ -124,12 +118,15 @@ func startHarness(ctx context.Context, settings hostSettings, cfg harness.Config
 	return h, nil
 }
 
-type hostService struct{ harness *harness.Harness }
+type hostService struct {
+	harness *harness.Harness
+	agent   harness.Agent
+}
 
 func (s hostService) Turn(request Request, reply *Reply) error {
-	ctx, cancel := context.WithTimeout(context.Background(), turnLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(request.Limit, turnLimit))
 	defer cancel()
-	result, err := s.harness.Session(request.Session).Run(ctx, request.Prompt, harness.WithoutHistory())
+	result, err := s.harness.Session(request.Session).Run(ctx, request.Prompt, harness.WithAgent(s.agent))
 	if reply.Kind = harness.ErrorKind(err); err == nil {
 		reply.Answer = result.FinalResponse
 	} else {
@@ -138,11 +135,17 @@ func (s hostService) Turn(request Request, reply *Reply) error {
 	return nil
 }
 
-func (s hostService) SignalRuntime(signal syscall.Signal, _ *bool) error {
-	for _, runtime := range s.harness.Stats().Runtimes {
-		if runtime.PID != 0 {
-			_ = syscall.Kill(runtime.PID, signal) // it may just have ended
+func (hostService) Ready(bool, *bool) error { return nil }
+
+// payTool pays at the bank. Its arguments name the payment.
+func payTool(bank string) harness.Tool {
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}} // so that it never repeats a request
+	return harness.NewTool("pay", "Pays.", func(ctx context.Context, p payment) (string, error) {
+		request := must.Get(http.NewRequestWithContext(ctx, http.MethodPost, bank, strings.NewReader(p.Key)))
+		response, err := client.Do(request)
+		if err != nil {
+			return "", err
 		}
-	}
-	return nil
+		return paid, response.Body.Close()
+	})
 }

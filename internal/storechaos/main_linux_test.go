@@ -5,15 +5,13 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 
 	"go.uber.org/goleak"
 
-	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/pgtest"
 )
 
 // Each of these variables makes the test binary a child, and has its settings as JSON.
@@ -25,10 +23,7 @@ const (
 func TestMain(m *testing.M) {
 	runAs(asHost, serveHost)
 	runAs(asNATS, serveNATS)
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		dshtest.ReportSkips()
-		os.Exit(code)
-	}))
+	goleak.VerifyTestMain(pgtest.Main(m))
 }
 
 // runAs calls serve and exits, if the variable is set.
@@ -79,16 +74,4 @@ func (c *child) Kill() error {
 		return err
 	}
 	return nil
-}
-
-// processesIn returns the processes that work in dir, or name it in their environment.
-func processesIn(dir string) (found []string) {
-	for _, process := range must.Get(filepath.Glob("/proc/[0-9]*")) {
-		cwd, _ := os.Readlink(process + "/cwd")
-		environment, _ := os.ReadFile(process + "/environ")
-		if strings.Contains(cwd+string(environment), dir) {
-			found = append(found, process)
-		}
-	}
-	return found
 }

@@ -1,6 +1,7 @@
 package storechaos
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,21 +10,20 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/wire"
 )
 
-const verb = "!turn"
-
-func answerTo(prompt string) string { return "answer to " + prompt }
+// cancelled is the Kind of a turn that reached the short deadline of its plan.
+const cancelled = "cancelled"
 
 // A turn is one prompt, as its caller and the model saw it.
 type turn struct {
 	Request
 	Reply
 	began, ended time.Time
-	calls        int      // of the model
-	saw          []string // the texts of the conversation in that call
-	during       func()   // if set, it is called before the model answers
+	plan
+	steps []int    // for each model call, how many messages followed the prompt
+	saw   []string // the texts of the conversation in the last one
 }
 
 func (t *turn) answered() bool { return t.Kind == "ok" }
@@ -33,19 +33,21 @@ type record struct {
 	mu       sync.Mutex
 	turns    map[string]*turn // by prompt
 	kinds    map[string]int
-	progress sync.Cond // signals each turn's end
+	ledger   map[string]int // how often each payment was made
+	progress sync.Cond      // signals each turn's end
 }
 
 func newRecord() *record {
-	r := &record{turns: map[string]*turn{}, kinds: map[string]int{}}
+	r := &record{turns: map[string]*turn{}, kinds: map[string]int{}, ledger: map[string]int{}}
 	r.progress.L = &r.mu
 	return r
 }
 
 // take has h take a turn, with a prompt that is used only once.
-func (r *record) take(h *host, session string, during func()) turn {
+func (r *record) take(h *host, session string, planFor func(n int) plan) turn {
 	r.mu.Lock()
-	t := &turn{Request: Request{session, fmt.Sprint(verb, " ", len(r.turns))}, began: time.Now(), during: during}
+	t := &turn{plan: planFor(len(r.turns)), began: time.Now()}
+	t.Request = Request{session, fmt.Sprint(verb, " ", len(r.turns)), t.limit}
 	r.turns[t.Prompt] = t
 	r.mu.Unlock()
 
@@ -54,6 +56,9 @@ func (r *record) take(h *host, session string, during func()) turn {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t.Reply, t.ended = reply, time.Now()
+	if t.Kind == "deadline" && t.limit > 0 {
+		t.Kind = cancelled
+	}
 	r.kinds[t.Kind]++
 	r.progress.Broadcast()
 	return *t
@@ -77,28 +82,7 @@ func (r *record) await(n int) bool {
 
 // expected reports whether a fault explains that a turn ended in this way.
 func expected(kind string) bool {
-	return slices.Contains([]string{"ok", "try_again", "transport_closed", "timeout", hostKilled}, kind)
-}
-
-// serveModel is the model's script.
-func (r *record) serveModel(call *harnesstest.ModelCall) {
-	var saw []string
-	var prompt string
-	for _, m := range call.Messages {
-		if m.Role == "user" && strings.HasPrefix(m.Text, verb) {
-			prompt, saw = m.Text, append(saw, m.Text)
-		} else if m.Role == "assistant" {
-			saw = append(saw, m.Text)
-		}
-	}
-	r.mu.Lock()
-	t := r.turns[prompt]
-	t.calls, t.saw = t.calls+1, saw
-	r.mu.Unlock()
-	if t.during != nil {
-		t.during()
-	}
-	call.Say(answerTo(prompt))
+	return slices.Contains([]string{"ok", "try_again", cancelled, hostKilled}, kind)
 }
 
 // check compares a conversation's turns with its stored history.
@@ -108,7 +92,7 @@ func (r *record) check(t *testing.T, session string, history []harness.Message) 
 	var texts []string
 	var latest *turn // of those so far, the one that began last
 	for _, m := range history {
-		if slices.Contains(texts, m.Text) {
+		if m.Role != "tool" && m.Text != "" && slices.Contains(texts, m.Text) {
 			t.Errorf("%s has %q twice", session, m.Text)
 		}
 		texts = append(texts, m.Text)
@@ -126,7 +110,7 @@ func (r *record) check(t *testing.T, session string, history []harness.Message) 
 		if turn.Session != session {
 			continue
 		}
-		if problem := turn.problem(texts); problem != "" {
+		if problem := cmp.Or(turn.problem(texts), r.problemOfPayments(turn, history)); problem != "" {
 			t.Errorf("%q of %s %s (%s: %s)", turn.Prompt, session, problem, turn.Kind, turn.Error)
 		}
 	}
@@ -134,22 +118,45 @@ func (r *record) check(t *testing.T, session string, history []harness.Message) 
 
 // problem says what is wrong with the turn, given the texts of its conversation's history.
 func (t *turn) problem(history []string) string {
-	at := slices.Index(history, t.Prompt)
+	at, answerAt := slices.Index(history, t.Prompt), slices.Index(history, t.Answer)
 	switch {
 	case !expected(t.Kind):
 		return "failed in a way that no fault explains"
-	case t.calls > 1:
-		return "reached the model twice"
-	case t.NotSent && (t.calls > 0 || at >= 0):
+	case len(slices.Compact(slices.Sorted(slices.Values(t.steps)))) < len(t.steps):
+		return "made a model call twice"
+	case t.NotSent && (len(t.steps) > 0 || at >= 0):
 		return "ran, but was reported as not sent"
 	case !t.answered():
 		return ""
 	case t.Answer != answerTo(t.Prompt):
 		return fmt.Sprintf("got the answer %q", t.Answer)
-	case at < 0 || at+1 == len(history) || history[at+1] != t.Answer:
+	case at < 0 || answerAt < at:
 		return "was answered, but is not in the history with its answer"
-	case !slices.Equal(t.saw, history[:at+1]):
-		return fmt.Sprintf("showed the model %q, but the history has %q", t.saw, history[:at+1])
+	case !slices.Equal(t.saw, history[:answerAt]):
+		return fmt.Sprintf("showed the model %q, but the history has %q", t.saw, history[:answerAt])
+	}
+	return ""
+}
+
+// problemOfPayments compares the turn's part of the ledger with what the history says of it.
+func (r *record) problemOfPayments(t *turn, history []harness.Message) string {
+	for _, key := range t.payments() {
+		isCalled := slices.ContainsFunc(history, func(m harness.Message) bool {
+			return slices.ContainsFunc(m.ToolCalls, func(call wire.ToolCall) bool { return call.ID == key })
+		})
+		var result string
+		if i := slices.IndexFunc(history, func(m harness.Message) bool { return m.CallID == key }); i >= 0 {
+			result = history[i].Text
+		}
+		admits := result == paid || strings.Contains(result, "outcome unknown") || strings.HasPrefix(result, "started subagent")
+		switch made := r.ledger[key]; {
+		case made > 1:
+			return fmt.Sprintf("made the payment %q %d times", key, made)
+		case made == 0 && (t.answered() || result == paid):
+			return fmt.Sprintf("never made the payment %q, whose result is %q", key, result)
+		case made == 1 && (!isCalled || !admits):
+			return fmt.Sprintf("made the payment %q, but its result is %q", key, result)
+		}
 	}
 	return ""
 }

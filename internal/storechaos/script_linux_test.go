@@ -1,0 +1,132 @@
+package storechaos
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/troupe/troupe/harness/harnesstest"
+)
+
+const (
+	verb, subagentVerb = "!turn", "!pay"
+	paid               = "paid"
+)
+
+// A work is what a turn does before it answers.
+type work int
+
+const (
+	onlyAnswers      work = iota
+	paysItself            // twice, in one reply
+	paysInForeground      // through a subagent
+	paysInBackground
+	kindsOfWork
+)
+
+type plan struct {
+	work  work
+	limit time.Duration // if set, the turn's deadline
+	// If set, these are called before the model and the bank answer.
+	duringModelCall, duringPayment func()
+}
+
+func fixed(p plan) func(int) plan { return func(int) plan { return p } }
+
+var plainPlan = fixed(plan{})
+
+// randomPlan gives one turn in five a deadline, of up to about as long as a turn takes.
+func randomPlan(n int) plan {
+	rng := rand.New(rand.NewPCG(*seed, 2+uint64(n)))
+	p := plan{work: work(rng.IntN(int(kindsOfWork)))}
+	if rng.IntN(5) == 0 {
+		p.limit = 1 + time.Duration(rng.Int64N(int64(2*time.Millisecond)<<rng.IntN(8)))
+	}
+	return p
+}
+
+type payment struct {
+	Key string `json:"key"`
+}
+
+// payments returns the keys of the turn's payments. Each is also the id of the root's call that leads to it.
+func (t *turn) payments() []string {
+	n := strings.TrimPrefix(t.Prompt, verb+" ")
+	switch t.work {
+	case onlyAnswers:
+		return nil
+	case paysItself:
+		return []string{n + "-a", n + "-b"}
+	default:
+		return []string{n + "-a"}
+	}
+}
+
+func answerTo(prompt string) string { return "answer to " + prompt }
+
+// serveModel is the model's script for a root.
+func (r *record) serveModel(call *harnesstest.ModelCall) {
+	var saw []string
+	var prompt string
+	var step int
+	var noticed bool
+	for _, m := range call.Messages {
+		switch step++; {
+		case m.Role == "user" && strings.HasPrefix(m.Text, verb):
+			prompt, saw, step, noticed = m.Text, append(saw, m.Text), 0, false
+		case m.Role == "user": // a subagent's outcome, which History leaves out
+			noticed = true
+		case m.Role != "system":
+			saw = append(saw, m.Text)
+		}
+	}
+	r.mu.Lock()
+	t := r.turns[prompt]
+	t.steps, t.saw = append(t.steps, step), saw
+	r.mu.Unlock()
+	if t.duringModelCall != nil {
+		t.duringModelCall()
+	}
+	switch {
+	case step == 0 && t.work != onlyAnswers:
+		for i, key := range t.payments() {
+			name, arguments := "pay", fmt.Sprintf(`{"key":%q}`, key)
+			if t.work != paysItself {
+				name, arguments = "subagent", fmt.Sprintf(`{"prompt":"%s %s","run_in_background":%t}`, subagentVerb, key, t.work == paysInBackground)
+			}
+			call.Send(fmt.Sprintf(`{"choices":[{"delta":{"tool_calls":[{"index":%d,"id":%q,"function":{"name":%q,"arguments":%q}}]}}]}`, i, key, name, arguments))
+		}
+		call.Finish("tool_calls")
+	case t.work == paysInBackground && !noticed:
+		call.Say("waiting in " + prompt)
+	default:
+		call.Say(answerTo(prompt))
+	}
+}
+
+func serveSubagent(call *harnesstest.ModelCall) {
+	if results := call.ToolResults(); len(results) > 0 {
+		call.Say(results[0])
+		return
+	}
+	call.CallTool("pay", fmt.Sprintf(`{"key":%q}`, strings.TrimPrefix(call.Prompt(), subagentVerb+" ")))
+}
+
+// serveBank enters a payment in the ledger.
+func (r *record) serveBank(_ http.ResponseWriter, request *http.Request) {
+	key, err := io.ReadAll(request.Body)
+	if err != nil {
+		return // its host was killed
+	}
+	n, _, _ := strings.Cut(string(key), "-")
+	r.mu.Lock()
+	r.ledger[string(key)]++
+	t := r.turns[verb+" "+n]
+	r.mu.Unlock()
+	if t.duringPayment != nil {
+		t.duringPayment()
+	}
+}
