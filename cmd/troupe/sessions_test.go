@@ -201,6 +201,6 @@ func TestRealWorkspaceMovesAConversation(t *testing.T) {
 	must.Contain(t, outcomes(t, out), second)
 
 	must.OK(t, os.Remove(second))
-	pwd().exits(exitFailed, second, "--workspace moves it")
+	pwd().exits(exitFailed, second, "--workspace moves the conversation")
 	pwd("--workspace", first).exits(exitOK, "← "+first)
 }
