@@ -44,7 +44,9 @@ func newTestClusterAt(t testing.TB, cfg cluster.Config, url string) *testCluster
 func startServer(t testing.TB, opts *server.Options) *server.Server {
 	t.Helper()
 	opts.Host, opts.Port, opts.NoSigs, opts.JetStream = "127.0.0.1", cmp.Or(opts.Port, server.RANDOM_PORT), true, true
-	opts.StoreDir = cmp.Or(opts.StoreDir, t.TempDir())
+	if opts.StoreDir == "" {
+		opts.StoreDir = t.TempDir()
+	}
 	s := must.Get(server.NewServer(opts))
 	s.Start()
 	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })

@@ -34,7 +34,10 @@ func onModel(t *testing.T, m *dshtest.Model, cfg harness.Config) *harness.Harnes
 	if cfg.Launch.Command == "" {
 		cfg.Launch, cfg.Endpoint.APIKey = dshtest.Launch(t, dsh.Options{}), providerKey
 	}
-	cfg.Workspace, cfg.Endpoint.BaseURL = cmp.Or(cfg.Workspace, t.TempDir()), m.URL
+	if cfg.Workspace == "" {
+		cfg.Workspace = t.TempDir()
+	}
+	cfg.Endpoint.BaseURL = m.URL
 	h, err := harness.New(cfg)
 	must.OK(t, err)
 	t.Cleanup(func() { must.OK(t, h.Close()) })

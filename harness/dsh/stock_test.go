@@ -2,7 +2,6 @@ package dsh_test
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,7 +32,9 @@ import (
 
 func newStock(t *testing.T, cfg harness.Config) *harness.Harness {
 	t.Helper()
-	cfg.Workspace = cmp.Or(cfg.Workspace, t.TempDir())
+	if cfg.Workspace == "" {
+		cfg.Workspace = t.TempDir()
+	}
 	h := must.Get(harness.New(cfg))
 	t.Cleanup(func() { must.OK(t, h.Close()) })
 	return h
