@@ -175,6 +175,10 @@ func (r *run) Err(end wire.TurnEnd) error {
 	if err := r.failure(); err != nil {
 		return err
 	}
+	// Closing the runtime cuts its work short, and the run may see the end of that before it is told why.
+	if err := context.Cause(r.conversation.runtime.conn.Context()); err != nil {
+		return err
+	}
 	return driver.TurnError(end)
 }
 
