@@ -143,3 +143,28 @@ func TestLaterTurnKnowsThatASubagentWasStopped(t *testing.T) {
 		}), "the model is told: %+v", shown)
 	}
 }
+
+func TestLaterTurnKnowsWhatBecameOfAKilledHostsSubagents(t *testing.T) {
+	s := newSite(t)
+	s.Handle("!two", func(call *harnesstest.ModelCall) {
+		if len(call.ToolResults()) == 0 {
+			callTools(call, harnesstest.ModelToolCall{Name: "subagent", Arguments: `{"prompt":"!hold finishes"}`},
+				harnesstest.ModelToolCall{Name: "subagent", Arguments: `{"prompt":"!hold lost"}`})
+			return
+		}
+		s.Gate("finishes").Open()
+		<-call.Context().Done() // so the outcome stays unread
+	})
+	host, _, _ := s.startHost("!two")
+	must.Receive(t, s.Gate("lost").Reached)
+	must.Eventually(t, func() bool { return strings.Contains(s.log("shared"), "has finished") })
+	must.OK(t, host.Process.Kill())
+
+	chat := s.harness(harness.Config{}).Session("shared")
+	for range 2 { // it is told once
+		shown := textsOf(s.shown(chat))
+		must.Equal(t, countContaining(shown, "Its last message:\nfinishes"), 1)
+		must.Equal(t, countContaining(shown, "its outcome is unknown"), 1)
+		must.OK(t, chat.Close(must.Context(t)))
+	}
+}

@@ -122,3 +122,14 @@ func TestSubagentsOutcomePastTheWindowIsCut(t *testing.T) {
 		})
 	}
 }
+
+func TestSmallWindowEndsWithItsAgent(t *testing.T) {
+	s := newSite(t)
+	calls := s.summarizes(func(call *harnesstest.ModelCall, _ int64) { call.Say("summary") })
+	chat := s.harness(harness.Config{}).Session("")
+	runtest.Answer(t, chat, "hello", harness.WithAgent(harness.Agent{Endpoint: harness.Endpoint{ContextWindow: 1024}}))
+	for range 3 {
+		runtest.Answer(t, chat, filler(500), with())
+	}
+	must.Equal(t, calls.Load(), 0)
+}

@@ -114,3 +114,25 @@ func TestLaunchRetractsAReplyThatBreaksOff(t *testing.T) {
 	must.Equal(t, retracted, "naïve half")
 	must.Equal(t, reasoning, "First. Second.")
 }
+
+func TestLaunchRetractsAFailedReplyIfAnotherTurnFollows(t *testing.T) {
+	s := newSite(t)
+	s.Handle("!filtered", func(call *harnesstest.ModelCall) {
+		switch {
+		case strings.Contains(call.Prompt(), "has finished"):
+			call.Say("whole")
+		case len(call.ToolResults()) > 0:
+			call.Stream("half")
+			call.Finish("content_filter")
+		default:
+			call.CallTool("subagent", `{"prompt":"!hold child"}`)
+		}
+	})
+	var shown string
+	runtest.Expect(t, s.start(t, harness.Config{}), "!filtered", "whole", harness.WithObserver(func(u harness.Update) {
+		if shown = shown[:len(shown)-u.Retracted] + u.Text; u.Root && u.Notification.Status() == "idle" {
+			s.Gate("child").Open()
+		}
+	}))
+	must.Equal(t, shown, "whole")
+}

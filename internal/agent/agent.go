@@ -22,7 +22,9 @@ type agent struct {
 	prompts  []message // each starts a turn
 	notices  []message // steering and subagents' outcomes, which the next step reads
 	children int       // its subagents that have not finished
-	seq      int64     // of its next event
+	// startedBy has the id of each background subagent by its call's, until that call has its result.
+	startedBy map[string]string
+	seq       int64 // of its next event
 	position
 
 	// These belong to its goroutine, or to whoever has mu while it has none.
@@ -40,7 +42,8 @@ func (a *agent) prompt(m message) {
 		a.endTurn(wire.TurnEnd{Kind: interrupted})
 	}
 	if !a.running {
-		a.addNotices() // steering that the log left unread came before this prompt
+		a.addNotices() // those that the log left unread came before this prompt
+		a.noteLostSubagents()
 	}
 	a.prompts = append(a.prompts, m)
 	a.emit(wire.EventInboxSpliced, spliced{"next-turn", []message{m}})

@@ -213,6 +213,8 @@ func (a *agent) addResult(callID, text string, err error) {
 		text = "Error: " + err.Error() + text
 	}
 	m := resultMessage(callID, text, err != nil)
+	m.Source.Sender = a.startedBy[callID]
+	delete(a.startedBy, callID)
 	a.add(wire.EventToolResult, m, replied{position: a.position, Message: m})
 }
 

@@ -23,6 +23,8 @@ type history struct {
 	calls []pendingCall
 	// staleContext means that the first release described its sandbox to the model, and nothing has withdrawn that since.
 	staleContext bool
+	// unreported are the background subagents that have been started, and whose outcomes are not among the messages.
+	unreported []string
 
 	tokens int // estimated, of all the messages
 	// uncounted is by how much the server's count at the last reply was above tokens. It includes the instructions and the tools.
@@ -84,6 +86,11 @@ func (h *history) add(seq int64, m message) {
 		if i := h.findCall(m.Content[0].ToolCallID); i >= 0 {
 			h.calls = slices.Delete(h.calls, i, i+1)
 		}
+		if m.Source.Sender != "" {
+			h.unreported = append(h.unreported, m.Source.Sender)
+		}
+	case entryNotice:
+		h.unreported = slices.DeleteFunc(h.unreported, func(id string) bool { return id == m.Source.Sender })
 	default:
 	}
 }
@@ -166,8 +173,9 @@ func (a *agent) replay(line *sessionlog.Line) error {
 			return err // a prompt that was never read must not run by itself
 		}
 		for _, m := range data.Inserted {
+			isAwaited := m.Source.Kind == fromUser || slices.Contains(a.history.unreported, m.Source.Sender)
 			// The releases on Node logged a message again when they put it back in the inbox.
-			if m.Source.Kind == fromUser && !slices.ContainsFunc(a.notices, func(unread message) bool { return unread.ID == m.ID }) {
+			if isAwaited && !slices.ContainsFunc(a.notices, func(unread message) bool { return unread.ID == m.ID }) {
 				a.notices = append(a.notices, m)
 			}
 		}

@@ -12,8 +12,11 @@ import (
 // codeStore ends a turn whose log could not be written.
 const codeStore = "STORE"
 
-// A modelID names a model at a server.
-type modelID struct{ baseURL, name string }
+// A modelID names a model at a server, with the context window that it is said to have.
+type modelID struct {
+	baseURL, name string
+	window        int
+}
 
 // reply has the model reply to the history, which it first makes fit the context window.
 func (t *turn) reply() error {
@@ -42,13 +45,12 @@ func (t *turn) announceRequest() {
 	defer t.mu.Unlock()
 	t.startStep()
 	t.stepCalled = true
-	if next := (modelID{t.run.agent.Endpoint.BaseURL, t.run.request.Model}); next != t.model {
-		t.model, t.window = next, t.run.window()
+	if next := (modelID{t.run.agent.Endpoint.BaseURL, t.run.request.Model, t.run.window()}); next != t.model {
+		t.model, t.window = next, next.window
 		config := requestConfig{Provider: wire.HostedProvider, Model: next.name, MaxTokens: t.run.request.MaxTokens, ContextWindow: t.window}
 		t.emit("request/header", requestHeader{requestSettings{config}})
 		t.emit("request/context", config)
 	}
-	t.window = min(t.window, t.run.window())
 }
 
 // askModel makes one model call, and adds its reply to the history.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/internal/model"
@@ -59,7 +60,7 @@ func (t *turn) delegate(call model.Block) (string, error) {
 	if task.Background != nil && !*task.Background {
 		awaited = make(chan outcome, 1)
 	}
-	id, err := t.spawn(task.Description, task.Prompt, awaited)
+	id, err := t.spawn(call.ID, task.Description, task.Prompt, awaited)
 	switch {
 	case err != nil:
 		return "", err
@@ -70,7 +71,7 @@ func (t *turn) delegate(call model.Block) (string, error) {
 	return result.text, result.err
 }
 
-func (t *turn) spawn(label, prompt string, awaited chan outcome) (id string, err error) {
+func (t *turn) spawn(callID, label, prompt string, awaited chan outcome) (id string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := &subagent{parent: t.agent, run: t.run, depth: 1, awaited: awaited}
@@ -92,6 +93,12 @@ func (t *turn) spawn(label, prompt string, awaited chan outcome) (id string, err
 	t.children++
 	s.ctx, s.cancel = context.WithCancel(t.ctx)
 	child := &agent{conversation: t.conversation, id: "subagent-" + rand.Text(), subagent: s}
+	if awaited == nil {
+		if t.startedBy == nil {
+			t.startedBy = map[string]string{}
+		}
+		t.startedBy[callID] = child.id
+	}
 	t.notify(wire.SubagentStarted, wire.Subagent{ParentSessionID: t.id, ChildSessionID: child.id})
 	child.emit("subagent/descriptor", struct {
 		Label string `json:"label"`
@@ -136,11 +143,7 @@ func (a *agent) finishIfDone() {
 
 // report tells the parent of a background subagent's outcome. The caller has mu.
 func (s *subagent) report(id string, result outcome) {
-	text := "Subagent " + id + " has finished. Its last message:\n" + result.text
-	if result.err != nil {
-		text = "Subagent " + id + " did not finish: " + result.err.Error()
-	}
-	m, parent := newMessage(roleUser, source{Kind: "subagent-settled", Sender: id}, textBlock(text)), s.parent
+	m, parent := outcomeMessage(id, result), s.parent
 	switch {
 	case parent.subagent == nil && s.run.ctx.Err() != nil:
 		parent.note(m) // or later turns would go on waiting for it
@@ -149,6 +152,28 @@ func (s *subagent) report(id string, result outcome) {
 	case !parent.running && parent.end.Kind == completed:
 		parent.end.Kind = aborted // it was stopped while it waited, so its last message is not its outcome
 	}
+}
+
+// noteLostSubagents tells an agent that has no subagents of those that it still waits for. They were
+// on a host that died, or on another replica, or in the conversation that it was forked from. The caller has mu.
+func (a *agent) noteLostSubagents() {
+	if a.children > 0 {
+		return
+	}
+	for _, id := range slices.Clone(a.history.unreported) {
+		a.note(outcomeMessage(id, outcome{err: errors.New("its outcome is unknown, and will not come" + partlyDone)}))
+	}
+}
+
+// partlyDone keeps a parent from repeating a subagent's side effects.
+const partlyDone = "\nIt may have done a part of its task, so check before you repeat that."
+
+func outcomeMessage(id string, result outcome) message {
+	text := "Subagent " + id + " has finished. Its last message:\n" + result.text
+	if result.err != nil {
+		text = "Subagent " + id + " did not finish: " + result.err.Error()
+	}
+	return newMessage(roleUser, source{Kind: "subagent-settled", Sender: id}, textBlock(text))
 }
 
 // outcome returns what a subagent's parent is told.
@@ -164,7 +189,7 @@ func (a *agent) outcome() outcome {
 	case failed:
 		cause = "the subagent failed: " + a.end.Error.Message
 	}
-	cause += "\nIt may have done a part of its task, so check before you repeat that."
+	cause += partlyDone
 	if said != "" {
 		cause += "\nIt had written:\n" + said
 	}
