@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -34,7 +35,7 @@ type response struct {
 	w       http.ResponseWriter // nil once the response has ended
 	begun   bool                // with status 200
 	holding bool                // events were sent less than hold ago
-	unsent  bool                // w has buffered some since
+	unsent  []byte              // the events that have come since
 	timer   *time.Timer         // for the end of the hold, or else the next heartbeat
 }
 
@@ -71,11 +72,10 @@ func startResponse(ctx context.Context, w http.ResponseWriter, streamed bool, he
 func (r *response) Write(events []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	n, err := r.w.Write(events)
-	if r.unsent = true; !r.holding {
+	if r.unsent = append(r.unsent, events...); !r.holding {
 		r.flush()
 	}
-	return n, err
+	return len(events), nil
 }
 
 func (r *response) tick() {
@@ -83,7 +83,7 @@ func (r *response) tick() {
 	defer r.mu.Unlock()
 	switch {
 	case r.w == nil:
-	case r.unsent:
+	case len(r.unsent) > 0:
 		r.flush()
 	case r.holding:
 		r.holding = false
@@ -98,8 +98,9 @@ func (r *response) tick() {
 }
 
 func (r *response) flush() {
-	_ = http.NewResponseController(r.w).Flush() // if dsh has left, the call's context ends
-	r.begun, r.holding, r.unsent = true, true, false
+	_, _ = r.w.Write(joinDeltas(r.unsent)) // if dsh has left, the call's context ends
+	_ = http.NewResponseController(r.w).Flush()
+	r.begun, r.holding, r.unsent = true, true, r.unsent[:0]
 	r.timer.Reset(hold)
 }
 
@@ -109,12 +110,14 @@ func (r *response) end(rest []byte, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
+	case err == nil && r.streamed:
+		_, _ = r.w.Write(joinDeltas(append(r.unsent, rest...)))
 	case err == nil:
 		_, _ = r.w.Write(rest)
 	case !r.begun:
 		refuse(r.w, err)
 	case r.streamed:
-		_, _ = r.w.Write([]byte("event: error\ndata: " + string(complaint(err)) + "\n\n"))
+		_, _ = fmt.Fprintf(r.w, "%sevent: error\ndata: %s\n\n", joinDeltas(r.unsent), complaint(err))
 	default:
 		_, _ = r.w.Write(complaint(err))
 	}
