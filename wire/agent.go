@@ -18,27 +18,6 @@ const (
 	AnswerTool   = "submit_answer"
 )
 
-// RunSettings go with a prompt. They hold for the session and its subagents until the next prompt.
-type RunSettings struct {
-	// Agent is nil for the runtime's own.
-	Agent *AgentSettings `json:"agent,omitempty"`
-	// Approvals has every tool call approved first, and Questions offers [QuestionTool].
-	Approvals bool `json:"approvals,omitempty"`
-	Questions bool `json:"questions,omitempty"`
-	// FirstIdle means that the run does not wait for its subagents.
-	FirstIdle bool `json:"firstIdle,omitempty"`
-	// Answer, if set, is the parameters of [AnswerTool], without which no turn of the root may end.
-	Answer json.RawMessage `json:"answer,omitempty"`
-}
-
-// AgentSettings are the part of an agent that the runtime needs.
-type AgentSettings struct {
-	Instructions string `json:"instructions"`
-	Model        string `json:"model"`
-	MaxTokens    int    `json:"maxTokens,omitempty"`
-	Tools        []Tool `json:"tools"`
-}
-
 // A Tool is one that an agent has. One without Parameters is built in, and any other is the caller's.
 type Tool struct {
 	Name        string          `json:"name"`

@@ -139,6 +139,8 @@ func (s live) refusals(t *testing.T) {
 		must.Is(t, err, errors.ErrUnsupported, harness.ErrNotSent)
 		must.Contain(t, err.Error(), cause)
 	}
+	err := runtest.Failure(t, chat, "!say refused", harness.WithBlocks(harness.Image("image/png", []byte("no picture"))))
+	must.Is(t, err, harness.ErrInvalid, harness.ErrNotSent)
 	runtest.Expect(t, chat, "!recall", "nothing")
 	must.Contain(t, runtest.Answer(t, chat, "!bash echo hi", harness.WithAgent(harness.Agent{Tools: []harness.Tool{harness.Bash}})).FinalResponse, "hi")
 }

@@ -44,6 +44,13 @@ func (tr *trial) checkFileTools(t *testing.T) {
 		must.Equal(t, len(must.Get(os.ReadDir(filepath.Dir(file)))), 1)
 	}
 
+	alone := realTempDir(t) + "/file"
+	putFile(t, alone, "one")
+	single, onlyThat := tr.strict.Session("single"), tr.agent(harness.Sandbox{WritePaths: []string{alone}})
+	runtest.Answer(t, single, toolCall("read", "file_path", alone), onlyThat)
+	runtest.Answer(t, single, toolCall("edit", "file_path", alone, "old_string", "one", "new_string", "two"), onlyThat)
+	must.Equal(t, contentOf(alone), "two")
+
 	putFile(t, readable+"/file", "kept")
 	must.OK(t, os.Symlink(readable, s.workspace+"/edits"))
 	for _, dir := range []string{readable, "edits"} {

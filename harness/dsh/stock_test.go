@@ -132,7 +132,7 @@ func TestStockTakesNoSettingOfTheHosts(t *testing.T) {
 		must.Is(t, err, errors.ErrUnsupported)
 		_, err = harness.NewClient(cfg)
 		must.Is(t, err, errors.ErrUnsupported)
-		_, err = actors.RuntimeProps(must.Get(cfg.Actors()))
+		_, err = cfg.Actors()
 		must.Is(t, err, errors.ErrUnsupported)
 	}
 }

@@ -3,12 +3,12 @@
 package dsh
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/troupe/troupe/internal/driver"
@@ -87,6 +87,9 @@ func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
 	if err != nil {
 		return err
 	}
+	r.Assume(wire.Capabilities{
+		Resume: true, Cancel: true, Close: true, Flush: true, Approvals: true, Questions: true, WorkingDir: true, Plugin: true,
+	})
 	r.code, err = r.findCode(ctx)
 	return err
 }
@@ -99,19 +102,24 @@ func (r *Runtime) Session(id string) driver.Session {
 // track has Close free the session's sandbox. It reports false if Close has already been called.
 func (r *Runtime) track(s *session) bool {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.sessions == nil {
-		return false
+	isOpen, earlier := r.sessions != nil, r.sessions[s.ID]
+	if isOpen {
+		r.sessions[s.ID] = s
 	}
-	r.sessions[s.ID] = s
-	return true
+	r.mu.Unlock()
+	if earlier != nil && earlier != s { // its actor panicked
+		earlier.closeSandbox()
+	}
+	return isOpen
 }
 
 func (r *Runtime) forget(s *session) {
 	s.closeSandbox()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.sessions, s.ID)
+	if r.sessions[s.ID] == s {
+		delete(r.sessions, s.ID)
+	}
 }
 
 // Close implements [driver.Runtime].
@@ -127,36 +135,40 @@ func (r *Runtime) Close() {
 	r.dir.Remove()
 }
 
-// ask sends a request of the plugin's, and decodes its result. The plugin gives the refusals that it expects as results.
+// ask sends a request of the plugin's, and decodes its result.
 func (r *Runtime) ask(ctx context.Context, method string, params, result any) error {
 	response, err := r.Conn.Call(ctx, method, params)
 	if err != nil {
-		return err
+		return typed(err)
 	}
-	return decode(response, result)
+	if wire.Decode(response, result) != nil {
+		return &messages.ProtocolError{Reason: "the plugin's result is malformed", Payload: response}
+	}
+	return nil
 }
 
-// refusals has the error that each of the plugin's refusals stands for. Most have the name of an error of dsh's.
+// refusals has the error that each of dsh's own stands for, by its name.
 var refusals = map[string]error{
 	"SessionPersistenceNotFoundError":   fmt.Errorf("%w: %w", messages.ErrSessionLost, store.ErrNotFound),
 	"SessionPersistenceCorruptionError": messages.ErrSessionLost,
 	"SessionFormatUnsupportedError":     messages.ErrSessionLost,
 	"SessionAlreadyOwnedError":          messages.ErrSessionLocked,
 	"SessionAlreadyExistsError":         fmt.Errorf("%w: %w", messages.ErrInvalid, store.ErrExists),
-	"RefusedFeature":                    errors.ErrUnsupported,
-	"RefusedInput":                      messages.ErrInvalid,
+	"LlmError":                          errors.ErrUnsupported,
+	"AttachmentError":                   messages.ErrInvalid,
 }
 
-func decode(response []byte, result any) error {
-	var refusal struct {
-		Refused string `json:"refused"`
-		Message string `json:"message"`
+// typed returns the error that a failed request stands for. The plugin puts the name of dsh's error before its message.
+func typed(err error) error {
+	refusal, ok := errors.AsType[*messages.RPCError](err)
+	if !ok {
+		return err
 	}
-	if wire.Decode(response, &refusal) == nil && refusal.Refused != "" {
-		return fmt.Errorf("%s: %w", refusal.Message, cmp.Or(refusals[refusal.Refused], messages.ErrTryAgain))
+	switch name, message, _ := strings.Cut(refusal.Message, ": "); {
+	case refusals[name] != nil:
+		return fmt.Errorf("%s: %w", strings.TrimSuffix(message, "."), refusals[name])
+	case strings.HasPrefix(name, "Session"):
+		return fmt.Errorf("%s: %w", message, messages.ErrTryAgain)
 	}
-	if wire.Decode(response, result) != nil {
-		return &messages.ProtocolError{Reason: "the plugin's result is malformed", Payload: response}
-	}
-	return nil
+	return err
 }

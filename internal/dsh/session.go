@@ -1,6 +1,7 @@
 package dsh
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -20,6 +21,7 @@ type session struct {
 	stock.Session
 	runtime *Runtime
 	turn    atomic.Pointer[turn] // nil between runs
+	output  string               // of the latest run's sandbox, which no other has
 
 	// mu guards the sandbox, which the Runtime closes if the process ends first.
 	mu      sync.Mutex
@@ -29,16 +31,18 @@ type session struct {
 }
 
 type openParams struct {
-	SessionID string `json:"sessionId"`
-	Path      string `json:"path,omitempty"`
-	MustExist bool   `json:"mustExist,omitempty"`
-	OneShot   bool   `json:"oneShot,omitempty"`
+	SessionID string       `json:"sessionId"`
+	Dir       string       `json:"cwd"` // for a new session
+	Call      callSettings `json:"agentOptions"`
+	MustExist bool         `json:"mustExist,omitempty"`
+	OneShot   bool         `json:"oneShot,omitempty"`
 }
 
-type openResult struct {
-	Resumed  bool   `json:"resumed"`
+// A record is what the host keeps in a session's log. The model can change
+// dsh's own working directory, so only the record says where it may work.
+type record struct {
 	Dir      string `json:"cwd"`
-	HadAgent bool   `json:"hadAgent"`
+	HadAgent bool   `json:"hadAgent,omitempty"`
 }
 
 func (s *session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error) {
@@ -47,60 +51,65 @@ func (s *session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 		return nil, err
 	}
 	// A cancel ends the session's shell. Unless the session is closed, dsh then drops its next command.
-	if s.State == stock.Cancelled {
-		if err := s.Session.Close(ctx); err != nil {
-			return nil, err
-		}
-	}
-	opened, err := s.open(ctx, run)
+	stored, err := s.open(ctx, run, s.State == stock.Cancelled)
 	if err != nil {
 		return nil, err
 	}
-	if opened.HadAgent && run.Agent == nil {
+	if stored.HadAgent && run.Agent == nil {
 		return nil, host.NeedsAgent(s.ID)
 	}
+	current := record{Dir: cmp.Or(run.Dir, stored.Dir), HadAgent: run.Agent != nil}
 	// dsh needs its folder at every step, whichever tools the agent has.
-	if err := h.CheckDir(&messages.Prompt{Remote: run.Remote}, s.ID, opened.Dir); err != nil {
+	if err := h.CheckDir(&messages.Prompt{Remote: run.Remote}, s.ID, current.Dir); err != nil {
 		return nil, err
 	}
-	if err := h.Place(run, opened.Dir); err != nil {
+	if err := h.Place(run, current.Dir); err != nil {
 		return nil, err
 	}
 	agent := h.Agent(&run.Prompt)
-	if s.hasOtherSandbox(agent.Sandbox, opened.Dir) { // its shell would live on under the old policy
-		if err := s.Session.Close(ctx); err != nil {
-			return nil, err
-		}
-		if _, err := s.open(ctx, run); err != nil {
-			return nil, err
-		}
-	}
-	policy, err := s.policy(agent.Sandbox, opened.Dir)
+	box, err := s.confine(ctx, run, agent.Sandbox, current.Dir)
 	if err != nil {
 		return nil, err
 	}
-	return s.newTurn(run, agent, policy), nil
+	params := promptParams{SessionID: s.ID, Content: run.Content}
+	if params.Settings, err = newSettings(h, run, agent, current.Dir, policy{External: box, SessionID: s.ID}); err != nil {
+		return nil, err
+	}
+	if current != stored {
+		params.Record = &current
+	}
+	return s.newTurn(run, agent, params), nil
 }
 
-// open has the plugin create, resume or move the session. It does nothing to one that is open and in place.
-func (s *session) open(ctx context.Context, run *driver.Run) (opened openResult, err error) {
+// open has the plugin create or resume the session. It leaves one that is open as it is, unless it is to close it first.
+func (s *session) open(ctx context.Context, run *driver.Run, closeFirst bool) (record, error) {
+	if closeFirst {
+		if err := s.Session.Close(ctx); err != nil {
+			return record{}, err
+		}
+	}
+	h := s.runtime.Host
 	params := openParams{
-		SessionID: s.ID, Path: run.Dir, OneShot: messages.IsOneShot(s.ID),
+		SessionID: s.ID, Dir: cmp.Or(run.Dir, h.Workspace), Call: defaultCall(h), OneShot: messages.IsOneShot(s.ID),
 		MustExist: run.MustResume || run.History == driver.HistoryAnswered,
+	}
+	var opened struct {
+		record
+		Resumed bool `json:"resumed"`
 	}
 	if err := s.runtime.ask(ctx, "session/open", params, &opened); err != nil {
 		if driver.IsRefusal(err) {
 			err = fmt.Errorf("cannot open %s: %w: %w", s.ID, err, messages.ErrTryAgain)
 		}
-		return opened, err
+		return record{}, err
 	}
 	if s.State = stock.Open; opened.Resumed {
 		run.History = driver.HistoryAnswered
 	}
-	return opened, nil
+	return opened.record, nil
 }
 
-// check refuses a run before it can create or move the session.
+// check refuses a run before it can create the session.
 func (s *session) check(run *driver.Run) error {
 	h := s.runtime.Host
 	if run.TokenBudget != nil && h.Provider != wire.HostedProvider {
@@ -120,12 +129,30 @@ func (s *session) check(run *driver.Run) error {
 	return run.Context.Err()
 }
 
-func (s *session) hasOtherSandbox(opts sandbox.Options, dir string) bool {
-	return s.box != nil && (s.boxDir != dir || !reflect.DeepEqual(s.boxOpts, opts))
+// confine returns the run's policy. The session keeps its home, temporary folder and shell while that stays the same.
+func (s *session) confine(ctx context.Context, run *driver.Run, opts sandbox.Options, dir string) (*sandbox.External, error) {
+	if s.box == nil || s.boxDir != dir || !reflect.DeepEqual(s.boxOpts, opts) {
+		if s.box != nil {
+			defer s.box.Close() // once its shell has ended
+		}
+		s.mu.Lock()
+		s.box, s.boxDir, s.boxOpts = sandbox.New(opts, dir), dir, opts
+		s.mu.Unlock()
+	}
+	external, err := s.prepareSandbox()
+	if err != nil {
+		return nil, err
+	}
+	if s.output != "" && s.output != external.Output { // its shell would live on under the old policy
+		if _, err := s.open(ctx, run, true); err != nil {
+			return nil, err
+		}
+	}
+	s.output = external.Output
+	return external, nil
 }
 
-// policy returns the session's sandbox as the plugin reads it. The session keeps its home and temporary folder while that stays the same.
-func (s *session) policy(opts sandbox.Options, dir string) (any, error) {
+func (s *session) prepareSandbox() (*sandbox.External, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.runtime.track(s) {
@@ -133,17 +160,11 @@ func (s *session) policy(opts sandbox.Options, dir string) (any, error) {
 		<-served.Done()
 		return nil, driver.Unsent(context.Cause(served))
 	}
-	if s.box == nil || s.hasOtherSandbox(opts, dir) {
-		if s.box != nil {
-			s.box.Close()
-		}
-		s.box, s.boxDir, s.boxOpts = sandbox.New(opts, dir), dir, opts
-	}
-	policy, err := s.box.External(s.runtime.Host.Launch.StateDir)
+	external, err := s.box.External(s.runtime.Host.Launch.StateDir)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	}
-	return policy, s.runtime.checkCode(s.box)
+	return external, s.runtime.checkCode(s.box)
 }
 
 // closeSandbox removes the session's home and temporary folder.
@@ -161,4 +182,14 @@ func (s *session) Close(ctx context.Context) error {
 		s.runtime.forget(s)
 	}
 	return err
+}
+
+// Abort also frees the sandbox of a one-shot session, which nobody will close.
+func (s *session) Abort() {
+	s.State = stock.Unopened
+	s.runtime.Conn.Send(context.Background(), wire.MethodClose, wire.SessionParams{SessionID: s.ID}, func([]byte, error) {
+		if messages.IsOneShot(s.ID) {
+			go s.runtime.forget(s) // this may be an actor's goroutine, which must not wait for the disk
+		}
+	})
 }

@@ -2,10 +2,13 @@ package dsh
 
 import (
 	"cmp"
+	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -13,61 +16,108 @@ import (
 // agents is at work. It then ends them, so that a server which an agent started cannot hang it. Only tests change it.
 var BackgroundTimeout = 10 * time.Minute
 
+// jobTools come with bash, since dsh turns a command that takes long into a job.
+var jobTools = []string{"job_kill", "job_list", "job_output"}
+
 // settings bind a session and its subagents for one run. The plugin has them as the type Run.
 type settings struct {
-	Token        string         `json:"token"`
-	MaxSteps     int            `json:"maxSteps"`
-	BackgroundMs int64          `json:"backgroundMs"`
-	Sandbox      any            `json:"sandbox"`
-	Approvals    bool           `json:"approvals,omitempty"`
-	FirstIdle    bool           `json:"firstIdle,omitempty"`
-	Answer       bool           `json:"answer,omitempty"` // the run must end with a typed answer
-	Tools        []hostTool     `json:"tools"`
-	Agent        *agentSettings `json:"agent,omitempty"` // nil for dsh's own
+	Token        string       `json:"token"`
+	Dir          string       `json:"cwd"`
+	Sandbox      policy       `json:"sandbox"`
+	Call         callSettings `json:"call"`
+	StepsLeft    int          `json:"stepsLeft"`
+	BackgroundMs int64        `json:"backgroundMs"`
+	Approvals    bool         `json:"approvals,omitempty"`
+	FirstIdle    bool         `json:"firstIdle,omitempty"`
+	Answer       string       `json:"answer,omitempty"` // the tool that the run must end with
+	Tools        []hostTool   `json:"tools"`
+	Withheld     []string     `json:"withheld"` // dsh's tools that would reach past the sandbox
+	// Unwanted are the prefixes of the kinds of dsh's own messages that an Agent does not get.
+	Unwanted []string       `json:"unwanted"`
+	Agent    *agentSettings `json:"agent,omitempty"` // nil for dsh's own
+}
+
+type policy struct {
+	*sandbox.External
+	SessionID string `json:"sessionId"`
+}
+
+type callSettings struct {
+	Provider        string `json:"provider"`
+	Model           string `json:"model"`
+	MaxTokens       int    `json:"maxTokens,omitempty"`
+	ReasoningEffort string `json:"reasoningEffort,omitempty"`
+}
+
+func defaultCall(h *host.Host) callSettings {
+	return callSettings{Provider: h.Provider, Model: h.Model, MaxTokens: h.MaxTokens, ReasoningEffort: h.ReasoningEffort}
 }
 
 // A hostTool is a tool that the plugin runs by sending the host a request.
 type hostTool struct {
-	wire.Tool
-	Method string `json:"method"`
+	Name        string          `json:"name"`
+	Description string          `json:"description"` // without the field, dsh fails the turn
+	Parameters  json.RawMessage `json:"parameters"`
+	Method      string          `json:"method"`
+}
+
+func (s *settings) addTool(tool wire.Tool, method string) {
+	s.Tools = append(s.Tools, hostTool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters, Method: method})
 }
 
 type agentSettings struct {
 	Instructions string   `json:"instructions"`
-	AgentsMD     bool     `json:"agentsMd"`
-	Builtin      []string `json:"builtin"` // the names of dsh's tools that it has
-	Call         struct {
-		Model           string `json:"model"`
-		MaxTokens       int    `json:"maxTokens,omitempty"`
-		ReasoningEffort string `json:"reasoningEffort,omitempty"`
-	} `json:"call"`
+	Builtin      []string `json:"builtin"` // dsh's tools that it lists, which the profile must have
+	Offered      []string `json:"offered"` // all that it may call
 }
 
-func newSettings(h *host.Host, run *driver.Run, agent *host.Agent) settings {
-	common := h.Settings(run.Run, agent)
-	s := settings{
-		MaxSteps: agent.MaxSteps, BackgroundMs: BackgroundTimeout.Milliseconds(),
-		Approvals: common.Approvals, FirstIdle: run.FirstIdle, Answer: run.Answer != nil, Tools: []hostTool{},
+func newSettings(h *host.Host, run *driver.Run, agent *host.Agent, dir string, box policy) (*settings, error) {
+	s := &settings{
+		Dir: dir, Sandbox: box, Call: defaultCall(h), StepsLeft: agent.MaxSteps, BackgroundMs: BackgroundTimeout.Milliseconds(),
+		Approvals: h.OnApproval != nil || run.Handlers[wire.MethodApproval] != nil, FirstIdle: run.FirstIdle,
+		Tools: []hostTool{}, Withheld: append([]string{}, box.Withheld...),
 	}
-	if common.Questions {
-		s.Tools = append(s.Tools, questionTool)
+	if h.OnQuestion != nil || run.Handlers[wire.MethodQuestion] != nil {
+		s.addTool(host.QuestionTool, methodQuestion)
 	}
-	if s.Answer {
-		s.Tools = append(s.Tools, answerTool(run.Answer))
+	if run.Answer != nil {
+		s.Answer = wire.AnswerTool
+		s.addTool(host.AnswerTool(run.Answer), methodAnswer)
 	}
+	if agent.Listed == nil {
+		return s, nil
+	}
+	return s, s.setAgent(agent)
+}
+
+func (s *settings) setAgent(agent *host.Agent) error {
 	listed := agent.Listed
-	if listed == nil {
-		return s
+	s.Call.Model, s.Call.MaxTokens = cmp.Or(listed.Model, s.Call.Model), cmp.Or(listed.MaxTokens, s.Call.MaxTokens)
+	s.Call.ReasoningEffort = agent.Effort
+	s.Unwanted = []string{"skill-"}
+	if !listed.AgentsMD {
+		s.Unwanted = append(s.Unwanted, "agent-instructions")
 	}
-	s.Agent = &agentSettings{Instructions: listed.Instructions, AgentsMD: listed.AgentsMD, Builtin: []string{}}
-	s.Agent.Call.Model, s.Agent.Call.MaxTokens = cmp.Or(listed.Model, h.Model), cmp.Or(listed.MaxTokens, h.MaxTokens)
-	s.Agent.Call.ReasoningEffort = agent.Effort
+
+	builtin := []string{}
 	for _, tool := range listed.Tools {
-		if tool.Parameters == nil {
-			s.Agent.Builtin = append(s.Agent.Builtin, tool.Name)
-		} else {
-			s.Tools = append(s.Tools, hostTool{Tool: tool, Method: wire.MethodCallerTool})
+		switch {
+		case tool.Parameters != nil:
+			s.addTool(tool, wire.MethodCallerTool)
+		case slices.Contains(s.Withheld, tool.Name):
+			return driver.Unsupported(`the tool "` + tool.Name + `", which it cannot confine here`)
+		default:
+			builtin = append(builtin, tool.Name)
 		}
 	}
-	return s
+	offered := slices.Clone(builtin)
+	if slices.Contains(builtin, "bash") {
+		offered = append(offered, jobTools...)
+	}
+	for _, tool := range s.Tools {
+		offered = append(offered, tool.Name)
+	}
+	s.Withheld = []string{} // it has none of those, and a tool of its own may have the same name as one
+	s.Agent = &agentSettings{Instructions: listed.Instructions, Builtin: builtin, Offered: offered}
+	return nil
 }

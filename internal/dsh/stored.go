@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -22,8 +23,13 @@ type storeParams struct {
 	SessionID string `json:"sessionId,omitempty"`
 	ForkID    string `json:"forkId,omitempty"`
 	Before    int64  `json:"before,omitempty"`
-	From      int    `json:"from"` // the first event of a page of history
+	// From and To bound the events of the history that store/read gives.
+	From int `json:"from"`
+	To   int `json:"to"`
 }
+
+// historyPage is how many events are asked for at once.
+const historyPage = 100
 
 // Stored implements [driver.Runtime], on the logs in dsh's home.
 func (r *Runtime) Stored(ctx context.Context, query messages.StoreQuery) (reply messages.StoreReply, err error) {
@@ -56,20 +62,27 @@ func (r *Runtime) history(ctx context.Context, id string) ([]messages.Message, e
 		var page struct {
 			Events []wire.Event `json:"events"`
 		}
-		if err := r.ask(ctx, "store/history", storeParams{SessionID: id, From: len(events)}, &page); err != nil {
+		if err := r.ask(ctx, "store/read", storeParams{SessionID: id, From: len(events), To: len(events) + historyPage}, &page); err != nil {
 			return nil, err
 		}
-		if len(page.Events) == 0 {
+		if events = append(events, page.Events...); len(page.Events) < historyPage {
 			return sessionlog.Messages(events)
 		}
-		events = append(events, page.Events...)
 	}
 }
 
 type listed struct {
 	ID      string `json:"id"`
-	Updated int64  `json:"updated"`
+	Created int64  `json:"createdAt"`
 	Bytes   int64  `json:"sizeBytes"`
+	Path    string `json:"path"`
+}
+
+func (l listed) updated() time.Time {
+	if info, err := os.Stat(l.Path); err == nil {
+		return info.ModTime().Truncate(time.Millisecond)
+	}
+	return time.UnixMilli(l.Created) // a log in an older format has another name
 }
 
 // list returns a page of the conversations, in the order of their ids. A cursor is an id in hexadecimal.
@@ -78,26 +91,24 @@ func (r *Runtime) list(ctx context.Context, cursor string, limit int) (page []st
 	if err != nil {
 		return nil, "", fmt.Errorf("%w: the cursor is not one that a page gave", messages.ErrInvalid)
 	}
-	var result struct {
-		Sessions []listed `json:"sessions"`
-	}
-	if err := r.ask(ctx, "store/list", storeParams{}, &result); err != nil {
+	var all []listed
+	if err := r.ask(ctx, "store/list", storeParams{}, &all); err != nil {
 		return nil, "", err
 	}
-	all := slices.DeleteFunc(result.Sessions, func(s listed) bool { return s.ID <= string(after) })
+	all = slices.DeleteFunc(all, func(s listed) bool { return s.ID <= string(after) })
 	slices.SortFunc(all, func(a, b listed) int { return strings.Compare(a.ID, b.ID) })
 	if len(all) > limit {
 		all, next = all[:limit], hex.EncodeToString([]byte(all[limit-1].ID))
 	}
 	for _, s := range all {
 		// Only the whole log says where a session has moved to. DeleteIdle, which asks for all, has no need of that.
-		var recorded openResult
+		var recorded record
 		if limit != math.MaxInt {
-			if err := r.ask(ctx, "store/record", storeParams{SessionID: s.ID}, &recorded); err != nil && !errors.Is(err, messages.ErrSessionLost) {
+			if err := r.ask(ctx, "store/read", storeParams{SessionID: s.ID}, &recorded); err != nil && !errors.Is(err, messages.ErrSessionLost) {
 				return nil, "", err
 			}
 		}
-		page = append(page, store.Info{ID: s.ID, Workspace: recorded.Dir, Updated: time.UnixMilli(s.Updated), Bytes: s.Bytes})
+		page = append(page, store.Info{ID: s.ID, Workspace: recorded.Dir, Updated: s.updated(), Bytes: s.Bytes})
 	}
 	return page, next, nil
 }

@@ -4,23 +4,21 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
+	"path/filepath"
 
 	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/sandbox/files"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
-// The plugin's requests for the tools that a run gets for its questions and its typed answer.
+// The plugin's requests.
 const (
 	methodQuestion = "run/question"
 	methodAnswer   = "run/answer"
+	methodReplace  = "file/replace"
 )
-
-var questionTool = hostTool{Tool: host.QuestionTool, Method: methodQuestion}
-
-func answerTool(schema json.RawMessage) hostTool {
-	return hostTool{Tool: host.AnswerTool(schema), Method: methodAnswer}
-}
 
 // Service implements [driver.Server].
 func (r *Runtime) Service(sessionID, method string) messages.Handler {
@@ -35,8 +33,26 @@ func (r *Runtime) Service(sessionID, method string) messages.Handler {
 		return t.askQuestions
 	case t != nil && method == methodAnswer:
 		return t.judgeAnswer
+	case t != nil && method == methodReplace:
+		return t.replaceFile
 	}
 	return nil
+}
+
+// replaceFile puts the copy that one of dsh's file tools has changed in the file's place. No symlink can redirect that.
+func (t *turn) replaceFile(ctx context.Context, _ string, params json.RawMessage) (any, error) {
+	var file struct {
+		Path string `json:"path"`
+		Copy string `json:"copy"`
+	}
+	if err := wire.Decode(params, &file); err != nil {
+		return nil, err
+	}
+	content, err := os.ReadFile(filepath.Join(t.output, filepath.Base(file.Copy)))
+	if err != nil {
+		return nil, err
+	}
+	return nil, files.New(files.Access{Paths: t.box.Paths}).Put(ctx, file.Path, string(content))
 }
 
 // askQuestions runs the question tool.

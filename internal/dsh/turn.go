@@ -10,6 +10,7 @@ import (
 	"github.com/troupe/troupe/internal/gateway"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/internal/stock"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -23,6 +24,8 @@ type turn struct {
 	pass    *gateway.Pass
 	end     context.CancelFunc
 	run     *driver.Run
+	box     *sandbox.Sandbox
+	output  string // the box's folder for what dsh stores
 
 	badAnswers atomic.Int32
 }
@@ -30,20 +33,20 @@ type turn struct {
 type promptParams struct {
 	SessionID string       `json:"sessionId"`
 	Content   []wire.Block `json:"contentBlocks"`
-	Settings  settings     `json:"settings"`
+	Settings  *settings    `json:"settings"`
+	Record    *record      `json:"record,omitempty"` // nil if it has not changed
 }
 
-func (s *session) newTurn(run *driver.Run, agent *host.Agent, policy any) *turn {
+func (s *session) newTurn(run *driver.Run, agent *host.Agent, params promptParams) *turn {
 	r := s.runtime
-	t := &turn{Turn: s.NewTurn(run), session: s, run: run, agent: agent}
+	t := &turn{Turn: s.NewTurn(run), session: s, run: run, agent: agent, box: s.box, output: s.output}
 	var ctx context.Context
 	ctx, t.end = context.WithCancel(run.Work)
 	t.pass = r.gateway.Admit(ctx, gateway.Run{Endpoint: agent.Endpoint, Tenant: agent.Tenant, Hooks: t.hooks})
 	context.AfterFunc(ctx, t.pass.Revoke)
 
-	sent := newSettings(r.Host, run, agent)
-	sent.Token, sent.Sandbox = t.pass.Token, policy
-	t.Params = promptParams{SessionID: s.ID, Content: run.Content, Settings: sent}
+	params.Settings.Token = t.pass.Token
+	t.Params = params
 	s.turn.Store(t)
 	return t
 }
@@ -60,11 +63,12 @@ func (t *turn) hooks(sessionID string) model.Hooks {
 
 func (t *turn) Prompt(ctx context.Context, accepted func(messageID string, err error)) {
 	t.Send(ctx, func(result []byte, err error) {
-		if err != nil {
+		switch {
+		case driver.IsRefusal(err): // the plugin hands dsh the prompt last
+			accepted("", messages.NotSent(typed(err)))
+		case err != nil:
 			accepted("", err)
-		} else if err = decode(result, new(struct{})); err != nil {
-			accepted("", messages.NotSent(err))
-		} else {
+		default:
 			accepted(messages.ParsePromptResult(result))
 		}
 	})

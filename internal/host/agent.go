@@ -64,23 +64,6 @@ func CompleteEndpoint(e, usual messages.Endpoint) messages.Endpoint {
 	return e
 }
 
-// Settings returns what the runtime is told of a run and its agent.
-func (h *Host) Settings(run *messages.Run, a *Agent) *wire.RunSettings {
-	settings := &wire.RunSettings{
-		Approvals: h.OnApproval != nil || run.Handlers[wire.MethodApproval] != nil,
-		Questions: h.OnQuestion != nil || run.Handlers[wire.MethodQuestion] != nil,
-		FirstIdle: run.FirstIdle,
-		Answer:    run.Answer,
-	}
-	if listed := a.Listed; listed != nil {
-		settings.Agent = &wire.AgentSettings{
-			Instructions: listed.Instructions, Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens),
-			Tools: append([]wire.Tool{}, listed.Tools...),
-		}
-	}
-	return settings
-}
-
 // CheckAgent reports why a run's agent cannot be served as it asks. It waits for the disk.
 // checkSandbox is the runtime's own test of a policy.
 func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Options) error) error {

@@ -40,7 +40,7 @@ func checkBubblewrap(opts Options) error {
 }
 
 // confineCommands has dsh's plugin start each command in namespaces of its own.
-func (s *Sandbox) confineCommands(e *external) error {
+func (s *Sandbox) confineCommands(e *External) error {
 	program, err := findBubblewrap(s.opts)
 	if err != nil {
 		return err

@@ -5,7 +5,7 @@ package sandbox
 func checkBubblewrap(Options) error { return nil }
 
 // confineCommands leaves commands to dsh's own sandbox, which cannot take these tools' processes.
-func (*Sandbox) confineCommands(e *external) error {
+func (*Sandbox) confineCommands(e *External) error {
 	e.Withheld = append(e.Withheld, "grep", "glob", "workflow")
 	return nil
 }

@@ -33,9 +33,8 @@ const (
 	modeReadOnly   = "read-only"
 )
 
-// external is a session's policy, as confine.mjs in package dsh reads it.
-type external struct {
-	ID      string `json:"id"`
+// External is a session's policy, as confine.mjs in package dsh reads it.
+type External struct {
 	Mode    string `json:"mode"` // of dsh's own sandbox, which wraps commands only where bwrap does not
 	WorkDir string `json:"workDir"`
 	// Output is a folder that the runtime writes to, and commands can only read.
@@ -46,8 +45,8 @@ type external struct {
 	// A tool's own variables replace those of Env, but not those of AddedEnv.
 	Env      map[string]string `json:"env"`
 	AddedEnv map[string]string `json:"addedEnv"`
-	Withheld []string          `json:"withheld"` // tools that would reach past the policy
-	Notice   string            `json:"notice"`   // for the model
+	Withheld []string          `json:"-"`      // tools that would reach past the policy
+	Notice   string            `json:"notice"` // for the model
 	Bwrap    *bwrapArgs        `json:"bwrap,omitempty"`
 }
 
@@ -65,7 +64,7 @@ type bwrapArgs struct {
 
 // External returns the session's policy for dsh's plugin to apply. Of dsh's home, it allows the user's skills and
 // instructions. It holds the values of variables, so it must not be logged.
-func (s *Sandbox) External(dshHome string) (any, error) {
+func (s *Sandbox) External(dshHome string) (*External, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.prepare(); err != nil {
@@ -74,10 +73,10 @@ func (s *Sandbox) External(dshHome string) (any, error) {
 	if err := os.MkdirAll(s.folder.output(), 0o700); err != nil {
 		return nil, fmt.Errorf("sandbox: %w", err)
 	}
-	e := &external{
-		ID: s.folder.path, Mode: modeUnconfined, WorkDir: s.access.workDir, Output: s.folder.output(),
-		Refusals: pathRefusals, Withheld: []string{},
-		Env: byName(environment(s.opts, s.access, s.folder)), AddedEnv: byName(policyVariables(s.opts)),
+	e := &External{
+		Mode: modeUnconfined, WorkDir: s.access.workDir, Output: s.folder.output(),
+		Refusals: pathRefusals,
+		Env:      byName(environment(s.opts, s.access, s.folder)), AddedEnv: byName(policyVariables(s.opts)),
 	}
 	if s.opts.Unconfined {
 		e.Read, e.Write = systemRoots(), systemRoots()

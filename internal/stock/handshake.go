@@ -36,9 +36,7 @@ func (r *Runtime) Initialize(ctx context.Context, conn driver.Conn) (server wire
 		return server, err
 	}
 	server, err = messages.ParseInitializeResult(result)
-	if r.announced = server.Capabilities; r.announced.Resume {
-		r.resume.Store(supportPresent)
-	}
+	r.Assume(server.Capabilities)
 	return server, err
 }
 

@@ -66,6 +66,13 @@ func (r *Runtime) Capabilities() wire.Capabilities {
 	return can
 }
 
+// Assume records what the process can do. Only Start may call it.
+func (r *Runtime) Assume(can wire.Capabilities) {
+	if r.announced = can; can.Resume {
+		r.resume.Store(supportPresent)
+	}
+}
+
 // Session implements [driver.Runtime].
 func (r *Runtime) Session(id string) driver.Session { return &Session{Runtime: r, ID: id} }
 

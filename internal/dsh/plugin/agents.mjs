@@ -1,54 +1,49 @@
-// Binds a run's model, instructions and limits to its root and subagents.
+// Binds a run's model, instructions, limits and tools to its root and subagents.
 // The hooks are global and look the run up, so that no agent is without them.
-import { isRoot, lastEvent, rootOf, rootOfSubagent } from './runs.mjs';
-import { offers, registerTools } from './tools.mjs';
+import { api, ctx, request } from './dsh.mjs';
+import { lastEvent, rootOf, rootOfSubagent, roots } from './runs.mjs';
 
-/** Sends the default provider's calls to the gateway, with their run's token as the key.
- * @param {Plugin} plugin */
-export function useGateway({ ctx, api }) {
+const FIRST = { prepend: true };
+/** @type {(run: Run, tool: string) => boolean} */
+const offers = ({ agent, withheld }, tool) => !withheld.includes(tool) && (!agent || agent.offered.includes(tool));
+/** @type {(section: Named, tools: Named[]) => boolean} */
+const isAbout = (section, tools) => tools.some(({ name }) => section.name === `tool:${name}`);
+
+/** Sends the default provider's calls to the gateway, with their run's token as the key. */
+export function useGateway() {
   const token = () => rootOf(ctx.agents.currentInitiator())?.run?.token ?? 'no-run';
   const row = [...ctx.loader.entries()].find(({ options }) => options.id === 'llm-deepseek');
   const config = api.interpolate(ctx, row?.options.config ?? {});
   if (config.baseURL) throw new Error("a patch sets llm-deepseek's baseURL, but its calls go to the Endpoint");
   const streamIdleTimeoutMs = 2 ** 31 - 1; // the gateway may hold a call for long, and has its own timeout
   const options = api.resolveAdapterOptions({ ...config, baseURL: process.env.DEEPSEEK_BASE_URL, streamIdleTimeoutMs });
-  api.registerDeepSeekProvider(ctx, 'deepseek-official', {
-    options: () => options,
-    resolveAuth: async () => ({ headers: { 'x-api-key': token() } }),
-  });
+  const resolveAuth = async () => ({ headers: { 'x-api-key': token() } });
+  api.registerDeepSeekProvider(ctx, 'deepseek-official', { options: () => options, resolveAuth });
   ctx.provide('credentials', {
-    async resolve(name) {
-      return name === 'DEEPSEEK_API_KEY' ? { value: token() } : ctx.root.get('credentials')?.resolve(name);
-    },
+    resolve: async (id) => (id === 'DEEPSEEK_API_KEY' ? { value: token() } : ctx.root.get('credentials')?.resolve(id)),
   });
 }
 
-/** Reports whether a section of the system prompt is about one of the tools.
- * @type {(section: Named, tools: Named[]) => boolean} */
-const isAbout = (section, tools) => tools.some(({ name }) => section.name === `tool:${name}`);
-
-/** @param {Plugin} plugin */
-export function bindAgents(plugin) {
-  const { ctx, api } = plugin;
+export function bindAgents() {
   ctx.on('agent/created', ({ agent }) => {
     const root = rootOf(ctx.agents.get(agent.session.header.parentSession));
     if (!root) return;
     rootOfSubagent.set(agent, root);
     root.subagents.add(agent.id);
-    if (root.run) registerTools(plugin, agent, root.run);
-  }, { prepend: true });
+    if (root.run) registerTools(agent, root.run);
+  }, FIRST);
 
   ctx.on('system-prompt/assemble', async (_, { agent }, next) => {
     const run = rootOf(agent)?.run;
     const all = await next();
     if (!run) return all;
-    const tools = all.tools.filter(({ name }) => offers(plugin, run, name));
+    const tools = all.tools.filter(({ name }) => offers(run, name));
     const withheld = all.tools.filter((tool) => !tools.includes(tool));
     if (!run.agent) return { ...all, tools, sections: all.sections.filter((section) => !isAbout(section, withheld)) };
     const instructions = { name: 'troupe', text: run.agent.instructions, interpolate: false };
     const aboutTools = all.sections.filter((section) => isAbout(section, tools));
     return { ...all, tools, sections: [instructions, ...aboutTools], contexts: [] };
-  }, { prepend: true });
+  }, FIRST);
 
   ctx.on('agent/pre-step', async ({ agent, step, messages }, next) => {
     const run = rootOf(agent)?.run;
@@ -60,20 +55,56 @@ export function bindAgents(plugin) {
     }
     const decision = await next();
     if (!run.agent || decision.kind !== 'enter') return decision;
-    const wanted = decision.messages
-      .filter(({ source }) => !source.kind.startsWith('skill-'))
-      .filter(({ source }) => source.kind !== 'agent-instructions' || run.agent?.agentsMd);
+    const wanted = decision.messages.filter(({ source }) => !run.unwanted.some((kind) => source.kind.startsWith(kind)));
     // A new series replaces the last agent's instructions, where dsh would add to them.
     return { ...decision, messages: wanted, startsRequestSeries: step === 1 };
-  }, { prepend: true });
+  }, FIRST);
 
   ctx.on('agent/request', async ({ agent }, next) => {
     const run = rootOf(agent)?.run;
     if (!run) throw new api.LlmError('the run has ended', 'ABORTED');
     if (run.verdict?.failure) throw new api.LlmError(run.verdict.failure, 'INVALID_ANSWER');
-    if (++run.steps > run.maxSteps) throw new api.LlmError(`the run has made ${run.maxSteps} model calls`, 'MAX_STEPS');
-    if (isRoot(agent)) run.verdict = undefined; // the answer must take steering and subagents' outcomes into account
+    if (--run.stepsLeft < 0) throw new api.LlmError('the run has made all its model calls', 'MAX_STEPS');
+    if (roots.has(agent.id)) run.verdict = undefined; // the answer must take steering and subagents into account
     const config = await next();
-    return run.agent ? { provider: config.provider, ...run.agent.call } : config;
-  }, { prepend: true });
+    return run.agent ? { ...run.call, provider: config.provider } : config;
+  }, FIRST);
+
+  ctx.on('tools/pre-execute', async (call, next) => {
+    const run = rootOf(call.agent)?.run;
+    const isKnown = run && offers(run, call.name) && ctx.tools.get(call.name, call.agent);
+    if (!isKnown) return { kind: 'deny', reason: `unknown tool "${call.name}"` };
+    if (run.verdict?.accepted && roots.has(call.agent.id)) return { kind: 'deny', reason: 'the answer has been given' };
+    const decision = await next();
+    if (!run.approvals || call.name === run.answer || !['allow', 'ask'].includes(decision.kind)) return decision;
+    const { outcome } = await request('approval/request', { ...describe(call), reason: decision.reason }, call.signal);
+    if (outcome !== 'allowed-once') return { kind: 'deny', reason: 'the user did not approve this call' };
+    return { kind: 'allow' };
+  }, FIRST);
+  ctx.on('approval/request', async () => 'rejected', FIRST); // dsh itself asks only for a wider sandbox
+}
+
+/** Describes a call, with its arguments as written, since parsing rounds large integers. @param {ToolCall} call */
+function describe({ agent, callId, name, arguments: parsed }) {
+  const events = agent.session.snapshotEvents();
+  const written = events.findLast(({ type, data }) => type === 'tool/call' && data.callId === callId)?.data.arguments;
+  return { sessionId: agent.id, callId, name, toolName: name, arguments: written ?? JSON.stringify(parsed) };
+}
+
+/** Registers the host's tools, and returns what removes them. @type {(agent: Agent, run: Run) => () => void} */
+export function registerTools(agent, run) {
+  const tools = run.tools.filter(({ name }) => name !== run.answer || roots.has(agent.id));
+  const removers = tools.map(({ method, ...tool }) => agent.ctx.tools.register({
+    ...tool,
+    output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
+    async execute(_, call) {
+      const result = await request(method, describe(call), call.signal);
+      if (tool.name !== run.answer) return result;
+      run.verdict = result;
+      if (!result.accepted) throw new Error(result.reply);
+      call.concludeTurn();
+      return result.reply;
+    },
+  }));
+  return () => removers.forEach((remove) => remove());
 }

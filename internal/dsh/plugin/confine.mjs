@@ -1,11 +1,12 @@
 // Confines dsh's files and processes to the policy of the session that uses them. Package sandbox computes the policy.
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
-import { copyFile, mkdir, rename, rm, writeFile } from 'node:fs/promises';
-import { basename, dirname, join, sep } from 'node:path';
+import { copyFile, rm, writeFile } from 'node:fs/promises';
+import { join, sep } from 'node:path';
+import { api, ctx, request } from './dsh.mjs';
+import { rootOf } from './runs.mjs';
 
 const O_PATH = 0o10000000;
-
 /** @type {(roots: string[], path: string) => boolean} */
 const contain = (roots, path) => roots.some((root) => join(path, sep).startsWith(join(root, sep)));
 
@@ -33,16 +34,12 @@ function inBwrap({ argv, cwd }, { bwrap, read, write }) {
   return { argv: [...bwrap.before, ...mounts, '--chdir', cwd, ...bwrap.after, ...identities, '--', ...argv], cwd: '/' };
 }
 
-/** Provides the services fs, subprocess, sandboxPolicy and spillStore. @type {Confine} */
-export async function confine(ctx, policyOf) {
-  const { FsError } = await ctx.loader.import('@deepseek-ai/dsh-fs');
-  const { LocalFileSystem } = await ctx.loader.import('@deepseek-ai/dsh-fs-local');
-  const { scrubbedParentEnv } = await ctx.loader.import('@deepseek-ai/dsh-subprocess');
-  const { LocalSubprocessRuntime } = await ctx.loader.import('@deepseek-ai/dsh-subprocess-local');
-
+/** Provides the services fs, subprocess, sandboxPolicy and spillStore. */
+export async function confine() {
+  const { FsError, LocalFileSystem, LocalSubprocessRuntime } = api;
   /** With this code, dsh passes over a skill or an AGENTS.md that is out of reach. @type {(why: string) => never} */
   const refuse = (why) => { throw new FsError(why, 'FS_NOT_FOUND'); };
-  const current = (agent = ctx.agents.currentInitiator()) => policyOf(agent) ?? refuse('this caller has no sandbox');
+  const current = (agent = ctx.agents.currentInitiator()) => rootOf(agent)?.sandbox ?? refuse('no sandbox applies');
   /** @type {(access: 'read' | 'write', path: string) => boolean} */
   const check = (access, path) => contain(current()[access], path) || refuse(current().refusals[access]);
 
@@ -54,19 +51,11 @@ export async function confine(ctx, policyOf) {
     return await read({ ...target, targetKey: file.key });
   }
 
-  /** @type {(path: string, create: (inPinnedFolder: string) => Promise<unknown>) => Promise<void>} */
-  async function creating(path, create) {
-    if (!fs.existsSync(dirname(path))) await creating(dirname(path), (folder) => mkdir(folder, { recursive: true }));
-    using folder = pin(dirname(path));
-    check('write', join(folder.real, basename(path)));
-    await create(join(folder.key, basename(path)));
-  }
-
   class Files extends LocalFileSystem {
     /** A folder that is out of reach seems not to exist, so that no session moves into it. @type {Override} */
     async stat(target, signal) {
       const info = await super.stat(target, signal);
-      const policy = policyOf(ctx.agents.currentInitiator());
+      const policy = rootOf(ctx.agents.currentInitiator())?.sandbox;
       if (!policy || info?.type !== 'directory' || target.targetKey === policy.workDir) return info;
       return contain(policy.read, target.targetKey) ? info : undefined;
     }
@@ -84,11 +73,7 @@ export async function confine(ctx, policyOf) {
         if (seen?.version === version) seen = { ...seen, version: (await super.stat(copy)).version };
       });
       const outcome = await change(copy, seen);
-      await creating(target.targetKey, async (path) => {
-        const temporary = join(dirname(path), `.${randomUUID()}.tmp`);
-        await copyFile(copy.targetKey, temporary, fs.constants.COPYFILE_EXCL);
-        await rename(temporary, path).finally(() => rm(temporary, { force: true }));
-      });
+      await request('file/replace', { sessionId: current().sessionId, path: target.targetKey, copy: copy.targetKey });
       return { ...outcome, version: (await super.stat(target))?.version ?? outcome.version };
     }
   }
@@ -112,7 +97,7 @@ export async function confine(ctx, policyOf) {
   /** Gives a process the policy's variables, in place of dsh's own. @param {Params} spec */
   function confined(spec) {
     const policy = current();
-    const env = Object.fromEntries(Object.keys(scrubbedParentEnv()).map((name) => [name, undefined]));
+    const env = Object.fromEntries(Object.keys(process.env).map((name) => [name, undefined]));
     for (const [name, value] of Object.entries({ ...policy.env, ...spec.env, ...policy.addedEnv })) {
       // A variable such as LD_PRELOAD must have no effect on bwrap itself. enter.sh takes the prefix off.
       env[policy.bwrap && /^[a-z_]\w*$/i.test(name) ? `TROUPE_ENV_${name}` : name] = value;
@@ -120,11 +105,10 @@ export async function confine(ctx, policyOf) {
     return { ...spec, env, ...inBwrap(spec, policy) };
   }
 
-  const running = new Map(); // from a process or terminal to its policy's id
-  /** @param {Params} handle */
+  /** Has a cancel of the session end a process or a terminal. @param {Params} handle */
   function track(handle) {
-    running.set(handle, current().id);
-    const forget = () => running.delete(handle);
+    const running = rootOf(ctx.agents.currentInitiator())?.processes.add(handle);
+    const forget = () => running?.delete(handle);
     handle.done.finally(() => handle.waitForExit?.()).then(forget, forget);
     return handle;
   }
@@ -154,16 +138,6 @@ export async function confine(ctx, policyOf) {
       return { locator, bytes: Buffer.byteLength(content), retrievalHint: 'Read it in parts, or search it.' };
     },
   });
-  /** @param {{ agent?: Agent }} context */
-  const notice = ({ agent }) => policyOf(agent)?.notice ?? '';
-  ctx.systemPrompt.context({ name: 'sandbox', order: 0, text: notice });
+  ctx.systemPrompt.context({ name: 'sandbox', order: 0, text: ({ agent }) => rootOf(agent)?.sandbox?.notice ?? '' });
   await Promise.all([ctx.plugin(Files), ctx.plugin(Processes)]);
-
-  return {
-    offers: (policy, tool) => !policy?.withheld.includes(tool),
-    async stop(policy) {
-      const handles = [...running.keys()].filter((handle) => running.get(handle) === policy?.id);
-      await Promise.all(handles.flatMap((handle) => [handle.terminate(), handle.waitForExit?.()]));
-    },
-  };
 }

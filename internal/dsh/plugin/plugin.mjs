@@ -1,71 +1,51 @@
 // Troupe's plugin for dsh. It serves the protocol in place of the stock server, which still makes the notifications.
 import { bindAgents, useGateway } from './agents.mjs';
 import { confine } from './confine.mjs';
-import { connect, withDeltas } from './host.mjs';
-import { rootOf } from './runs.mjs';
-import { serveSessions } from './sessions.mjs';
-import { logsOf, serveStore } from './store.mjs';
-import { bindTools } from './tools.mjs';
+import { api, connect, ctx, load, transport } from './dsh.mjs';
+import { roots } from './runs.mjs';
+import { sessionMethods } from './sessions.mjs';
+import { logs, skipOneShots, storeMethods } from './store.mjs';
 
-/** All that these files import from dsh, by package. */
-const IMPORTS = {
-  'cordis-plugin-loader': ['interpolate'],
-  'dsh-attachment': ['admitEncodedImages'],
-  'dsh-llm': ['createUserMessage', 'LlmError'],
-  'dsh-llm-deepseek': ['registerDeepSeekProvider', 'resolveAdapterOptions'],
-  'dsh-sdk-jsonrpc-server': ['HarnessSdkJsonRpcServer'],
-  'dsh-session': ['appendPluginRecord', 'buildForkSeed'],
-};
 const SERVICES = ['agents', 'llm', 'sessions', 'systemPrompt', 'tools'];
-const CAPABILITIES = ['resume', 'cancel', 'close', 'flush', 'approvals', 'questions', 'workingDir', 'plugin'];
 
-/** @param {Context} ctx */
-export async function apply(ctx) {
-  const { loader } = ctx; // dsh takes it away when its start fails
-  const { JsonRpcLineTransport } = await loader.import('@deepseek-ai/dsh-sdk-protocol');
+/** @param {Context} outer */
+export async function apply(outer) {
+  const { loader } = outer; // dsh takes it away when its start fails
   /** @type {Promise<Methods> | undefined} */
   let methods;
-  const host = connect(JsonRpcLineTransport, async (method, params) => {
+  connect(await loader.import('@deepseek-ai/dsh-sdk-protocol'), async (method, params) => {
     if (method === 'initialize') await loader.await();
-    if (!methods) throw new Error(`it lacks the services ${SERVICES.filter((name) => !ctx.get(name)).join(', ')}`);
+    if (!methods) throw new Error(`it lacks the services ${SERVICES.filter((name) => !outer.get(name)).join(', ')}`);
     return (await methods)[method](params);
   });
-  ctx.inject(SERVICES, async (inner) => {
-    methods = setUp(inner, host);
+  outer.inject(SERVICES, async (inner) => {
+    methods = load(inner).then(setUp);
     await Promise.allSettled([methods]); // dsh would only print a failure, so the handshake reports it
   });
 }
 
-/** @type {(ctx: Context) => Promise<Api>} */
-async function importApi(ctx) {
-  const api = /** @type {Api} */ ({});
-  for (const [packageName, names] of Object.entries(IMPORTS)) {
-    const exported = await ctx.loader.import(`@deepseek-ai/${packageName}`);
-    for (const name of names) {
-      if (!exported[name]) throw new Error(`${packageName} does not export ${name}`);
-      api[name] = exported[name];
-    }
-  }
-  return api;
-}
-
-/** @type {(ctx: Context, host: Host) => Promise<Methods>} */
-async function setUp(ctx, host) {
-  const api = await importApi(ctx);
-  const confinement = await confine(ctx, (agent) => rootOf(agent)?.sandbox);
-  const plugin = { ctx, api, host, confinement };
-  const stock = new api.HarnessSdkJsonRpcServer(ctx, withDeltas(ctx, host));
-  useGateway(plugin);
-  bindAgents(plugin);
-  bindTools(plugin);
-  /** @type {Methods} */
-  const methods = {
+/** @returns {Promise<Methods>} */
+async function setUp() {
+  await confine();
+  const stock = new api.HarnessSdkJsonRpcServer(ctx, /** @type {Notifier} */ ({
+    notify(method, params) { // a root is idle only when its run ends
+      if (params.status !== 'idle' || !roots.has(params.sessionId)) transport.notify(method, params);
+    },
+  }));
+  ctx.on('agent/assistant-stream', ({ agent, frame: { chunk } }) => {
+    if (!chunk?.text || !['text-delta', 'reasoning-delta'].includes(chunk.type)) return;
+    transport.notify('session.event', { sessionId: agent.id, event: { type: 'assistant/chunk', data: { chunk } } });
+  });
+  useGateway();
+  bindAgents();
+  return {
+    ...sessionMethods,
+    ...storeMethods,
     async initialize(params) {
       await ctx.loader.await();
-      if (!ctx.get('agentLoop') || !logsOf(ctx)) throw new Error('it lacks the agent loop, or the session logs');
-      Object.assign(methods, serveSessions(plugin, params), serveStore(plugin));
-      const sessionCapabilities = Object.fromEntries(CAPABILITIES.map((name) => [name, true]));
-      return { ...(await stock.initialize(params)), sessionCapabilities };
+      if (!ctx.get('agentLoop') || !logs()) throw new Error('it lacks the agent loop, or the session logs');
+      skipOneShots();
+      return { ...(await stock.initialize(params)), sessionCapabilities: { plugin: true } };
     },
     'plugins/list': async () => ({ names: [...ctx.loader.entries()].map(({ options }) => options.name) }),
     async shutdown() {
@@ -73,5 +53,4 @@ async function setUp(ctx, host) {
       setImmediate(() => ctx.root.fiber.dispose().finally(exit)); // after the response
     },
   };
-  return methods;
 }

@@ -8,7 +8,7 @@ type Named = { name: string };
 
 type Header = { id: string; cwd: string; createdAt: number; parentSession?: string; origin?: string };
 type LogEvent = { type: string; seq: number; data: any; surfaceOp?: unknown };
-type Delta = { type: string; text: string };
+type Delta = { type: string; text?: string };
 type Job = { id: string; owner: string; finishedAt?: number };
 type Message = { content: { type: string; text?: string }[]; source: { kind: string } };
 
@@ -18,6 +18,7 @@ interface Agent {
   ctx: Context;
   inbox: { clear(): void; splice(target: string, start: number, count: number, messages: Message[]): void };
   session: {
+    id: string;
     header: Header;
     seq: number;
     append(type: string, data: unknown, options?: object): void;
@@ -85,7 +86,10 @@ interface Context {
   on<K extends keyof Events>(name: K, listener: Events[K], options?: { prepend: boolean }): void;
   inject(services: string[], apply: (ctx: Context) => unknown): void;
   get(service: 'jobs'): Jobs | undefined;
+  get(service: 'sessionPersistence'): Logs;
   get(service: string): any;
+  plugin(service: unknown): Promise<unknown>;
+  systemPrompt: { context(section: Named & { order: number; text(context: { agent?: Agent }): string }): void };
   provide(service: string, value: Record<string, (...args: any[]) => unknown>): void;
   loader: { import(name: string): Promise<any>; await(): Promise<void>; entries(): Iterable<{ options: Params }> };
   agents: {
@@ -93,6 +97,7 @@ interface Context {
     resume(options: Params): Promise<Handle>;
     get(id: string | undefined): Agent | undefined;
     currentInitiator(): Agent | undefined;
+    requireInitiator(): Agent;
   };
   llm: {
     resolveCallConfig(call: Params): Promise<unknown>;
@@ -102,20 +107,17 @@ interface Context {
   tools: { get(name: string, agent?: Agent): unknown; register(tool: Tool): () => void };
 }
 
-/** The connection to Troupe. */
-interface Host {
-  notify(method: string, params: Params): void;
-  request(method: string, params: Params, signal?: AbortSignal): Promise<any>;
-}
+type Notifier = { notify(method: string, params: Params): void };
+type Requester = (method: string, params: Params, signal?: AbortSignal) => Promise<any>;
+type Serve = (method: string, params: Params) => Promise<unknown>;
+type Transport = Notifier & { request: Requester; onRequest(serve: Serve): void; start(): void };
+type Protocol = { JsonRpcLineTransport: new (input: unknown, output: { write(frame: string): unknown }) => Transport };
+type Connect = (protocol: Protocol, serve: Serve) => void;
+type StoreImages = (blocks: Params[], call: Params) => Promise<object[]>;
 
-type TransportClass = new (input: NodeJS.ReadableStream, output: { write(frame: string): unknown }) => Host & {
-  onRequest(serve: (method: string, params: Params) => Promise<unknown>): void;
-  start(): void;
-};
-
-/** A session's sandbox, as the type external in Go. */
+/** A session's sandbox, as the type policy in Go. */
 interface Policy {
-  id: string;
+  sessionId: string;
   mode: string;
   workDir: string;
   output: string;
@@ -124,43 +126,39 @@ interface Policy {
   refusals: { read: string; write: string };
   env: Params;
   addedEnv: Params;
-  withheld: string[];
   notice: string;
   bwrap?: { before: string[]; after: string[] };
 }
 
 /** One that replaces a method of an upstream class. */
 type Override = (this: any, ...args: any[]) => Promise<any>;
-type Confinement = {
-  offers(policy: Policy | undefined, tool: string): boolean;
-  stop(policy: Policy | undefined): Promise<void>;
-};
-type Confine = (ctx: any, policyOf: (agent?: Agent) => Policy | undefined) => Promise<Confinement>;
-type Plugin = { ctx: Context; api: Api; host: Host; confinement: Confinement };
 
 /** A prompt's settings, as the type settings in Go, and how far its run has come. */
 interface Run {
   token: string;
-  maxSteps: number;
+  cwd: string;
+  sandbox: Policy;
+  call: Params;
+  stepsLeft: number;
   backgroundMs: number;
-  sandbox?: Policy;
   approvals?: boolean;
   firstIdle?: boolean;
-  answer?: unknown;
+  answer?: string;
   tools: (Named & { method: string })[];
-  agent?: { instructions: string; agentsMd?: boolean; builtin: string[]; call: Params };
-  steps: number;
+  withheld: string[];
+  unwanted: string[];
+  agent?: { instructions: string; builtin: string[]; offered: string[] };
   /** What the host made of the root's latest typed answer. */
   verdict?: Verdict;
 }
 
 type Verdict = { accepted: boolean; reply: string; failure?: string };
-type SessionRecord = { cwd: string; hadAgent?: boolean };
 
 /** An open root session. */
 interface Root extends Handle {
-  record: SessionRecord;
   subagents: Set<string>;
+  /** The processes and terminals that it and its subagents have running. */
+  processes: Set<Params>;
   /** The policy of its latest run. */
   sandbox?: Policy;
   /** Set while a run takes steering and may call the model. */

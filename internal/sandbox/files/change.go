@@ -66,13 +66,7 @@ type original struct {
 // open opens the file, which must exist and which the agent must have read.
 func (c *change) open() (*original, error) {
 	seen, read := c.seen.lookup(c.view)
-	o := &original{seen: seen}
-	var err error
-	if o.entry, err = openEntry(c.path, nil); err == nil {
-		if o.file, o.info, err = o.open(os.O_RDONLY); err != nil {
-			o.entry.close()
-		}
-	}
+	o, err := openOriginal(c.path)
 	switch {
 	case read && errors.Is(err, fs.ErrNotExist):
 		return nil, errRemoved
@@ -82,7 +76,21 @@ func (c *change) open() (*original, error) {
 		o.close()
 		return nil, errUnread
 	}
+	o.seen = seen
 	return o, nil
+}
+
+func openOriginal(path string) (*original, error) {
+	e, err := openEntry(path, nil)
+	if err != nil {
+		return nil, err
+	}
+	file, info, err := e.open(os.O_RDONLY)
+	if err != nil {
+		e.close()
+		return nil, err
+	}
+	return &original{entry: e, file: file, info: info}, nil
 }
 
 func (o *original) close() {

@@ -2,7 +2,9 @@ package files
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 )
 
 // WriteDescription describes [Files.Write] to the model.
@@ -37,4 +39,25 @@ func (f *Files) Write(ctx context.Context, agent string, args WriteArgs) (string
 		}
 		return envelope(path, "Updated file"), c.replace(ctx, o, args.Content)
 	})
+}
+
+// Put creates or replaces a file, whether or not it has been read. It is for a runtime that checks that itself.
+func (f *Files) Put(ctx context.Context, path, content string) error {
+	_, err := f.call("write", path, func(path string) (string, error) {
+		c, err := f.begin(ctx, "", path)
+		if err != nil {
+			return "", err
+		}
+		defer c.end()
+		switch o, err := openOriginal(c.path); {
+		case errors.Is(err, fs.ErrNotExist):
+			return "", c.create(content)
+		case err != nil:
+			return "", err
+		default:
+			defer o.close()
+			return "", c.replace(ctx, o, content)
+		}
+	})
+	return err
 }
