@@ -2,6 +2,8 @@ package postgres
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 )
@@ -11,20 +13,30 @@ const (
 	leaseEndSQL = `clock_timestamp() + interval '5 seconds'`
 	renewEvery  = time.Second
 
-	// One busy row must not hold up the others. It is renewed next time.
+	// A lock's own lease runs from when it was taken or last written to. Its program's lease extends that.
+	programSQL = `SELECT FROM troupe_programs p WHERE p.id = split_part(l.holder, '.', 1)`
+	lapsedSQL  = `(l.expires < now() AND NOT EXISTS (` + programSQL + ` AND p.expires >= now()))`
+
+	// One row is written however many locks are held, since old versions of rows pile up during a long pg_dump.
 	renewSQL = `
-		UPDATE troupe_locks SET expires = ` + leaseEndSQL + ` WHERE id IN (
-			SELECT id FROM troupe_locks JOIN unnest($1, $2) AS held (id, holder) USING (id, holder)
-			FOR UPDATE OF troupe_locks SKIP LOCKED)`
+		INSERT INTO troupe_programs VALUES ($1, ` + leaseEndSQL + `)
+		ON CONFLICT (id) DO UPDATE SET expires = excluded.expires`
+
+	// The program's lease must not extend a lock that it doesn't know it has, as after an Unlock that failed.
+	// One that was taken since $2 was made is safe, because its own lease still runs.
+	disownSQL = `
+		DELETE FROM troupe_locks WHERE id IN (
+			SELECT id FROM troupe_locks WHERE split_part(holder, '.', 1) = $1 AND holder <> ALL ($2) AND expires < now()
+			FOR UPDATE SKIP LOCKED)`
 )
 
 // renew extends all the Store's leases, even those that have expired, unless they have been taken.
 func (s *Store) renew(ctx context.Context) error {
-	ids, tokens := s.leases.all()
-	if len(ids) == 0 {
+	tokens := s.leases.all()
+	if len(tokens) == 0 {
 		return nil
 	}
-	return s.db.doUrgently(ctx, notDurable, sql(renewSQL, ids, tokens))
+	return s.db.doUrgently(ctx, notDurable, sql(renewSQL, s.program), sql(disownSQL, s.program, tokens))
 }
 
 // leases are the locks that a Store has taken and not released.
@@ -53,11 +65,8 @@ func (l *leases) token(id string) string {
 	return l.tokens[id]
 }
 
-func (l *leases) all() (ids, tokens []string) {
+func (l *leases) all() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for id, token := range l.tokens {
-		ids, tokens = append(ids, id), append(tokens, token)
-	}
-	return ids, tokens
+	return slices.AppendSeq([]string{}, maps.Values(l.tokens)) // nil would be NULL
 }

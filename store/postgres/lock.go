@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/troupe/troupe/store"
 )
 
@@ -24,7 +26,7 @@ const (
 	takeSQL = `
 		INSERT INTO troupe_locks AS l (id, holder, expires) VALUES ($1, $2, ` + leaseEndSQL + `)
 		ON CONFLICT (id) DO UPDATE SET holder = $2, expires = ` + leaseEndSQL + `, waiter = '', waiter_expires = '-infinity'
-		WHERE l.holder = $2 OR (l.holder = '' OR l.expires < now() AND l.holder <> $4) AND ` + isNextSQL
+		WHERE l.holder = $2 OR (l.holder = '' OR ` + lapsedSQL + ` AND l.holder <> $4) AND ` + isNextSQL
 
 	// A lock that is taken must survive a crash of the server, but a place in line need not.
 	waitSQL = `
@@ -35,8 +37,8 @@ const (
 
 	// This is a statement of its own, so that it sees an append that takeSQL had to wait for.
 	heldSQL = `
-		SELECT ` + logColumns + ` FROM troupe_locks LEFT JOIN troupe_conversations USING (id)
-		WHERE id = $1 AND holder = $2`
+		SELECT ` + logColumns + `, EXISTS (SELECT FROM troupe_inboxes WHERE id = $1)
+		FROM troupe_locks LEFT JOIN troupe_conversations USING (id) WHERE id = $1 AND holder = $2`
 
 	leaveSQL = `
 		UPDATE troupe_locks SET
@@ -68,7 +70,7 @@ func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
 
-	token := rand.Text()
+	token := s.program + "." + rand.Text()
 	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
 		switch held, err := s.tryLock(lingering, id, token, time.Since(since)); {
 		case err != nil && ctx.Err() != nil:
@@ -78,7 +80,7 @@ func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 			return nil, err
 		case len(held) > 0:
 			s.leases.add(id, token)
-			return &writer{store: s, token: token, log: held[0]}, nil
+			return held[0], nil
 		}
 		select {
 		case <-q.unlocked:
@@ -90,13 +92,16 @@ func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 	}
 }
 
-// tryLock takes the lock and returns its one log, or else asks to be next.
-func (s *Store) tryLock(ctx context.Context, id, token string, waited time.Duration) (held []log, err error) {
+// tryLock takes the lock and returns its one writer, or else asks to be next.
+func (s *Store) tryLock(ctx context.Context, id, token string, waited time.Duration) (held []*writer, err error) {
 	err = s.db.do(ctx,
 		durable,
 		sql(takeSQL, id, token, waited, s.leases.token(id)),
 		sql(waitSQL, id, token, waited),
-		collect(sql(heldSQL, id, token), &held, scanLog))
+		collect(sql(heldSQL, id, token), &held, func(row pgx.CollectableRow) (*writer, error) {
+			w := &writer{store: s, token: token}
+			return w, w.log.scan(row, &w.hadInbox)
+		}))
 	return held, err
 }
 

@@ -12,7 +12,10 @@ import (
 	"github.com/troupe/troupe/store"
 )
 
-const expireLeases = `UPDATE troupe_locks SET expires = now() - interval '1 minute'`
+const (
+	expireLocks  = `UPDATE troupe_locks SET expires = now() - interval '1 minute'`
+	expireLeases = expireLocks + `; UPDATE troupe_programs SET expires = now() - interval '1 minute'`
+)
 
 func TestThousandsOfLocksOnFourConnections(t *testing.T) {
 	url, ctx := pgtest.Database(t), must.Context(t)
@@ -30,10 +33,14 @@ func TestThousandsOfLocksOnFourConnections(t *testing.T) {
 		workers.Wait()
 	}
 	each(func(i int) { writers[i] = must.Get(s.Lock(ctx, fmt.Sprint(i))) })
-	pgtest.Exec(t, url, `LOCK troupe_locks; `+expireLeases)
+	pgtest.Exec(t, url, `LOCK troupe_programs, troupe_locks; `+expireLeases)
+	const versions = `SELECT md5(string_agg(ctid || ' ' || xmin || ' ' || xmax, ' ' ORDER BY id)) FROM troupe_locks`
+	before := pgtest.Exec(t, url, versions)
 	must.Eventually(t, func() bool {
-		return pgtest.Exec(t, url, `SELECT count(*) FROM troupe_locks WHERE expires > now()`) == "2000"
+		return pgtest.Exec(t, url, `SELECT count(*) FROM troupe_locks l WHERE NOT `+lapsedSQL) == "2000"
 	})
+	must.Equal(t, pgtest.Exec(t, url, versions), before) // the renewal wrote no lock's row
+	must.Equal(t, pgtest.Exec(t, url, `SELECT count(*) FROM troupe_programs`), "1")
 	each(func(i int) {
 		if err := writers[i].Unlock(ctx); err != nil {
 			t.Error(err)
@@ -109,6 +116,21 @@ func TestHolderWhoseLeaseLapsedGoesOn(t *testing.T) {
 	must.OK(t, s.sweep(ctx))
 	must.Equal(t, len(must.Get(s.tryLock(ctx, "c", "a waiter in the same program", 0))), 0)
 	must.OK(t, w.Append(ctx, entry("one")))
+}
+
+// A crash of the server may undo an Unlock, and the program's lease goes on for its other locks.
+func TestLockThatItsProgramForgotLapses(t *testing.T) {
+	url, ctx := pgtest.Database(t), must.Context(t)
+	s, other := open(t, url), open(t, url)
+	kept, forgotten := lock(t, s, "kept"), lock(t, s, "forgotten").(*writer)
+	s.leases.remove("forgotten", forgotten.token)
+	pgtest.Exec(t, url, `UPDATE troupe_locks SET expires = now() - interval '25 hours'`)
+	must.OK(t, s.renew(ctx))
+	must.OK(t, other.sweep(ctx))
+	must.Equal(t, len(must.Get(other.tryLock(ctx, "forgotten", "token", 0))), 1)
+	must.Equal(t, len(must.Get(other.tryLock(ctx, "kept", "token", 0))), 0)
+	must.Is(t, forgotten.Append(ctx, entry("late")), store.ErrLockLost)
+	must.OK(t, kept.Append(ctx, entry("one")))
 }
 
 // waiting returns how many calls of Lock are in progress.

@@ -35,12 +35,12 @@ func TestMigration(t *testing.T) {
 	s := open(t, database)
 	write(t, s, "c", "one")
 	with := func(next string) []string { return append(slices.Clone(migrations), next) }
-	must.Contain(t, migrate(ctx, s.db, with(`CREATE TABLE later (); PERFORM 1/0;`)).Error(), "making version 2", "division by zero")
+	must.Contain(t, migrate(ctx, s.db, with(`CREATE TABLE later (); PERFORM 1/0;`)).Error(), "making version 3", "division by zero")
 	must.OK(t, migrate(ctx, s.db, with(`CREATE TABLE later ();`)))
 	must.Equal(t, read(t, s, "c"), "one")
 
 	_, err := Open(ctx, database)
-	must.Contain(t, err.Error(), "a newer Troupe", "version 2", "only version 1")
+	must.Contain(t, err.Error(), "a newer Troupe", "version 3", "only version 2")
 }
 
 func TestFormatV1(t *testing.T) {
@@ -48,7 +48,7 @@ func TestFormatV1(t *testing.T) {
 	pgtest.Exec(t, database, string(must.Get(os.ReadFile("../../testdata/postgres-v1/dump.sql"))))
 	// The marker of the deleted conversation would be swept by now.
 	pgtest.Exec(t, database, `UPDATE troupe_conversations SET emptied = now() WHERE emptied IS NOT NULL`)
-	pgtest.Exec(t, database, expireLeases)
+	pgtest.Exec(t, database, expireLocks)
 	s := open(t, database)
 
 	page, _, err := s.List(t.Context(), "", 10)
@@ -59,6 +59,10 @@ func TestFormatV1(t *testing.T) {
 	write(t, s, "held", " and after")
 	must.Equal(t, read(t, s, "held"), "before and after")
 	must.True(t, lock(t, s, "deleted").Info().Revision != "", "a deleted conversation has a revision")
+
+	must.OK(t, s.Send(t.Context(), "ticket/42", []byte("three")))
+	must.True(t, slices.Equal(must.Get(s.Claim(t.Context(), 10)), []string{"ticket/42"}), "the migrated tables hold an inbox")
+	must.Equal(t, pgtest.Exec(t, database, `SELECT max(version) FROM troupe_schema`), "2")
 }
 
 func TestSearchPath(t *testing.T) {

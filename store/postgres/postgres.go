@@ -11,6 +11,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,19 +20,16 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/troupe/troupe/store"
 )
 
-// A Store is a [store.Store] in a database.
+// A Store is a [store.Queue] in a database.
 type Store struct {
-	db     *database
-	leases leases
-	queues queues
-	upkeep sync.WaitGroup
+	db      *database
+	program string // its row in troupe_programs
+	leases  leases
+	queues  queues
+	upkeep  sync.WaitGroup
 }
-
-var _ store.Store = (*Store)(nil)
 
 // Open connects to the database at url, which is anything that [pgxpool.ParseConfig]
 // takes, and makes or migrates the tables. ctx bounds only that.
@@ -61,7 +59,7 @@ func start(ctx context.Context, db *database) (*Store, error) {
 		db.close()
 		return nil, err
 	}
-	s := &Store{db: db, leases: leases{tokens: map[string]string{}}, queues: queues{byID: map[string]*queue{}}}
+	s := &Store{db: db, program: rand.Text()[:16], leases: leases{tokens: map[string]string{}}, queues: queues{byID: map[string]*queue{}}}
 	s.repeat(renewEvery, s.renew)
 	s.repeat(sweepEvery, s.sweep)
 	return s, nil

@@ -9,8 +9,11 @@ import (
 //go:embed schema_v1.sql
 var schemaV1 string
 
+//go:embed schema_v2.sql
+var schemaV2 string
+
 // migrations[n] takes the tables from version n to n+1. Never edit one that has been released.
-var migrations = []string{schemaV1}
+var migrations = []string{schemaV1, schemaV2}
 
 // migrationSQL applies a migration, unless another replica has just done so.
 // The advisory lock's key is "troupe" in ASCII.

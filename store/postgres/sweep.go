@@ -11,9 +11,13 @@ const (
 
 	// A lock is kept long after it has expired, since its holder may only be cut off.
 	sweepSQL = `
-		WITH locks AS (
+		WITH programs AS (
+			DELETE FROM troupe_programs WHERE id IN (
+				SELECT id FROM troupe_programs WHERE expires < now() - interval '24 hours' FOR UPDATE SKIP LOCKED)),
+		locks AS (
 			DELETE FROM troupe_locks WHERE id IN (
-				SELECT id FROM troupe_locks WHERE greatest(expires, waiter_expires) < now() - interval '24 hours'
+				SELECT id FROM troupe_locks l WHERE greatest(expires, waiter_expires) < now() - interval '24 hours'
+				AND NOT EXISTS (` + programSQL + ` AND p.expires >= now() - interval '24 hours')
 				LIMIT $1 FOR UPDATE SKIP LOCKED)
 			RETURNING id),
 		markers AS (

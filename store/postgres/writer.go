@@ -53,6 +53,7 @@ const (
 			WHERE ` + isCurrentSQL + `
 			RETURNING id)` + putChunkSQL
 
+	// $6 says whether there was an inbox when the lock was taken.
 	deleteSQL = fenceSQL + `,
 		log AS (
 			INSERT INTO troupe_conversations AS c (id, revision, emptied) SELECT id, $4, now() FROM held
@@ -60,7 +61,9 @@ const (
 				revision = $4, chunks = 0, generation = '', bytes = 0, updated = NULL, workspace = '', emptied = now()
 			WHERE ` + isCurrentSQL + `
 			RETURNING id),
-		removed AS (DELETE FROM troupe_chunks WHERE id = $1 AND EXISTS (SELECT FROM log))
+		removed AS (DELETE FROM troupe_chunks WHERE id = $1 AND EXISTS (SELECT FROM log)),
+		unmarked AS (DELETE FROM troupe_suspended WHERE id = $1 AND EXISTS (SELECT FROM log)),
+		inbox AS (DELETE FROM troupe_inboxes WHERE id = $1 AND $6 AND EXISTS (SELECT FROM log))
 		SELECT true FROM log`
 )
 
@@ -69,6 +72,7 @@ type writer struct {
 	token    string
 	log      log // as of the last write that was acknowledged
 	writes   int // how many were
+	hadInbox bool
 	unlocked bool
 }
 
@@ -102,10 +106,10 @@ func (w *writer) Append(ctx context.Context, entry store.Entry) error {
 
 func (w *writer) Delete(ctx context.Context) error {
 	next := log{Info: store.Info{ID: w.log.ID, Revision: w.nextRevision(nil)}}
-	if err := w.write(ctx, deleteSQL, next.Revision); err != nil {
+	if err := w.write(ctx, deleteSQL, next.Revision, w.hadInbox); err != nil {
 		return err
 	}
-	w.log, w.writes = next, w.writes+1
+	w.log, w.writes, w.hadInbox = next, w.writes+1, false
 	return nil
 }
 
