@@ -81,7 +81,11 @@ func (f *Folder) Inbox(ctx context.Context, id string) (data []byte, revision st
 		return nil, "", err
 	}
 	defer file.Close() //nolint:errcheck // it was only read
-	if data, err = io.ReadAll(log.Reader()); err != nil {
+	reader, err := log.Reader(0)
+	if err == nil {
+		data, err = io.ReadAll(reader)
+	}
+	if err != nil {
 		return nil, "", readError(id, err)
 	}
 	return data, log.Revision, nil
