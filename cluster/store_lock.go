@@ -88,8 +88,16 @@ func (w *writer) acquire(ctx context.Context) (err error) {
 	}
 }
 
+// take records w as the holder. If the storage is full, it leaves that to w's first write, so that w can still
+// delete. Several Writers may then believe that they have the lock, and all but the first to write lose it.
 func (w *writer) take(ctx context.Context) error {
-	return w.write(ctx, nil, func(next *logState) { next.Holder, next.Writer = w.store.id, w.name })
+	hold := func(next *logState) { next.Holder, next.Writer = w.store.id, w.name }
+	err := w.write(ctx, nil, hold)
+	if errors.Is(err, errFull) {
+		hold(&w.state)
+		return nil
+	}
+	return err
 }
 
 type holderAnswer int

@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,10 +21,17 @@ const (
 	maxTail = 16
 	// errCodeWriteInFlight is how clustered servers refuse a conditional write while another is being replicated.
 	errCodeWriteInFlight jetstream.ErrorCode = 10164
+	// These say that a server, an account or a stream is at its limit. The last also has other causes.
+	errCodeServerFull  jetstream.ErrorCode = 10023
+	errCodeAccountFull jetstream.ErrorCode = 10002
+	errCodeNotStored   jetstream.ErrorCode = 10077
 )
 
-// errConflict means that a conversation's last message is not the one that a write expected.
-var errConflict = errors.New("the conversation has changed")
+var (
+	// errConflict means that a conversation's last message is not the one that a write expected.
+	errConflict = errors.New("the conversation has changed")
+	errFull     = fmt.Errorf("%w: JetStream's storage is full", ErrUnavailable)
+)
 
 // A logState is the first line of each message on a conversation's subject. The
 // rest of the message, if there is any, is a part of an entry.
@@ -121,10 +130,18 @@ func (s *Store) writeState(ctx context.Context, id string, next logState, part [
 	ack, err := s.conn.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(next.seq), jetstream.WithRetryAttempts(0))
 	if isConflict(err) {
 		return next, errConflict
+	} else if isAtLimit(err) {
+		return next, permanentError{errFull}
 	} else if err != nil {
 		return next, err
 	}
 	return next.at(ack.Sequence), nil
+}
+
+func isAtLimit(err error) bool {
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && (refusal.ErrorCode == errCodeServerFull || refusal.ErrorCode == errCodeAccountFull ||
+		refusal.ErrorCode == errCodeNotStored && strings.Contains(refusal.Description, "maximum"))
 }
 
 func isConflict(err error) bool {

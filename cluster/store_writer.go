@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/troupe/troupe/store"
 )
 
@@ -80,16 +82,41 @@ func (w *writer) writeEntry(ctx context.Context, entry store.Entry, revision str
 	})
 }
 
-// Delete implements [store.Writer]. The id keeps its Revision for ever.
+// Delete implements [store.Writer]. The id keeps its Revision for ever, unless the storage is full even without the log.
 func (w *writer) Delete(ctx context.Context) error {
 	index, revision := w.state.Index, rand.Text()
-	err := w.write(ctx, nil, func(next *logState) {
+	empty := func(next *logState) {
 		*next = logState{Holder: next.Holder, Writer: next.Writer, Revision: revision, seq: next.seq}
-	})
+	}
+	err := w.write(ctx, nil, empty)
+	if errors.Is(err, errFull) {
+		if err = w.purge(ctx); err == nil {
+			_ = w.write(ctx, nil, empty) // the log is gone in any case
+		}
+	}
 	if err != nil {
 		w.failed = &failedWrite{revision: revision}
 	} else if index != 0 {
 		w.store.removeFromIndex(ctx, index)
+	}
+	return err
+}
+
+// purge removes the conversation's messages, which needs no room. Unlike a write it cannot be conditional, so it
+// checks the lock first. A Writer that takes the lock in between keeps its own messages, and finds the log damaged.
+func (w *writer) purge(ctx context.Context) error {
+	s := w.store
+	found, err := s.state(ctx, w.id)
+	if err != nil {
+		return err
+	} else if found.seq != w.state.seq && found.Writer != w.name {
+		return store.ErrLockLost
+	}
+	err = s.conn.retry(ctx, func(ctx context.Context) error {
+		return s.stream.Purge(ctx, jetstream.WithPurgeSubject(s.conn.logSubject(sessionKey(w.id))), jetstream.WithPurgeSequence(found.seq+1))
+	})
+	if err == nil {
+		w.state = logState{Holder: s.id, Writer: w.name}
 	}
 	return err
 }
