@@ -26,9 +26,10 @@ type Node struct {
 	workRoots     []string       // that clients' runs may work in; nil for any folder
 	id            string
 	log           *zap.Logger
-	slots         chan struct{} // holds a token for each slot in use
-	roomChanged   chan struct{} // wakes waitForRoom when room changes or a slot is freed
-	recheckHealth chan struct{} // wakes watchHealth
+	slots         chan struct{}      // holds a token for each slot in use
+	roomChanged   chan struct{}      // wakes waitForRoom when room changes or a slot is freed
+	recheckHealth chan struct{}      // wakes watchHealth
+	saysWell      *nats.Subscription // while the node is well; guarded by mu
 
 	histories      recent[struct{}] // the sessions that have had a history here, in case NATS forgets them
 	clusterCreated time.Time        // changes when it does

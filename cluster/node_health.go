@@ -21,19 +21,16 @@ var diskIsFull = isFull
 
 // watchHealth keeps n.health up to date until the node stops.
 func (n *Node) watchHealth() {
-	var answering *nats.Subscription // while the node is well
-	defer func() { _ = answering.Unsubscribe() }()
+	defer func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.sayWell(false)
+	}()
 	for logged := ""; n.ctx.Err() == nil; {
-		problem, serving := n.checkDisks()
+		problem := n.checkDisks()
 		if problem != logged {
 			n.logHealth(problem)
 			logged = problem
-		}
-		if problem != "" || !serving {
-			_ = answering.Unsubscribe() // it accepts nil
-			answering = nil
-		} else if answering == nil {
-			answering, _ = n.conn.nats.QueueSubscribe(n.conn.wellSubject(), queueGroup, func(msg *nats.Msg) { respond(msg, nil) })
 		}
 		alone := problem != "" && !n.anotherIsWell()
 		n.mu.Lock()
@@ -49,8 +46,8 @@ func (n *Node) watchHealth() {
 	}
 }
 
-// checkDisks measures the disks. It returns the node's problem, and whether it would otherwise take work.
-func (n *Node) checkDisks() (problem string, serving bool) {
+// checkDisks measures the disks, and returns the node's problem.
+func (n *Node) checkDisks() (problem string) {
 	fullDisk := ""
 	written := []string{n.config.Workspace, os.TempDir()}
 	if n.config.Store == nil && n.config.Launch.StateDir != "" {
@@ -65,7 +62,18 @@ func (n *Node) checkDisks() (problem string, serving bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.health.fullDisk = fullDisk
-	return n.health.problem(), n.membership != nil && n.room.Ready && n.accepting.Err() == nil
+	n.sayWell(n.health.problem() == "" && n.membership != nil && n.room.Ready && n.accepting.Err() == nil)
+	return n.health.problem()
+}
+
+// sayWell starts or stops answering anotherIsWell. The caller holds n.mu.
+func (n *Node) sayWell(well bool) {
+	if !well {
+		_ = n.saysWell.Unsubscribe() // it accepts nil
+		n.saysWell = nil
+	} else if n.saysWell == nil {
+		n.saysWell, _ = n.conn.nats.QueueSubscribe(n.conn.wellSubject(), queueGroup, func(msg *nats.Msg) { respond(msg, nil) })
+	}
 }
 
 // anotherIsWell asks the nodes that are well. One of them answers, however many there are.
@@ -110,5 +118,8 @@ func (n *Node) reportRun(req messages.CallRequest, err error, began time.Time) {
 	before := n.health.fault
 	if n.health.report(req, err, began, time.Now()); err != nil || n.health.fault != before {
 		wake(n.recheckHealth)
+	}
+	if n.health.fault != "" {
+		n.sayWell(false) // at once, or the node might answer its own question about this run
 	}
 }

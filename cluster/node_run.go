@@ -68,9 +68,11 @@ func (n *Node) serveRequest(m *membership, c *nodeCall, need slotNeed) (none mes
 		return out, err
 	}
 	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.outcomes[harness.ErrorKind(err)]++
-	if n.health.trial == c.id && !n.health.alone && faultOf(req.Call, err) != "" {
+	onTrial := n.health.trial == c.id
+	n.mu.Unlock()
+	refused := errors.Is(err, harness.ErrAuth) || errors.Is(err, harness.ErrNoBalance)
+	if (onTrial || refused) && faultOf(req.Call, err) != "" && n.anotherIsWell() {
 		// Or the caller would take one node's key or endpoint for the whole cluster's, and give up.
 		err = fmt.Errorf("node %s is unwell, but others are not, so %w: %w", n.id, harness.ErrTryAgain, err)
 	}

@@ -110,6 +110,19 @@ func TestNodeThatCannotReachTheModelIsUnwell(t *testing.T) {
 	must.OK(t, node.Health())
 }
 
+// A batch stops at the kind no_balance, and goes on after try_again.
+func TestFirstRefusalSaysThatAnotherNodeMayDoBetter(t *testing.T) {
+	t.Parallel()
+	tc := newTestCluster(t, longTimeouts)
+	tc.node(nodeSpec{Capacity: 1})
+	tc.hold(tc, "full") // so that the next run goes to the other node
+	tc.refusedNode("AUTH 402")
+	err := runtest.Failure(t, tc, "first")
+	must.Is(t, err, harness.ErrNoBalance)
+	must.Equal(t, harness.ErrorKind(err), "try_again")
+	tc.open("full")
+}
+
 func TestFailedTrialSaysThatAnotherNodeMayDoBetter(t *testing.T) {
 	t.Parallel()
 	tc := newTestCluster(t, longTimeouts)

@@ -20,6 +20,16 @@ func TestARefusedKeyOrAnEmptyBalanceStopsABatch(t *testing.T) {
 	}
 }
 
+func TestOneNodeWithoutBalanceDoesNotStopABatch(t *testing.T) {
+	becomeNewUser(t)
+	first, url := startEmbedded(t)
+	defer first.drain()
+	defer startNode(t, "--nats", url).drain()
+	out := resultsPath(t)
+	invoke(t, "batch", tempFile(t, "jobs", "broke", "b", "c"), "--out", out, "-p", "1", "--nats", url).exits(exitFailed, "2 succeeded, 1 failed")
+	must.Equal(t, outcomes(t, out), "1!try_again 2=b 3=c")
+}
+
 func TestFailuresInARowStopABatchAndResumeGoesPastThem(t *testing.T) {
 	out := resultsPath(t)
 	args := onObedient("batch", tempFile(t, "jobs", "break", "break", "a", "break", "break", "break", "b"), "--out", out, "-p", "1", "--max-failures", "3", "--resume")
