@@ -149,6 +149,10 @@ var bundledConformance = map[string]func(*testing.T, bundledUnderTest){
 		}
 		slices.Sort(listed)
 		must.Equal(t, fmt.Sprint(len(page), listed, end), fmt.Sprint(2, ids, ""))
+		page, _, err = s.SessionsWithPrefix(ctx, ids[1], "", 2)
+		must.OK(t, err)
+		must.Equal(t, len(page), 1)
+		must.Equal(t, page[0].ID, ids[1])
 		_, _, err = s.Sessions(ctx, "not a cursor!", 2)
 		must.Is(t, err, harness.ErrInvalid)
 

@@ -20,6 +20,7 @@ type Runner interface {
 	RunAll(ctx context.Context, prompts []string, opts ...RunOption) []Outcome
 	Session(id string) *Session
 	Sessions(ctx context.Context, cursor string, limit int) (page []store.Info, next string, err error)
+	SessionsWithPrefix(ctx context.Context, prefix, cursor string, limit int) (page []store.Info, next string, err error)
 	DeleteIdle(ctx context.Context, idle time.Duration) (int, error)
 }
 

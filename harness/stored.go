@@ -62,11 +62,17 @@ func (s *Session) ask(ctx context.Context, request messages.StoreRequest) (messa
 // Sessions returns a page of up to limit stored conversations, in the store's order.
 // The first page's cursor is empty, and so is next after the last page.
 func (r *runner) Sessions(ctx context.Context, cursor string, limit int) (page []store.Info, next string, err error) {
-	reply, err := r.ask(ctx, messages.Prompt{}, messages.StoreRequest{Op: messages.OpList, Cursor: cursor, Limit: limit})
+	return r.SessionsWithPrefix(ctx, "", cursor, limit)
+}
+
+// SessionsWithPrefix is like Sessions, for the ids that begin with prefix. Any page may have fewer than limit.
+func (r *runner) SessionsWithPrefix(ctx context.Context, prefix, cursor string, limit int) (page []store.Info, next string, err error) {
+	reply, err := r.ask(ctx, messages.Prompt{}, messages.StoreRequest{Op: messages.OpList, Prefix: prefix, Cursor: cursor, Limit: limit})
 	return reply.Page, reply.Next, err
 }
 
 // DeleteIdle deletes the conversations that have been idle for longer than idle, and returns how many it deleted.
+// It spares those with a submitted run that has not finished.
 func (r *runner) DeleteIdle(ctx context.Context, idle time.Duration) (int, error) {
 	reply, err := r.ask(ctx, messages.Prompt{}, messages.StoreRequest{Op: messages.OpDeleteIdle, Idle: idle})
 	return reply.Deleted, err

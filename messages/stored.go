@@ -14,7 +14,8 @@ type StoreRequest struct {
 	Op StoreOp `json:"op"`
 	// ForkID names the new conversation, for [OpFork].
 	ForkID string `json:"forkId,omitempty"`
-	// Cursor and Limit choose the page, for [OpList].
+	// Prefix, Cursor and Limit choose the page, for [OpList].
+	Prefix string `json:"prefix,omitempty"`
 	Cursor string `json:"cursor,omitempty"`
 	Limit  int    `json:"limit,omitempty"`
 	// Idle is for [OpDeleteIdle].

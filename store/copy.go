@@ -53,23 +53,47 @@ func skip(log io.ReadCloser, n int64) (io.ReadCloser, error) {
 	return log, nil
 }
 
-// Copy copies a conversation, whole or not at all, between two of its turns. It never replaces one.
+// Copy copies a conversation between two of its turns. It never replaces one. The log is copied whole or not at all.
+//
+// The inbox and the suspended mark of a [Queue] follow the log, which is deleted again if they fail.
+// If there are any and to is no Queue, it copies nothing and gives [errors.ErrUnsupported].
 func Copy(ctx context.Context, to, from Store, id string) error {
-	entry, err := snapshot(ctx, from, id)
+	entry, runs, err := snapshot(ctx, from, id)
 	if err != nil {
+		return err
+	} else if err := runs.check(to); err != nil {
 		return err
 	}
 	return WithLock(ctx, to, id, func(w Writer) error {
-		if w.Info().Exists() {
+		if has, err := HasRuns(ctx, to, id); err != nil {
+			return err
+		} else if has || w.Info().Exists() {
 			return ErrExists
 		}
-		return w.Append(ctx, entry)
+		if len(entry.Data) > 0 {
+			if err := w.Append(ctx, entry); err != nil {
+				return err
+			}
+		}
+		if !runs.hasRuns() {
+			return nil
+		}
+		err := runs.write(ctx, to.(Queue), id)
+		if err != nil { // or the next try would take the copy to be whole
+			ctx := context.WithoutCancel(ctx)
+			_ = settleBlank(ctx, to.(Queue), id, Finished)
+			err = errors.Join(err, w.Delete(ctx))
+		}
+		return err
 	})
 }
 
-// snapshot returns a whole log as one entry.
-func snapshot(ctx context.Context, s Store, id string) (entry Entry, err error) {
-	err = WithLock(ctx, s, id, func(w Writer) error {
+// snapshot returns a whole log as one entry, which is empty if the conversation has only runs.
+func snapshot(ctx context.Context, s Store, id string) (entry Entry, r runs, err error) {
+	err = WithLock(ctx, s, id, func(w Writer) (err error) {
+		if r, err = readRuns(ctx, s, id); err != nil || r.hasRuns() && !w.Info().Exists() {
+			return err
+		}
 		log, err := s.Read(ctx, id)
 		if err != nil {
 			return err
@@ -78,7 +102,7 @@ func snapshot(ctx context.Context, s Store, id string) (entry Entry, err error) 
 		entry.Data, err = io.ReadAll(log)
 		return errors.Join(err, log.Close())
 	})
-	return entry, err
+	return entry, r, err
 }
 
 // WithLock calls f while it holds a conversation.

@@ -11,6 +11,11 @@ import (
 
 // List implements [Store]. It goes by shard, and within one by id.
 func (f *Folder) List(ctx context.Context, cursor string, limit int) (page []Info, next string, err error) {
+	return f.ListPrefix(ctx, "", cursor, limit)
+}
+
+// ListPrefix is [ListPrefix]. It reads the name of every log, but opens only those that it lists.
+func (f *Folder) ListPrefix(ctx context.Context, prefix, cursor string, limit int) (page []Info, next string, err error) {
 	first, after, err := parseCursor(cursor)
 	if err != nil {
 		return nil, "", err
@@ -30,7 +35,7 @@ func (f *Folder) List(ctx context.Context, cursor string, limit int) (page []Inf
 		ids = append(ids, old...)
 		slices.Sort(ids)
 		for _, id := range slices.Compact(ids) {
-			if id <= after {
+			if id <= after || !strings.HasPrefix(id, prefix) {
 				continue
 			}
 			info, err := f.describe(id)

@@ -7,6 +7,8 @@ import "context"
 // Beside its log, a conversation then has an inbox, which anybody can add to without the lock. Whoever has
 // the lock copies the inbox to the log. A conversation has an inbox for as long as it has work to be done.
 //
+// [Copy] may send a lone newline, which the reader of an inbox must ignore.
+//
 // [Writer.Delete] also removes the inbox and the suspended mark, and never leaves them without the log. But it
 // keeps an inbox that was made after the Lock, so a holder that has found none deletes no run that it never saw.
 type Queue interface {

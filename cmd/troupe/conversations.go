@@ -11,9 +11,11 @@ import (
 	"github.com/troupe/troupe/store"
 )
 
+const pageSize = 1000
+
 // conversations are the saved ones of a runtime. History and remove give store.ErrNotFound for one that is not there.
 type conversations interface {
-	list(ctx context.Context) ([]store.Info, error)
+	page(ctx context.Context, prefix, cursor string) (page []store.Info, next string, err error)
 	// has also counts one that is damaged, and does not wait for a turn to end.
 	has(ctx context.Context, id string) (bool, error)
 	history(ctx context.Context, id string) ([]harness.Message, error)
@@ -24,14 +26,8 @@ type conversations interface {
 // inStore are the bundled runtime's conversations.
 type inStore struct{ store store.Store }
 
-func (c inStore) list(ctx context.Context) (all []store.Info, err error) {
-	for info, err := range store.All(ctx, c.store) {
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, info)
-	}
-	return all, nil
+func (c inStore) page(ctx context.Context, prefix, cursor string) ([]store.Info, string, error) {
+	return store.ListPrefix(ctx, c.store, prefix, cursor, pageSize)
 }
 
 func (c inStore) has(ctx context.Context, id string) (bool, error) { return has(ctx, c.store, id) }
@@ -43,7 +39,9 @@ func (c inStore) history(ctx context.Context, id string) ([]harness.Message, err
 
 func (c inStore) remove(ctx context.Context, id string) error {
 	return store.WithLock(ctx, boundedLocks{c.store, busyAfter}, id, func(w store.Writer) error {
-		if !w.Info().Exists() {
+		if waits, err := store.HasRuns(ctx, c.store, id); err != nil {
+			return err
+		} else if !waits && !w.Info().Exists() {
 			return store.ErrNotFound
 		}
 		return w.Delete(ctx)
@@ -61,18 +59,13 @@ type inRuntime struct {
 	listed map[string]bool // by has, once
 }
 
-func (c *inRuntime) list(ctx context.Context) (all []store.Info, err error) {
-	for cursor := ""; ; {
-		page, next, err := c.runner.Sessions(ctx, cursor, 1000)
-		if all, cursor = append(all, page...), next; err != nil || next == "" {
-			return all, err
-		}
-	}
+func (c *inRuntime) page(ctx context.Context, prefix, cursor string) ([]store.Info, string, error) {
+	return c.runner.SessionsWithPrefix(ctx, prefix, cursor, pageSize)
 }
 
 func (c *inRuntime) has(ctx context.Context, id string) (bool, error) {
 	if c.listed == nil {
-		all, err := c.list(ctx)
+		all, err := allSessions(ctx, c, "")
 		if err != nil {
 			return false, err
 		}

@@ -19,9 +19,16 @@ import (
 )
 
 func sessionsCommand(a *app) *cobra.Command {
+	cmd := listCommand(a, "sessions")
+	cmd.AddCommand(listCommand(a, "list"), showCommand(a), removeCommand(a), copyCommand(a))
+	return cmd
+}
+
+func listCommand(a *app, name string) *cobra.Command {
 	var f sessionsFlags
+	var prefix string
 	cmd := &cobra.Command{
-		Use:   "sessions",
+		Use:   name,
 		Short: "List the conversations that a runtime has saved",
 		Long: `List the conversations that a runtime has saved, the latest first.
 
@@ -29,11 +36,11 @@ The bundled runtime's are in the state folder, in the database of --store, or in
 of --nats. With --runtime dsh they are in the state folder, or on the nodes of --nats.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return f.with(a, func(ctx context.Context, saved conversations) error { return listSessions(ctx, a, saved) })
+			return f.with(a, func(ctx context.Context, saved conversations) error { return listSessions(ctx, a, saved, prefix) })
 		},
 	}
+	cmd.Flags().StringVar(&prefix, "prefix", "", "list only the ids that begin with `TEXT`")
 	f.register(cmd)
-	cmd.AddCommand(showCommand(a), removeCommand(a), copyCommand(a))
 	return cmd
 }
 
@@ -138,15 +145,21 @@ func (f *sessionsFlags) openDsh(a *app) (saved conversations, closeSaved func() 
 	return &inRuntime{runner: h}, func() error { return errors.Join(h.Close(), os.RemoveAll(workspace)) }, nil
 }
 
-// allSessions returns the saved conversations, the latest first.
-func allSessions(ctx context.Context, saved conversations) ([]store.Info, error) {
-	sessions, err := saved.list(ctx)
+// allSessions returns the saved conversations whose ids begin with prefix, the latest first.
+func allSessions(ctx context.Context, saved conversations, prefix string) (sessions []store.Info, err error) {
+	for cursor, more := "", true; more; more = cursor != "" {
+		var page []store.Info
+		if page, cursor, err = saved.page(ctx, prefix, cursor); err != nil {
+			return nil, err
+		}
+		sessions = append(sessions, page...)
+	}
 	slices.SortFunc(sessions, func(a, b store.Info) int { return cmp.Or(b.Updated.Compare(a.Updated), cmp.Compare(a.ID, b.ID)) })
-	return sessions, err
+	return sessions, nil
 }
 
-func listSessions(ctx context.Context, a *app, saved conversations) error {
-	sessions, err := allSessions(ctx, saved)
+func listSessions(ctx context.Context, a *app, saved conversations, prefix string) error {
+	sessions, err := allSessions(ctx, saved, prefix)
 	if err != nil {
 		return err
 	}

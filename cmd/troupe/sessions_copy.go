@@ -64,7 +64,7 @@ func (f *copyFlags) run(a *app, ids []string) (err error) {
 	defer func() { err = errors.Join(err, closeTo()) }()
 
 	if len(ids) == 0 {
-		sessions, err := allSessions(ctx, inStore{from})
+		sessions, err := allSessions(ctx, inStore{from}, "")
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
@@ -72,7 +72,7 @@ func (f *copyFlags) run(a *app, ids []string) (err error) {
 			ids = append(ids, s.ID)
 		}
 	}
-	return copySessions(ctx, a, boundedLocks{to, busyAfter}, boundedLocks{from, busyAfter}, ids)
+	return copySessions(ctx, a, withBoundedLocks(to), withBoundedLocks(from), ids)
 }
 
 // openNamed opens the store that is the value of flag.
@@ -106,7 +106,7 @@ func copySessions(ctx context.Context, a *app, to, from store.Store, ids []strin
 		case errors.Is(err, store.ErrExists):
 			present++
 			a.stderr.notef("skipped %q: the destination has a session with that id", id)
-		case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrDamaged), errors.Is(err, errBusy):
+		case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrDamaged), errors.Is(err, errBusy), errors.Is(err, errors.ErrUnsupported):
 			failed++
 			a.stderr.notef("skipped %q: %v", id, err)
 		default:

@@ -82,3 +82,17 @@ func (s boundedLocks) Lock(ctx context.Context, id string) (store.Writer, error)
 	}
 	return w, err
 }
+
+// withBoundedLocks returns s with [boundedLocks], and still a Queue if it was one.
+func withBoundedLocks(s store.Store) store.Store {
+	if q, ok := s.(store.Queue); ok {
+		return boundedQueue{q}
+	}
+	return boundedLocks{s, busyAfter}
+}
+
+type boundedQueue struct{ store.Queue }
+
+func (q boundedQueue) Lock(ctx context.Context, id string) (store.Writer, error) {
+	return boundedLocks{q.Queue, busyAfter}.Lock(ctx, id)
+}

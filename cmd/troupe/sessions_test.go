@@ -63,6 +63,7 @@ func TestSessionsOnEachStore(t *testing.T) {
 			save(t, source, "old", "later", 0)
 			sessions("copy", "--from", source, "--to", name).exits(exitOK, `skipped "old"`, "copied 2 sessions; 1 already there")
 			must.Equal(t, listed(sessions()), "new recent old")
+			must.Equal(t, listed(sessions("list", "--prefix", "re")), "recent")
 			shown := sessions("show", "old").exits(exitOK).stdout.String()
 			must.Equal(t, shown, time.UnixMilli(1).Format(time.DateTime)+"  user\n    two\n\n")
 			sessions("show", "absent").exits(exitFailed, `no session "absent"`)
@@ -76,6 +77,28 @@ func TestSessionsOnEachStore(t *testing.T) {
 			must.Equal(t, listed(invoke(t, "sessions", "--state-dir", backup)), "new recent old")
 		})
 	}
+}
+
+func TestSessionsWithSubmittedRuns(t *testing.T) {
+	ctx, source, backup := must.Context(t), t.TempDir(), t.TempDir()
+	queue := store.NewFolder(source)
+	for id, state := range map[string]store.State{"finished": store.Finished, "ready": store.Ready, "suspended": store.Suspended} {
+		save(t, source, id, "one", 3*time.Hour)
+		must.OK(t, queue.Send(ctx, id, []byte("run\n")))
+		must.Get(queue.Settle(ctx, id, must.Get(queue.Stat(ctx, []string{id}))[0].Inbox, state))
+	}
+	invoke(t, "sessions", "copy", "--from", source, "--to", backup).exits(exitOK, "copied 3 sessions")
+	invoke(t, "sessions", "rm", "--idle", "2h", "--state-dir", backup).exits(exitOK, "deleted 1 session")
+	invoke(t, "sessions", "show", "finished", "--state-dir", backup).exits(exitFailed, "no session")
+
+	becomeNewUser(t)
+	node, url := startEmbedded(t)
+	defer node.drain()
+	invoke(t, "sessions", "copy", "--from", source, "--to", "cluster", "--nats", url).exits(exitFailed, `skipped "ready"`, "submitted runs", "copied 1 session;")
+
+	must.OK(t, queue.Send(ctx, "not begun", []byte("run\n")))
+	invoke(t, "sessions", "rm", "not begun", "--state-dir", source).exits(exitOK)
+	must.Equal(t, must.Get(store.HasRuns(ctx, queue, "not begun")), false)
 }
 
 func TestSessionsShowsAReleasedConversation(t *testing.T) {

@@ -59,6 +59,9 @@ func (s live) workingDir(t *testing.T) {
 	page, _, err := h.Sessions(must.Context(t), "", 1)
 	must.OK(t, err)
 	must.Equal(t, page[0].Workspace, second)
+	page, _, err = h.SessionsWithPrefix(must.Context(t), chat.ID(), "", 10)
+	must.OK(t, err)
+	must.Equal(t, len(page), 1) // and not its fork
 
 	must.OK(t, errors.Join(os.Remove(first), os.Remove(second)))
 	must.Is(t, runtest.Failure(t, chat, "!say gone"), harness.ErrInvalid, harness.ErrNotSent)

@@ -39,7 +39,7 @@ func (r *Runtime) Stored(ctx context.Context, query messages.StoreQuery) (reply 
 			err = nil
 		}
 	case messages.OpList:
-		reply.Page, reply.Next, err = r.list(ctx, query.Cursor, query.Limit)
+		reply.Page, reply.Next, err = r.list(ctx, query.Prefix, query.Cursor, query.Limit)
 	default:
 		params := storeParams{SessionID: query.SessionID, ForkID: query.ForkID}
 		if !query.Before.IsZero() {
@@ -86,7 +86,7 @@ func (l listed) updated() time.Time {
 }
 
 // list returns a page of the conversations, in the order of their ids. A cursor is an id in hexadecimal.
-func (r *Runtime) list(ctx context.Context, cursor string, limit int) (page []store.Info, next string, err error) {
+func (r *Runtime) list(ctx context.Context, prefix, cursor string, limit int) (page []store.Info, next string, err error) {
 	after, err := hex.DecodeString(cursor)
 	if err != nil {
 		return nil, "", fmt.Errorf("%w: the cursor is not one that a page gave", messages.ErrInvalid)
@@ -95,7 +95,7 @@ func (r *Runtime) list(ctx context.Context, cursor string, limit int) (page []st
 	if err := r.ask(ctx, "store/list", storeParams{}, &all); err != nil {
 		return nil, "", err
 	}
-	all = slices.DeleteFunc(all, func(s listed) bool { return s.ID <= string(after) })
+	all = slices.DeleteFunc(all, func(s listed) bool { return s.ID <= string(after) || !strings.HasPrefix(s.ID, prefix) })
 	slices.SortFunc(all, func(a, b listed) int { return strings.Compare(a.ID, b.ID) })
 	if len(all) > limit {
 		all, next = all[:limit], hex.EncodeToString([]byte(all[limit-1].ID))

@@ -34,7 +34,7 @@ func Serve(ctx context.Context, s store.Store, about messages.Prompt, request me
 	case messages.OpDelete:
 		err = store.WithLock(ctx, s, id, func(w store.Writer) error { return w.Delete(ctx) })
 	case messages.OpList:
-		reply.Page, reply.Next, err = s.List(ctx, request.Cursor, request.Limit)
+		reply.Page, reply.Next, err = store.ListPrefix(ctx, s, request.Prefix, request.Cursor, request.Limit)
 	case messages.OpDeleteIdle:
 		reply.Deleted, err = deleteIdle(ctx, s, time.Now().Add(-request.Idle))
 	default:
@@ -102,28 +102,43 @@ func fork(ctx context.Context, s store.Store, id, newID string) error {
 }
 
 func deleteIdle(ctx context.Context, s store.Store, before time.Time) (deleted int, err error) {
-	isIdle := func(info store.Info) bool { return !info.Updated.IsZero() && info.Updated.Before(before) }
 	for info, err := range store.All(ctx, s) {
-		if err == nil && isIdle(info) {
-			waiting, cancel := context.WithTimeout(ctx, BusyAfter)
-			err = store.WithLock(waiting, s, info.ID, func(w store.Writer) error {
-				if !isIdle(w.Info()) { // it has had a turn since it was listed
-					return nil
-				}
-				err := w.Delete(ctx)
-				if err == nil {
-					deleted++
-				}
-				return err
-			})
-			if errors.Is(err, context.DeadlineExceeded) && waiting.Err() != nil {
-				err = ctx.Err() // a long turn holds it
-			}
-			cancel()
-		}
 		if err != nil {
 			return deleted, err
 		}
+		if gone, err := deleteIfIdle(ctx, s, info, before); err != nil {
+			return deleted, err
+		} else if gone {
+			deleted++
+		}
 	}
 	return deleted, nil
+}
+
+func deleteIfIdle(ctx context.Context, s store.Store, listed store.Info, before time.Time) (deleted bool, err error) {
+	if idle, err := isIdle(ctx, s, listed, before); !idle {
+		return false, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, BusyAfter)
+	defer cancel()
+	err = store.WithLock(waiting, s, listed.ID, func(w store.Writer) error {
+		if idle, err := isIdle(ctx, s, w.Info(), before); !idle { // it has been used since it was listed
+			return err
+		}
+		deleted = true
+		return w.Delete(ctx)
+	})
+	if errors.Is(err, context.DeadlineExceeded) && waiting.Err() != nil {
+		return false, ctx.Err() // a long turn holds it
+	}
+	return deleted, err
+}
+
+// isIdle reports whether a conversation was last updated before then, and has no submitted run that waits.
+func isIdle(ctx context.Context, s store.Store, info store.Info, before time.Time) (bool, error) {
+	if info.Updated.IsZero() || !info.Updated.Before(before) {
+		return false, nil
+	}
+	waits, err := store.HasRuns(ctx, s, info.ID)
+	return err == nil && !waits, err
 }

@@ -3,9 +3,29 @@ package storetest
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/troupe/troupe/store"
 )
+
+func prefixes(t *tester) {
+	s := t.open()
+	ids := []string{"a", "a/1", "a/2", "a/~", "a0", "A/1", "a%", "a_", "b"}
+	for _, id := range ids {
+		t.write(s, id, "log")
+	}
+	for _, prefix := range []string{"", "a", "a/", "a/1", "a%", "a_", "c", "\x00", "\xff"} {
+		var listed []store.Info
+		for cursor, more := "", true; more; more = cursor != "" {
+			page, next, err := store.ListPrefix(t.ctx, s, prefix, cursor, 2)
+			if t.ok("ListPrefix", err); len(page) > 2 || len(page) == 0 && next != "" {
+				t.Fatalf("a page of 1 or 2 is %+v", page)
+			}
+			listed, cursor = append(listed, page...), next
+		}
+		t.wantIDs(listed, slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !strings.HasPrefix(id, prefix) }))
+	}
+}
 
 func pages(t *tester) {
 	a, b := t.open(), t.open()

@@ -82,6 +82,7 @@ var checks = []check{
 
 	{name: "Pages", run: pages},
 	{name: "PagesBesideChanges", run: pagesBesideChanges},
+	{name: "Prefixes", run: prefixes},
 	{name: "BadCursor", run: badCursor},
 
 	{name: "LostAck", run: lostAck, slow: true},

@@ -43,6 +43,7 @@ func TestEachCheckCatchesAFlaw(t *testing.T) {
 		"LockLasts":            {"never renews a lock"},
 		"Pages":                {"lists deleted logs"},
 		"PagesBesideChanges":   {"pages by offset"},
+		"Prefixes":             {"ignores case"},
 		"BadCursor":            {"takes any cursor"},
 		"LostAck":              {"stores a retry twice", "drops an entry that repeats"},
 		"Fencing":              {"does not fence", "keeps a dead holder's lock", "unlocks whoever holds"},
