@@ -119,6 +119,9 @@ func (a *agent) finishIfDone() {
 		}
 		return
 	}
+	if a.end.Kind == completed && len(a.history.unreported) > 0 {
+		a.end.Kind = aborted // it was stopped before it heard from its own, so its last message is not its outcome
+	}
 	s.cancel()
 	s.run.subagents--
 	s.parent.children--
@@ -149,8 +152,6 @@ func (s *subagent) report(id string, result outcome) {
 		parent.note(m) // or later turns would go on waiting for it
 	case parent.subagent == nil || parent.subagent.ctx.Err() == nil:
 		parent.notice(m)
-	case !parent.running && parent.end.Kind == completed:
-		parent.end.Kind = aborted // it was stopped while it waited, so its last message is not its outcome
 	}
 }
 
