@@ -3,7 +3,6 @@ package actors_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"net/http"
 	"slices"
@@ -43,11 +42,6 @@ type bundledRun struct {
 // Whatever the interleaving: each run ends, with its own answer or an error that the faults explain; no payment
 // is made twice; the history denies none that was made, and has every answer and all steering; nothing leaks.
 func TestAnyInterleavingOnBundled(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "200"} {
-		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
-			must.OK(t, f.Value.Set(value))
-		}
-	}
 	launch := must.Get(bundled.Launch(t.Context(), bundled.Options{StateDir: t.TempDir(), APIKey: "test", BaseURL: "http://127.0.0.1:1"}))
 	workspace := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {

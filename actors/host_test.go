@@ -1,6 +1,8 @@
 package actors_test
 
 import (
+	"errors"
+	"flag"
 	"log/slog"
 	"os"
 	"syscall"
@@ -19,6 +21,10 @@ import (
 
 func TestMain(m *testing.M) {
 	harnesstest.Main()
+	// These are only defaults, since the command line is parsed later.
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "200")); err != nil {
+		panic(err)
+	}
 	goleak.VerifyTestMain(m)
 }
 

@@ -3,7 +3,6 @@ package actors
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -52,11 +51,6 @@ var dispatchers = map[string]actor.Dispatcher{
 // Whatever the interleaving: each run gets one answer, its own or a typed
 // error; no prompt is sent twice; no history is lost unnoticed; nothing leaks.
 func TestAnyInterleaving(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "200"} {
-		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
-			must.OK(t, f.Value.Set(value))
-		}
-	}
 	for name, dispatcher := range dispatchers {
 		t.Run(name, func(t *testing.T) {
 			system := silentSystem()
