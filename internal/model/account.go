@@ -3,7 +3,6 @@ package model
 import (
 	"crypto/sha256"
 	"maps"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,16 +82,13 @@ type accounts struct {
 
 // open returns t's account, which the caller must release.
 func (s *accounts) open(t *target) *account {
-	name := strings.Join([]string{origin(t.url), t.url.RequestURI(), t.authorization()}, "\n")
-	id := accountID{sha256.Sum256([]byte(name)), t.limits}
-
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweep()
-	a := s.byID[id]
+	a := s.byID[t.account]
 	if a == nil {
-		a = &account{limiter: limiter.New(t.limits), traits: map[string]traits{}}
-		s.byID[id] = a
+		a = &account{limiter: limiter.New(t.account.limits), traits: map[string]traits{}}
+		s.byID[t.account] = a
 	}
 	a.users++
 	return a

@@ -21,14 +21,14 @@ type attempt struct {
 }
 
 func (a *attempt) run(ctx context.Context) (*Reply, *failure) {
-	body, err := a.request.encode()
+	body, size, err := newBody(a.request)
 	if err != nil {
 		return nil, failed(messages.CodeInvalidRequest, giveUp, "encoding the request: %v", err)
 	}
 	a.client.calls.Add(1)
 	defer a.client.calls.Add(-1)
 
-	reply, f := a.exchange(ctx, body)
+	reply, f := a.exchange(ctx, body, size)
 	a.report.used(a.usage)
 	a.hooks.Usage(a.usage, true)
 	if f != nil {
@@ -39,13 +39,13 @@ func (a *attempt) run(ctx context.Context) (*Reply, *failure) {
 	return reply, nil
 }
 
-func (a *attempt) exchange(ctx context.Context, body []byte) (*Reply, *failure) {
+func (a *attempt) exchange(ctx context.Context, body io.ReadCloser, size int) (*Reply, *failure) {
 	reader := a.request.newReader(a.hooks)
 	a.hooks.Usage(reader.usage(), false)
 
 	ctx, watch := startWatch(ctx, &a.account.reached)
 	defer watch.stop()
-	response, err := a.target.post(ctx, body, a.request.encode)
+	response, err := a.target.post(ctx, body, size, a.request)
 	if err != nil {
 		if watch.mayHaveSent() {
 			a.usage = reader.usage()

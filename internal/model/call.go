@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -23,8 +24,8 @@ const (
 
 // A request is the part of a call that depends on the server's API.
 type request interface {
-	// encode returns the body of the next attempt.
-	encode() ([]byte, error)
+	// encode writes the body of the next attempt.
+	encode(to *bytes.Buffer) error
 	inputTokens() int
 	newReader(Hooks) replyReader
 	// revise is told of each failed attempt, and may add to the failure. It reports whether the request has
@@ -148,9 +149,12 @@ func (c *call) countRefusal() time.Duration {
 
 // acquire waits for a permit, unless refusals hold the whole queue still for MaxWait.
 func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, error) {
-	defer c.startWaiting(ctx)()
 	ticket := c.ticket
 	ticket.Tokens = c.request.inputTokens()
+	if permit := c.account.limiter.TryAcquire(ticket.Tokens); permit != nil {
+		return permit, nil
+	}
+	defer c.startWaiting(ctx)()
 	ticket.OnWait = func(delay time.Duration) {
 		if !announced {
 			announced = true

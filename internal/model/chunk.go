@@ -2,6 +2,7 @@ package model
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -22,6 +23,8 @@ type chunk struct {
 	Usage  jsontext.Value `json:"usage"`
 	Error  jsontext.Value `json:"error"`
 	Object looseString    `json:"object"`
+	// Padding is random text, with which OpenAI hides the lengths of deltas.
+	Padding jsontext.Value `json:"obfuscation"`
 }
 
 // text returns the field that has the chunk's text, or nil.
@@ -43,36 +46,76 @@ func (c *chunk) text() *jsontext.Value {
 }
 
 // A chunkParser parses the chunks of one stream. Most differ from the one before
-// only in their text, and of those it parses only that.
+// only in their text and their padding, and of those it parses only these.
 type chunkParser struct {
 	chunk chunk
-	text  *jsontext.Value // in chunk; nil if the next must be parsed whole
-	// before and after are the bytes around that text.
-	before, after []byte
+	last  []byte // the last chunk that was parsed whole
+	slots []slot // in last, in order
+}
+
+// A slot is where a chunk has a string that changes.
+type slot struct {
+	from, to int
+	field    *jsontext.Value
 }
 
 // parse returns a chunk that is valid until the next call, and must not be changed.
 func (p *chunkParser) parse(data []byte) (*chunk, error) {
-	if text, ok := p.onlyText(data); ok {
-		*p.text = append((*p.text)[:0], text...)
+	if len(p.slots) > 0 && p.fillSlots(data) {
 		return &p.chunk, nil
 	}
-	p.chunk, p.text = chunk{Choices: p.chunk.Choices[:0]}, nil
+	p.chunk, p.slots = chunk{Choices: p.chunk.Choices[:0]}, p.slots[:0]
 	if err := json.Unmarshal(data, &p.chunk, lenient); err != nil {
 		return nil, err
 	}
 	if text := p.chunk.text(); text != nil {
-		// If the same bytes stand twice, it is not known which were the text.
-		if at := bytes.Index(data, *text); at >= 0 && at == bytes.LastIndex(data, *text) {
-			p.text, p.before, p.after = text, append(p.before[:0], data[:at]...), append(p.after[:0], data[at+len(*text):]...)
-		}
+		p.last = append(p.last[:0], data...)
+		p.addSlot(text)
+		p.addSlot(&p.chunk.Padding)
+		slices.SortFunc(p.slots, func(a, b slot) int { return a.from - b.from })
 	}
 	return &p.chunk, nil
 }
 
-// onlyText returns the JSON string in which alone data differs from the last chunk, if there is one.
-func (p *chunkParser) onlyText(data []byte) (text jsontext.Value, ok bool) {
-	rest, starts := bytes.CutPrefix(data, p.before)
-	text, ends := bytes.CutSuffix(rest, p.after)
-	return text, p.text != nil && starts && ends && len(text) >= 2 && text[0] == '"' && text[len(text)-1] == '"' && text.IsValid(lenient)
+func (p *chunkParser) addSlot(field *jsontext.Value) {
+	// If the same bytes stand twice, it is not known which were the field.
+	if at := bytes.Index(p.last, *field); field.Kind() == '"' && at >= 0 && !bytes.Contains(p.last[at+1:], *field) {
+		p.slots = append(p.slots, slot{at, at + len(*field), field})
+	}
+}
+
+// fillSlots reports whether data differs from the last chunk only in the slots. If not, the chunk is void.
+func (p *chunkParser) fillSlots(data []byte) bool {
+	at := 0
+	for _, s := range p.slots {
+		rest, same := bytes.CutPrefix(data, p.last[at:s.from])
+		value := leadingString(rest)
+		if !same || value == nil {
+			return false
+		}
+		*s.field = append((*s.field)[:0], value...)
+		data, at = rest[len(value):], s.to
+	}
+	return bytes.Equal(data, p.last[at:])
+}
+
+// leadingString returns the JSON string that data starts with, or nil.
+func leadingString(data []byte) jsontext.Value {
+	if len(data) == 0 || data[0] != '"' {
+		return nil
+	}
+	plain := true
+	for i := 1; i < len(data) && data[i] >= ' '; i++ {
+		switch data[i] {
+		case '\\':
+			plain = false
+			i++
+		case '"':
+			if value := jsontext.Value(data[:i+1]); plain || value.IsValid(lenient) {
+				return value
+			}
+			return nil
+		}
+	}
+	return nil
 }

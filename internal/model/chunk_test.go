@@ -7,10 +7,18 @@ import (
 	"github.com/troupe/troupe/internal/must"
 )
 
+func padded(text, padding string) string {
+	return `{"choices":[{"delta":{"content":"` + text + `"}}],"obfuscation":"` + padding + `"}`
+}
+
 // A parser that has seen any chunk must read the next as a new parser does.
 func FuzzChunkParser(f *testing.F) {
 	for _, pair := range [][2]string{
 		{text("a"), text("b")},
+		{text("a"), delta(`"content":"\x"`)},
+		{padded("a", "x"), padded("b", "")},
+		{padded("a", "a"), padded("a", "b")},
+		{padded("a", "x"), padded("b", `x","object":"error`)},
 		{text("a"), text("")},
 		{text("a"), delta(`"content":"b","reasoning":"c"`)},
 		{text("a"), delta(`"content":"b\"`)},
@@ -33,13 +41,14 @@ func FuzzChunkParser(f *testing.F) {
 
 func TestAChunkThatDiffersOnlyInItsTextIsNotParsedWhole(t *testing.T) {
 	for first, second := range map[string]string{
-		text("a"): text("b c"),
+		text("a"):        text("b c"),
+		padded("a", "x"): padded("b c", "yz"),
 		delta(`"content":null,"reasoning_content":"a"`): delta(`"content":null,"reasoning_content":"b c"`),
 		piece("0", "null", "null", "a"):                 piece("0", "null", "null", "b c"),
 	} {
 		var p chunkParser
 		must.Get(p.parse([]byte(first)))
-		got, ok := p.onlyText([]byte(second))
-		must.True(t, ok && string(got) == `"b c"`, "%s gave %q", second, got)
+		must.True(t, p.fillSlots([]byte(second)), "%s must be parsed whole", second)
+		must.Equal(t, string(*p.chunk.text()), `"b c"`)
 	}
 }

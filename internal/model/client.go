@@ -30,6 +30,7 @@ type Client struct {
 	telemetry *telemetry
 	transport *transport
 	accounts  accounts
+	latest    atomic.Pointer[target] // of Call, since most calls share one
 
 	calls, waiting, retries, refused atomic.Int64
 }
@@ -49,7 +50,8 @@ func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *
 	if request.Purpose == PurposeCompaction {
 		hooks.Delta = nil
 	}
-	return c.open(ctx, endpoint, chatURL, request, hooks, func(ctx context.Context, call *call) (*Reply, error) {
+	target, invalid := c.chatTarget(endpoint)
+	return c.open(ctx, target, invalid, request, hooks, func(ctx context.Context, call *call) (*Reply, error) {
 		chat := chat{newDraft(request, call.target, call.account.traitsOf(request.Model)), call.account}
 		if err := chat.checkSize(); err != nil {
 			return nil, err
@@ -64,13 +66,21 @@ func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *
 	})
 }
 
-// open sets up a call of either API, and reports how run ends it. Of about, it reads only
-// what names the call: not the messages or the settings.
+func (c *Client) chatTarget(endpoint messages.Endpoint) (*target, *Error) {
+	if t := c.latest.Load(); t != nil && t.endpoint == endpoint {
+		return t, nil
+	}
+	t, invalid := newTarget(endpoint, chatURL, c.transport)
+	c.latest.Store(t)
+	return t, invalid
+}
+
+// open sets up a call of either API, and reports how run ends it, or that its endpoint is invalid.
+// Of about, it reads only what names the call: not the messages or the settings.
 func (c *Client) open(
-	ctx context.Context, endpoint messages.Endpoint, route route, about *Request, hooks Hooks,
+	ctx context.Context, target *target, invalid *Error, about *Request, hooks Hooks,
 	run func(context.Context, *call) (*Reply, error),
 ) (reply *Reply, err error) {
-	target, invalid := newTarget(endpoint, route, c.transport)
 	ctx, report := c.telemetry.start(ctx, target, about)
 	defer func() { report.end(ctx, reply, err) }()
 	if invalid != nil {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/tmaxmax/go-sse"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -32,10 +31,7 @@ type decoder struct {
 	finish          string
 	size            int // of all output, in bytes
 	tally           tally
-
-	// These are reused from one event to the next.
-	data   []byte
-	parser chunkParser
+	parser          chunkParser
 }
 
 func newDecoder(hooks Hooks, inputTokens int) *decoder {
@@ -47,32 +43,29 @@ func (d *decoder) progress() (int, bool) { return d.size, d.finish != "" }
 // read takes in the stream. It returns what was wrong with it, or else body's error.
 func (d *decoder) read(body io.Reader) (*failure, error) {
 	start := head{wanted: true}
-	// Some servers leave out the blank line after their last event.
-	events := io.MultiReader(io.TeeReader(body, &start), strings.NewReader("\n\n"))
-	for event, err := range sse.Read(events, &sse.ReadConfig{MaxEventSize: maxEvent}) {
+	for event, err := range readEvents(io.TeeReader(body, &start)) {
 		switch {
 		case errors.Is(err, bufio.ErrTooLong):
 			return tooLarge(), nil
 		case err != nil && d.finish == "":
 			return nil, err
-		case err != nil, strings.TrimSpace(event.Data) == "[DONE]":
+		case err != nil, string(bytes.TrimSpace(event.data)) == "[DONE]":
 			return start.failure(chatAPI), nil
-		case event.Type == "error":
-			return streamFailure([]byte(event.Data)), nil
-		case event.Type == "ping", isBlank(event.Data):
+		case event.name == "error":
+			return streamFailure(event.data), nil
+		case event.isIdle():
 			continue
 		}
 		start = head{}
-		if f := d.add(event.Data); f != nil {
+		if f := d.add(event.data); f != nil {
 			return f, nil
 		}
 	}
 	return start.failure(chatAPI), nil
 }
 
-func (d *decoder) add(data string) *failure {
-	d.data = append(d.data[:0], data...)
-	chunk, err := d.parser.parse(d.data)
+func (d *decoder) add(data []byte) *failure {
+	chunk, err := d.parser.parse(data)
 	if err != nil {
 		if d.finish != "" { // only the usage is lost
 			return nil
@@ -80,7 +73,7 @@ func (d *decoder) add(data string) *failure {
 		return malformed()
 	}
 	if isSet(chunk.Error) || chunk.Object == "error" {
-		return streamFailure(d.data)
+		return streamFailure(data)
 	}
 	before := d.size
 	if len(chunk.Choices) > 0 {
@@ -153,6 +146,9 @@ type head struct {
 }
 
 func (h *head) Write(p []byte) (int, error) {
+	if len(h.bytes) == 0 && bytes.HasPrefix(p, []byte("data:")) {
+		h.wanted = false // it is an event stream
+	}
 	if h.wanted {
 		h.bytes = append(h.bytes, p[:min(len(p), maxErrorBody-len(h.bytes))]...)
 	}

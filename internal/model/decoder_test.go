@@ -68,8 +68,8 @@ func TestWholeReplies(t *testing.T) {
 
 func TestReplyHasUpstreamsShape(t *testing.T) {
 	scripted(t, "", func(f *fixture) {
-		must.Equal(f, string(must.Get(json.Marshal(f.succeeds()))), `{"content":[{"text":"r","type":"reasoning"},{"text":"t","type":"text"},`+
-			`{"arguments":"","id":"a","name":"f","type":"tool-call"}],"finish":"tool-calls","usage":{"inputTokens":3,"outputTokens":4}}`)
+		must.Equal(f, string(must.Get(json.Marshal(f.succeeds().Content))),
+			`[{"type":"reasoning","text":"r"},{"type":"text","text":"t"},{"type":"tool-call","id":"a","name":"f"}]`)
 		must.Equal(f, strings.Join(f.deltas, " "), "reasoning:r text:t")
 	}, stream(delta(`"reasoning_content":"r"`), text("t"), piece("0", `"a"`, `"f"`, ""), finish("tool_calls"), usage(`{"prompt_tokens":3,"completion_tokens":4}`)))
 }

@@ -100,7 +100,7 @@ type chatTool struct {
 	Function Tool   `json:"function"`
 }
 
-func (d *draft) encode() ([]byte, error) {
+func (d *draft) encode(to *bytes.Buffer) error {
 	body := chatRequest{
 		Model: d.request.Model, Messages: d.messages, Stream: true,
 		Temperature: d.request.Temperature, Stop: d.request.Stop, MaxTokens: d.maxTokens(),
@@ -118,10 +118,8 @@ func (d *draft) encode() ([]byte, error) {
 		}
 	}
 	d.setEffort(&body)
-	// Growing the buffer would copy a long history several times.
-	encoded := bytes.NewBuffer(make([]byte, 0, d.size()*3/2))
-	err := json.MarshalWrite(encoded, &body, lenient, json.Deterministic(true))
-	return encoded.Bytes(), err
+	to.Grow(d.size() * 3 / 2) // growing it bit by bit would copy a long history several times
+	return json.MarshalWrite(to, &body, lenient, json.Deterministic(true))
 }
 
 func (d *draft) setEffort(body *chatRequest) {

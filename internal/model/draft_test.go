@@ -165,10 +165,10 @@ func compaction(history ...Message) *Request {
 }
 
 func TestASummary(t *testing.T) {
-	scripted(t, "has the usual cap, and may be cut", func(f *fixture) {
+	scripted(t, "has its own cap, and may be cut", func(f *fixture) {
 		f.endpoint.BaseURL, f.request = "", compaction()
 		must.Equal(f, show(f.succeeds()), "stop text:summ")
-		must.Equal(f, f.sent(0).MaxTokens, deepSeekReplyCap)
+		must.Equal(f, f.sent(0).MaxTokens, f.request.MaxTokens)
 		must.Equal(f, len(f.deltas), 0)
 	}, stream(text("summ"), piece("0", `"a"`, `"f"`, "{"), finish("length")))
 	scripted(t, "must have text", func(f *fixture) {

@@ -160,7 +160,7 @@ func objectOf(name, text string) string {
 
 // Text joins the text of blocks, with a note for each that the model cannot read.
 func Text(blocks []Block) string {
-	var parts []string
+	parts := make([]string, 0, 4)
 	for _, block := range blocks {
 		switch block.Type {
 		case BlockText:

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -21,7 +22,13 @@ func draftOf(request *Request) *draft {
 	return newDraft(request, &target{url: &url.URL{}, window: DefaultContextWindow}, traits{})
 }
 
-func encode(request *Request) []byte { return must.Get(draftOf(request).encode()) }
+func encode(request *Request) []byte { return encodeDraft(draftOf(request)) }
+
+func encodeDraft(d *draft) []byte {
+	var body bytes.Buffer
+	must.Get(0, d.encode(&body))
+	return body.Bytes()
+}
 
 // checkRequest is a strict server. The decoder refuses invalid UTF-8 and lone surrogates.
 func checkRequest(body []byte) error {
@@ -96,7 +103,7 @@ func TestRepairs(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var request Request
-			must.OK(t, wire.Decode([]byte(`{"messages":[`+strings.Join(c.history, ",")+`]}`), &request))
+			must.OK(t, wire.Decode([]byte(`[`+strings.Join(c.history, ",")+`]`), &request.Messages))
 			must.OK(t, checkRequest(encode(&request)))
 			var got []string
 			for _, m := range repairHistory(&request) {
@@ -152,7 +159,7 @@ func TestAnyHistoryMakesAValidRequest(t *testing.T) {
 		}
 
 		for d := draftOf(request); d.shorten(0); {
-			if err := checkRequest(must.Get(d.encode())); err != nil || d.messages[len(d.messages)-1].Content != "last" {
+			if err := checkRequest(encodeDraft(d)); err != nil || d.messages[len(d.messages)-1].Content != "last" {
 				t.Fatalf("shortened: %v: %+v", err, d.messages)
 			}
 		}

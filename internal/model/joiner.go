@@ -19,17 +19,26 @@ type joiner struct {
 
 // add appends a valid JSON string, and returns the text that is new.
 func (j *joiner) add(quoted []byte) string {
+	text := quoted[1 : len(quoted)-1]
+	if len(j.held) > 0 || bytes.IndexByte(text, '\\') >= 0 || !utf8.Valid(text) {
+		text = j.unquote(text)
+	}
+	from := j.text.Len()
+	j.text.Grow(len(text)) // which doubles it, where Write would add a quarter
+	j.text.Write(text)
+	return j.text.String()[from:]
+}
+
+// unquote returns the whole characters of what was held and raw, and holds the rest.
+func (j *joiner) unquote(raw []byte) []byte {
 	j.quoted = append(j.quoted[:0], '"')
 	j.quoted = append(j.quoted, j.held...)
-	j.quoted = append(j.quoted, quoted[1:len(quoted)-1]...)
+	j.quoted = append(j.quoted, raw...)
 	whole := len(j.quoted) - unfinished(j.quoted)
 	j.held = append(j.held[:0], j.quoted[whole:]...)
 	j.quoted = append(j.quoted[:whole], '"')
 	j.unquoted, _ = jsontext.AppendUnquote(j.unquoted[:0], j.quoted) // it reports invalid Unicode, having replaced it
-
-	from := j.text.Len()
-	j.text.Write(j.unquoted)
-	return j.text.String()[from:]
+	return j.unquoted
 }
 
 // String returns the text, less a last character that was never finished.

@@ -44,7 +44,8 @@ func (e *BrokenError) Unwrap() error { return e.Cause }
 func (c *Client) Relay(ctx context.Context, endpoint messages.Endpoint, call *Relayed, out io.Writer, hooks Hooks) (end []byte, err error) {
 	r := &relay{Relayed: call, out: out}
 	about := &Request{SessionID: call.SessionID, Purpose: call.Purpose, Tenant: call.Tenant, Begun: call.Begun, Model: call.Body.model}
-	if _, err = c.open(ctx, endpoint, messagesURL, about, hooks, r.run); err != nil {
+	target, invalid := newTarget(endpoint, messagesURL, c.transport) // its own, since run adds headers
+	if _, err = c.open(ctx, target, invalid, about, hooks, r.run); err != nil {
 		return nil, err
 	}
 	return r.unsent, nil
@@ -59,19 +60,23 @@ type relay struct {
 }
 
 func (r *relay) run(ctx context.Context, c *call) (*Reply, error) {
-	maps.Copy(c.target.header, r.Header)
+	maps.Copy(c.target.request.Header, r.Header)
 	if c.target.key != "" { // some servers want this header, and others Authorization
-		c.target.header.Set("X-Api-Key", c.target.key)
+		c.target.request.Header.Set("X-Api-Key", c.target.key)
 	}
 	if !r.Body.Streamed {
-		c.target.header.Set("Accept", "application/json")
+		c.target.request.Header.Set("Accept", "application/json")
 	}
 	c.request, c.faults, c.failures = r, r.Faults, r.Faults
 	return c.run(ctx)
 }
 
-func (r *relay) encode() ([]byte, error) { return r.Body.encoded, nil }
-func (r *relay) inputTokens() int        { return r.Body.tokens }
+func (r *relay) encode(to *bytes.Buffer) error {
+	_, err := to.Write(r.Body.encoded)
+	return err
+}
+
+func (r *relay) inputTokens() int { return r.Body.tokens }
 
 func (r *relay) newReader(hooks Hooks) replyReader {
 	r.unsent = r.unsent[:0]

@@ -2,15 +2,14 @@ package model
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/tmaxmax/go-sse"
 
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -71,15 +70,13 @@ func (r *relayReader) read(body io.Reader) (*failure, error) {
 		r.flush() // all that has come is parsed, and this read may block
 		return body.Read(p)
 	})
-	for event, err := range sse.Read(io.TeeReader(source, &start), &sse.ReadConfig{MaxEventSize: maxEvent}) {
+	for event, err := range readEvents(io.TeeReader(source, &start)) {
 		switch {
 		case errors.Is(err, bufio.ErrTooLong):
 			return tooLarge(), nil
-		case errors.Is(err, sse.ErrUnexpectedEOF):
-			continue // it is the last
 		case err != nil:
 			return nil, err
-		case event.Type == "ping", isBlank(event.Data):
+		case event.isIdle(), event.cut:
 			continue
 		}
 		start = head{}
@@ -107,12 +104,12 @@ func (r *relayReader) flush() {
 	}
 }
 
-func (r *relayReader) add(raw sse.Event) *failure {
+func (r *relayReader) add(raw *event) *failure {
 	// The data is parsed where it waits to be sent. Between JSON's tokens, a space does as well as a line's end.
 	out := r.relay.unsent
 	out = append(out, "data: "...)
 	at := len(out)
-	out = append(out, strings.ReplaceAll(raw.Data, "\n", " ")...)
+	out = append(out, bytes.ReplaceAll(raw.data, []byte("\n"), []byte(" "))...)
 	data := out[at:]
 	out = append(out, "\n\n"...)
 	r.relay.unsent = out
@@ -120,7 +117,7 @@ func (r *relayReader) add(raw sse.Event) *failure {
 	var event messagesEvent
 	err := json.Unmarshal(data, &event, lenient)
 	switch {
-	case raw.Type == "error", event.Type == "error", isSet(event.Error):
+	case raw.name == "error", event.Type == "error", isSet(event.Error):
 		return messagesFailure(data)
 	case err != nil, event.Type == "":
 		return failed(messages.CodeMalformed, retry, "the server sent an event that is not of the Messages API")

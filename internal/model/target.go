@@ -1,9 +1,9 @@
 package model
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"io"
 	"net/http"
@@ -27,14 +27,15 @@ const (
 
 // A target is an Endpoint that has been checked, with its defaults filled in.
 type target struct {
-	url     *url.URL    // of the API, without the user
-	header  http.Header // of each request
-	user    *url.Userinfo
-	key     string
-	client  http.Client
-	window  int
-	maxWait time.Duration
-	limits  limiter.Limits
+	endpoint messages.Endpoint
+	account  accountID
+	url      *url.URL      // of the API, without the user
+	request  *http.Request // which each attempt clones
+	user     *url.Userinfo
+	key      string
+	client   http.Client
+	window   int
+	maxWait  time.Duration
 }
 
 // A route gives an API's URL from a base URL, which it may change.
@@ -60,19 +61,27 @@ func newTarget(e messages.Endpoint, route route, fallback http.RoundTripper) (*t
 	base, _ := url.Parse(cmp.Or(e.BaseURL, "https://"+deepSeekHost)) // Check has parsed it
 	base.Path = cmp.Or(base.Path, "/")
 	t := &target{
-		url:     route(base),
-		user:    base.User,
-		key:     strings.TrimSpace(e.APIKey),
-		client:  http.Client{Transport: fallback},
-		window:  cmp.Or(e.ContextWindow, DefaultContextWindow),
-		maxWait: cmp.Or(e.MaxWait, defaultMaxWait),
-		limits:  limiter.Limits{MaxCalls: e.MaxCalls, RequestsPerMinute: e.RequestsPerMinute, TokensPerMinute: e.TokensPerMinute},
+		endpoint: e,
+		url:      route(base),
+		user:     base.User,
+		key:      strings.TrimSpace(e.APIKey),
+		client:   http.Client{Transport: fallback},
+		window:   cmp.Or(e.ContextWindow, DefaultContextWindow),
+		maxWait:  cmp.Or(e.MaxWait, defaultMaxWait),
 	}
 	if t.key == "" && t.user == nil {
 		return nil, &Error{Code: messages.CodeNoKey, Message: "no API key: set DEEPSEEK_API_KEY, or give an APIKey"}
 	}
 	t.url.User, t.url.Fragment = nil, ""
-	t.header = http.Header{
+	t.account = accountID{
+		digest: sha256.Sum256([]byte(strings.Join([]string{origin(t.url), t.url.RequestURI(), t.authorization()}, "\n"))),
+		limits: limiter.Limits{MaxCalls: e.MaxCalls, RequestsPerMinute: e.RequestsPerMinute, TokensPerMinute: e.TokensPerMinute},
+	}
+	var err error
+	if t.request, err = http.NewRequest(http.MethodPost, t.url.String(), nil); err != nil {
+		return nil, &Error{Code: messages.CodeInvalidRequest, Message: "bad endpoint: BaseURL is not an http or https URL"}
+	}
+	t.request.Header = http.Header{
 		"Authorization": {t.authorization()},
 		"Content-Type":  {"application/json"},
 		"Accept":        {"text/event-stream"},
@@ -128,32 +137,15 @@ func (t *target) basicCredentials() string {
 	return base64.StdEncoding.EncodeToString([]byte(t.user.Username() + ":" + password))
 }
 
-// post lets go of body once that is sent, since it is large and the reply can take minutes.
-// If net/http has to send the request again, as after a redirect, it gets the same bytes from encode.
-func (t *target) post(ctx context.Context, body []byte, encode func() ([]byte, error)) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, t.url.String(), &unsent{body})
-	if err != nil {
-		return nil, err
-	}
-	request.ContentLength = int64(len(body))
+// post sends a body of r. If net/http has to send it again, as after a redirect, r is encoded again.
+func (t *target) post(ctx context.Context, body io.ReadCloser, size int, r request) (*http.Response, error) {
+	request := t.request.Clone(ctx)
+	request.Body, request.ContentLength = body, int64(size)
 	request.GetBody = func() (io.ReadCloser, error) {
-		body, err := encode()
-		return io.NopCloser(bytes.NewReader(body)), err
+		body, _, err := newBody(r)
+		return body, err
 	}
-	request.Header = t.header.Clone()
 	return t.client.Do(request)
-}
-
-// An unsent reads a request's body, and holds none of it once all is read.
-type unsent struct{ rest []byte }
-
-func (u *unsent) Read(p []byte) (int, error) {
-	n := copy(p, u.rest)
-	if u.rest = u.rest[n:]; len(u.rest) == 0 {
-		u.rest = nil
-		return n, io.EOF
-	}
-	return n, nil
 }
 
 // secrets lists what must not be shown, in each form that a server might echo.

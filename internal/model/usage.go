@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"math"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,8 +16,7 @@ type count int
 
 func (c *count) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 	value, err := in.ReadValue()
-	var n float64
-	if json.Unmarshal(value, &n) == nil && 0 <= n && n <= math.MaxInt32 {
+	if n, err := strconv.ParseFloat(string(value), 64); err == nil && 0 <= n && n <= math.MaxInt32 {
 		*c = count(n)
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http/httptrace"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -34,22 +35,33 @@ const (
 
 // A watch cancels an attempt that has stopped making progress.
 type watch struct {
-	ctx           context.Context
-	cancel        context.CancelCauseFunc
-	idle, connect *time.Timer
-	stage         atomic.Int32
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	connect *time.Timer // nil if the endpoint has been reached before
+	stage   atomic.Int32
+
+	// The deadline moves at each read. Moving a timer costs more, so that is left to fire early and look again.
+	mu       sync.Mutex
+	deadline time.Time // zero for none
+	idle     *time.Timer
+	due      time.Time // when idle fires; zero once the watch has stopped
 }
 
 // startWatch returns the context for a request. It sets reached on a connection.
 func startWatch(ctx context.Context, reached *atomic.Bool) (context.Context, *watch) {
-	w := new(watch)
+	deadline := time.Now().Add(idleTimeout)
+	w := &watch{deadline: deadline, due: deadline}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.idle = time.AfterFunc(idleTimeout, func() { w.cancel(errSilent) })
-	w.connect = time.AfterFunc(connectTimeout, func() {
-		if w.stage.Load() == connecting && !reached.Load() {
-			w.cancel(errNoConnection)
-		}
-	})
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.idle = time.AfterFunc(idleTimeout, w.check)
+	if !reached.Load() {
+		w.connect = time.AfterFunc(connectTimeout, func() {
+			if w.stage.Load() == connecting && !reached.Load() {
+				w.cancel(errNoConnection)
+			}
+		})
+	}
 	return httptrace.WithClientTrace(w.ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { w.stage.CompareAndSwap(untraced, connecting) },
 		GotConn: func(httptrace.GotConnInfo) {
@@ -60,13 +72,45 @@ func startWatch(ctx context.Context, reached *atomic.Bool) (context.Context, *wa
 }
 
 func (w *watch) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.due = time.Time{}
 	w.idle.Stop()
-	w.connect.Stop()
+	if w.connect != nil {
+		w.connect.Stop()
+	}
 	w.cancel(nil)
 }
 
+func (w *watch) check() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch now := time.Now(); {
+	case w.due.IsZero():
+	case w.deadline.IsZero():
+		w.checkAt(now.Add(idleTimeout))
+	case w.deadline.After(now):
+		w.checkAt(w.deadline)
+	default:
+		w.cancel(errSilent)
+	}
+}
+
+func (w *watch) checkAt(due time.Time) {
+	w.due = due
+	w.idle.Reset(time.Until(due))
+}
+
 // allow gives the attempt d from now.
-func (w *watch) allow(d time.Duration) { w.idle.Reset(d) }
+func (w *watch) allow(d time.Duration) { w.setDeadline(time.Now().Add(d)) }
+
+func (w *watch) setDeadline(deadline time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.deadline = deadline; !deadline.IsZero() && deadline.Before(w.due) {
+		w.checkAt(deadline)
+	}
+}
 
 // mayHaveSent reports whether a request that got no response may have reached the server.
 func (w *watch) mayHaveSent() bool {
@@ -108,14 +152,13 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 	if left <= 0 {
 		return 0, errNoOutput
 	}
-	if b.finished {
-		b.watch.allow(left)
-	} else {
-		b.watch.allow(idleTimeout)
+	if !b.finished {
+		left = idleTimeout
 	}
 	began := time.Now()
+	b.watch.setDeadline(began.Add(left))
 	n, err := b.body.Read(p)
-	b.watch.idle.Stop()
+	b.watch.setDeadline(time.Time{})
 	b.waited += time.Since(began)
 	return n, err
 }

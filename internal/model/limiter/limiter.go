@@ -38,6 +38,16 @@ type Limiter struct {
 // New returns a Limiter that keeps to limits, and to what it learns.
 func New(limits Limits) *Limiter { return &Limiter{fixed: newFixed(limits)} }
 
+// TryAcquire returns a permit for a call with that many input tokens, or nil if the call would have to wait.
+func (l *Limiter) TryAcquire(tokens int) *Permit {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if now := time.Now(); l.queue.first() == nil && !l.fixed.full(l.calls) && l.wait(now) <= 0 {
+		return l.start(now, tokens)
+	}
+	return nil
+}
+
 // Acquire waits until the call may start. The only error is ctx's.
 func (l *Limiter) Acquire(ctx context.Context, t Ticket) (*Permit, error) {
 	if err := ctx.Err(); err != nil {
@@ -95,13 +105,23 @@ func (l *Limiter) update(change func(now time.Time)) {
 		l.timer = nil
 	}
 	for w := l.queue.first(); w != nil && !l.fixed.full(l.calls); w = l.queue.first() {
-		if wait := max(l.fixed.wait(now), l.learned.hold(now, l.calls)); wait > 0 {
+		if wait := l.wait(now); wait > 0 {
 			l.timer = time.AfterFunc(wait, func() { l.update(func(time.Time) {}) })
 			return
 		}
 		l.queue.removeFirst()
-		l.calls++
-		l.fixed.start(now, w.Tokens)
-		w.granted <- &Permit{limiter: l, tokens: w.Tokens, attempt: l.learned.start(now, l.calls)}
+		w.granted <- l.start(now, w.Tokens)
 	}
+}
+
+// wait returns how long it is until the next call may start. The caller has mu.
+func (l *Limiter) wait(now time.Time) time.Duration {
+	return max(l.fixed.wait(now), l.learned.hold(now, l.calls))
+}
+
+// start counts a call as started. The caller has mu.
+func (l *Limiter) start(now time.Time, tokens int) *Permit {
+	l.calls++
+	l.fixed.start(now, tokens)
+	return &Permit{limiter: l, tokens: tokens, attempt: l.learned.start(now, l.calls)}
 }
