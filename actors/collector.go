@@ -30,6 +30,9 @@ func (c *collector) passOn(n *wire.Notification) error {
 		if c.size += n.Size(); c.size > c.limit {
 			return historyFull(c.limit)
 		}
+		if c.notifications == nil {
+			c.notifications = make([]wire.Notification, 0, 12) // enough for a run with one reply
+		}
 		c.notifications = append(c.notifications, *n)
 	}
 	if c.request.Live != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/proc"
+	"github.com/troupe/troupe/internal/stack"
 	"github.com/troupe/troupe/internal/runtimes"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
@@ -125,4 +126,17 @@ func withDefault[T int | time.Duration](name string, value *T, fallback T) error
 	}
 	*value = cmp.Or(*value, fallback)
 	return nil
+}
+
+// A goDispatcher is proto.actor's default, which starts a goroutine whenever an idle actor gets
+// a message. That goroutine also runs the actors below, so it needs a deep stack.
+type goDispatcher struct{}
+
+func (goDispatcher) Throughput() int { return 300 }
+
+func (goDispatcher) Schedule(run func()) {
+	go func() {
+		stack.Grow()
+		run()
+	}()
 }

@@ -82,7 +82,7 @@ func runtimeProps(cfg *settings, id runtimeID, owner address) *actor.Props {
 			cfg: cfg, id: id, owner: owner,
 			ladder: supervisor.NewLadder(runtime.GOOS, cfg.ShutdownTimeout, cfg.EOFGrace, cfg.TermGrace),
 		}
-	})
+	}, actor.WithDispatcher(goDispatcher{}))
 }
 
 func (r *runtimeActor) Receive(ctx actor.Context) {

@@ -11,6 +11,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/stack"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 	"github.com/troupe/troupe/wire"
@@ -148,6 +149,7 @@ func (s *sessionActor) startStep(state sessionState, step func(context.Context) 
 	s.become(state)
 	s.stepDone = make(chan struct{})
 	go func(ctx context.Context, self address, done chan struct{}) {
+		stack.Grow()
 		result := takeStep(ctx, step)
 		close(done) // first, because post may run cleanUp on this goroutine
 		self.post(result)

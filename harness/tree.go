@@ -3,6 +3,7 @@ package harness
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,11 +16,16 @@ import (
 // system is shared by every tree in the program, because each system costs megabytes.
 // Its log is discarded, because it prints messages, which hold prompts.
 var system = sync.OnceValue(func() *actor.ActorSystem {
-	return actor.NewActorSystem(
+	s := actor.NewActorSystem(
 		actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }),
 		actor.WithDeadLetterThrottleCount(0),
 		actor.WithDeadLetterThrottleInterval(time.Millisecond),
 	)
+	// The registry has 32,768 maps, which every garbage collection would scan. These 128 are enough, and
+	// no actor has been spawned yet.
+	registry := s.ProcessRegistry.LocalPIDs
+	registry.LocalPIDs = slices.Clone(registry.LocalPIDs[:4])
+	return s
 })
 
 // A tree is one Pool or Runtime under a root actor, as plain Go code sees it.

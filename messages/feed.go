@@ -41,6 +41,9 @@ func (f *Feed[T]) Push(item T) error {
 		clear(f.items[unread:])
 		f.items, f.head = f.items[:unread], 0
 	}
+	if f.items == nil {
+		f.items = make([]T, 0, 8) // items come in bursts
+	}
 	f.items = append(f.items, item)
 	f.size += item.Size()
 	return nil

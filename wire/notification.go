@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"time"
@@ -45,10 +46,18 @@ func (n Notification) Size() int {
 
 // Status returns "running" or "idle" for a [SessionStatus], and otherwise "".
 func (n Notification) Status() string {
+	switch {
+	case n.Method != SessionStatus:
+		return ""
+	case bytes.HasSuffix(n.Params, []byte(`,"status":"running"}`)): // as every runtime writes it
+		return "running"
+	case bytes.HasSuffix(n.Params, []byte(`,"status":"idle"}`)):
+		return "idle"
+	}
 	var params struct {
 		Status string `json:"status"`
 	}
-	if n.Method != SessionStatus || Decode(n.Params, &params) != nil {
+	if Decode(n.Params, &params) != nil {
 		return ""
 	}
 	return params.Status

@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/stack"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -83,6 +84,7 @@ func (a *agent) wake() {
 
 // work takes turns until the inbox is empty.
 func (a *agent) work() {
+	stack.Grow()
 	for t := a.nextTurn(nil); t != nil; t = a.nextTurn(t) {
 		t.end = t.endOf(t.loop())
 	}

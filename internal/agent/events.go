@@ -2,11 +2,9 @@ package agent
 
 import (
 	"crypto/rand"
-	"strconv"
+	"slices"
+	"sync"
 	"time"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sessionlog"
@@ -115,46 +113,29 @@ type (
 	}
 )
 
-// validText has the encoder write U+FFFD for whatever is not Unicode.
-var validText = jsontext.AllowInvalidUTF8(true)
-
-// An encoded collects what the JSON encoder writes.
-type encoded []byte
-
-func (e *encoded) Write(p []byte) (int, error) {
-	*e = append(*e, p...)
-	return len(p), nil
-}
-
-func (e *encoded) add(value any) {
-	if err := json.MarshalWrite(e, value, validText); err != nil {
-		panic(err) // the values are of this package's own types
-	}
-}
+// scratches holds the buffers in which events are put together, so that each is allocated once, at its size.
+var scratches = sync.Pool{New: func() any { return new(encoded) }}
 
 // The caller of each method below has the conversation's mu.
 
 // emit adds an event for the actors, and returns it in its wire format.
-func (a *agent) emit(eventType string, data any) []byte { return a.emitWith(eventType, data, nil) }
+func (a *agent) emit(eventType string, data any) []byte { return a.emitWith(eventType, data, "") }
 
 // emitWith is emit for an event that has further members, which are encoded and start with a comma.
-func (a *agent) emitWith(eventType string, data any, members []byte) []byte {
-	params := append(make(encoded, 0, 256), `{"sessionId":`...)
-	params, _ = jsontext.AppendQuote(params, a.id) // an id is ASCII
-	params = append(params, `,"event":`...)
-	eventAt := len(params)
-	params = append(append(params, `{"type":"`...), eventType...)
-	params = strconv.AppendInt(append(params, `","seq":`...), a.seq, 10)
-	params = strconv.AppendInt(append(params, `,"time":`...), time.Now().UnixMilli(), 10)
-	params = append(append(params, members...), `,"data":`...)
-	dataAt := len(params)
-	params.add(data)
-	params = append(params, "}}"...)
+func (a *agent) emitWith(eventType string, data any, members string) []byte {
+	scratch := scratches.Get().(*encoded)
+	defer scratches.Put(scratch)
+	*scratch = (*scratch)[:0]
+	eventAt := len(*scratch.raw(`{"sessionId":`).text(a.id).raw(`,"event":`))
+	scratch.raw(`{"type":"`).raw(eventType).raw(`","seq":`).number(a.seq).raw(`,"time":`).number(time.Now().UnixMilli())
+	dataAt := len(*scratch.raw(members).raw(`,"data":`))
+	scratch.add(data)
+	params := slices.Clone(*scratch.raw("}}"))
 	a.seq++
 
 	end := len(params)
 	event := wire.Event{Type: eventType, Data: []byte(params[dataAt : end-2 : end-2]), Raw: []byte(params[eventAt : end-1 : end-1])}
-	a.unsent = append(a.unsent, wire.Frame{Notification: wire.Notification{Method: wire.SessionEvent, SessionID: a.id, Params: []byte(params), Event: event}})
+	a.queue(wire.Notification{Method: wire.SessionEvent, SessionID: a.id, Params: []byte(params), Event: event})
 	return event.Raw
 }
 
@@ -180,7 +161,7 @@ func (a *agent) store(event []byte) {
 // add records the event of a message, and puts that at the end of the history.
 func (a *agent) add(eventType string, m message, data any) {
 	a.history.add(a.seq, m)
-	a.store(a.emitWith(eventType, data, []byte(`,"surfaceOp":"append"`)))
+	a.store(a.emitWith(eventType, data, `,"surfaceOp":"append"`))
 }
 
 // replace records the event of a message that the model is shown in place of others. The log keeps those.
@@ -188,28 +169,27 @@ func (a *agent) replace(eventType string, m message, data any, replaced sessionl
 	members := encoded(`,"surfaceOp":`)
 	members.add(replaced)
 	if replaced.Start == replaced.End {
-		members = append(strconv.AppendInt(append(members, `,"sourceEventSeqs":[`...), replaced.Start, 10), ']')
+		members.raw(`,"sourceEventSeqs":[`).number(replaced.Start).raw("]")
 	}
 	a.history.replace(a.seq, m, replaced)
-	a.store(a.emitWith(eventType, data, members))
+	a.store(a.emitWith(eventType, data, string(members)))
 }
 
 // notify adds a notification that is not an event.
 func (a *agent) notify(method string, params any) {
 	var e encoded
 	e.add(params)
-	a.unsent = append(a.unsent, wire.Frame{Notification: wire.Notification{Method: method, SessionID: a.id, Params: []byte(e)}})
+	a.queue(wire.Notification{Method: method, SessionID: a.id, Params: []byte(e)})
 }
 
 func (a *agent) setRunning(running bool) {
-	status := struct {
-		SessionID string `json:"sessionId"`
-		Status    string `json:"status"`
-	}{a.id, "idle"}
+	status := "idle"
 	if a.running = running; running {
-		status.Status = "running"
+		status = "running"
 	}
-	a.notify(wire.SessionStatus, status)
+	params := make(encoded, 0, 80)
+	params.raw(`{"sessionId":`).text(a.id).raw(`,"status":`).text(status).raw("}")
+	a.queue(wire.Notification{Method: wire.SessionStatus, SessionID: a.id, Params: []byte(params)})
 }
 
 // startStep does nothing if the step that is open has yet to call the model.
@@ -229,10 +209,21 @@ func (a *agent) endStep() {
 	}
 }
 
+// framesAtOnce is how many are allocated together: those of a run with one reply.
+const framesAtOnce = 12
+
+// queue adds a notification to those that the next send takes.
+func (c *conversation) queue(n wire.Notification) {
+	if cap(c.unsent) == 0 {
+		c.unsent = make([]wire.Frame, 0, framesAtOnce)
+	}
+	c.unsent = append(c.unsent, wire.Frame{Notification: n})
+}
+
 // send hands the notifications so far to the actors.
 func (c *conversation) send() {
 	if len(c.unsent) > 0 {
-		c.runtime.conn.Notify(c.unsent...)
-		c.unsent = nil
+		c.runtime.conn.Notify(slices.Clip(c.unsent)...)
+		c.unsent = c.unsent[len(c.unsent):]
 	}
 }

@@ -143,7 +143,7 @@ func (t *turn) sendDelta(kind, text string) {
 func (t *turn) sendWait(wait model.Wait, streamed bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.unsent = append(t.unsent, wire.Frame{Notification: wait.Notification(t.id)})
+	t.queue(wait.Notification(t.id))
 	if wait.Failure != nil && streamed {
 		t.emit(wire.EventRetry, retried{t.position, wire.HostedProvider, wait.Attempt, wait.DelayMS, wait.Failure})
 	}
