@@ -43,11 +43,7 @@ func ReadFrom(ctx context.Context, s Store, id string, offset int64) (io.ReadClo
 	if err != nil {
 		return nil, err
 	}
-	return skip(log, offset)
-}
-
-func skip(log io.ReadCloser, n int64) (io.ReadCloser, error) {
-	if _, err := io.CopyN(io.Discard, log, n); err != nil {
+	if _, err := io.CopyN(io.Discard, log, offset); err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
 	return log, nil

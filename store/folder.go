@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/troupe/troupe/internal/dirlock"
 	"github.com/troupe/troupe/internal/logfile"
-	"github.com/troupe/troupe/internal/statev1"
 )
 
 // A Folder is a [Store] in a state folder, which any number of programs may share. Its file
@@ -20,11 +20,11 @@ import (
 // A program that dies frees its conversations at once. One that is paused loses each when
 // another program has waited five seconds for it.
 //
-// A conversation that the first release wrote is imported when it is first locked.
+// The first call of Lock, Read or List imports the conversations that the first release wrote.
 type Folder struct {
-	dir   string
-	locks *dirlock.Dir
-	v1    *statev1.Folder
+	stateDir, dir string
+	locks         *dirlock.Dir
+	imported      atomic.Bool // the first release's conversations
 
 	mu    sync.Mutex
 	swept [shards]time.Time
@@ -39,20 +39,19 @@ func NewFolder(stateDir string) *Folder {
 	}
 	dir := filepath.Join(stateDir, "conversations")
 	return &Folder{
-		dir:   dir,
-		locks: dirlock.New(filepath.Join(dir, "locks")),
-		v1:    statev1.New(stateDir, shardOf),
+		stateDir: stateDir,
+		dir:      dir,
+		locks:    dirlock.New(filepath.Join(dir, "locks")),
 	}
 }
 
-// Lock implements [Store]. It also waits for a runtime of the first release that has the conversation open.
+// Lock implements [Store].
 func (f *Folder) Lock(ctx context.Context, id string) (Writer, error) {
 	for ctx.Err() == nil {
-		w, err := f.lock(ctx, id)
-		if err == nil && w.isEmpty() {
-			if err = f.v1.Take(ctx, id, w.importV1); err != nil {
-				_ = w.Unlock(ctx)
-			}
+		var w *folderWriter
+		err := f.importV1(ctx)
+		if err == nil {
+			w, err = f.lock(ctx, id)
 		}
 		if err == nil {
 			return w, nil

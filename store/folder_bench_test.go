@@ -2,7 +2,6 @@ package store_test
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -51,29 +50,41 @@ func BenchmarkFolderLock100MB(b *testing.B) {
 	}
 }
 
-// These turns are beside 10,000 conversations of the first release.
+// Each operation imports one conversation of the first release.
 func BenchmarkFolderImport(b *testing.B) {
-	const conversations = 10_000
-	for _, workspaces := range []int{1, 3000} {
-		b.Run(fmt.Sprint("workspaces=", workspaces), func(b *testing.B) {
-			s := newBenchSite(b)
-			for i := range conversations {
-				s.putV1(fmt.Sprint(i%workspaces), fmt.Sprint("old", i), "")
+	s := newBenchSite(b)
+	for i := range b.N {
+		s.putV1("w", fmt.Sprint("old", i), "")
+	}
+	b.ResetTimer()
+	s.info("new")
+}
+
+// BenchmarkFolderQueue measures what a replica polls, beside suspended conversations, while another runs 1,000.
+func BenchmarkFolderQueue(b *testing.B) {
+	for _, suspended := range []int{0, 100_000} {
+		s := newBenchSite(b)
+		for i := range suspended { // by hand, since settling each would take minutes
+			id := fmt.Sprint(i)
+			s.put(fmt.Sprintf("conversations/suspended/%02x/_%s.log", sha256.Sum256([]byte(id))[0], id), "")
+		}
+		claim := func(b *testing.B) {
+			for b.Loop() {
+				must.Get(s.Claim(s.ctx, 100))
 			}
-			turns := 0
-			run := func(name, prefix string, program func() site) {
-				b.Run(name, func(b *testing.B) {
-					for ; b.Loop(); turns++ {
-						s := program()
-						s.with(fmt.Sprint(prefix, turns), func(w store.Writer) error {
-							return errors.Join(w.Append(s.ctx, entry("prompt")), w.Append(s.ctx, entry("answer")))
-						})
-					}
-				})
+		}
+		b.Run(fmt.Sprintf("suspended=%d/ClaimIdle", suspended), claim)
+		host, ids := s.reopen(), make([]string, 1000)
+		for i := range ids {
+			ids[i] = fmt.Sprint("running-", i)
+			host.lock(ids[i])
+			host.send(ids[i], "one")
+		}
+		b.Run(fmt.Sprintf("suspended=%d/Claim", suspended), claim)
+		b.Run(fmt.Sprintf("suspended=%d/Stat", suspended), func(b *testing.B) {
+			for b.Loop() {
+				must.Get(s.Stat(s.ctx, ids))
 			}
-			run("first import", "old", s.reopen)
-			run("later import", "old", func() site { return s })
-			run("new conversation", "new", func() site { return s })
 		})
 	}
 }

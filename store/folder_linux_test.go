@@ -231,7 +231,7 @@ func TestFullDisk(t *testing.T) {
 		must.Equal(t, s.read("c"), want)
 	}
 
-	want = s.putV1("w", "old", "")
+	s, want = s.reopen(), s.putV1("w", "old", "")
 	withLimit(t, syscall.RLIMIT_FSIZE, 100, func() {
 		_, err := s.Lock(s.ctx, "old")
 		must.Is(t, err, syscall.EFBIG)
@@ -250,6 +250,7 @@ func TestTooManyOpenFiles(t *testing.T) {
 	for limit := range uint64(20) {
 		id := fmt.Sprint("c", limit)
 		want := s.putV1("w", id, "") + s.putV1("w", id+"-child", id)
+		s := s.reopen()
 		withLimit(t, syscall.RLIMIT_NOFILE, limit, func() {
 			if log, err := s.tryRead(id); !errors.Is(err, syscall.EMFILE) {
 				must.Equal(t, log, want)

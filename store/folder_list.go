@@ -22,19 +22,16 @@ func (f *Folder) ListPrefix(ctx context.Context, prefix, cursor string, limit in
 	} else if err := checkLimit(ctx, limit); err != nil {
 		return nil, "", err
 	}
-	// The old logs are looked for first, so that one that is being imported is seen in at least one place.
-	if err := f.v1.Refresh(cursor == ""); err != nil {
+	if err := f.importV1(ctx); err != nil {
 		return nil, "", err
 	}
 	for shard := first; shard < shards; shard, after = shard+1, "" {
-		old := f.v1.IDs(shard)
 		ids, err := f.logsIn(shard)
 		if err != nil {
 			return nil, "", err
 		}
-		ids = append(ids, old...)
 		slices.Sort(ids)
-		for _, id := range slices.Compact(ids) {
+		for _, id := range ids {
 			if id <= after || !strings.HasPrefix(id, prefix) {
 				continue
 			}
@@ -53,26 +50,8 @@ func (f *Folder) ListPrefix(ctx context.Context, prefix, cursor string, limit in
 	return page, "", nil
 }
 
-// describe returns the Info of a conversation that has a log, in either format.
+// describe returns the Info of a conversation that has a log.
 func (f *Folder) describe(id string) (Info, error) {
-	if info, err := f.describeLog(id); !errors.Is(err, ErrNotFound) {
-		return info, err
-	}
-	old, oldErr := f.v1.Known(id)
-	if info, err := f.describeLog(id); !errors.Is(err, ErrNotFound) { // it has just been imported
-		return info, err
-	}
-	switch {
-	case old == nil:
-		f.expire(id)
-		return Info{}, cmp.Or(oldErr, ErrNotFound)
-	case old.Damaged:
-		return damagedInfo(id), nil
-	}
-	return Info{ID: id, Workspace: old.Workspace, Updated: old.Updated, Bytes: old.Bytes, Revision: old.Revision}, nil
-}
-
-func (f *Folder) describeLog(id string) (Info, error) {
 	file, log, err := load(id, f.path(id))
 	if errors.Is(err, ErrDamaged) {
 		return damagedInfo(id), nil
@@ -81,6 +60,7 @@ func (f *Folder) describeLog(id string) (Info, error) {
 	}
 	_ = file.Close()
 	if log.Bytes == 0 {
+		f.expire(id)
 		return Info{}, ErrNotFound
 	}
 	return infoOf(id, log.State), nil

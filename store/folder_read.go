@@ -20,23 +20,9 @@ func (f *Folder) ReadFrom(ctx context.Context, id string, offset int64) (io.Read
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	log, err := f.openLog(id, offset)
-	if errors.Is(err, ErrNotFound) {
-		// An import may be removing the old files, but it will have written the new one first.
-		old, oldErr := f.openV1(id, offset)
-		if log, err = f.openLog(id, offset); errors.Is(err, ErrNotFound) {
-			log, err = old, oldErr
-		} else if oldErr == nil {
-			_ = old.Close()
-		}
-	}
-	if err != nil {
+	if err := f.importV1(ctx); err != nil {
 		return nil, err
 	}
-	return &folderReader{log, ctx, id}, nil
-}
-
-func (f *Folder) openLog(id string, offset int64) (io.ReadCloser, error) {
 	file, log, err := load(id, f.path(id))
 	if err != nil {
 		return nil, err
@@ -49,27 +35,7 @@ func (f *Folder) openLog(id string, offset int64) (io.ReadCloser, error) {
 		_ = file.Close()
 		return nil, readError(id, err)
 	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{data, file}, nil
-}
-
-func (f *Folder) openV1(id string, offset int64) (io.ReadCloser, error) {
-	switch old, err := f.v1.Find(id); {
-	case err != nil:
-		return nil, err
-	case old == nil:
-		return nil, ErrNotFound
-	case old.Damaged:
-		return nil, damagedError(id)
-	default:
-		log, err := old.Open()
-		if err != nil {
-			return nil, err
-		}
-		return skip(log, offset)
-	}
+	return &folderReader{data, file, ctx, id}, nil
 }
 
 // load opens a conversation's file for reading.
@@ -89,7 +55,8 @@ func load(id, path string) (*os.File, *logfile.Log, error) {
 }
 
 type folderReader struct {
-	io.ReadCloser
+	io.Reader
+	io.Closer
 	ctx context.Context
 	id  string
 }
@@ -98,7 +65,7 @@ func (r *folderReader) Read(p []byte) (int, error) {
 	if err := r.ctx.Err(); err != nil {
 		return 0, err
 	}
-	n, err := r.ReadCloser.Read(p)
+	n, err := r.Reader.Read(p)
 	return n, readError(r.id, err)
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -30,7 +29,6 @@ func TestReleasedFolderOpensWhole(t *testing.T) {
 	want := store.Info{ID: "stored", Workspace: "/tmp/troupe-stored", Updated: updated, Bytes: int64(len(log)), Revision: listed[0].Revision}
 	must.Equal(t, listed[0], want)
 	must.Equal(t, s.read("stored"), log)
-	must.Equal(t, len(s.files()), 2) // looking imports nothing
 
 	must.Equal(t, s.info("stored"), want)
 	must.Equal(t, strings.Join(s.files(), " "), s.rel(s.logPath("stored")))
@@ -68,8 +66,8 @@ func TestImportTakesTheWholeTree(t *testing.T) {
 	must.Equal(t, s.info(id).Bytes, int64(len(want)))
 	must.Equal(t, s.read(id), want)
 	must.Equal(t, s.ids(), id+" other")
-	must.Equal(t, len(s.glob("sessions/*/*")), 2)
-	must.Equal(t, string(must.Get(os.ReadFile(filepath.Join(s.dir, v1Path("w", "other"))))), other)
+	must.Equal(t, s.read("other"), other)
+	must.Equal(t, len(s.glob("sessions/*/*")), 1) // the loop is no conversation's
 }
 
 func TestProgramsRaceToImport(t *testing.T) {
@@ -107,61 +105,17 @@ func TestProgramsRaceToImport(t *testing.T) {
 	must.Equal(t, len(s.files()), conversations)
 }
 
-func TestLockWaitsForTheReleasedProgram(t *testing.T) {
-	for _, written := range []bool{true, false} {
-		s := newSite(t)
-		released := must.Get(claim.NewHolder(s.dir))
-		must.OK(t, released.Claim("c"))
-		if written {
-			s.putV1("w", "c", "")
-		}
-		s.wantHeld("c")
-
-		info := make(chan store.Info)
-		go func() { info <- s.info("c") }()
-		want := s.putV1("w", "c", "") + s.putV1("w", "child", "c")
-		released.Close()
-		must.Equal(t, must.Receive(t, info).Bytes, int64(len(want)))
-	}
-}
-
-func TestPausedImportHoldsUpOnlyTheReleasedProgram(t *testing.T) {
+func TestImportRefusesWhatTheReleasedProgramHasOpen(t *testing.T) {
 	s := newSite(t)
-	want := s.putV1("w", "c", "")
-	defer must.Get(claim.Borrow(s.dir, "c"))()
 	released := must.Get(claim.NewHolder(s.dir))
-	defer released.Close()
-	must.Is(t, released.Claim("c"), claim.ErrHeld)
-	s.write("c", "+")
-	must.Equal(t, s.read("c"), want+"+")
-}
+	must.OK(t, released.Claim("c"))
+	s.putV1("w", "c", "")
+	_, err := s.Lock(s.ctx, "c")
+	must.Contain(t, err.Error(), `"c"`, "stop that program")
 
-func TestReleasedProgramGoesOnAdding(t *testing.T) {
-	for _, workspaces := range []int{1, 50} {
-		s := newSite(t)
-		for i := range workspaces {
-			s.putV1(fmt.Sprint(i), fmt.Sprint("c", i), "")
-		}
-		// settle makes every directory look as if it had long been unchanged, and has the store see that.
-		settle := func() {
-			for _, dir := range slices.Concat(s.glob("*"), s.glob("sessions/*")) {
-				s.age(dir, time.Hour)
-			}
-			s.info("new")
-		}
-		released := must.Get(claim.NewHolder(s.dir))
-		settle()
-		must.OK(t, released.Claim("closed"))
-		want := s.putV1("0", "closed", "")
-		must.OK(t, released.Release("closed"))
-		must.Equal(t, s.info("closed").Bytes, int64(len(want)))
-
-		must.OK(t, released.Claim("killed"))
-		released.Close()
-		settle()
-		want = s.putV1("0", "killed", "")
-		must.Equal(t, s.info("killed").Bytes, int64(len(want)))
-	}
+	want := s.putV1("w", "c", "") + s.putV1("w", "child", "c")
+	released.Close()
+	must.Equal(t, s.read("c"), want)
 }
 
 func TestInterruptedImportIsNotRepeated(t *testing.T) {
@@ -175,7 +129,7 @@ func TestInterruptedImportIsNotRepeated(t *testing.T) {
 	want := putBack()
 	s.write("c", "+")
 	putBack()
-	s.write("c", "+")
+	s.reopen().write("c", "+")
 	must.Equal(t, s.read("c"), want+"++")
 	must.Equal(t, s.ids(), "c")
 
@@ -194,7 +148,7 @@ func TestLogsWithOneIDAreAllKept(t *testing.T) {
 	must.Equal(t, s.read("c"), newer+"+")
 
 	begunAnew := s.putV1("c", "c", "")
-	s.remove("c")
+	s.reopen().remove("c")
 	must.Equal(t, s.ids(), "")
 	var aside []byte
 	for _, path := range s.glob("duplicates/*/*/session.jsonl") {
@@ -210,6 +164,7 @@ func TestDamagedReleasedLog(t *testing.T) {
 		s.putV1("w", "child", "a b")
 		s.wantDamaged("a b")
 		must.Equal(t, len(s.glob("sessions/*")), 0)
+		must.Equal(t, string(must.Get(os.ReadFile(s.glob("duplicates/*/a~*/session.jsonl")[0]))), content)
 	}
 }
 
@@ -231,6 +186,6 @@ func TestOneShotLeftovers(t *testing.T) {
 	s.age(empty, 25*time.Hour)
 
 	must.Equal(t, s.ids(), "oneshot-by-name")
-	must.Equal(t, strings.Join(s.files(), " "), v1Path("w", oneShot("B"))+" "+v1Path("w", "oneshot-by-name")+" "+v1Path("w", "recent"))
+	must.Equal(t, strings.Join(s.files(), " "), s.rel(s.logPath("oneshot-by-name"))+" "+v1Path("w", oneShot("B"))+" "+v1Path("w", "recent"))
 	must.Equal(t, len(s.glob("sessions/*")), 1)
 }

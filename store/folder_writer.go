@@ -10,7 +10,6 @@ import (
 
 	"github.com/troupe/troupe/internal/dirlock"
 	"github.com/troupe/troupe/internal/logfile"
-	"github.com/troupe/troupe/internal/statev1"
 )
 
 type folderWriter struct {
@@ -20,12 +19,12 @@ type folderWriter struct {
 
 	file    *os.File     // nil if there is none
 	log     *logfile.Log // nil if there is no file, or it is damaged
-	damaged bool         // the file is, or the first release's
+	damaged bool
 
 	hadInbox bool // when the lock was taken
 }
 
-// lock takes a conversation, without regard to the first release.
+// lock takes a conversation, and imports nothing.
 func (f *Folder) lock(ctx context.Context, id string) (*folderWriter, error) {
 	w, err := f.lockFile(ctx, id, id, f.path(id))
 	if err != nil {
@@ -93,10 +92,6 @@ func (w *folderWriter) Delete(ctx context.Context) error {
 	if err := w.deleteRuns(ctx); err != nil {
 		return err
 	}
-	// The first release's log goes first, or it would be imported in place of the deleted one.
-	if err := w.folder.v1.Take(ctx, w.id, w.deleteV1); err != nil {
-		return err
-	}
 	if err := w.create(bytes.NewReader(nil), logfile.State{Revision: rand.Text()}); err != nil {
 		return err
 	}
@@ -124,32 +119,4 @@ func (w *folderWriter) begin(ctx context.Context) error {
 // create replaces the log, if there is one, with a log of one entry.
 func (w *folderWriter) create(data io.Reader, state logfile.State) error {
 	return w.replace(func(file *os.File) error { return logfile.Create(file, data, state) })
-}
-
-// importV1 makes the first release's log the conversation's, and then removes it.
-func (w *folderWriter) importV1(old *statev1.Conversation) error {
-	if old.Damaged {
-		w.damaged = true
-		return nil
-	}
-	data, err := old.Open()
-	if err != nil {
-		return err
-	}
-	err = w.create(data, logfile.State{Updated: old.Updated, Workspace: old.Workspace, Revision: old.Revision, Imported: old.Revision})
-	if _ = data.Close(); err == nil {
-		_ = old.Remove() // what is left is ignored from now on, and goes with Delete
-	}
-	return err
-}
-
-// deleteV1 removes the first release's log if it is this conversation's. Any other was
-// written by that release after this conversation began here, and nobody has asked to delete it.
-func (w *folderWriter) deleteV1(old *statev1.Conversation) error {
-	if err := w.check(); err != nil {
-		return err
-	} else if state := w.state(); old.Revision == state.Imported || old.Damaged && state.Bytes == 0 {
-		return old.Remove()
-	}
-	return old.MoveAside()
 }

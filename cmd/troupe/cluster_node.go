@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +15,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/troupe/troupe/cluster"
-	"github.com/troupe/troupe/internal/userdir"
+	"github.com/troupe/troupe/store"
 )
 
 // nodeRunsPerRuntime is below the library's default, so that one node does not take a whole backlog before others join.
@@ -37,8 +36,7 @@ func nodeCommand(a *app) *cobra.Command {
 a second cancels what it is still running.
 
 The bundled runtime's conversations are kept in the cluster, so any node takes
-any turn. At start the node copies there those in its state folder. dsh's
-stay in the state folder of the node that began them.
+any turn. dsh's stay in the state folder of the node that began them.
 
 --listen also starts a NATS server, for other nodes and clients. It speaks only
 TLS, and accepts only clients that have your cluster key, which it creates on
@@ -88,13 +86,12 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 		return err
 	}
 	defer disconnect()
-	var conversations nodeStore
 	if f.runtime.usesBundled(command) {
-		if conversations, err = f.openStore(a.draining, conn); err != nil {
+		var closeStore func() error
+		if f.runtime.config.Store, closeStore, err = f.openStore(a.draining, conn); err != nil {
 			return joinError(a.draining, err)
 		}
-		defer func() { err = errors.Join(err, conversations.close()) }()
-		f.runtime.config.Store = conversations.Store
+		defer func() { err = errors.Join(err, closeStore()) }()
 	}
 	f.runtime.config.MaxRunsPerRuntime = cmp.Or(f.runtime.config.MaxRunsPerRuntime, nodeRunsPerRuntime)
 	h, err := f.runtime.start(a, command, 0)
@@ -105,12 +102,6 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 
 	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
 	logger := zap.New(zapcore.NewCore(encoder, zapcore.AddSync(a.stderr), zap.InfoLevel))
-	if conversations.Store != nil {
-		defaultDir, _ := userdir.State() // if it was needed and failed, the Harness did not start
-		if err := conversations.copyFolder(a.draining, cmp.Or(f.runtime.stateDir, defaultDir), logger); err != nil {
-			return fmt.Errorf("cannot copy the state folder's conversations: %w", err)
-		}
-	}
 	joined, err := cluster.Serve(a.draining, conn, h, cluster.Config{Name: f.cluster.name, Logger: logger})
 	if err != nil {
 		return joinError(a.draining, err)
@@ -173,17 +164,15 @@ func liesIn(path, root string) bool {
 }
 
 // openStore opens the store for the bundled runtime's conversations.
-func (f *nodeFlags) openStore(ctx context.Context, conn *nats.Conn) (nodeStore, error) {
+func (f *nodeFlags) openStore(ctx context.Context, conn *nats.Conn) (_ store.Store, closeStore func() error, _ error) {
 	if database := f.runtime.store; database.given() != "" {
-		s, closeStore, err := openPostgres(ctx, database.given(), database.address())
-		return nodeStore{Store: s, address: database.location(), close: closeStore}, err
+		return openPostgres(ctx, database.given(), database.address())
 	}
-	name := cmp.Or(f.cluster.name, "default")
-	s, err := cluster.OpenStore(ctx, conn, cluster.Config{Name: name})
+	s, err := cluster.OpenStore(ctx, conn, cluster.Config{Name: f.cluster.name})
 	if err != nil {
-		return nodeStore{}, err
+		return nil, nil, err
 	}
-	return nodeStore{Store: s, address: name + " " + f.cluster.url, close: s.Close}, nil
+	return s, s.Close, nil
 }
 
 // connect connects to the server that the flags name. With --listen, it starts that server first.

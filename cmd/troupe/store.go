@@ -48,12 +48,6 @@ func (f *storeFlag) address() string {
 	return os.Getenv(storeVariable)
 }
 
-// location is the address without the parts that may have a password.
-func (f *storeFlag) location() string {
-	address, _, _ := strings.Cut(f.address(), "?")
-	return address[strings.LastIndex(address, "@")+1:]
-}
-
 // open returns the database if one is given, and otherwise the state folder.
 func (f *storeFlag) open(ctx context.Context, stateDir string) (s store.Store, closeStore func() error, err error) {
 	if f.given() == "" {

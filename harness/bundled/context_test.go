@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
@@ -154,7 +153,7 @@ func TestConversationsThatWereStuckWorkAgain(t *testing.T) {
 		"null-id": "!say one|!null-id", "no-id": "!say one|!no-id", "bad-arguments": "!say one|!bad-arguments|!say stuck",
 		"surrogate": "!say one|!surrogate|!say stuck", "image": "!say one|!image", "oversized": "!say one|!say stuck",
 	}
-	must.Equal(t, len(must.Get(bundled.Sessions(s.opts.StateDir))), len(want))
+	must.Equal(t, len(listSessions(t, h)), len(want))
 	for id, history := range want {
 		t.Run(id, func(t *testing.T) {
 			got := runtest.Answer(t, h.Session(id), "!recall", harness.MustResume(), harness.WithWorkingDir(s.workspace)).FinalResponse

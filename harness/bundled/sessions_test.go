@@ -3,7 +3,6 @@ package bundled_test
 import (
 	"context"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,9 +11,9 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
+	"github.com/troupe/troupe/store"
 )
 
 func TestSessionResumesAfterItsHostIsKilled(t *testing.T) {
@@ -94,22 +93,27 @@ func TestCancel(t *testing.T) {
 	must.Equal(t, h.Stats().Restarts, 0)
 }
 
+func listSessions(t *testing.T, h *harness.Harness) []store.Info {
+	t.Helper()
+	page, _, err := h.Sessions(must.Context(t), "", 100)
+	must.OK(t, err)
+	return page
+}
+
 func TestListAndRemove(t *testing.T) {
 	s := newSite(t)
-	chat := s.harness(harness.Config{}).Session("a b/../c")
-	held := runtest.Begin(must.Context(t), chat, "!fg !hold child")
-	must.Receive(t, s.Gate("child").Reached)
-	must.Is(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()), harness.ErrSessionLocked)
-	s.Gate("child").Open()
-	runtest.ExpectOutcome(t, held, "child")
+	h := s.harness(harness.Config{})
+	chat := h.Session("a b/../c")
+	runtest.Expect(t, chat, "!fg !say child", "child")
 
-	listed := must.Get(bundled.Sessions(s.opts.StateDir))
+	listed := listSessions(t, h)
 	must.Equal(t, len(listed), 1)
-	must.Equal(t, listed[0].ID+listed[0].Workspace, chat.ID()+s.workspace)
+	must.Equal(t, listed[0].ID, chat.ID())
+	must.Equal(t, listed[0].Workspace, s.workspace)
 	must.Equal(t, int(listed[0].Bytes), len(s.log(chat.ID())))
 
-	must.OK(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()))
-	must.Is(t, bundled.RemoveSession(s.opts.StateDir, chat.ID()), fs.ErrNotExist)
+	must.OK(t, h.Session(chat.ID()).Delete(must.Context(t)))
+	must.Equal(t, len(listSessions(t, h)), 0)
 	must.Is(t, runtest.Failure(t, chat, "!recall"), harness.ErrSessionLost, harness.ErrNotSent)
 }
 
@@ -119,7 +123,6 @@ func TestStoredSessionsResume(t *testing.T) {
 		t.Run(filepath.Base(stored), func(t *testing.T) {
 			s := newSite(t)
 			must.OK(t, os.CopyFS(s.opts.StateDir, os.DirFS(stored)))
-			must.Equal(t, must.Get(bundled.Sessions(s.opts.StateDir))[0].ID, "stored")
 			history := runtest.Answer(t, s.harness(harness.Config{}).Session("stored"), "!recall", harness.MustResume(), harness.WithWorkingDir(s.workspace)).FinalResponse
 			must.Equal(t, history, strings.Join([]string{"!say one", "!bash echo two", "!fg !say three"}, "|"))
 		})

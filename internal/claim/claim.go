@@ -36,18 +36,13 @@ type Holder struct {
 }
 
 // NewHolder registers a holder under stateDir.
-func NewHolder(stateDir string) (*Holder, error) { return newHolder(stateDir, holderPrefix) }
-
-// Dir returns the folder of claims, which changes whenever one begins or is released.
-func Dir(stateDir string) string { return filepath.Join(stateDir, "claims") }
-
-func newHolder(stateDir, prefix string) (*Holder, error) {
-	dir := Dir(stateDir)
+func NewHolder(stateDir string) (*Holder, error) {
+	dir := filepath.Join(stateDir, "claims")
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	// Each attempt uses a new name, because another program that saw the last file unlocked may be about to remove it.
-	file, err := lock(func() string { return filepath.Join(dir, (prefix + rand.Text())[:nameLength]) })
+	file, err := lock(func() string { return filepath.Join(dir, (holderPrefix + rand.Text())[:nameLength]) })
 	if err != nil {
 		return nil, err
 	}

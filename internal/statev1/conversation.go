@@ -17,7 +17,6 @@ import (
 type Conversation struct {
 	Workspace string
 	Updated   time.Time
-	Bytes     int64  // that Open yields
 	Revision  string // changes with the root's log
 	Damaged   bool   // the root's header cannot be read
 
@@ -26,11 +25,8 @@ type Conversation struct {
 	asideDir   string
 }
 
-func (f *Folder) conversation(id string) (*Conversation, error) {
-	if isOneShot(id) {
-		return nil, nil
-	}
-	roots, err := readAll(f.byID[id], func(log *file) bool { return log.Parent == "" })
+func (f *folder) conversation(id string) (*Conversation, error) {
+	roots, err := readAll(f.roots[id])
 	if len(roots) == 0 {
 		return nil, err
 	}
@@ -54,17 +50,14 @@ func (f *Folder) conversation(id string) (*Conversation, error) {
 		if log != root && slices.ContainsFunc(roots, besideAnother) {
 			c.duplicates = append(c.duplicates, log)
 		} else {
-			c.files, c.Bytes = append(c.files, log), c.Bytes+log.whole
+			c.files = append(c.files, log)
 		}
 	}
 	return c, nil
 }
 
 // descendants returns the logs of a session's subagents, and of theirs, parents first.
-func (f *Folder) descendants(id string) (logs []*file, err error) {
-	if err := f.readParents(); err != nil {
-		return nil, err
-	}
+func (f *folder) descendants(id string) (logs []*file, err error) {
 	seen := map[string]bool{} // parents could form a cycle
 	for queue := []string{id}; len(queue) > 0; queue = queue[1:] {
 		parent := queue[0]
@@ -72,7 +65,7 @@ func (f *Folder) descendants(id string) (logs []*file, err error) {
 			continue
 		}
 		seen[parent] = true
-		children, err := readAll(f.byParent[parent], func(log *file) bool { return log.Parent == parent })
+		children, err := readAll(f.byParent[parent])
 		if err != nil {
 			return nil, err
 		}
@@ -83,12 +76,12 @@ func (f *Folder) descendants(id string) (logs []*file, err error) {
 	return logs, nil
 }
 
-// readAll returns those of the sessions' logs that keep returns true for, in a fixed order.
-func readAll(sessions []*session, keep func(*file) bool) (logs []*file, err error) {
+// readAll returns the sessions' logs as they are now, in a fixed order.
+func readAll(sessions []*session) (logs []*file, err error) {
 	for _, s := range sessions {
 		if log, err := s.read(); err != nil {
 			return nil, err
-		} else if log != nil && keep(log) {
+		} else if log != nil {
 			logs = append(logs, log)
 		}
 	}
@@ -97,7 +90,6 @@ func readAll(sessions []*session, keep func(*file) bool) (logs []*file, err erro
 }
 
 // Open returns the logs one after another, parents first, each without a torn last line.
-// It opens all of them at once, so that it does not matter if they are then removed.
 func (c *Conversation) Open() (io.ReadCloser, error) {
 	r := &reader{}
 	for _, log := range c.files {

@@ -23,7 +23,6 @@ const (
 // A session is a folder in the index.
 type session struct {
 	id, dir string
-	parent  string // once the header has been read
 }
 
 // unescape returns the id that a folder is named after. Each "~" in a name begins four hex digits.

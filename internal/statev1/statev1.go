@@ -1,114 +1,129 @@
-// Package statev1 finds, reads and removes the conversations that the first release wrote.
+// Package statev1 hands over the conversations that the first release wrote, so that they can be imported.
 //
-// That release keeps a file for each session, sessions/WORKSPACE/ID/session.jsonl, whose first
-// line names a subagent's parent. It may still be running, and adding to the same state folder.
+// That release keeps a file for each session, sessions/WORKSPACE/ID/session.jsonl, whose first line names a subagent's parent.
 package statev1
 
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"os"
 	"path/filepath"
-	"sync"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/troupe/troupe/internal/claim"
+	"github.com/troupe/troupe/internal/disk"
 )
 
-// A Folder is the first release's part of a state folder. It is safe for concurrent use.
-//
-// It keeps an index in memory, because a session's path cannot be told from its id, nor its subagents from its path.
-type Folder struct {
-	stateDir, dir string
-	shardOf       func(id string) int
+var (
+	isWorkspace = regexp.MustCompile(`^(--.+--|_no-cwd)$`).MatchString
+	isOneShot   = regexp.MustCompile(`^oneshot-[A-Z2-7]{26}$`).MatchString
+)
 
-	mu               sync.Mutex
-	sessions, claims stamp // of those two directories
-	workspaces       map[string]*workspace
-	byID, byParent   map[string][]*session
-	byShard          map[int][]*session
-	unread           map[*session]bool // those whose header has not been read, or was damaged
-	nextSweep        time.Time
+// Exists reports whether stateDir may have conversations of the first release.
+func Exists(stateDir string) (bool, error) {
+	workspaces, err := readDir(filepath.Join(stateDir, "sessions"))
+	return len(workspaces) > 0, err
 }
 
-// New returns the Folder in stateDir, whose ids are listed in the groups that shardOf puts them in. It does no I/O.
-func New(stateDir string, shardOf func(id string) int) *Folder {
-	return &Folder{
-		stateDir:   stateDir,
-		dir:        filepath.Join(stateDir, "sessions"),
-		shardOf:    shardOf,
-		byShard:    map[int][]*session{},
-		workspaces: map[string]*workspace{},
-		byID:       map[string][]*session{},
-		byParent:   map[string][]*session{},
-		unread:     map[*session]bool{},
-	}
-}
-
-// Refresh looks for changes. Unless thorough is set, it may miss a conversation that a runtime has not yet closed.
-func (f *Folder) Refresh(thorough bool) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.refresh(thorough)
-}
-
-// IDs returns the ids in a shard, as of the last Refresh or Find. Some may be no conversation's.
-func (f *Folder) IDs(shard int) (ids []string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, s := range f.byShard[shard] {
-		ids = append(ids, s.id)
-	}
-	return ids
-}
-
-// Known is like Find, but goes by what the last Refresh or Find saw of the directories.
-func (f *Folder) Known(id string) (*Conversation, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.conversation(id)
-}
-
-// Find returns a conversation, or nil if there is none.
-func (f *Folder) Find(id string) (*Conversation, error) {
-	claimed, _ := claim.Check(f.stateDir, id) // true if in doubt
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := f.refresh(claimed); err != nil {
-		return nil, err
-	}
-	return f.conversation(id)
-}
-
-// Take waits until no runtime has a conversation open, and calls use while none can open it.
-// If there is no such conversation, it only waits. Callers must take turns by a lock of their own.
-func (f *Folder) Take(ctx context.Context, id string, use func(*Conversation) error) error {
-	for {
-		if err := f.take(id, use); !errors.Is(err, claim.ErrHeld) {
-			return err
-		}
-		select {
-		case <-time.After(50 * time.Millisecond):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func (f *Folder) take(id string, use func(*Conversation) error) error {
-	if _, err := claim.Check(f.stateDir, id); err != nil {
+// Each calls take for each conversation in stateDir, and stops at an error. Callers must take turns by a lock of their own.
+// It fails at one that a runtime has open. It removes what one-shot runs left more than a day ago, when they crashed.
+func Each(ctx context.Context, stateDir string, take func(id string, c *Conversation) error) error {
+	f := &folder{stateDir: stateDir, byParent: map[string][]*session{}, roots: map[string][]*session{}}
+	if err := f.scan(ctx); err != nil {
 		return err
 	}
-	if c, err := f.Find(id); c == nil {
-		return err
-	}
-	release, err := claim.Borrow(f.stateDir, id)
+	holder, err := claim.NewHolder(stateDir)
 	if err != nil {
 		return err
 	}
-	defer release()
-	c, err := f.Find(id) // it may have had another turn
-	if c == nil {
+	defer holder.Close()
+	for _, id := range slices.Sorted(maps.Keys(f.roots)) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := f.hand(holder, id, take); err != nil {
+			return fmt.Errorf("importing the conversation %q of the first release: %w", id, err)
+		}
+	}
+	return nil
+}
+
+// A folder is an index of the sessions, since a session's path cannot be told from its id, nor its subagents from its path.
+type folder struct {
+	stateDir        string
+	roots, byParent map[string][]*session
+}
+
+func (f *folder) scan(ctx context.Context) error {
+	workspaces, err := readDir(filepath.Join(f.stateDir, "sessions"))
+	if err != nil {
 		return err
 	}
-	return use(c)
+	for _, workspace := range workspaces {
+		if !isWorkspace(workspace.Name()) {
+			continue
+		}
+		if err := f.scanWorkspace(ctx, filepath.Join(f.stateDir, "sessions", workspace.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *folder) scanWorkspace(ctx context.Context, dir string) error {
+	entries, err := readDir(dir)
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(dir + string(filepath.Separator)) // fails unless it is an empty directory
+	for _, entry := range entries {
+		id, ok := unescape(entry.Name())
+		if !ok {
+			continue
+		}
+		s := &session{id: id, dir: filepath.Join(dir, entry.Name())}
+		switch log, err := s.read(); {
+		case err != nil:
+			return err
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case log == nil:
+		case log.Parent == "":
+			f.roots[id] = append(f.roots[id], s)
+		default:
+			f.byParent[log.Parent] = append(f.byParent[log.Parent], s)
+		}
+	}
+	return nil
+}
+
+// hand reads a conversation and calls take, while no runtime can open it.
+func (f *folder) hand(holder *claim.Holder, id string, take func(string, *Conversation) error) error {
+	if err := holder.Claim(id); errors.Is(err, claim.ErrHeld) {
+		return errors.New("another program has it open: stop that program")
+	} else if err != nil {
+		return err
+	}
+	defer holder.Release(id) //nolint:errcheck // closing the holder ends the claim in any case
+	switch c, err := f.conversation(id); {
+	case c == nil:
+		return err
+	case !isOneShot(id):
+		return take(id, c)
+	case !slices.ContainsFunc(c.files, func(log *file) bool { return time.Since(log.info.ModTime()) < 24*time.Hour }):
+		return c.Remove()
+	}
+	return nil
+}
+
+func readDir(dir string) ([]os.DirEntry, error) {
+	entries, err := os.ReadDir(dir)
+	if disk.Missing(err) {
+		return nil, nil
+	}
+	return entries, err
 }
