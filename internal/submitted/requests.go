@@ -1,0 +1,209 @@
+package submitted
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/sessionlog"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
+)
+
+// patience is how long a store that fails is asked again. It outlasts a database's restart.
+const patience = 15 * time.Second
+
+// ErrCancelled is the error of a run that was cancelled.
+var ErrCancelled = fmt.Errorf("the run was cancelled: %w", context.Canceled)
+
+// Submit stores a run, unless the conversation has one with that id already.
+func (h *Host) Submit(ctx context.Context, sessionID, runID string, submission *Submission, mustResume bool) error {
+	if h.serving.Err() != nil {
+		return messages.NotSent(messages.ErrClosed)
+	}
+	v := &view{queue: h.queue, id: sessionID}
+	if mustResume {
+		if err := v.refresh(ctx); err != nil {
+			return messages.NotSent(err)
+		}
+		if v.cursor.IsAtStart() && v.next() == "" {
+			return messages.NotSent(fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, sessionID))
+		}
+	}
+	// The request goes first, since a look before it could not see one that is sent at the same time.
+	if err := h.send(ctx, v, Record{Type: Submitted, Run: runID, Submission: submission}); err != nil {
+		return err
+	}
+	run, err := v.run(runID)
+	if err == nil && (run.Tenant != submission.Tenant || !sameJSON(run.Content, submission.Content)) {
+		err = fmt.Errorf("%w: %s has a run %q with another prompt or tenant", messages.ErrInvalid, sessionID, runID)
+	}
+	return err
+}
+
+func sameJSON(a, b any) bool {
+	first, _ := json.Marshal(a) // both have been encoded before
+	second, _ := json.Marshal(b)
+	return bytes.Equal(first, second)
+}
+
+// send stores a request, brings v up to date, and has this host look at the conversation.
+func (h *Host) send(ctx context.Context, v *view, record Record) error {
+	line, err := json.Marshal(request{record.Type, record})
+	if err != nil {
+		return fmt.Errorf("%w: %w", messages.ErrInvalid, err)
+	}
+	if err := sessionlog.Retry(ctx, patience, func() error { return h.queue.Send(ctx, v.id, append(line, '\n')) }); err != nil {
+		return storeError(ctx, err)
+	}
+	if err := v.refresh(ctx); err != nil {
+		return err
+	}
+	next, _ := v.run(v.next())
+	if next != nil && (v.isSuspended(next) || next.Cancelled || v.request(Cancelled, next.ID, nil) != nil) {
+		next = nil // it needs no agent
+	}
+	h.visit(v.id, next.Job())
+	return nil
+}
+
+// find returns a view that has a run.
+func (h *Host) find(ctx context.Context, sessionID, runID string) (*view, *Run, error) {
+	v := &view{queue: h.queue, id: sessionID}
+	if h.life.Err() != nil {
+		return nil, nil, messages.ErrClosed
+	}
+	if err := v.refresh(ctx); err != nil {
+		return nil, nil, err
+	}
+	run, err := v.run(runID)
+	return v, run, err
+}
+
+// Cancel stores that a run is to end, unless it has.
+func (h *Host) Cancel(ctx context.Context, sessionID, runID string) error {
+	v, run, err := h.find(ctx, sessionID, runID)
+	if err != nil || run.Outcome != nil {
+		return err
+	}
+	return h.send(ctx, v, Record{Type: Cancelled, Run: runID})
+}
+
+// Decide stores a decision. Repeating the one that holds is no error.
+func (h *Host) Decide(ctx context.Context, sessionID, runID string, decision *Decision) error {
+	v, run, err := h.find(ctx, sessionID, runID)
+	if err != nil {
+		return err
+	}
+	subject := decision.Subject
+	if !run.WasAsked(subject) {
+		return fmt.Errorf("%w: the run %q does not wait for that about a call %q", messages.ErrInvalid, runID, subject.CallID)
+	}
+	if v.decision(run, subject) == nil && run.Outcome == nil {
+		if err := h.send(ctx, v, Record{Type: Decided, Run: runID, Decision: decision}); err != nil {
+			return err
+		}
+		if run, err = v.run(runID); err != nil {
+			return err
+		}
+	}
+	switch holds := v.decision(run, subject); {
+	case holds == nil, run.Outcome != nil && run.Decision(subject) == nil:
+		return fmt.Errorf("%w: the run %q has ended", messages.ErrNoRun, runID)
+	case holds.Allow != decision.Allow || !sameJSON(holds.Answers, decision.Answers):
+		return fmt.Errorf("%w: the call %q has been decided otherwise", messages.ErrInvalid, subject.CallID)
+	}
+	return nil
+}
+
+// Steer adds a message to the run whose turn it is, and waits until that has accepted it.
+func (h *Host) Steer(ctx context.Context, sessionID, text string) error {
+	if h.life.Err() != nil {
+		return messages.ErrNoRun
+	}
+	v := &view{queue: h.queue, id: sessionID}
+	if err := v.refresh(ctx); err != nil {
+		return messages.NotSent(err)
+	}
+	runID, steering := v.next(), Steering{ID: rand.Text(), Text: text}
+	if runID == "" {
+		return messages.ErrNoRun
+	}
+	if err := h.send(ctx, v, Record{Type: Steered, Run: runID, Steering: &steering}); err != nil {
+		return err
+	}
+	return h.await(ctx, v, func() (bool, error) {
+		run, err := v.run(runID)
+		switch {
+		case err == nil && run.hasSteering(steering):
+			return true, nil
+		case err != nil || run.Outcome != nil:
+			return true, messages.ErrNoRun
+		}
+		return false, nil
+	})
+}
+
+// Wait waits until a run has ended, or is suspended.
+func (h *Host) Wait(ctx context.Context, sessionID, runID string) (result *messages.Result, err error) {
+	v := &view{queue: h.queue, id: sessionID}
+	err = h.await(ctx, v, func() (done bool, err error) {
+		run, err := v.run(runID)
+		if err == nil && (run.Outcome != nil || v.isSuspended(run)) {
+			result, err = run.Result(sessionID)
+		}
+		return result != nil || err != nil, err
+	})
+	return result, err
+}
+
+// await brings v up to date and calls check, now and after each change, until that is done.
+func (h *Host) await(caller context.Context, v *view, check func() (done bool, err error)) error {
+	ctx, cancel := contexts.Until(caller, h.life)
+	defer cancel()
+	changed, stop := h.watch(v.id, false)
+	defer stop()
+	for h.life.Err() == nil {
+		if err := v.refresh(ctx); ctx.Err() != nil {
+			break
+		} else if err != nil {
+			return err
+		}
+		if done, err := check(); done {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	if caller.Err() != nil {
+		return caller.Err()
+	}
+	return messages.ErrClosed
+}
+
+// Suspended returns what the suspended runs of a page of conversations wait for.
+func (h *Host) Suspended(ctx context.Context, cursor string, limit int) (page []*messages.SuspendedError, next string, err error) {
+	ids, next, err := h.queue.Suspended(ctx, cursor, limit)
+	if errors.Is(err, store.ErrBadCursor) {
+		return nil, "", fmt.Errorf("%w: %w", messages.ErrInvalid, err)
+	} else if err != nil {
+		return nil, "", storeError(ctx, err)
+	}
+	for _, id := range ids {
+		v := &view{queue: h.queue, id: id}
+		if err := v.refresh(ctx); err != nil && !errors.Is(err, store.ErrDamaged) {
+			return nil, "", err
+		}
+		if run := v.runs.Current(); run != nil && v.isSuspended(run) {
+			page = append(page, run.Suspension(id))
+		}
+	}
+	return page, next, nil
+}

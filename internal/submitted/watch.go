@@ -1,0 +1,83 @@
+package submitted
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/troupe/troupe/store"
+)
+
+// pollEvery leaves time, within a second, for text to be merged, stored and read.
+const pollEvery = 200 * time.Millisecond
+
+// A watch is a wish to hear of a conversation's changes.
+type watch struct {
+	changed   chan struct{} // has room for one
+	inboxOnly bool
+	last      *store.Status // nil until the first poll
+}
+
+// watch returns a channel that gets a value after each change of a conversation, and at times without one.
+func (h *Host) watch(id string, inboxOnly bool) (changed <-chan struct{}, stop func()) {
+	h.Start()
+	w := &watch{changed: make(chan struct{}, 1), inboxOnly: inboxOnly}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.watches[id] = append(h.watches[id], w)
+	return w.changed, func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if h.watches[id] = slices.DeleteFunc(h.watches[id], func(other *watch) bool { return other == w }); len(h.watches[id]) == 0 {
+			delete(h.watches, id)
+		}
+	}
+}
+
+// wake spares a conversation's watches the wait for the next poll. The caller has mu.
+func (h *Host) wake(id string) {
+	for _, w := range h.watches[id] {
+		signal(w.changed)
+	}
+}
+
+// poll asks the store about all the watched conversations at once, until the Host is closed.
+func (h *Host) poll() {
+	for sleep(h.life, pollEvery, nil) {
+		h.mu.Lock()
+		ids := slices.Collect(maps.Keys(h.watches))
+		h.mu.Unlock()
+		if len(ids) == 0 {
+			continue
+		}
+		statuses, err := h.queue.Stat(h.life, ids)
+		h.mu.Lock()
+		for i, id := range ids {
+			for _, w := range h.watches[id] {
+				if err == nil {
+					w.update(statuses[i])
+				} else if !w.inboxOnly {
+					signal(w.changed) // so that its reader meets the failure, and does not wait for ever
+				}
+			}
+		}
+		h.mu.Unlock()
+	}
+}
+
+func (w *watch) update(status store.Status) {
+	if w.inboxOnly {
+		status.Log = ""
+	}
+	if w.last == nil || *w.last != status {
+		w.last = &status
+		signal(w.changed)
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
