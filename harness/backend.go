@@ -36,7 +36,7 @@ func (b LocalBackend) WorkRoots() []string { return b.h.host.WorkRoots }
 // Room returns how much work the Harness can take: now, and after each change.
 // When the Harness ends, so does the subscription, with the reason.
 func (b LocalBackend) Room() *Subscription[messages.Room] {
-	s := &Subscription[messages.Room]{feed: messages.NewFeed[messages.Room](b.h.backlog)}
+	s := &Subscription[messages.Room]{feed: messages.NewFeed[messages.Room](b.h.limits.BacklogBytes)}
 	s.attach(b.h.tree, func(reply chan<- *messages.Done) any { return &messages.WatchRoom{Feed: s.feed, Reply: reply} })
 	return s
 }
@@ -78,7 +78,7 @@ func (b LocalBackend) run(ctx context.Context, call messages.Call) *messages.Run
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	run.Context, run.Live = ctx, messages.NewFeed[Notification](b.h.backlog)
+	run.Context, run.Live = ctx, messages.NewFeed[Notification](b.h.limits.BacklogBytes)
 	b.h.tree.send(run)
 	err := b.observe(ctx, run.Live, call.Observe)
 	if err != nil {

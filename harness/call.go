@@ -12,6 +12,7 @@ import (
 
 	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/submitted"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -48,7 +49,11 @@ func (r *runner) serve(caller context.Context, o *runOptions, request messages.C
 	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
 
-	var value atomic.Pointer[json.RawMessage]
+	value := new(atomic.Pointer[json.RawMessage])
+	attempt, isSubmitted := request.Attempt.(*submitted.Attempt)
+	if isSubmitted {
+		value = &attempt.Value
+	}
 	var panicked atomic.Pointer[PanicError]
 	handlers := o.agent.handlers()
 	if o.answer != nil {
@@ -60,8 +65,8 @@ func (r *runner) serve(caller context.Context, o *runOptions, request messages.C
 	defer close(returned)
 	call.Handle = func(handlerCtx context.Context, method string, params json.RawMessage) (result any, err error) {
 		defer func() {
-			// A panic in OnApproval or OnQuestion is only a refusal.
-			if fault, ok := errors.AsType[*PanicError](err); ok && (method == wire.MethodCallerTool || method == wire.MethodCallerAnswer) {
+			// A panic in OnApproval or OnQuestion is only a refusal. A submitted run is ended by its loop, since cancel would only pause it.
+			if fault, ok := errors.AsType[*PanicError](err); ok && !isSubmitted && (method == wire.MethodCallerTool || method == wire.MethodCallerAnswer) {
 				panicked.CompareAndSwap(nil, fault)
 				cancel()
 			}
@@ -80,7 +85,7 @@ func (r *runner) serve(caller context.Context, o *runOptions, request messages.C
 		}
 		return handlers[method](host.WithScope(handlerCtx, nil), method, params)
 	}
-	if request.SessionID != "" {
+	if request.SessionID != "" && !isSubmitted {
 		var done func()
 		call.Steering, done = r.steerable.add(request.SessionID)
 		defer done()

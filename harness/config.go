@@ -86,6 +86,10 @@ type Config struct {
 	// dsh refuses it.
 	KeepDaemons bool
 
+	// AgentFor returns the agent of a submitted run, each time that this Harness is about to work on it: see [Session.Submit].
+	// It must obey ctx, which ends after 30 s. After an error the run is left to other replicas, and fails if none takes it in 10 minutes.
+	AgentFor func(ctx context.Context, run RunInfo) (Agent, error)
+
 	// OnApproval decides whether a tool call may run, and OnQuestion answers the agent's
 	// questions, for which it gets a tool.
 	// An error or a panic is a refusal. Each call has its own goroutine,

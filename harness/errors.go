@@ -15,6 +15,11 @@ var (
 	ErrTryAgain = messages.ErrTryAgain
 	// ErrNoRun means that no run was under way to read a steering message.
 	ErrNoRun = messages.ErrNoRun
+	// ErrSuspend is what OnApproval or OnQuestion returns to have a submitted run wait
+	// for a person: see [RunHandle.Decide]. In any other run it is a refusal, as any error is.
+	ErrSuspend = messages.ErrSuspend
+	// ErrUnknownRun means that a conversation has no submitted run with that id.
+	ErrUnknownRun = messages.ErrUnknownRun
 	// ErrOverloaded means that the queue of waiting runs is full.
 	ErrOverloaded = messages.ErrOverloaded
 	// ErrInvalid means that no runtime could serve the input.

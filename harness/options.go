@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	"github.com/troupe/troupe/messages"
 )
@@ -18,6 +19,9 @@ type runOptions struct {
 	observers []func(Update) error
 	retries   int
 	parallel  int
+	timeLimit time.Duration
+	metadata  map[string]string
+	runID     string // of a submitted run
 	err       error
 }
 

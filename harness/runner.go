@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"iter"
 	"sync/atomic"
 	"time"
@@ -26,6 +27,7 @@ type Runner interface {
 
 type runner struct {
 	backend   Backend
+	local     *Harness // nil on a cluster's client
 	parallel  int
 	steerable steerableRuns
 	tools     runningTools
@@ -59,6 +61,14 @@ func (r *runner) run(ctx context.Context, sessionID, prompt string, opts []RunOp
 	o, err := newRunOptions(sessionID, prompt, opts)
 	if err != nil {
 		return nil, err
+	}
+	if o.metadata != nil {
+		return nil, messages.NotSent(fmt.Errorf("%w: WithMetadata is for submitted runs", ErrInvalid))
+	}
+	if o.timeLimit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, o.timeLimit)
+		defer cancel()
 	}
 	r.inherit(ctx, o)
 	var spent Usage // by all attempts

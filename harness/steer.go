@@ -6,17 +6,18 @@ import (
 	"sync"
 
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
 // Steer adds a message to the conversation's run that is under way, and returns once it is stored. The run
 // reads it at its next step. If the run fails or is cancelled before that, the message stays in the history, as its prompt does.
 //
-// If the run has yet to start, Steer waits for that. It reaches only runs of this Harness
-// or client. If there is none, or it ends first, the error is [ErrNoRun].
+// If the run has yet to start, Steer waits for that. It reaches a submitted run on any replica, and
+// otherwise only runs of this Harness or client. If there is none, or it ends first, the error is [ErrNoRun].
 func (s *Session) Steer(ctx context.Context, text string) error {
 	run := s.runner.steerable.oldest(s.id)
 	if run == nil {
-		return ErrNoRun
+		return s.steerSubmitted(ctx, text)
 	}
 	reply := make(chan error, 1)
 	select {
@@ -32,6 +33,17 @@ func (s *Session) Steer(ctx context.Context, text string) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+func (s *Session) steerSubmitted(ctx context.Context, text string) error {
+	host, err := s.runner.submittedRuns()
+	if err != nil || wire.CheckSessionID(s.id) != nil {
+		return ErrNoRun
+	}
+	if err := s.runner.local.checkPrompt(&messages.Prompt{Content: []Block{Text(text)}}); err != nil {
+		return messages.NotSent(err)
+	}
+	return host.Steer(ctx, s.id, text)
 }
 
 // steerableRuns holds a runner's unfinished runs, by conversation and in the order of their calls.

@@ -10,6 +10,8 @@ import (
 
 // A Message is one entry of a conversation's history. It is [messages.Message].
 //
+//	ID          string // unique in its conversation
+//	Reasoning   string // a reply's
 //	Role        string          // "user" for a prompt, "assistant" for a reply, "tool" for a tool's result
 //	Text        string
 //	Time        time.Time

@@ -11,6 +11,8 @@ import (
 
 // An Update is one step of a run.
 type Update struct {
+	// Seq numbers a submitted run's steps from 1: see [RunHandle.Updates]. It is 0 for other runs.
+	Seq int64
 	// Notification is what the runtime sent.
 	Notification Notification
 	// Text is what the step adds to the root session's replies: a delta, or a whole
@@ -22,6 +24,9 @@ type Update struct {
 	// Reasoning and RetractedReasoning are the same as those two, for what the model thinks before it replies.
 	Reasoning          string
 	RetractedReasoning int
+	// ToolCall is set when a call is about to be approved or run, and ToolResult when it has ended. They may be a subagent's.
+	ToolCall   *wire.ToolCall
+	ToolResult *wire.ToolResult
 	// Root reports whether the step is the root session's, rather than a subagent's.
 	Root bool
 	// Result is set in the last step of a Stream, which has nothing else.
@@ -34,34 +39,9 @@ func toUpdates(observers []func(Update) error) func(Notification) error {
 	if len(observers) == 0 {
 		return nil
 	}
-	var root string
-	var text, reasoning int // the bytes of the message under way that have come as deltas
+	var updates updater
 	return func(n Notification) error {
-		if root == "" {
-			root = n.SessionID // the first notification is the root's receipt
-		}
-		u := Update{Notification: n, Root: n.SessionID == root}
-		switch {
-		case !u.Root:
-		case n.Event.Type == wire.EventAssistantChunk:
-			switch chunk, _ := n.Event.Chunk(); chunk.Type {
-			case "text-delta":
-				u.Text, text = chunk.Text, text+len(chunk.Text)
-			case "reasoning-delta":
-				u.Reasoning, reasoning = chunk.Text, reasoning+len(chunk.Text)
-			}
-		case n.Event.Type == wire.EventAssistantMessage:
-			if text == 0 {
-				message, _ := n.Event.AssistantMessage()
-				if u.Text = message.Text; reasoning == 0 {
-					u.Reasoning = message.Reasoning
-				}
-			}
-			text, reasoning = 0, 0
-		case n.Event.Type == wire.EventRetry, n.Event.Type == wire.EventTurnStart: // the last turn may have failed in mid-reply
-			u.Retracted, u.RetractedReasoning = text, reasoning
-			text, reasoning = 0, 0
-		}
+		u := updates.next(n)
 		for _, observe := range observers {
 			if err := observe(u); err != nil {
 				return err
@@ -69,6 +49,47 @@ func toUpdates(observers []func(Update) error) func(Notification) error {
 		}
 		return nil
 	}
+}
+
+// An updater turns one run's notifications into updates.
+type updater struct {
+	root            string
+	text, reasoning int // the bytes of the message under way that have come as deltas
+}
+
+func (s *updater) next(n Notification) Update {
+	if s.root == "" {
+		s.root = n.SessionID // the first notification is the root's receipt
+	}
+	u := Update{Notification: n, Root: n.SessionID == s.root}
+	switch event := n.Event; {
+	case event.Type == wire.EventToolCall:
+		call, _ := event.ToolCall()
+		u.ToolCall = &call
+	case event.Type == wire.EventToolResult:
+		result, _ := event.ToolResult()
+		u.ToolResult = &result
+	case !u.Root:
+	case event.Type == wire.EventAssistantChunk:
+		switch chunk, _ := event.Chunk(); chunk.Type {
+		case "text-delta":
+			u.Text, s.text = chunk.Text, s.text+len(chunk.Text)
+		case "reasoning-delta":
+			u.Reasoning, s.reasoning = chunk.Text, s.reasoning+len(chunk.Text)
+		}
+	case event.Type == wire.EventAssistantMessage:
+		if s.text == 0 {
+			message, _ := event.AssistantMessage()
+			if u.Text = message.Text; s.reasoning == 0 {
+				u.Reasoning = message.Reasoning
+			}
+		}
+		s.text, s.reasoning = 0, 0
+	case event.Type == wire.EventRetry, event.Type == wire.EventTurnStart: // the last turn may have failed in mid-reply
+		u.Retracted, u.RetractedReasoning = s.text, s.reasoning
+		s.text, s.reasoning = 0, 0
+	}
+	return u
 }
 
 var errLeftLoop = fmt.Errorf("the caller left the loop: %w", context.Canceled)

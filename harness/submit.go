@@ -9,7 +9,9 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/internal/submitted"
+	"github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -87,7 +89,7 @@ func (s *Session) Submit(ctx context.Context, runID, prompt string, opts ...RunO
 
 // submission returns what is stored of a run, or why it cannot be.
 func (h *Harness) submission(o *runOptions) (*submitted.Submission, error) {
-	size, err := o.Check()
+	err := h.checkPrompt(&o.Prompt)
 	if err != nil {
 		return nil, err
 	}
@@ -109,8 +111,6 @@ func (h *Harness) submission(o *runOptions) (*submitted.Submission, error) {
 		err = errors.New("the tenant, the working directory or the metadata is not UTF-8")
 	case metadataSize > maxMetadata:
 		err = &LimitError{Limit: "the size of the metadata", Max: maxMetadata}
-	case size > h.limits.FrameBytes:
-		err = &LimitError{Limit: "Limits.FrameBytes", Max: h.limits.FrameBytes}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
@@ -123,6 +123,14 @@ func (h *Harness) submission(o *runOptions) (*submitted.Submission, error) {
 		submission.Schema = o.answer.schema.JSON
 	}
 	return submission, nil
+}
+
+func (h *Harness) checkPrompt(prompt *messages.Prompt) error {
+	size, err := prompt.Check()
+	if limit := h.limits.FrameBytes; size > limit {
+		return fmt.Errorf("%w: prompt of %d bytes is %w", ErrInvalid, size, &LimitError{Limit: "Limits.FrameBytes", Max: limit})
+	}
+	return err
 }
 
 // Attach returns a handle on a submitted run, from any replica. If there is none, its methods give [ErrUnknownRun].

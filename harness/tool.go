@@ -3,6 +3,7 @@ package harness
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,11 +38,46 @@ func builtin(name string) Tool { return Tool{spec: wire.Tool{Name: name}} }
 // Name returns the name that the model calls it by.
 func (t Tool) Name() string { return t.spec.Name }
 
+// Idempotent returns the tool as one whose calls do no harm if they are made twice with the same Key: see [CallInfo].
+// If a submitted run's host dies during a call, that is made again. For any other tool, the model is told that the outcome is unknown.
+func (t Tool) Idempotent() Tool {
+	if t.spec.Idempotent = true; t.call == nil && t.err == nil {
+		t.err = fmt.Errorf("the built-in tool %q cannot be made Idempotent", t.Name())
+	}
+	return t
+}
+
+// A Call says which call of a tool it is, and whose.
+type Call struct {
+	// SessionID is the conversation's, or else that of the agent that calls. RunID is empty unless the run was submitted.
+	SessionID, RunID, Tenant string
+	// CallID is the id in the conversation's history.
+	CallID string
+	// Key is unique to the call, and the same when it is repeated. Pass it to a service as an idempotency key.
+	Key string
+}
+
+type callKey struct{ run *outerRun }
+
+// CallInfo returns the call that a tool's context belongs to. For the context of
+// OnApproval or OnQuestion it has only the run, and for any other it reports false.
+func CallInfo(ctx context.Context) (Call, bool) {
+	run := outerRunOf(ctx)
+	if run == nil {
+		return Call{}, false
+	}
+	call := Call{SessionID: run.options.SessionID, RunID: run.options.runID, Tenant: run.options.Tenant}
+	if request, ok := ctx.Value(callKey{run}).(*wire.ToolRequest); ok {
+		call.SessionID, call.CallID, call.Key = cmp.Or(call.SessionID, request.SessionID), request.CallID, request.Key
+	}
+	return call, true
+}
+
 // NewTool makes a tool of a function. The schema of its arguments comes from In, which is
 // a struct or a map: fields without omitempty are required, and a jsonschema tag describes one.
 // The model gets Out as JSON, or as it is if it is a string, cut at 256 KiB.
 //
-// f gets only valid arguments, on a goroutine of its own, and at most once for a call. Its context
+// f gets only valid arguments, on a goroutine of its own, and at most once for a call unless it is [Tool.Idempotent]. Its context
 // has the run's values and deadline, and ends with the run. Its error goes to the model, and a
 // panic fails the run with a [*PanicError]. A tool that cannot be made fails its runs with [ErrInvalid].
 //
@@ -100,6 +136,10 @@ func (a *Agent) runTool(ctx context.Context, _ string, params json.RawMessage) (
 	if i < 0 {
 		return nil, fmt.Errorf("unknown tool %q", request.Name)
 	}
+	if request.Key == "" {
+		request.Key = rand.Text()
+	}
+	ctx = context.WithValue(ctx, callKey{outerRunOf(ctx)}, &request)
 	output, err := a.Tools[i].call(ctx, json.RawMessage(cmp.Or(strings.TrimSpace(request.Arguments), "{}")))
 	if err != nil {
 		return nil, errors.New(tool.Clip(err.Error()))

@@ -30,6 +30,8 @@ var errorKinds = []errorKind{
 	{name: "session_locked", sentinel: ErrSessionLocked},
 	{name: "try_again", sentinel: ErrTryAgain},
 	{name: "no_run", sentinel: ErrNoRun},
+	{name: "unknown_run", sentinel: ErrUnknownRun},
+	{name: "suspended", typed: typeOf[SuspendedError]()},
 	{name: "unavailable", sentinel: ErrClusterUnavailable},
 	{name: "launch", typed: typeOf[LaunchError]()},
 	{name: "transport_closed", typed: typeOf[TransportClosedError]()},

@@ -51,7 +51,20 @@ var (
 )
 
 // NotSent marks err with [ErrNotSent].
-func NotSent(err error) error { return fmt.Errorf("%w (%w)", err, ErrNotSent) }
+func NotSent(err error) error { return notSentError{err} }
+
+// WithoutNotSent returns the error that [NotSent] has marked, or else err.
+func WithoutNotSent(err error) error {
+	if marked, ok := errors.AsType[notSentError](err); ok {
+		return marked.cause
+	}
+	return err
+}
+
+type notSentError struct{ cause error }
+
+func (e notSentError) Error() string   { return fmt.Sprintf("%v (%v)", e.cause, ErrNotSent) }
+func (e notSentError) Unwrap() []error { return []error{e.cause, ErrNotSent} }
 
 // A LaunchError means that the runtime's command could not be executed.
 type LaunchError struct {

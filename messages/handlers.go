@@ -32,10 +32,7 @@ func ApprovalHandler(onApproval func(context.Context, wire.Approval) (bool, erro
 // QuestionHandler returns the handler for [wire.MethodQuestion].
 func QuestionHandler(onQuestion func(context.Context, string, []wire.Question) ([]wire.Answer, error)) Handler {
 	return func(ctx context.Context, _ string, params json.RawMessage) (any, error) {
-		var asked struct {
-			SessionID string          `json:"sessionId"`
-			Questions []wire.Question `json:"questions"`
-		}
+		var asked Questions
 		if err := wire.Decode(params, &asked); err != nil {
 			return nil, err
 		}
@@ -43,11 +40,15 @@ func QuestionHandler(onQuestion func(context.Context, string, []wire.Question) (
 		if err != nil || len(answers) == 0 {
 			return denials[wire.MethodQuestion], err
 		}
-		listed := make([]wire.Answer, len(answers))
-		for i, answer := range answers {
-			answer.Selected = append([]string{}, answer.Selected...) // the runtime wants an array, not null
-			listed[i] = answer
-		}
-		return map[string]any{"answers": listed}, nil
+		return map[string]any{"answers": ListAnswers(answers)}, nil
 	}
+}
+
+// ListAnswers returns a copy of answers in which nothing is null, since a runtime wants arrays.
+func ListAnswers(answers []wire.Answer) (listed []wire.Answer) {
+	for _, answer := range answers {
+		answer.Selected = append([]string{}, answer.Selected...)
+		listed = append(listed, answer)
+	}
+	return listed
 }

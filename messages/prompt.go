@@ -25,6 +25,8 @@ type Prompt struct {
 	Nested bool `json:"nested,omitempty"`
 	// Remote means that the caller is on another machine, so its Agent's sandbox may be no wider than the Config's.
 	Remote bool `json:"-"`
+	// Attempt is set only by package harness, for a submitted run.
+	Attempt any `json:"-"`
 	// Dir, if set, becomes the session's working directory. It is absolute.
 	Dir string `json:"dir,omitempty"`
 	// TokenBudget, if set, cancels the run once it has used more tokens. Zero allows nothing.
@@ -42,7 +44,9 @@ type Prompt struct {
 
 // Check reports why no runtime could serve p, and otherwise its content's size on the wire.
 func (p *Prompt) Check() (size int, err error) {
-	size, err = wire.CheckContent(p.Content)
+	if p.Attempt == nil { // which may have no prompt
+		size, err = wire.CheckContent(p.Content)
+	}
 	if err == nil && p.SessionID != "" {
 		err = wire.CheckSessionID(p.SessionID)
 	}

@@ -54,12 +54,15 @@ type StoreReply struct {
 
 // A Message is one entry of a conversation's history.
 type Message struct {
+	// ID is unique in its conversation, and never changes.
+	ID string `json:"id,omitempty"`
 	// Role is "user" for a prompt, "assistant" for a reply of the model, or "tool" for a tool's result.
 	Role string    `json:"role"`
 	Text string    `json:"text"`
 	Time time.Time `json:"time"`
 
 	// These are for an assistant's message.
+	Reasoning string          `json:"reasoning,omitempty"`
 	ToolCalls []wire.ToolCall `json:"toolCalls,omitempty"`
 	Usage     wire.Usage      `json:"usage,omitzero"`
 	// Interrupted means that the run was stopped in mid-reply, so Text is only the start of it.

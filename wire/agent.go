@@ -23,6 +23,8 @@ type Tool struct {
 	Name        string          `json:"name"`
 	Description string          `json:"description"` // even if empty: dsh fails the turn of a tool that has none
 	Parameters  json.RawMessage `json:"parameters,omitempty"`
+	// Idempotent means that a call may be made again after a crash.
+	Idempotent bool `json:"idempotent,omitempty"`
 }
 
 // A ToolRequest asks for a tool to be run.
@@ -30,6 +32,9 @@ type ToolRequest struct {
 	SessionID string `json:"sessionId"`
 	Name      string `json:"name"`
 	Arguments string `json:"arguments"` // as the model wrote them
+	CallID    string `json:"callId,omitempty"`
+	// Key is unique to the call. A runtime that never repeats one need not give it.
+	Key string `json:"key,omitempty"`
 }
 
 // A SteerResult says whether a message came in time.

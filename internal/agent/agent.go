@@ -7,6 +7,7 @@ import (
 	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/internal/stack"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -26,6 +27,10 @@ type agent struct {
 	// startedBy has the id of each background subagent by its call's, until that call has its result.
 	startedBy map[string]string
 	seq       int64 // of its next event
+	// paused means that it has stopped in mid-turn, and still counts as running. pausedChildren are among its children.
+	paused         bool
+	pausedChildren int
+	restoredState
 	position
 
 	// These belong to its goroutine, or to whoever has mu while it has none.
@@ -37,25 +42,45 @@ type agent struct {
 	window int
 }
 
+// A restoredState is what the log says of an agent whose submitted run another attempt has left.
+type restoredState struct {
+	origin   sessionlog.Header // a subagent's
+	reported bool              // its parent has its outcome
+	streamed bool              // a part of a reply is stored, but not the reply
+}
+
+func (a *agent) inTurn() bool { return a.Turn > 0 && a.end.Kind == "" }
+
 // prompt gives the agent a turn to take. The caller has mu.
 func (a *agent) prompt(m message) {
-	if !a.running && a.Turn > 0 && a.end.Kind == "" { // the host that had its last turn died
+	a.tidy()
+	a.prompts = append(a.prompts, m)
+	a.emit(wire.EventInboxSpliced, spliced{nextTurnTarget, []message{m}})
+	a.wake()
+}
+
+// tidy closes what the log left open, so that it comes before a new prompt. The caller has mu.
+func (a *agent) tidy() {
+	if a.running {
+		return
+	}
+	if a.inTurn() { // the host that had its last turn died
 		a.endTurn(wire.TurnEnd{Kind: interrupted})
 	}
-	if !a.running {
-		a.addNotices() // those that the log left unread came before this prompt
-		a.noteLostSubagents()
-	}
-	a.prompts = append(a.prompts, m)
-	a.emit(wire.EventInboxSpliced, spliced{"next-turn", []message{m}})
-	a.wake()
+	a.addNotices()
+	a.noteLostSubagents()
 }
 
 // notice gives the agent a message for its next step. The caller has mu.
 func (a *agent) notice(m message) {
+	a.post(m)
+	a.wake()
+}
+
+// post is notice for an agent that is not to work just now. The caller has mu.
+func (a *agent) post(m message) {
 	a.notices = append(a.notices, m)
 	a.record(wire.EventInboxSpliced, spliced{nextStep, []message{m}})
-	a.wake()
 }
 
 // note is notice for a message that is not worth a turn of its own. The caller has mu.
@@ -78,40 +103,56 @@ func (a *agent) addNotices() {
 func (a *agent) wake() {
 	if !a.running {
 		a.setRunning(true)
-		a.working.Go(a.work)
+		first := a.startTurn()
+		a.working.Go(func() { a.work(first) })
 	}
 }
 
 // work takes turns until the inbox is empty.
-func (a *agent) work() {
+func (a *agent) work(t *turn) {
 	stack.Grow()
-	for t := a.nextTurn(nil); t != nil; t = a.nextTurn(t) {
-		t.end = t.endOf(t.loop())
+	for t != nil {
+		t = t.next(t.loop())
 	}
 	_ = a.flush() // the log keeps a failure for the run's own flush
 }
 
-// nextTurn ends the last turn, if there is one, and starts the next. If there is none, the agent
-// goes idle. It is all one step, so that no message can arrive unread in between.
-func (a *agent) nextTurn(last *turn) *turn {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if last != nil {
-		a.endTurn(last.end)
-	}
-	if len(a.prompts)+len(a.notices) == 0 {
-		a.setRunning(false)
-		a.finishIfDone()
-		a.forgetFinished()
-		return nil
-	}
+// startTurn starts a turn, which is never stored without its prompt, or goes on with the one that the log left open. The caller has mu.
+func (a *agent) startTurn() *turn {
 	t := &turn{agent: a, run: a.latest()}
 	if t.ctx = t.run.ctx; a.subagent != nil {
 		t.run, t.ctx = a.subagent.run, a.subagent.ctx
 	}
+	if a.inTurn() {
+		return t
+	}
 	a.position, a.end = position{Turn: a.Turn + 1}, wire.TurnEnd{}
 	a.record(wire.EventTurnStart, a.position)
+	a.startStep()
+	if len(a.prompts) > 0 {
+		a.task = a.seq
+		a.add(eventUserMessage, a.prompts[0], a.prompts[0])
+		a.prompts = a.prompts[1:]
+	}
+	t.addInput()
 	return t
+}
+
+// next ends a turn whose loop returned err, and starts the next. If there is none, the agent
+// goes idle. It is all one step, so that no message can arrive unread in between.
+func (t *turn) next(err error) *turn {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.paused = t.isPause(err); !t.paused {
+		t.endTurn(t.endOf(err))
+		if len(t.prompts)+len(t.notices) > 0 {
+			return t.startTurn()
+		}
+		t.setRunning(false)
+	}
+	t.finishIfDone()
+	t.forgetFinished()
+	return nil
 }
 
 // endTurn leaves a history from which any later turn can go on. The caller has mu.
@@ -149,7 +190,6 @@ type turn struct {
 	*agent
 	run *run
 	ctx context.Context
-	end wire.TurnEnd
 
 	failures map[uint64]repeats // of each call that has failed in the same way, since one succeeded
 	// summaryFailed keeps a turn from paying at every step for a summary that does not work.
@@ -159,11 +199,13 @@ type turn struct {
 // loop takes the step that follows from the history, until none does.
 func (t *turn) loop() (err error) {
 	defer recoverAs(&err)
-	for first := true; err == nil; first = false {
+	for err == nil {
 		switch {
+		case t.history.brokenOff != nil:
+			return t.history.brokenOff
 		case len(t.history.calls) > 0:
 			err = t.runCalls()
-		case t.readInbox(first) || t.history.awaitsReply() && !t.hasAnswered():
+		case t.readNotices() || t.history.awaitsReply() && !t.hasAnswered():
 			err = t.reply()
 		case t.owesAnswer():
 			err = t.askForAnswer()
@@ -174,20 +216,20 @@ func (t *turn) loop() (err error) {
 	return err
 }
 
-// readInbox moves the turn's new messages into the history, and reports whether there were any.
-func (t *turn) readInbox(withPrompt bool) bool {
+// readNotices moves the turn's new messages into the history, and reports whether there were any.
+func (t *turn) readNotices() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	withPrompt = withPrompt && len(t.prompts) > 0
-	if !withPrompt && len(t.notices) == 0 {
+	if len(t.notices) == 0 {
 		return false
 	}
 	t.startStep()
-	if withPrompt {
-		t.task = t.seq
-		t.add(eventUserMessage, t.prompts[0], t.prompts[0])
-		t.prompts = t.prompts[1:]
-	}
+	t.addInput()
+	return true
+}
+
+// addInput adds what a step has for the model beside a prompt. The caller has mu.
+func (t *turn) addInput() {
 	t.addNotices()
 	if t.history.staleContext {
 		m := ownMessage(contextPlugin, contextWithdrawn)
@@ -196,7 +238,6 @@ func (t *turn) readInbox(withPrompt bool) bool {
 	if t.subagent == nil {
 		t.run.answer.given = false // it must take the new messages into account
 	}
-	return true
 }
 
 // stopped returns an error if the turn must take no further step.
@@ -230,7 +271,7 @@ func (t *turn) endOf(err error) wire.TurnEnd {
 		end.Kind = completed
 	case errors.Is(err, errMaxTokens):
 		end.Kind = maxTokens
-	case errors.Is(err, context.Canceled):
+	case errors.Is(err, context.Canceled), errors.As(err, new(stopError)):
 		end.Kind = aborted
 	case isLimit:
 		end.Error.Code, end.Error.Message = host.CodeOf(limit), limit.Error()

@@ -26,7 +26,7 @@ func (t *turn) owesAnswer() bool {
 }
 
 // runAnswer runs [wire.AnswerTool].
-func (t *turn) runAnswer(call model.Block) (output string, err error) {
+func (t *turn) runAnswer(call pendingCall) (output string, err error) {
 	err = t.request(wire.MethodCallerAnswer, wire.ToolRequest{SessionID: t.id, Name: call.Name, Arguments: call.Arguments}, &output)
 	return output, err
 }
@@ -46,7 +46,7 @@ func (t *turn) countAnswer(fault error) error {
 // askForAnswer reminds the model, unless its reply is the value.
 func (t *turn) askForAnswer() error {
 	text := host.AnswerIn(t.history.lastReply())
-	_, fault := t.runAnswer(model.Block{Arguments: text})
+	_, fault := t.runAnswer(pendingCall{Block: model.Block{Arguments: text}})
 	if err := t.stopped(); err != nil {
 		return err
 	}

@@ -30,6 +30,7 @@ const (
 var (
 	errNotStarted     = errors.New("the run ended before this call started, so it had no effect")
 	errUnknownOutcome = errors.New("outcome unknown: the run ended while this call was under way. It may have had its effect, so check before you repeat it")
+	errHostStopped    = errors.New("outcome unknown: the program stopped while this call was under way. It may have had its effect, so check before you repeat it")
 	errTooMuchOutput  = fmt.Errorf("not run: the earlier calls of this reply have returned over %d MiB", maxResults>>20)
 )
 
@@ -62,10 +63,17 @@ func (t *turn) runCalls() error {
 				_ = t.flush() // the last result, before a wait; the next checkpoint reports a failure
 			}
 			result := t.await(c)
+			if errors.Is(result.err, errPaused) || errors.Is(result.err, errUnknownOutcome) && t.isPause(t.ctx.Err()) {
+				err = errors.Join(err, errPaused) // the next attempt knows whether it can be repeated
+				continue
+			}
 			if returned += len(result.text); result.err != nil {
 				returned += len(result.err.Error())
 			}
 			err = errors.Join(err, t.finishCall(c, result))
+		}
+		if errors.Is(err, errPaused) {
+			t.askAhead()
 		}
 		if err != nil {
 			return err
@@ -88,6 +96,9 @@ func (t *turn) overlapping() (n int) {
 // startCall runs a call on a goroutine of its own, or refuses it. An error means that the turn must end.
 func (t *turn) startCall(pending *pendingCall, returned int) (call, error) {
 	c := call{Block: pending.Block, done: make(chan outcome, 1)}
+	if t.run.mustPause() {
+		return c, errPaused
+	}
 	t.mu.Lock()
 	event := t.emit(wire.EventToolCall, called{t.position, wire.ToolCall{ID: c.ID, Name: c.Name, Arguments: c.Arguments}})
 	t.mu.Unlock()
@@ -95,17 +106,20 @@ func (t *turn) startCall(pending *pendingCall, returned int) (call, error) {
 	found := t.findTool(c.Name)
 	var refusal error
 	switch {
+	case pending.started && (found == nil || !found.idempotent):
+		refusal = errHostStopped
+	case pending.started: // so it was approved then
 	case t.hasAnswered():
 		refusal = errors.New("the answer has been given")
 	case found == nil:
 		refusal = fmt.Errorf("unknown tool %q", c.Name)
 	case returned > maxResults:
 		refusal = errTooMuchOutput
-	case c.Name != wire.AnswerTool && t.run.handler(wire.MethodApproval) != nil:
-		if err := t.checkpoint(); err != nil {
+	default:
+		var err error
+		if refusal, err = t.approve(c.Block); err != nil {
 			return c, err
 		}
-		refusal = t.approve(c.Block)
 	}
 	if err := t.stopped(); err != nil {
 		return c, err
@@ -123,7 +137,8 @@ func (t *turn) startCall(pending *pendingCall, returned int) (call, error) {
 		return c, err
 	}
 	pending.started, c.tool = true, found
-	go deliver(c.done, func() (string, error) { return found.run(t, c.Block) })
+	started := *pending
+	go deliver(c.done, func() (string, error) { return found.run(t, started) })
 	return c, nil
 }
 

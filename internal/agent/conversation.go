@@ -9,7 +9,7 @@ import (
 	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/host"
-	"github.com/troupe/troupe/internal/sessionlog"
+	"github.com/troupe/troupe/internal/submitted"
 	builtin "github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
@@ -32,7 +32,13 @@ type conversation struct {
 	dir      string
 	hadAgent bool
 	// runs holds the latest run, last, and the earlier ones that have left subagents working.
-	runs      []*run
+	runs []*run
+	// stale means that agents have paused, so that only the log says how they go on.
+	stale     bool
+	submitted submitted.Runs
+	// These are of the submitted run that has started and not ended: its subagents as the log has them, and its calls' ids.
+	restored  []*agent
+	callIDs   map[string]bool
 	workspace *builtin.Workspace // nil until a tool needs it
 
 	unsent   []wire.Frame
@@ -66,8 +72,15 @@ func (c *conversation) open(ctx context.Context, r *run) (err error) {
 		c.root = &agent{conversation: c, id: c.id}
 	}
 	oldDir, hadAgent, workspace := cmp.Or(c.dir, h.Workspace), c.hadAgent, c.workspace
+	busy := c.submitted.Busy(c.id)
 	c.mu.Unlock()
 
+	if r.attempt != nil {
+		busy = r.admit(ctx)
+	}
+	if busy != nil {
+		return busy
+	}
 	dir := cmp.Or(r.Dir, oldDir)
 	if hadAgent && r.Agent == nil {
 		return host.NeedsAgent(c.id)
@@ -92,7 +105,15 @@ func (c *conversation) resume(ctx context.Context, r *run) error {
 	served := c.runtime.conn.Context()
 	ctx, cancel := contexts.Until(r.Context, ctx, served)
 	defer cancel()
-	info, current, err := c.log.lock(ctx, r)
+	waiting := ctx
+	if r.attempt != nil {
+		c.stop()
+		r.History = driver.HistoryNone // its caller is not there to be told of a log that is lost
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithTimeout(ctx, attemptPatience)
+		defer cancel()
+	}
+	info, current, err := c.log.lock(waiting, r)
 	if err == nil {
 		deleted := info.Revision != "" // on purpose, if it does not exist
 		if !info.Exists() && (r.MustResume || r.History == driver.HistoryAnswered && !deleted) {
@@ -116,28 +137,26 @@ func (c *conversation) load(ctx context.Context, info store.Info) error {
 	c.stop()
 	c.mu.Lock()
 	root, hadAgent := c.root, c.hadAgent
-	c.root, c.unstored, c.writing = nil, nil, nil
+	hasCopy := root != nil && !c.stale && len(c.unstored) == 0
+	c.root, c.stale, c.unstored, c.writing = nil, false, nil, nil
 	c.mu.Unlock()
 
-	rest, isTail, err := c.log.read(ctx, root != nil)
+	rest, isTail, err := c.log.read(ctx, hasCopy)
 	if err != nil {
 		return err
 	}
 	defer rest.Close() //nolint:errcheck // it was only read
-	rootID := c.id
 	if !isTail {
-		root, rootID, hadAgent = &agent{conversation: c, id: c.id}, "", false
+		root, hadAgent = &agent{conversation: c, id: c.id}, false
+		c.submitted, c.restored = submitted.Runs{}, nil
 	}
-	err = sessionlog.Read(rest, rootID, func(line *sessionlog.Line) error {
-		hadAgent = hadAgent || line.HadAgent
-		return root.replay(line)
-	})
+	hasHadAgent, err := c.replayLog(rest, root, isTail)
 	if err != nil {
 		return messages.StoreError(err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.root, c.dir, c.hadAgent = root, info.Workspace, hadAgent
+	c.root, c.dir, c.hadAgent = root, info.Workspace, hadAgent || hasHadAgent
 	return nil
 }
 
@@ -152,6 +171,9 @@ func (c *conversation) flush() error {
 	return c.log.append(c.runtime.storing, func() store.Entry {
 		c.mu.Lock()
 		defer c.mu.Unlock()
+		if len(c.runs) > 0 && c.latest().attempt != nil {
+			c.latest().noteProgress(false)
+		}
 		entry := store.Entry{Data: c.unstored, Workspace: c.dir}
 		c.unstored, c.writing = nil, nil
 		return entry
@@ -162,7 +184,7 @@ func (c *conversation) flush() error {
 func (c *conversation) IsOpen() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.root != nil
+	return c.root != nil && !c.stale
 }
 
 // Abort implements [driver.Session].

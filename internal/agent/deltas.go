@@ -19,8 +19,8 @@ const maxMerged = 64 << 10
 
 // A deltaMerger merges the deltas of one model call. It is safe for concurrent use.
 type deltaMerger struct {
-	send    func(kind, text string)
-	watched bool
+	send   func(kind, text string)
+	window time.Duration
 
 	mu    sync.Mutex
 	sent  []model.Block // by the attempt so far
@@ -39,7 +39,7 @@ func (m *deltaMerger) add(kind, text string) {
 	m.kind = kind
 	m.held.WriteString(text)
 	switch {
-	case isFirst && m.watched, m.held.Len() >= maxMerged:
+	case isFirst && m.window == watchedWindow, m.held.Len() >= maxMerged:
 		m.sendHeld()
 	case m.timer == nil:
 		m.timer = time.AfterFunc(m.untilWindowEnds(), m.flush)
@@ -48,11 +48,7 @@ func (m *deltaMerger) add(kind, text string) {
 
 // untilWindowEnds ends the windows of all calls together, so that the actors wake once for all of them.
 func (m *deltaMerger) untilWindowEnds() time.Duration {
-	window := unwatchedWindow
-	if m.watched {
-		window = watchedWindow
-	}
-	return window - time.Duration(time.Now().UnixNano())%window
+	return m.window - time.Duration(time.Now().UnixNano())%m.window
 }
 
 func (m *deltaMerger) flush() {

@@ -37,11 +37,11 @@ func (s *deltaSink) sent() (text string, items int) {
 }
 
 func TestNoDeltaIsHeldPastItsWindow(t *testing.T) {
-	for watched, limit := range map[bool]time.Duration{true: 100 * time.Millisecond, false: time.Second} {
+	for window, limit := range map[time.Duration]time.Duration{watchedWindow: 100 * time.Millisecond, unwatchedWindow: time.Second} {
 		synctest.Test(t, func(t *testing.T) {
 			var got, want deltaSink
 			var checks sync.WaitGroup
-			merger, random := &deltaMerger{send: got.add, watched: watched}, rand.New(rand.NewPCG(1, 2))
+			merger, random := &deltaMerger{send: got.add, window: window}, rand.New(rand.NewPCG(1, 2))
 			const deltas = 2000
 			for i := range deltas {
 				kind := []string{"reasoning", "text"}[i/500%2]
@@ -71,7 +71,7 @@ func TestNoDeltaIsHeldPastItsWindow(t *testing.T) {
 func TestTheFirstAndLastDeltasDoNotWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var got deltaSink
-		merger := &deltaMerger{send: got.add, watched: true}
+		merger := &deltaMerger{send: got.add, window: watchedWindow}
 		expect := func(want string) {
 			t.Helper()
 			text, _ := got.sent()

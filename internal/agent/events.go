@@ -17,6 +17,7 @@ import (
 const (
 	eventUserMessage = "user/message"
 	nextStep         = "next-step"
+	nextTurnTarget   = "next-turn"
 
 	roleUser      = "user"
 	roleAssistant = "assistant"
@@ -96,6 +97,7 @@ type (
 		Message     message    `json:"message"`
 		Usage       wire.Usage `json:"usage,omitzero"`
 		Interrupted bool       `json:"interrupted,omitzero"`
+		CutOff      bool       `json:"cutOff,omitzero"` // at the cap on its tokens
 	}
 	called struct {
 		position
@@ -150,7 +152,7 @@ func (a *agent) store(event []byte) {
 	if a.writing != a {
 		header := sessionlog.Header{Type: sessionlog.HeaderType, ID: a.id, Dir: a.dir, HadAgent: a.hadAgent && a.subagent == nil}
 		if a.subagent != nil {
-			header.Parent = a.subagent.parent.id
+			header.Parent, header.Background = a.subagent.parent.id, a.subagent.awaited == nil
 		}
 		(*encoded)(&a.unstored).add(header)
 		a.unstored, a.writing = append(a.unstored, '\n'), a

@@ -1,12 +1,12 @@
 package agent
 
 import (
-	"fmt"
+	"context"
 	"slices"
+	"strconv"
 
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sessionlog"
-	"github.com/troupe/troupe/wire"
 )
 
 const (
@@ -21,6 +21,8 @@ type history struct {
 	entries  []entry // one for each message
 	// calls are those of the last reply that have no result yet, in order.
 	calls []pendingCall
+	// brokenOff is why the last message, a reply, is not whole. Its turn ends with that error.
+	brokenOff error
 	// staleContext means that the first release described its sandbox to the model, and nothing has withdrawn that since.
 	staleContext bool
 	// unreported are the background subagents that have been started, and whose outcomes are not among the messages.
@@ -49,7 +51,8 @@ const (
 
 type pendingCall struct {
 	model.Block
-	started bool // so it may have had its effect
+	key     string // unique to the call
+	started bool   // so it may have had its effect
 }
 
 func isCall(b model.Block) bool { return b.Type == model.BlockToolCall }
@@ -70,7 +73,7 @@ func newEntry(seq int64, m message) entry {
 func (h *history) add(seq int64, m message) {
 	e := newEntry(seq, m)
 	h.messages, h.entries = append(h.messages, model.Message{Role: m.Role, Content: m.Content}), append(h.entries, e)
-	h.tokens += e.tokens
+	h.tokens, h.brokenOff = h.tokens+e.tokens, nil
 	if m.Source.Plugin == contextPlugin {
 		h.staleContext = m.Source.Form == "snapshot"
 	}
@@ -79,7 +82,7 @@ func (h *history) add(seq int64, m message) {
 		h.calls = nil
 		for _, block := range m.Content {
 			if isCall(block) {
-				h.calls = append(h.calls, pendingCall{Block: block})
+				h.calls = append(h.calls, pendingCall{Block: block, key: m.ID + "-" + strconv.Itoa(len(h.calls))})
 			}
 		}
 	case entryResult:
@@ -130,8 +133,15 @@ func tokensOf(entries []entry) (tokens int) {
 	return tokens
 }
 
-// count takes the usage of the reply that was just added.
-func (h *history) count(usage wire.Usage) { h.uncounted = max(0, usage.Total()-h.tokens) }
+// noteReply takes what the event says of the reply that was just added.
+func (h *history) noteReply(data *replied) {
+	h.uncounted = max(0, data.Usage.Total()-h.tokens)
+	if data.CutOff {
+		h.brokenOff = errMaxTokens
+	} else if data.Interrupted {
+		h.brokenOff = context.Canceled
+	}
+}
 
 // unanswered returns the index of the first message after the last reply.
 func (h *history) unanswered() int {
@@ -152,73 +162,10 @@ func (h *history) lastReply() string {
 	return model.Text(h.messages[len(h.messages)-1].Content)
 }
 
-// replay applies a line of the log to an agent that has no goroutine.
-func (a *agent) replay(line *sessionlog.Line) error {
-	a.seq = max(a.seq, line.Seq+1)
-	switch line.Type {
-	case wire.EventTurnStart:
-		a.position, a.end = position{Turn: a.Turn + 1}, wire.TurnEnd{}
-	case wire.EventTurnEnd:
-		a.end, a.history.calls = wire.TurnEnd{Kind: completed}, nil // all that matters is that it has ended
-	case wire.EventToolCall:
-		var call wire.ToolCall
-		_ = wire.Decode(line.Data, &call) // the first release logged calls whose id is null
-		i := slices.IndexFunc(a.history.calls, func(c pendingCall) bool { return !c.started && (c.ID == call.ID || call.ID == "") })
-		if i >= 0 {
-			a.history.calls[i].started = true
-		}
-	case wire.EventInboxSpliced:
-		var data spliced
-		if err := wire.Decode(line.Data, &data); err != nil || data.Target != nextStep {
-			return err // a prompt that was never read must not run by itself
-		}
-		for _, m := range data.Inserted {
-			isAwaited := m.Source.Kind == fromUser || slices.Contains(a.history.unreported, m.Source.Sender)
-			// The releases on Node logged a message again when they put it back in the inbox.
-			if isAwaited && !slices.ContainsFunc(a.notices, func(unread message) bool { return unread.ID == m.ID }) {
-				a.notices = append(a.notices, m)
-			}
-		}
-	case eventUserMessage, wire.EventAssistantMessage, wire.EventToolResult:
-		return a.replayMessage(line)
+// lastSaid returns the text of the last reply after the event seq.
+func (h *history) lastSaid(seq int64) string {
+	if i := h.unanswered() - 1; i >= 0 && h.entries[i].seq > seq {
+		return model.Text(h.messages[i].Content)
 	}
-	return nil
-}
-
-func (a *agent) replayMessage(line *sessionlog.Line) error {
-	var data replied
-	var into any = &data
-	if line.Type == eventUserMessage {
-		into = &data.Message
-	}
-	if err := wire.Decode(line.Data, into); err != nil {
-		return err
-	}
-	m := data.Message
-	if replaced, ok := line.Replacement(); ok {
-		if !a.history.replace(line.Seq, m, replaced) {
-			return fmt.Errorf("event %d replaces messages that are not there", line.Seq)
-		}
-		return nil
-	}
-	a.notices = slices.DeleteFunc(a.notices, func(unread message) bool { return unread.ID == m.ID })
-	a.history.nameCalls(line.Seq, m.Content)
-	if a.history.add(line.Seq, m); m.Role == roleAssistant {
-		a.history.count(data.Usage)
-	}
-	return nil
-}
-
-// nameCalls gives ids to the calls that the first release logged without one, and to their results, which are in the same order.
-func (h *history) nameCalls(seq int64, content []model.Block) {
-	unnamed := 0
-	for i := range content {
-		switch block := &content[i]; {
-		case isCall(*block) && block.ID == "":
-			block.ID = fmt.Sprintf("call-%d-%d", seq, unnamed)
-			unnamed++
-		case block.Type == model.BlockToolResult && block.ToolCallID == "" && len(h.calls) > 0:
-			block.ToolCallID = h.calls[0].ID
-		}
-	}
+	return ""
 }

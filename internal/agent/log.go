@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -9,8 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 )
@@ -22,8 +20,6 @@ const (
 	appendPatience = 15 * time.Second
 	// betweenRuns bounds the wait for the lock of an append that no run holds it for.
 	betweenRuns = 30 * time.Second
-	// tailBytes of a log have the time of its last event, and usually a message's random id.
-	tailBytes = 512
 )
 
 var (
@@ -45,8 +41,7 @@ type log struct {
 	closed bool
 	// These describe the log as the copy has it. They are zero for a new conversation.
 	revision string
-	size     int64
-	tail     tail
+	cursor   sessionlog.Cursor
 	// failure is why the copy may be ahead of the log. It lasts until the log is read again.
 	failure error
 }
@@ -67,7 +62,7 @@ func (l *log) acquire(ctx context.Context) error {
 	if l.closed {
 		return messages.StoreError(errClosed)
 	}
-	return messages.StoreError(retry(ctx, lockPatience, func() error {
+	return messages.StoreError(sessionlog.Retry(ctx, lockPatience, func() error {
 		writer, err := l.store.Lock(ctx, l.id)
 		if err == nil {
 			l.writer = writer
@@ -78,7 +73,7 @@ func (l *log) acquire(ctx context.Context) error {
 
 func (l *log) isCurrent() bool {
 	info := l.writer.Info()
-	return l.failure == nil && (info.Revision == l.revision || l.size == 0 && !info.Exists())
+	return l.failure == nil && (info.Revision == l.revision || l.cursor.IsAtStart() && !info.Exists())
 }
 
 // read returns the log, which the caller's copy must then match. If the caller
@@ -89,47 +84,14 @@ func (l *log) read(ctx context.Context, hasCopy bool) (rest io.ReadCloser, isTai
 	if l.writer == nil {
 		return nil, false, messages.StoreError(errClosed)
 	}
-	info := l.writer.Info()
-	if hasCopy && l.failure == nil && 0 < l.size && l.size < info.Bytes {
-		rest = l.readTail(ctx)
+	if !hasCopy || l.failure != nil {
+		l.cursor = sessionlog.Cursor{}
 	}
-	if isTail = rest != nil; !isTail {
-		rest, l.tail = io.NopCloser(bytes.NewReader(nil)), nil
-		if info.Exists() {
-			rest, err = l.store.Read(ctx, l.id)
-		}
-	}
-	if err != nil {
+	if rest, isTail, err = l.cursor.Rest(ctx, l.store, l.id); err != nil {
 		return nil, false, messages.StoreError(err)
 	}
-	l.revision, l.size, l.failure = info.Revision, info.Bytes, nil
-	return struct {
-		io.Reader
-		io.Closer
-	}{io.TeeReader(rest, &l.tail), rest}, isTail, nil
-}
-
-// readTail returns what follows the copy, or nil if the log is not the one that was copied: it may have been deleted and begun anew.
-func (l *log) readTail(ctx context.Context) io.ReadCloser {
-	rest, err := store.ReadFrom(ctx, l.store, l.id, l.size-int64(len(l.tail)))
-	if err != nil {
-		return nil // reading it whole will report that
-	}
-	overlap := make([]byte, len(l.tail))
-	if _, err := io.ReadFull(rest, overlap); err != nil || !bytes.Equal(overlap, l.tail) {
-		_ = rest.Close()
-		return nil
-	}
-	return rest
-}
-
-// A tail keeps the last bytes that were written to it.
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	joined := append(*t, p[max(0, len(p)-tailBytes):]...) //nolint:gocritic // it is cut and assigned below
-	*t = joined[:copy(joined, joined[max(0, len(joined)-tailBytes):])]
-	return len(p), nil
+	l.revision, l.failure = l.writer.Info().Revision, nil
+	return rest, isTail, nil
 }
 
 // append stores the entry that take returns, if that has any data. take is called in
@@ -158,11 +120,11 @@ func (l *log) write(ctx context.Context, entry store.Entry) (err error) {
 		return messages.StoreError(errOvertaken)
 	}
 	entry.Time = time.Now()
-	if err := retry(ctx, appendPatience, func() error { return l.writer.Append(ctx, entry) }); err != nil {
+	if err := sessionlog.Retry(ctx, appendPatience, func() error { return l.writer.Append(ctx, entry) }); err != nil {
 		return messages.StoreError(err)
 	}
-	l.revision, l.size = l.writer.Info().Revision, l.writer.Info().Bytes
-	_, _ = l.tail.Write(entry.Data)
+	l.revision = l.writer.Info().Revision
+	_, _ = l.cursor.Write(entry.Data)
 	return nil
 }
 
@@ -189,22 +151,4 @@ func (l *log) release() {
 		l.holder.Store(nil)
 		_ = writer.Unlock(context.Background()) // if this fails, the store frees it by itself
 	}
-}
-
-// retry calls f until it succeeds, fails for good, or has been failing for patience.
-func retry(ctx context.Context, patience time.Duration, f func() error) error {
-	var failingSince time.Time // and not since the first call, which may have waited for another turn
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := f()
-		if failingSince.IsZero() {
-			failingSince = time.Now()
-		}
-		if errors.Is(err, store.ErrLockLost) || errors.Is(err, store.ErrDamaged) || time.Since(failingSince) > patience {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(&backoff.ExponentialBackOff{
-		InitialInterval: 50 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: time.Second,
-	}))
-	return err
 }

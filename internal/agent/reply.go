@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/messages"
@@ -20,6 +21,9 @@ type modelID struct {
 
 // reply has the model reply to the history, which it first makes fit the context window.
 func (t *turn) reply() error {
+	if t.run.mustPause() {
+		return errPaused
+	}
 	if t.run.steps.Add(1) > int64(t.run.agent.MaxSteps) {
 		return t.run.agent.TooManySteps()
 	}
@@ -56,7 +60,7 @@ func (t *turn) announceRequest() {
 // askModel makes one model call, and adds its reply to the history.
 func (t *turn) askModel() error {
 	request := t.newRequest(t.history.messages)
-	deltas := deltaMerger{send: t.sendDelta, watched: t.run.Live != nil || t.runtime.conn.Subscribed()}
+	deltas := deltaMerger{send: t.sendDelta, window: t.deltaWindow()}
 	defer deltas.endAttempt() // after a panic, its timer would send text into a later turn
 	var used wire.Usage       // by the latest attempt
 	hooks := t.run.meter.Hooks()
@@ -70,7 +74,7 @@ func (t *turn) askModel() error {
 	reply, err := t.call(request, hooks)
 	partial := deltas.endAttempt()
 	switch failure, _ := errors.AsType[*model.Error](err); {
-	case err != nil && t.ctx.Err() != nil && len(partial) > 0:
+	case err != nil && t.ctx.Err() != nil && len(partial) > 0 && !t.isPause(err):
 		t.addReply(partial, replied{Usage: used, Interrupted: true})
 		return err
 	case failure != nil && failure.Code == messages.CodeContextOverflow && len(partial) > 0:
@@ -79,8 +83,8 @@ func (t *turn) askModel() error {
 	case err != nil:
 		return err
 	case reply.Finish == model.FinishMaxTokens: // its last call may have been cut off, so none is run
-		t.addReply(slices.DeleteFunc(reply.Content, isCall), replied{Usage: reply.Usage})
-		return errMaxTokens
+		t.addReply(slices.DeleteFunc(reply.Content, isCall), replied{Usage: reply.Usage, CutOff: true})
+		return nil
 	}
 	t.addReply(reply.Content, replied{Usage: reply.Usage})
 	return t.run.meter.OverBudget()
@@ -102,7 +106,9 @@ func (t *turn) call(request *model.Request, hooks model.Hooks) (*model.Reply, er
 	if err := t.checkpoint(); err != nil {
 		return nil, err
 	}
-	reply, err := t.runtime.host.Client.Call(t.ctx, t.run.agent.Endpoint, request, hooks)
+	ctx, cancel := t.repeatableContext()
+	defer cancel()
+	reply, err := t.runtime.host.Client.Call(ctx, t.run.agent.Endpoint, request, hooks)
 	if failure, ok := errors.AsType[*model.Error](err); ok && failure.ContextWindow > 0 {
 		t.window = min(t.window, failure.ContextWindow)
 	} else if err == nil {
@@ -126,16 +132,34 @@ func (t *turn) checkpoint() error {
 func (t *turn) addReply(content []model.Block, data replied) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.nameCalls(content)
 	data.position = t.position
 	data.Message = newMessage(roleAssistant, source{Kind: "model", Provider: wire.HostedProvider, Model: t.run.request.Model}, content...)
 	t.add(wire.EventAssistantMessage, data.Message, data)
-	t.history.count(data.Usage)
+	t.history.noteReply(&data)
+}
+
+func (t *turn) deltaWindow() time.Duration {
+	switch {
+	case t.run.attempt != nil:
+		return storeEvery
+	case t.run.Live != nil || t.runtime.conn.Subscribed():
+		return watchedWindow
+	}
+	return unwatchedWindow
+}
+
+// stream emits an event about a reply that is under way. A submitted run stores it, since its observers read the log. The caller has mu.
+func (t *turn) stream(eventType string, data any) {
+	if event := t.emit(eventType, data); t.run.attempt != nil {
+		t.store(event)
+	}
 }
 
 func (t *turn) sendDelta(kind, text string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.emit(wire.EventAssistantChunk, chunked{t.position, wire.Chunk{Type: kind + "-delta", Text: text}})
+	t.stream(wire.EventAssistantChunk, chunked{t.position, wire.Chunk{Type: kind + "-delta", Text: text}})
 	t.send()
 }
 
@@ -145,7 +169,7 @@ func (t *turn) sendWait(wait model.Wait, streamed bool) {
 	defer t.mu.Unlock()
 	t.queue(wait.Notification(t.id))
 	if wait.Failure != nil && streamed {
-		t.emit(wire.EventRetry, retried{t.position, wire.HostedProvider, wait.Attempt, wait.DelayMS, wait.Failure})
+		t.stream(wire.EventRetry, retried{t.position, wire.HostedProvider, wait.Attempt, wait.DelayMS, wait.Failure})
 	}
 	t.send()
 }

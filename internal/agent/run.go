@@ -12,6 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/internal/submitted"
 	builtin "github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -23,6 +24,7 @@ type run struct {
 	conversation *conversation
 	agent        *host.Agent
 	prompt       []model.Block
+	attempt      *attempt // nil unless the run is a submitted one
 
 	// These are set before the prompt, and do not change.
 	dir     string
@@ -48,6 +50,9 @@ func newRun(c *conversation, request *driver.Run) (*run, error) {
 	h := c.runtime.host
 	r := &run{Run: request, conversation: c, agent: h.Agent(&request.Prompt), released: make(chan struct{})}
 	r.meter = &host.ScopeOf(request.Context, request.TokenBudget).Meter
+	if asked, ok := request.Attempt.(*submitted.Attempt); ok {
+		r.attempt = &attempt{Attempt: asked}
+	}
 	if err := h.CheckAgent(&request.Prompt, sandbox.Check); err != nil {
 		return nil, err
 	}
@@ -123,7 +128,11 @@ func (r *run) Prompt(_ context.Context, accepted func(messageID string, err erro
 	accepted(prompt.ID, nil)
 	r.prompted, c.runs = true, append(c.runs, r)
 	c.dir, c.hadAgent = r.dir, r.Agent != nil
-	c.root.prompt(prompt)
+	if r.attempt != nil {
+		r.begin(prompt)
+	} else {
+		c.root.prompt(prompt)
+	}
 }
 
 // Withdraw implements [driver.Turn].
@@ -156,8 +165,8 @@ func (r *run) steer(text string) bool {
 // waitsForSubagents reports whether a subagent's outcome will give the root another turn in this run. The caller has mu.
 func (r *run) waitsForSubagents() bool { return r.subagents > 0 && !r.FirstIdle }
 
-// Spend implements [driver.Turn]. The loop has counted the call itself.
-func (r *run) Spend(string, wire.Usage) error { return r.meter.OverBudget() }
+// Spend implements [driver.Turn]. The loop has counted the call itself, and stops at the budget.
+func (r *run) Spend(string, wire.Usage) error { return nil }
 
 // Usage implements [driver.Turn].
 func (r *run) Usage() wire.Usage { return r.meter.Total() }
@@ -172,6 +181,11 @@ func (r *run) failure() error {
 
 // Err implements [driver.Turn].
 func (r *run) Err(end wire.TurnEnd) error {
+	if r.attempt != nil {
+		r.conversation.mu.Lock()
+		defer r.conversation.mu.Unlock()
+		return r.attempt.err
+	}
 	if err := r.failure(); err != nil {
 		return err
 	}
@@ -183,7 +197,10 @@ func (r *run) Err(end wire.TurnEnd) error {
 }
 
 // Flush implements [driver.Turn]. It also frees the conversation for other replicas.
-func (r *run) Flush(context.Context) error {
+func (r *run) Flush(ctx context.Context) error {
+	if r.attempt != nil {
+		return r.settle(ctx)
+	}
 	c := r.conversation
 	defer c.log.unlock(r)
 	return c.flush()

@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,7 +43,7 @@ type subagent struct {
 }
 
 // delegate runs [subagentTool].
-func (t *turn) delegate(call model.Block) (string, error) {
+func (t *turn) delegate(call pendingCall) (string, error) {
 	var task struct {
 		Description string `json:"description"`
 		Prompt      string `json:"prompt"`
@@ -60,7 +59,7 @@ func (t *turn) delegate(call model.Block) (string, error) {
 	if task.Background != nil && !*task.Background {
 		awaited = make(chan outcome, 1)
 	}
-	id, err := t.spawn(call.ID, task.Description, task.Prompt, awaited)
+	id, err := t.spawn(call, task.Description, task.Prompt, awaited)
 	switch {
 	case err != nil:
 		return "", err
@@ -71,54 +70,86 @@ func (t *turn) delegate(call model.Block) (string, error) {
 	return result.text, result.err
 }
 
-func (t *turn) spawn(callID, label, prompt string, awaited chan outcome) (id string, err error) {
+// spawn starts the subagent of a call, or finds the one that an earlier attempt has started for it.
+func (t *turn) spawn(call pendingCall, label, prompt string, awaited chan outcome) (id string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := &subagent{parent: t.agent, run: t.run, depth: 1, awaited: awaited}
-	if t.subagent != nil {
-		s.depth += t.subagent.depth
-	}
-	switch {
+	id = "subagent-" + call.key
+	switch child := t.findRestored(id); {
 	case t.ctx.Err() != nil:
 		return "", t.ctx.Err()
-	case s.depth > maxDepth:
+	case child != nil && awaited != nil:
+		t.adopt(t.run, child, awaited)
+		t.run.resume(child)
+	case child != nil: // it was resumed with its parent
+	case t.subagent != nil && t.subagent.depth >= maxDepth:
 		return "", fmt.Errorf("subagents nest at most %d deep, so do this yourself", maxDepth)
 	case t.run.subagents >= maxSubagentsAtOnce:
 		return "", fmt.Errorf("a run has at most %d subagents at once, so wait for some to finish", maxSubagentsAtOnce)
 	case t.run.subagentsStarted >= maxSubagents:
 		return "", fmt.Errorf("a run starts at most %d subagents, so do this yourself", maxSubagents)
+	default:
+		t.run.subagentsStarted++
+		child = &agent{conversation: t.conversation, id: id}
+		t.adopt(t.run, child, awaited)
+		child.emit("subagent/descriptor", struct {
+			Label string `json:"label"`
+		}{label})
+		child.prompt(newMessage(roleUser, source{Kind: fromUser}, textBlock(prompt)))
 	}
-	t.run.subagents++
-	t.run.subagentsStarted++
-	t.children++
-	s.ctx, s.cancel = context.WithCancel(t.ctx)
-	child := &agent{conversation: t.conversation, id: "subagent-" + rand.Text(), subagent: s}
 	if awaited == nil {
 		if t.startedBy == nil {
 			t.startedBy = map[string]string{}
 		}
-		t.startedBy[callID] = child.id
+		t.startedBy[call.ID] = id
 	}
-	t.notify(wire.SubagentStarted, wire.Subagent{ParentSessionID: t.id, ChildSessionID: child.id})
-	child.emit("subagent/descriptor", struct {
-		Label string `json:"label"`
-	}{label})
-	child.prompt(newMessage(roleUser, source{Kind: fromUser}, textBlock(prompt)))
-	return child.id, nil
+	return id, nil
 }
 
-// finishIfDone ends a subagent that is idle, and has none of its own left to wake it. The caller has mu.
+// adopt makes child a subagent of a, under a run. The caller has mu.
+func (a *agent) adopt(r *run, child *agent, awaited chan outcome) {
+	s, parentCtx := &subagent{parent: a, run: r, depth: 1, awaited: awaited}, r.ctx
+	if a.subagent != nil {
+		s.depth, parentCtx = a.subagent.depth+1, a.subagent.ctx
+	}
+	s.ctx, s.cancel = context.WithCancel(parentCtx)
+	child.subagent = s
+	r.subagents++
+	a.children++
+	a.notify(wire.SubagentStarted, wire.Subagent{ParentSessionID: a.id, ChildSessionID: child.id})
+}
+
+// finishIfDone acts once neither an agent nor any of its subagents is working. A subagent
+// then ends, or pauses if any of them has, and so does a submitted run. The caller has mu.
 func (a *agent) finishIfDone() {
 	s := a.subagent
-	if s == nil || a.running {
+	if a.running && !a.paused {
 		return
 	}
-	if a.children > 0 {
-		if a.end.Kind != completed {
-			s.cancel() // nobody would read their outcomes
+	if s != nil && !a.paused && a.children > 0 && a.end.Kind != completed {
+		s.cancel() // nobody would read their outcomes
+	}
+	if a.children > a.pausedChildren {
+		return
+	}
+	switch paused := a.paused || a.children > 0; {
+	case s == nil && len(a.runs) > 0 && a.latest().attempt != nil:
+		a.latest().rest(paused)
+	case s == nil:
+	case paused:
+		if s.parent.pausedChildren++; s.awaited != nil {
+			s.awaited <- outcome{err: errPaused}
 		}
-		return
+		s.parent.notify(wire.SubagentFinished, wire.Subagent{ParentSessionID: s.parent.id, ChildSessionID: a.id, Status: "ok", StopReason: "paused"})
+		s.parent.finishIfDone()
+	default:
+		a.finish()
 	}
+}
+
+// finish ends a subagent. The caller has mu.
+func (a *agent) finish() {
+	s := a.subagent
 	if a.end.Kind == completed && len(a.history.unreported) > 0 {
 		a.end.Kind = aborted // it was stopped before it heard from its own, so its last message is not its outcome
 	}
@@ -148,6 +179,8 @@ func (a *agent) finishIfDone() {
 func (s *subagent) report(id string, result outcome) {
 	m, parent := outcomeMessage(id, result), s.parent
 	switch {
+	case s.run.attempt != nil && s.run.ctx.Err() != nil && s.run.failure() == nil: // the run goes on elsewhere
+		parent.notice(m)
 	case parent.subagent == nil && s.run.ctx.Err() != nil:
 		parent.note(m) // or later turns would go on waiting for it
 	case parent.subagent == nil || parent.subagent.ctx.Err() == nil:

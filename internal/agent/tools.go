@@ -24,9 +24,11 @@ var codingAgent = messages.Agent{
 type tool struct {
 	model.Tool
 	// run is called on a goroutine of its own, so it must leave the history alone.
-	run func(*turn, model.Block) (string, error)
+	run func(*turn, pendingCall) (string, error)
 	// overlaps means that a call may run beside its neighbours that do too.
 	overlaps bool
+	// idempotent means that a call whose host has died may be made again.
+	idempotent bool
 }
 
 // findTools returns all that the run's agents may call, ordered by name.
@@ -35,25 +37,29 @@ func (r *run) findTools() ([]tool, error) {
 	for _, listed := range r.listed().Tools {
 		switch {
 		case listed.Parameters != nil:
-			tools = append(tools, tool{Tool: model.Tool(listed), run: (*turn).runCallers})
+			tools = append(tools, tool{Tool: forModel(listed), run: (*turn).runCallers, idempotent: listed.Idempotent})
 		case listed.Name == subagentTool.Name:
-			tools = append(tools, tool{Tool: subagentTool, run: (*turn).delegate, overlaps: true})
+			tools = append(tools, tool{Tool: subagentTool, run: (*turn).delegate, overlaps: true, idempotent: true})
 		default:
 			found := builtin.Find(listed.Name)
 			if found == nil {
 				return nil, fmt.Errorf("%w: there is no built-in tool %q", messages.ErrInvalid, listed.Name)
 			}
-			tools = append(tools, tool{Tool: model.Tool(found.Tool), run: (*turn).runBuiltin, overlaps: found.ReadOnly})
+			tools = append(tools, tool{Tool: forModel(found.Tool), run: (*turn).runBuiltin, overlaps: found.ReadOnly, idempotent: found.ReadOnly})
 		}
 	}
 	if r.handler(wire.MethodQuestion) != nil {
-		tools = append(tools, tool{Tool: model.Tool(host.QuestionTool), run: (*turn).ask})
+		tools = append(tools, tool{Tool: forModel(host.QuestionTool), run: (*turn).ask, idempotent: true})
 	}
 	if r.Answer != nil {
-		tools = append(tools, tool{Tool: model.Tool(host.AnswerTool(r.Answer)), run: (*turn).runAnswer})
+		tools = append(tools, tool{Tool: forModel(host.AnswerTool(r.Answer)), run: (*turn).runAnswer, idempotent: true})
 	}
 	slices.SortFunc(tools, func(a, b tool) int { return cmp.Compare(a.Name, b.Name) })
 	return tools, nil
+}
+
+func forModel(t wire.Tool) model.Tool {
+	return model.Tool{Name: t.Name, Description: t.Description, Parameters: t.Parameters}
 }
 
 func (t *turn) isOffered(offered *tool) bool {
@@ -70,7 +76,7 @@ func (t *turn) findTool(name string) *tool {
 	return nil
 }
 
-func (t *turn) runBuiltin(call model.Block) (string, error) {
+func (t *turn) runBuiltin(call pendingCall) (string, error) {
 	if call.Name == "bash" {
 		release, err := t.runtime.commands.take(t.ctx, t.run.Tenant, t.run)
 		if err != nil {
@@ -82,8 +88,8 @@ func (t *turn) runBuiltin(call model.Block) (string, error) {
 }
 
 // runCallers has the run's caller run one of its own tools.
-func (t *turn) runCallers(call model.Block) (output string, err error) {
-	err = t.request(wire.MethodCallerTool, wire.ToolRequest{SessionID: t.id, Name: call.Name, Arguments: call.Arguments}, &output)
+func (t *turn) runCallers(call pendingCall) (output string, err error) {
+	err = t.request(wire.MethodCallerTool, wire.ToolRequest{SessionID: t.id, Name: call.Name, Arguments: call.Arguments, CallID: call.ID, Key: call.key}, &output)
 	return output, err
 }
 

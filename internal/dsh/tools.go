@@ -61,7 +61,7 @@ func (t *turn) askQuestions(ctx context.Context, _ string, params json.RawMessag
 	if err := wire.Decode(params, &call); err != nil {
 		return nil, err
 	}
-	asked, err := host.ParseQuestions(call.SessionID, call.Arguments)
+	asked, err := host.ParseQuestions(call.SessionID, call.CallID, call.Arguments)
 	if err != nil {
 		return nil, err
 	}

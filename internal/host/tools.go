@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -27,19 +28,13 @@ var QuestionTool = wire.Tool{
 // ErrNoAnswer is what the model is told of questions that were not answered.
 var ErrNoAnswer = errors.New("the user gave no answer")
 
-// Questions is the request of [wire.MethodQuestion].
-type Questions struct {
-	SessionID string          `json:"sessionId"`
-	Questions []wire.Question `json:"questions"`
-}
-
 // ParseQuestions reads the arguments of a call of [QuestionTool].
-func ParseQuestions(sessionID, arguments string) (asked Questions, err error) {
+func ParseQuestions(sessionID, callID, arguments string) (asked messages.Questions, err error) {
 	isIncomplete := func(q wire.Question) bool { return q.ID == "" || q.Question == "" }
 	if wire.Decode([]byte(arguments), &asked) != nil || len(asked.Questions) == 0 || slices.ContainsFunc(asked.Questions, isIncomplete) {
 		return asked, errors.New("invalid arguments: questions must list objects with an id and a question")
 	}
-	asked.SessionID = sessionID
+	asked.SessionID, asked.CallID = sessionID, callID
 	return asked, nil
 }
 

@@ -1,11 +1,11 @@
 package sessionlog
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/troupe/troupe/messages"
@@ -19,12 +19,15 @@ func Fork(log io.Reader, id string) (store.Entry, error) {
 	var header map[string]json.RawMessage
 	var events []byte
 	finished := 0
-	err := Read(log, "", func(event *Line) error {
+	err := Read(log, func(event *Line) error {
 		if event.Type == HeaderType {
 			header = nil
-			return json.Unmarshal(event.raw, &header)
+			return json.Unmarshal(event.Raw, &header)
 		}
-		events = append(append(events, bytes.TrimSpace(event.raw)...), '\n')
+		if strings.HasPrefix(event.Type, RunPrefix) { // submitted runs stay with their conversation
+			return nil
+		}
+		events = append(append(events, event.Raw...), '\n')
 		if event.Type == wire.EventTurnEnd {
 			finished = len(events)
 		}

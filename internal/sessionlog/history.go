@@ -1,6 +1,7 @@
 package sessionlog
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -50,14 +51,11 @@ type block struct {
 // summarized, and leaves out the runtime's own messages and the prompts that did not fit.
 func History(log io.Reader) ([]messages.Message, error) {
 	var h history
-	err := Read(log, "", func(line *Line) error { return h.add(wire.Event{Type: line.Type, Data: line.Data, Raw: line.raw}) })
+	err := Read(log, func(line *Line) error { return h.add(line.Event()) })
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range h.unread { // the next turn reads them
-		h.messages = append(h.messages, m.Message)
-	}
-	return h.messages, nil
+	return append(h.messages, h.unread...), nil // the next turn reads those
 }
 
 // Messages is [History] for the events of one session.
@@ -73,13 +71,8 @@ func Messages(events []wire.Event) ([]messages.Message, error) {
 
 type history struct {
 	messages []messages.Message
-	seqs     []int64 // of each message's event
-	unread   []steering
-}
-
-type steering struct {
-	id string
-	messages.Message
+	seqs     []int64            // of each message's event
+	unread   []messages.Message // steering
 }
 
 func (h *history) add(event wire.Event) error {
@@ -95,16 +88,16 @@ func (h *history) add(event wire.Event) error {
 		for _, m := range e.Data.Inserted {
 			isRepeat := slices.ContainsFunc(h.unread, func(unread steering) bool { return unread.id == m.ID })
 			if e.Data.Target == "next-step" && m.Source.Kind == "user" && !isRepeat {
-				h.unread = append(h.unread, steering{m.ID, messages.Message{Role: "user", Text: text(m.Blocks), Time: at}})
+				h.unread = append(h.unread, messages.Message{ID: m.ID, Role: "user", Text: text(m.Blocks), Time: at})
 			}
 		}
 		return nil
 	}
-	h.unread = slices.DeleteFunc(h.unread, func(m steering) bool { return m.id == e.Data.ID })
+	h.unread = slices.DeleteFunc(h.unread, func(m messages.Message) bool { return m.ID == e.Data.ID })
 	if e.SurfaceOp == "append" {
 		if message, ok := e.message(event); ok {
 			seq, at := event.Stamp()
-			message.Time = at
+			message.ID, message.Time = cmp.Or(e.Data.Message.ID, e.Data.ID), at
 			h.messages, h.seqs = append(h.messages, message), append(h.seqs, seq)
 		}
 	} else if e.Data.Source.Plugin == Removed && len(e.Sources) == 1 {
@@ -120,7 +113,9 @@ func (e *entry) message(event wire.Event) (m messages.Message, ok bool) {
 	case wire.EventAssistantMessage:
 		m = messages.Message{Role: "assistant", Text: text(blocks), Usage: e.Data.Usage, Interrupted: e.Data.Interrupted}
 		for _, b := range blocks {
-			if b.Type == "tool-call" {
+			if b.Type == "reasoning" {
+				m.Reasoning += b.Text
+			} else if b.Type == "tool-call" {
 				m.ToolCalls = append(m.ToolCalls, wire.ToolCall{ID: b.ID, Name: b.Name, Arguments: b.Arguments})
 			}
 		}

@@ -21,6 +21,8 @@ import (
 const (
 	// HeaderType is the Type of a [Header].
 	HeaderType = "session"
+	// RunPrefix starts the type of every event about a submitted run.
+	RunPrefix = "run/"
 	// Removed is the plugin that an empty message names as its source, if it replaces one that did not fit.
 	Removed = "troupe"
 )
@@ -31,6 +33,8 @@ type Header struct {
 	ID     string `json:"id"`
 	Dir    string `json:"cwd,omitempty"`
 	Parent string `json:"parentSession,omitempty"`
+	// Background means that the call which started the subagent did not wait for it.
+	Background bool `json:"background,omitzero"`
 	// HadAgent means that a turn has brought an Agent, so later turns must too.
 	HadAgent bool `json:"hadAgent,omitempty"`
 }
@@ -43,7 +47,7 @@ type Line struct {
 	// SurfaceOp is "append" for a message that is added to what the model is shown, or else a [Replacement].
 	SurfaceOp json.RawMessage `json:"surfaceOp"`
 
-	raw []byte
+	Raw []byte `json:"-"`
 }
 
 // A Replacement names the messages that another is shown in place of: those
@@ -66,10 +70,25 @@ func (l *Line) Replacement() (r Replacement, ok bool) {
 	return r, ok
 }
 
-// Read calls f with the root session's headers and events. If log is only the end of one, root
-// names the root session. Otherwise it is empty.
-func Read(log io.Reader, root string, f func(*Line) error) error {
-	var current string
+// Event returns the line as an event.
+func (l *Line) Event() wire.Event { return wire.Event{Type: l.Type, Data: l.Data, Raw: l.Raw} }
+
+// Read calls f with the root session's headers and events.
+func Read(log io.Reader, f func(*Line) error) error {
+	var root, current string
+	return ReadAll(log, nil, func(line *Line) error {
+		if line.Type == HeaderType {
+			current, root = line.ID, cmp.Or(root, line.ID)
+		}
+		if current != root {
+			return nil
+		}
+		return f(line)
+	})
+}
+
+// ReadAll calls f with each line of a log, or of its end, but for those that skips, if set, chooses.
+func ReadAll(log io.Reader, skips func(line []byte) bool, f func(*Line) error) error {
 	for lines, n := bufio.NewReader(log), 1; ; n++ {
 		raw, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) && len(raw) == 0 {
@@ -77,15 +96,12 @@ func Read(log io.Reader, root string, f func(*Line) error) error {
 		} else if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		line := Line{raw: raw}
-		if err = wire.Decode(raw, &line); err == nil && line.Type == HeaderType {
-			current, root = line.ID, cmp.Or(root, line.ID)
+		if skips != nil && skips(raw) {
+			continue
 		}
-		if err == nil && current == root && root != "" {
-			err = f(&line)
-		}
-		if err != nil || current == "" {
-			return fmt.Errorf("%w at line %d", store.ErrDamaged, n) // err could quote a prompt
+		line := Line{Raw: bytes.TrimSpace(raw)}
+		if wire.Decode(raw, &line) != nil || n == 1 && skips == nil && (line.Type != HeaderType || line.ID == "") || f(&line) != nil {
+			return fmt.Errorf("%w at line %d", store.ErrDamaged, n) // the cause could quote a prompt
 		}
 	}
 }

@@ -31,8 +31,8 @@ type Attempt struct {
 	Run string
 	// Failure, if set, ends that run instead.
 	Failure error
-	// Value returns the run's typed answer, or nil.
-	Value func() json.RawMessage
+	// Value is the typed answer that the run has given.
+	Value atomic.Pointer[json.RawMessage]
 	// InboxChanged gets a value when there may be new requests.
 	InboxChanged <-chan struct{}
 	// Serving ends when the run is to be left to another host.
@@ -84,10 +84,10 @@ type Host struct {
 	queue store.Queue
 
 	// serving ends when runs are to be handed over, and life when even waiting for them must stop.
-	life, serving     context.Context
-	close, handOver   context.CancelFunc
-	working           sync.WaitGroup // added to under mu, while life lasts
-	visitEnded        chan struct{}
+	life, serving   context.Context
+	close, handOver context.CancelFunc
+	working         sync.WaitGroup // added to under mu, while life lasts
+	visitEnded      chan struct{}
 
 	mu       sync.Mutex
 	started  bool
@@ -236,7 +236,7 @@ func (h *Host) attempt(id string, job *Job, inboxChanged <-chan struct{}) *Repor
 func (h *Host) failureOf(key runKey, err error) error {
 	if _, ok := errors.AsType[*AgentError](err); !ok {
 		if errors.Is(err, messages.ErrNotSent) && !errors.Is(err, messages.ErrTryAgain) && !errors.Is(err, messages.ErrClosed) {
-			return messages.Refusal(err)
+			return messages.WithoutNotSent(err) // an earlier attempt may have run it
 		}
 		return nil
 	}

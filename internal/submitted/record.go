@@ -10,29 +10,27 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
 )
 
-// Prefix starts the event type of every record.
-const Prefix = "run/"
-
 // The types of record that any program may send.
 const (
-	Submitted = Prefix + "submitted"
-	Cancelled = Prefix + "cancelled"
-	Steered   = Prefix + "steered"
-	Decided   = Prefix + "decided"
+	Submitted = sessionlog.RunPrefix + "submitted"
+	Cancelled = sessionlog.RunPrefix + "cancelled"
+	Steered   = sessionlog.RunPrefix + "steered"
+	Decided   = sessionlog.RunPrefix + "decided"
 )
 
 // The types of record that only a run's host writes.
 const (
-	Started    = Prefix + "started" // an attempt
-	Progressed = Prefix + "progressed"
-	Asked      = Prefix + "asked"  // a handler, about the Decision's subject
-	Paused     = Prefix + "paused" // for a person if it has Asks, and otherwise for another host
-	Ended      = Prefix + "ended"
+	Started    = sessionlog.RunPrefix + "started" // an attempt
+	Progressed = sessionlog.RunPrefix + "progressed"
+	Asked      = sessionlog.RunPrefix + "asked"  // a handler, about the Decision's subject
+	Paused     = sessionlog.RunPrefix + "paused" // for a person if it has Asks, and otherwise for another host
+	Ended      = sessionlog.RunPrefix + "ended"
 )
 
 // A Record is the data of an event about a run. Its type says which other field it has.

@@ -2,8 +2,9 @@ package submitted
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
@@ -74,11 +75,20 @@ func (f *follower) addEvent(line *sessionlog.Line) {
 	case wire.EventToolCall: // stored only for a call that starts, and again if it is repeated
 	case wire.EventAssistantMessage:
 		f.add(event)
-		for _, call := range line.Calls() {
-			f.add(call)
-		}
+		f.addCalls(event)
 	default:
 		f.add(event)
+	}
+}
+
+// addCalls adds an event for each call in a reply.
+func (f *follower) addCalls(reply wire.Event) {
+	replies, _ := sessionlog.Messages([]wire.Event{reply})
+	for _, message := range replies {
+		for _, call := range message.ToolCalls {
+			data, _ := json.Marshal(call) // it holds only strings
+			f.add(wire.Event{Type: wire.EventToolCall, Data: data, Raw: fmt.Appendf(nil, `{"type":%q,"data":%s}`, wire.EventToolCall, data)})
+		}
 	}
 }
 
@@ -97,6 +107,6 @@ func (f *follower) add(event wire.Event) {
 		return
 	}
 	f.highest = f.seq
-	params := slices.Concat([]byte(`{"sessionId":`), wire.Quote(f.session), []byte(`,"event":`), event.Raw, []byte("}"))
+	params := fmt.Appendf(nil, `{"sessionId":%q,"event":%s}`, f.session, []byte(event.Raw)) // an id is printable ASCII
 	f.steps = append(f.steps, Step{Seq: f.seq, Notification: wire.Notification{Method: wire.SessionEvent, SessionID: f.session, Params: params, Event: event}})
 }

@@ -39,7 +39,7 @@ func (v *view) refresh(ctx context.Context) error {
 	return storeError(ctx, err)
 }
 
-var recordStart = []byte(`{"type":"` + Prefix)
+var recordStart = []byte(`{"type":"` + sessionlog.RunPrefix)
 
 func (v *view) readLog(ctx context.Context) error {
 	rest, isTail, err := v.cursor.Rest(ctx, v.queue, v.id)
