@@ -86,7 +86,7 @@ func (h *history) add(event wire.Event) error {
 	if event.Type == wire.EventInboxSpliced {
 		_, at := event.Stamp()
 		for _, m := range e.Data.Inserted {
-			isRepeat := slices.ContainsFunc(h.unread, func(unread steering) bool { return unread.id == m.ID })
+			isRepeat := slices.ContainsFunc(h.unread, func(unread messages.Message) bool { return unread.ID == m.ID })
 			if e.Data.Target == "next-step" && m.Source.Kind == "user" && !isRepeat {
 				h.unread = append(h.unread, messages.Message{ID: m.ID, Role: "user", Text: text(m.Blocks), Time: at})
 			}
