@@ -20,7 +20,7 @@ const (
 	heartbeat = 30 * time.Second
 	// hold is how long events wait for others to be sent with. Waking dsh for each
 	// delta of a model at its usual pace would cost more than all else in a run.
-	hold = 60 * time.Millisecond
+	hold = 80 * time.Millisecond
 	// lastWrite is how long a runtime that does not read can hold up a call that has been ended.
 	lastWrite = time.Second
 )
