@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/actors"
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/submitted"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
@@ -44,8 +45,9 @@ func (r *runner) submittedRuns() (*submitted.Host, error) {
 }
 
 // attempt takes an attempt through the pool, like any run.
-func (h *Harness) attempt(ctx context.Context, sessionID string, job *submitted.Job, attempt *submitted.Attempt) error {
-	if job == nil { // it only brings the log up to date, so it needs no room, and is not counted as a run
+func (h *Harness) attempt(ctx context.Context, sessionID string, attempt *submitted.Attempt) error {
+	job := attempt.Job
+	if job == nil || attempt.Failure != nil { // it only brings the log up to date, so it needs no room, and is not counted as a run
 		prompt := messages.Prompt{SessionID: sessionID, Agent: new(messages.Agent), Nested: true, WaitForRoom: true, Attempt: attempt}
 		return BackendOf(h).run(ctx, messages.Call{Request: messages.CallRequest{Prompt: prompt}}).Err
 	}
@@ -67,8 +69,11 @@ func (h *Harness) attempt(ctx context.Context, sessionID string, job *submitted.
 }
 
 func (h *Harness) agentFor(ctx context.Context, run RunInfo) (agent Agent, err error) {
-	defer recovered(&err)
 	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
 	defer cancel()
-	return h.config.AgentFor(ctx, run)
+	err = guard.Call(func() (err error) {
+		agent, err = h.config.AgentFor(ctx, run)
+		return err
+	})
+	return agent, err
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/submitted"
 	"github.com/troupe/troupe/messages"
@@ -76,7 +77,7 @@ func (r *runner) serve(caller context.Context, o *runOptions, request messages.C
 				<-returned
 			}
 		}()
-		defer recovered(&err)
+		defer guard.Recover(&err)
 		switch method {
 		case wire.MethodCallerTool:
 			defer r.tools.add()()

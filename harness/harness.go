@@ -3,7 +3,6 @@ package harness
 import (
 	"context"
 	"errors"
-	"runtime/debug"
 	"sync"
 
 	"github.com/troupe/troupe/actors"
@@ -122,11 +121,4 @@ func (h *Harness) Lifecycle() *Subscription[LifecycleEvent] {
 	s := &Subscription[LifecycleEvent]{feed: messages.NewFeed[LifecycleEvent](h.limits.BacklogBytes)}
 	s.attach(h.tree, func(reply chan<- *messages.Done) any { return &messages.WatchLifecycle{Feed: s.feed, Reply: reply} })
 	return s
-}
-
-// recovered is deferred around users' code that must fail only its own run or subscription.
-func recovered(err *error) {
-	if value := recover(); value != nil {
-		*err = &PanicError{Value: value, Stack: string(debug.Stack())}
-	}
 }

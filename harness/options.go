@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -36,7 +37,7 @@ func WithBlocks(blocks ...Block) RunOption {
 func WithObserver(observe func(Update)) RunOption {
 	return func(o *runOptions) {
 		o.observers = append(o.observers, func(u Update) (err error) {
-			defer recovered(&err)
+			defer guard.Recover(&err)
 			observe(u)
 			return nil
 		})

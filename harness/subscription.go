@@ -5,6 +5,7 @@ import (
 	"iter"
 	"sync/atomic"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -81,6 +82,6 @@ func (s *Subscription[T]) next(take func() (T, bool, error)) (none T, ok bool, e
 }
 
 func (s *Subscription[T]) wants(item T) (wanted bool, err error) {
-	defer recovered(&err)
+	defer guard.Recover(&err)
 	return s.filter == nil || s.filter(item), nil
 }

@@ -27,6 +27,7 @@ func TestEveryKindSurvivesEncoding(t *testing.T) {
 		"rpc":              &RPCError{Code: -32603, Message: "no", Data: json.RawMessage(`{"a":1}`)},
 		"turn":             &TurnError{Kind: "error", Code: CodeServer, Status: 500, Message: "oops"},
 		"limit":            &LimitError{Limit: "TokenBudget", Max: 5},
+		"suspended":        &SuspendedError{RunInfo: RunInfo{SessionID: "chat", RunID: "run"}, Questions: []Questions{{CallID: "call"}}},
 		"panic":            &PanicError{Value: "oops", Stack: "stack"},
 	}
 	for _, kind := range errorKinds {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 	"testing"
 
@@ -16,11 +17,17 @@ import (
 	"github.com/troupe/troupe/store"
 )
 
-// A panicAt panics once, in the method whose name it holds.
-type panicAt struct{ atomic.Value }
+// A panicAt panics once, or ends its goroutine, in the method whose name it holds.
+type panicAt struct {
+	atomic.Value
+	exits bool
+}
 
 func (p *panicAt) reach(method string) {
 	if p.CompareAndSwap(method, "") {
+		if p.exits {
+			runtime.Goexit()
+		}
 		panic(method)
 	}
 }
@@ -79,8 +86,14 @@ func (p panickyTracer) Start(ctx context.Context, name string, opts ...trace.Spa
 	return p.Tracer.Start(ctx, name, opts...)
 }
 
-func TestPanicInUsersCodeFailsOnlyItsRun(t *testing.T) {
-	s, at := newSite(t), new(panicAt)
+func TestPanicInUsersCodeFailsOnlyItsRun(t *testing.T) { testFaultInUsersCode(t, new(panicAt)) }
+
+func TestGoexitInUsersCodeFailsOnlyItsRun(t *testing.T) {
+	testFaultInUsersCode(t, &panicAt{exits: true})
+}
+
+func testFaultInUsersCode(t *testing.T, at *panicAt) {
+	s := newSite(t)
 	transport := &http.Transport{DisableKeepAlives: true}
 	h := s.withNeighbour(harness.Config{
 		Store:          panickyStore{store.NewFolder(s.opts.StateDir), at},
@@ -100,7 +113,11 @@ func TestPanicInUsersCodeFailsOnlyItsRun(t *testing.T) {
 			if method == "Unlock" { // by then the turn is stored
 				runtest.Expect(t, chat, "!say two", "two")
 			} else {
-				must.Equal(t, must.As[*harness.PanicError](t, runtest.Failure(t, chat, "!say two")).Value, any(method))
+				want := method
+				if at.exits {
+					want = "runtime.Goexit was called"
+				}
+				must.Equal(t, must.As[*harness.PanicError](t, runtest.Failure(t, chat, "!say two")).Value, any(want))
 			}
 			must.Equal(t, at.Load(), any(""))
 			must.Contain(t, runtest.Answer(t, chat, "!recall").FinalResponse, "!say one")

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/troupe/troupe/internal/contexts"
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sessionlog"
@@ -111,6 +112,12 @@ func (a *agent) wake() {
 // work takes turns until the inbox is empty.
 func (a *agent) work(t *turn) {
 	stack.Grow()
+	defer func() {
+		if t != nil { // users' code, such as an HTTPClient, has ended this goroutine
+			err := guard.Exited()
+			a.working.Go(func() { a.work(t.next(err)) })
+		}
+	}()
 	for t != nil {
 		t = t.next(t.loop())
 	}
@@ -198,7 +205,7 @@ type turn struct {
 
 // loop takes the step that follows from the history, until none does.
 func (t *turn) loop() (err error) {
-	defer recoverAs(&err)
+	defer guard.Recover(&err)
 	for err == nil {
 		switch {
 		case t.history.brokenOff != nil:
@@ -236,7 +243,7 @@ func (t *turn) addInput() {
 		t.add(eventUserMessage, m, m)
 	}
 	if t.subagent == nil {
-		t.run.answer.given = false // it must take the new messages into account
+		t.run.answer.given.Store(false) // it must take the new messages into account
 	}
 }
 

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"sync/atomic"
+
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/messages"
@@ -9,15 +11,15 @@ import (
 
 // An answerState says how far the root has come with a run's typed answer, which the run's caller checks.
 type answerState struct {
-	given  bool
+	given  atomic.Bool // a submitted run stores it from any goroutine
 	faults int
 }
 
-func (t *turn) hasAnswered() bool { return t.subagent == nil && t.run.answer.given }
+func (t *turn) hasAnswered() bool { return t.subagent == nil && t.run.answer.given.Load() }
 
 // owesAnswer reports whether the turn may not end yet. A subagent's outcome would give it another chance.
 func (t *turn) owesAnswer() bool {
-	if t.subagent != nil || t.run.Answer == nil || t.run.answer.given || t.run.isReleased() {
+	if t.subagent != nil || t.run.Answer == nil || t.run.answer.given.Load() || t.run.isReleased() {
 		return false
 	}
 	t.mu.Lock()
@@ -34,7 +36,7 @@ func (t *turn) runAnswer(call pendingCall) (output string, err error) {
 // countAnswer takes the fault of an answer, or nil. It returns an error once the model has had all its tries.
 func (t *turn) countAnswer(fault error) error {
 	state := &t.run.answer
-	if state.given = fault == nil; state.given {
+	if state.given.Store(fault == nil); fault == nil {
 		return nil
 	}
 	if state.faults++; state.faults > host.AnswerRetries {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -61,6 +62,10 @@ func (r *run) begin(prompt message) {
 	at.began, at.before, at.tended = time.Now(), at.stored.Progress, make(chan struct{})
 	r.meter.Report(wire.Usage{}, at.before.Usage)
 	r.steps.Store(at.before.Steps)
+	if value := at.before.Value; value != nil {
+		at.Value.Store(&value)
+		r.answer.given.Store(true)
+	}
 	r.subagentsStarted = len(c.restored)
 	if err := r.meter.OverBudget(); err != nil {
 		r.cancel(err)
@@ -69,7 +74,7 @@ func (r *run) begin(prompt message) {
 	at.repeatable, cutShort = context.WithCancel(r.ctx)
 	c.working.Go(func() { r.tend(cutShort) })
 
-	c.keep(submitted.Record{Type: submitted.Started, Run: at.Run})
+	c.keep(submitted.Record{Type: submitted.Started, Run: at.Job.ID})
 	if isFirst {
 		c.root.prompt(prompt)
 		for _, steering := range at.stored.Steering {
@@ -84,12 +89,7 @@ func (r *run) begin(prompt message) {
 
 // resume has an agent that was read from the log go on, with its background subagents. The caller has mu.
 func (r *run) resume(a *agent) {
-	if a.streamed {
-		a.streamed = false
-		a.record(wire.EventRetry, retried{position: a.position, Provider: wire.HostedProvider, Retry: 1, Failure: &model.Error{
-			Code: messages.CodeStreamClosed, Message: "the reply's host has stopped",
-		}})
-	}
+	a.retract()
 	var background []*agent
 	for _, child := range a.restored {
 		if origin := child.origin; origin.Parent == a.id && origin.Background && !child.reported {
@@ -104,6 +104,16 @@ func (r *run) resume(a *agent) {
 	}
 	for _, child := range background { // after it has them all, or the first to finish would finish it too
 		r.resume(child)
+	}
+}
+
+// retract takes back the text of a reply that an earlier attempt did not finish. The caller has mu.
+func (a *agent) retract() {
+	if a.streamed {
+		a.streamed = false
+		a.record(wire.EventRetry, retried{position: a.position, Provider: wire.HostedProvider, Retry: 1, Failure: &model.Error{
+			Code: messages.CodeStreamClosed, Message: "the reply's host has stopped",
+		}})
 	}
 }
 
@@ -159,15 +169,18 @@ func (t *turn) repeatableContext() (context.Context, context.CancelFunc) {
 	return contexts.Until(t.ctx, t.run.attempt.repeatable)
 }
 
-// noteProgress records what the run has used, if that has changed. The caller has mu.
+// noteProgress records the run's usage and its typed answer, if either has changed. The caller has mu.
 func (r *run) noteProgress(always bool) {
 	at := r.attempt
-	usage := r.meter.Total().Plus(r.meter.Nested())
-	if at.over || !always && usage == at.stored.Usage {
+	progress := submitted.Progress{Usage: r.meter.Total().Plus(r.meter.Nested()), Steps: r.steps.Load()}
+	if r.answer.given.Load() {
+		progress.Value = *at.Value.Load()
+	}
+	if at.over || !always && progress.Usage == at.stored.Usage && bytes.Equal(progress.Value, at.stored.Value) {
 		return
 	}
-	progress := &submitted.Progress{Usage: usage, Steps: r.steps.Load(), WorkedMS: (at.before.Worked() + time.Since(at.began)).Milliseconds()}
-	r.conversation.keep(submitted.Record{Type: submitted.Progressed, Run: at.Run, Progress: progress})
+	progress.WorkedMS = (at.before.Worked() + time.Since(at.began)).Milliseconds()
+	r.conversation.keep(submitted.Record{Type: submitted.Progressed, Run: at.Job.ID, Progress: &progress})
 }
 
 // rest ends the attempt, once no agent is working. Some may have paused. The caller has mu.
@@ -185,7 +198,7 @@ func (r *run) rest(paused bool) {
 	case at.err != nil:
 		c.endRun(at.stored, r.request.Model, nil, at.err)
 	case paused:
-		c.keep(submitted.Record{Type: submitted.Paused, Run: at.Run, Asks: at.asks})
+		c.keep(submitted.Record{Type: submitted.Paused, Run: at.Job.ID, Asks: at.asks})
 		if at.err = fmt.Errorf("the run was left to another host: %w", messages.ErrClosed); len(at.asks) > 0 {
 			at.err = at.stored.Suspension(c.id)
 		}

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"runtime/debug"
+	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/model"
 	builtin "github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
@@ -50,20 +51,22 @@ type call struct {
 // runCalls runs the last reply's calls, and adds their results in order. Only neighbours that change nothing overlap.
 func (t *turn) runCalls() error {
 	for returned := 0; len(t.history.calls) > 0; {
-		var started []call
-		var err error
-		for i := 0; i < t.overlapping() && err == nil; i++ {
-			var c call
-			if c, err = t.startCall(&t.history.calls[i], returned); err == nil {
-				started = append(started, c)
-			}
+		group := slices.Clone(t.history.calls[:t.overlapping()])
+		started := make(chan call, len(group))
+		var notStarted, err error
+		start := func(returned int) {
+			defer close(started)
+			notStarted = t.startCalls(group, returned, started)
 		}
-		for i, c := range started {
-			if i > 0 {
-				_ = t.flush() // the last result, before a wait; the next checkpoint reports a failure
-			}
+		if len(group) == 1 {
+			start(returned)
+		} else {
+			go start(returned) // so that a result is stored while a later call waits for its approval
+		}
+		for c := range started {
 			result := t.await(c)
 			if errors.Is(result.err, errPaused) || errors.Is(result.err, errUnknownOutcome) && t.isPause(t.ctx.Err()) {
+				t.history.calls[t.history.findCall(c.ID)].started = true
 				err = errors.Join(err, errPaused) // the next attempt knows whether it can be repeated
 				continue
 			}
@@ -71,8 +74,11 @@ func (t *turn) runCalls() error {
 				returned += len(result.err.Error())
 			}
 			err = errors.Join(err, t.finishCall(c, result))
+			if c.ID != group[len(group)-1].ID {
+				_ = t.flush() // before a wait; the next checkpoint reports a failure
+			}
 		}
-		if errors.Is(err, errPaused) {
+		if err = errors.Join(notStarted, err); errors.Is(err, errPaused) {
 			t.askAhead()
 		}
 		if err != nil {
@@ -80,6 +86,19 @@ func (t *turn) runCalls() error {
 		}
 	}
 	return t.stopped()
+}
+
+// startCalls starts calls in order, until one of them gives an error. It leaves the history alone.
+func (t *turn) startCalls(group []pendingCall, returned int, started chan<- call) (err error) {
+	defer guard.Recover(&err)
+	for _, pending := range group {
+		c, err := t.startCall(pending, returned)
+		if err != nil {
+			return err
+		}
+		started <- c
+	}
+	return nil
 }
 
 // overlapping returns how many of the pending calls run next.
@@ -94,7 +113,7 @@ func (t *turn) overlapping() (n int) {
 }
 
 // startCall runs a call on a goroutine of its own, or refuses it. An error means that the turn must end.
-func (t *turn) startCall(pending *pendingCall, returned int) (call, error) {
+func (t *turn) startCall(pending pendingCall, returned int) (call, error) {
 	c := call{Block: pending.Block, done: make(chan outcome, 1)}
 	if t.run.mustPause() {
 		return c, errPaused
@@ -136,9 +155,8 @@ func (t *turn) startCall(pending *pendingCall, returned int) (call, error) {
 	if err := t.checkpoint(); err != nil {
 		return c, err
 	}
-	pending.started, c.tool = true, found
-	started := *pending
-	go deliver(c.done, func() (string, error) { return found.run(t, started) })
+	c.tool = found
+	go deliver(c.done, func() (string, error) { return found.run(t, pending) })
 	return c, nil
 }
 
@@ -146,15 +164,8 @@ func (t *turn) startCall(pending *pendingCall, returned int) (call, error) {
 func deliver(done chan<- outcome, f func() (string, error)) {
 	result := outcome{err: errors.New("its goroutine exited")}
 	defer func() { done <- result }()
-	defer recoverAs(&result.err)
+	defer guard.Recover(&result.err)
 	result.text, result.err = f()
-}
-
-// recoverAs is deferred around code whose panic must fail only its own run.
-func recoverAs(err *error) {
-	if value := recover(); value != nil {
-		*err = &messages.PanicError{Value: value, Stack: string(debug.Stack())}
-	}
 }
 
 // await returns a call's outcome. One that is stopped may still have had its effect, so its real result is worth a wait.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/internal/driver"
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/submitted"
 	builtin "github.com/troupe/troupe/internal/tool"
@@ -60,10 +61,10 @@ func (c *conversation) Open(ctx context.Context, request *driver.Run) (driver.Tu
 }
 
 func (c *conversation) open(ctx context.Context, r *run) (err error) {
-	defer recoverAs(&err) // a Store may be the user's own
+	defer guard.Recover(&err)
 	h := c.runtime.host
 	if c.log != nil {
-		if err := c.resume(ctx, r); err != nil {
+		if err := guard.Call(func() error { return c.resume(ctx, r) }); err != nil { // a Store may be the user's own
 			return err
 		}
 	}

@@ -36,7 +36,7 @@ func (e *encoded) add(value any) {
 		if v.Usage != (wire.Usage{}) {
 			e.raw(`,"usage":`).add(v.Usage)
 		}
-		e.flag(`,"interrupted":true`, v.Interrupted).raw("}")
+		e.flag(`,"interrupted":true`, v.Interrupted).flag(`,"cutOff":true`, v.CutOff).raw("}")
 	case spliced:
 		e.raw(`{"target":`).text(v.Target).raw(`,"inserted":[`)
 		for i := range v.Inserted {

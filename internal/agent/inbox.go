@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/submitted"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
@@ -55,19 +56,23 @@ func (r *run) isNext() bool {
 			c.endRun(next, "", nil, submitted.ErrCancelled)
 		case next.Unclosed >= maxUnclosed:
 			c.endRun(next, "", nil, &messages.LimitError{Limit: "the number of hosts that may die while they work on a run", Max: maxUnclosed})
-		case next.ID == at.Run && at.Failure != nil:
+		case at.IsFor(next) && at.Failure != nil:
 			c.endRun(next, "", nil, at.Failure)
 		default:
-			return next.ID == at.Run && !r.mustPause()
+			return at.IsFor(next) && !r.mustPause()
 		}
 	}
 }
 
 // readInbox adds the requests that are new to the log, and acts on them.
-func (r *run) readInbox(ctx context.Context) (err error) {
-	defer recoverAs(&err) // a Store may be the user's own
+func (r *run) readInbox(ctx context.Context) error {
 	c, at := r.conversation, r.attempt
-	inbox, revision, err := c.inboxes().Inbox(ctx, c.id)
+	var inbox []byte
+	var revision string
+	err := guard.Call(func() (err error) {
+		inbox, revision, err = c.inboxes().Inbox(ctx, c.id)
+		return err
+	})
 	if err != nil || revision == at.inbox {
 		return messages.StoreError(err)
 	}
@@ -122,6 +127,7 @@ func (c *conversation) apply(record submitted.Record) bool {
 func (c *conversation) endRun(run *submitted.Run, modelName string, value *json.RawMessage, err error) {
 	outcome := &submitted.Outcome{FinishReason: aborted, Model: modelName, Err: messages.EncodeError(err)}
 	if root := c.root; run.Started {
+		root.retract()
 		if root.inTurn() {
 			root.endTurn(wire.TurnEnd{Kind: aborted})
 		}
@@ -138,8 +144,7 @@ func (c *conversation) endRun(run *submitted.Run, modelName string, value *json.
 }
 
 // settle stores the log, tells the store what the conversation needs next, and unlocks it.
-func (r *run) settle(ctx context.Context) (err error) {
-	defer recoverAs(&err)
+func (r *run) settle(ctx context.Context) error {
 	c, at := r.conversation, r.attempt
 	defer c.log.unlock(r)
 	if at.tended != nil {
@@ -157,11 +162,14 @@ func (r *run) settle(ctx context.Context) (err error) {
 	}
 	c.mu.Unlock()
 	if at.inbox != "" {
-		settled, err := c.inboxes().Settle(ctx, c.id, at.inbox, state)
+		err := guard.Call(func() error {
+			settled, err := c.inboxes().Settle(ctx, c.id, at.inbox, state)
+			report.Unread = !settled
+			return err
+		})
 		if err != nil {
 			return fmt.Errorf("settling the inbox: %w", messages.StoreError(err))
 		}
-		report.Unread = !settled
 	}
 	at.Report.Store(report)
 	return nil

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
@@ -84,13 +86,16 @@ func (l *log) read(ctx context.Context, hasCopy bool) (rest io.ReadCloser, isTai
 	if l.writer == nil {
 		return nil, false, messages.StoreError(errClosed)
 	}
-	if !hasCopy || l.failure != nil {
+	info := l.writer.Info()
+	if !hasCopy || l.failure != nil || !info.Exists() {
 		l.cursor = sessionlog.Cursor{}
 	}
-	if rest, isTail, err = l.cursor.Rest(ctx, l.store, l.id); err != nil {
+	if !info.Exists() {
+		rest = io.NopCloser(strings.NewReader(""))
+	} else if rest, isTail, err = l.cursor.Rest(ctx, l.store, l.id); err != nil {
 		return nil, false, messages.StoreError(err)
 	}
-	l.revision, l.failure = l.writer.Info().Revision, nil
+	l.revision, l.failure = info.Revision, nil
 	return rest, isTail, nil
 }
 
@@ -100,13 +105,12 @@ func (l *log) append(ctx context.Context, take func() store.Entry) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if entry := take(); len(entry.Data) > 0 && l.failure == nil {
-		l.failure = l.write(ctx, entry)
+		l.failure = guard.Call(func() error { return l.write(ctx, entry) }) // a Store may be the user's own
 	}
 	return l.failure
 }
 
-func (l *log) write(ctx context.Context, entry store.Entry) (err error) {
-	defer recoverAs(&err) // a Store may be the user's own
+func (l *log) write(ctx context.Context, entry store.Entry) error {
 	// Between runs, when only a subagent is left working, the lock is held just for the append.
 	if l.writer == nil {
 		waiting, cancel := context.WithTimeout(ctx, betweenRuns)
@@ -145,10 +149,9 @@ func (l *log) close() {
 }
 
 func (l *log) release() {
-	defer func() { _ = recover() }() // a panic of the user's Store counts as a failure to unlock
 	if writer := l.writer; writer != nil {
 		l.writer = nil
 		l.holder.Store(nil)
-		_ = writer.Unlock(context.Background()) // if this fails, the store frees it by itself
+		_ = guard.Call(func() error { return writer.Unlock(context.Background()) }) // if this fails, the store frees it by itself
 	}
 }

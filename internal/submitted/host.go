@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 )
@@ -27,8 +28,8 @@ const (
 // An Attempt is what a Host asks of the bundled runtime, once that has the conversation's lock.
 // It always copies the inbox to the log, and ends the runs that must not go on.
 type Attempt struct {
-	// Run is to be worked on if it is its turn. It may be empty.
-	Run string
+	// Job is to be worked on if it is its turn. It may be nil.
+	Job *Job
 	// Failure, if set, ends that run instead.
 	Failure error
 	// Value is the typed answer that the run has given.
@@ -40,6 +41,12 @@ type Attempt struct {
 
 	// Report is set unless the attempt was refused, or its end was not stored.
 	Report atomic.Pointer[Report]
+}
+
+// IsFor reports whether run is the attempt's. The id is not enough, since
+// the conversation may have been deleted, and the id used again by another tenant.
+func (a *Attempt) IsFor(run *Run) bool {
+	return a.Job != nil && a.Job.ID == run.ID && sameJSON(a.Job.Submission, run.Submission)
 }
 
 // A Report says what a conversation needs after an Attempt.
@@ -73,8 +80,8 @@ type Options struct {
 	Queue store.Queue
 	// Capacity is how many runs it works on before it looks for no more. With zero it works on none.
 	Capacity int
-	// Attempt takes an attempt to the runtime, with the job's agent unless job is nil.
-	Attempt func(ctx context.Context, sessionID string, job *Job, attempt *Attempt) error
+	// Attempt takes an attempt to the runtime, with the agent of its Job if that is to be worked on.
+	Attempt func(ctx context.Context, sessionID string, attempt *Attempt) error
 	Logger  *zap.Logger
 }
 
@@ -146,7 +153,10 @@ func (h *Host) claim() {
 
 		var ids []string
 		if room > 0 {
-			ids, _ = h.queue.Claim(h.serving, room) // the next call makes up for one that fails
+			_ = guard.Call(func() (err error) { // the next call makes up for one that fails
+				ids, err = h.queue.Claim(h.serving, room)
+				return err
+			})
 		}
 		for _, id := range ids {
 			h.visit(id, nil)
@@ -212,21 +222,19 @@ func (h *Host) afterAttempt(id string, report *Report) (job *Job, more bool) {
 
 // attempt returns nil if it came to nothing.
 func (h *Host) attempt(id string, job *Job, inboxChanged <-chan struct{}) *Report {
-	attempt := &Attempt{InboxChanged: inboxChanged, Serving: h.serving}
 	if h.opts.Capacity == 0 {
 		job = nil
-	} else if job != nil {
-		attempt.Run = job.ID
 	}
+	attempt := &Attempt{Job: job, InboxChanged: inboxChanged, Serving: h.serving}
 	select {
 	case <-inboxChanged: // the attempt starts by reading the inbox
 	default:
 	}
-	err := h.opts.Attempt(h.life, id, job, attempt)
+	err := h.opts.Attempt(h.life, id, attempt)
 	if attempt.Report.Load() == nil && job != nil && h.serving.Err() == nil {
 		if failure := h.failureOf(runKey{id, job.ID}, err); failure != nil {
-			attempt = &Attempt{Run: job.ID, Failure: failure, Serving: h.serving}
-			_ = h.opts.Attempt(h.life, id, nil, attempt) // the report says whether it worked
+			attempt = &Attempt{Job: job, Failure: failure, Serving: h.serving}
+			_ = h.opts.Attempt(h.life, id, attempt) // the report says whether it worked
 		}
 	}
 	return attempt.Report.Load()

@@ -84,11 +84,13 @@ type Decision struct {
 	Answers []wire.Answer `json:"answers,omitzero"`
 }
 
-// Progress is what all of a run's attempts have used so far.
+// Progress is how far all of a run's attempts have come.
 type Progress struct {
 	Usage    wire.Usage `json:"usage"`
 	Steps    int64      `json:"steps"`
 	WorkedMS int64      `json:"workedMs"`
+	// Value is the typed answer, if the model has given one since its last input.
+	Value json.RawMessage `json:"value,omitzero"`
 }
 
 // Worked returns for how long hosts have worked on the run.

@@ -95,6 +95,7 @@ func (h *Host) Cancel(ctx context.Context, sessionID, runID string) error {
 }
 
 // Decide stores a decision. Repeating the one that holds is no error.
+// While a handler may still decide, it waits until the log says which of them was first.
 func (h *Host) Decide(ctx context.Context, sessionID, runID string, decision *Decision) error {
 	v, run, err := h.find(ctx, sessionID, runID)
 	if err != nil {
@@ -108,17 +109,24 @@ func (h *Host) Decide(ctx context.Context, sessionID, runID string, decision *De
 		if err := h.send(ctx, v, Record{Type: Decided, Run: runID, Decision: decision}); err != nil {
 			return err
 		}
-		if run, err = v.run(runID); err != nil {
-			return err
+	}
+	check := func() (done bool, err error) {
+		run, err := v.run(runID)
+		if err != nil {
+			return true, err
 		}
+		switch holds := v.decision(run, subject); {
+		case holds == nil:
+			return run.Outcome != nil, fmt.Errorf("%w: the run %q has ended", messages.ErrNoRun, runID)
+		case holds.Allow != decision.Allow || !sameJSON(holds.Answers, decision.Answers):
+			return true, fmt.Errorf("%w: the call %q has been decided otherwise", messages.ErrInvalid, subject.CallID)
+		}
+		return true, nil
 	}
-	switch holds := v.decision(run, subject); {
-	case holds == nil, run.Outcome != nil && run.Decision(subject) == nil:
-		return fmt.Errorf("%w: the run %q has ended", messages.ErrNoRun, runID)
-	case holds.Allow != decision.Allow || !sameJSON(holds.Answers, decision.Answers):
-		return fmt.Errorf("%w: the call %q has been decided otherwise", messages.ErrInvalid, subject.CallID)
+	if done, err := check(); done {
+		return err
 	}
-	return nil
+	return h.await(ctx, v, check)
 }
 
 // Steer adds a message to the run whose turn it is, and waits until that has accepted it.

@@ -31,7 +31,9 @@ func (h *Host) Steps(ctx context.Context, sessionID, runID string, after int64) 
 				return true, err
 			}
 			steps := f.steps
-			f.steps = nil
+			if f.steps = nil; len(steps) == 0 && run.Outcome != nil { // an end is always a step
+				return true, fmt.Errorf("%w: %q was deleted with %s, and its id used again", messages.ErrUnknownRun, runID, sessionID)
+			}
 			for i, step := range steps {
 				if done = i == len(steps)-1 && (run.Outcome != nil || step.Seq > after && v.isSuspended(run)); done {
 					step.Result, err = run.Result(sessionID)

@@ -85,9 +85,9 @@ func (v *view) run(id string) (*Run, error) {
 	return nil, fmt.Errorf("%w: %q in %s", messages.ErrUnknownRun, id, v.id)
 }
 
-// decision returns the one that holds for a subject, or will, or nil.
+// decision returns the one that holds for a subject, or is sure to, or nil.
 func (v *view) decision(run *Run, s Subject) *Decision {
-	if decision := run.Decision(s); decision != nil {
+	if decision := run.Decision(s); decision != nil || run.Outcome != nil || !run.WasSuspendedFor(s) {
 		return decision
 	}
 	if r := v.request(Decided, run.ID, func(r Record) bool { return r.Decision != nil && r.Decision.Subject == s }); r != nil {

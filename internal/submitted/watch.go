@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/store"
 )
 
@@ -50,7 +51,11 @@ func (h *Host) poll() {
 		if len(ids) == 0 {
 			continue
 		}
-		statuses, err := h.queue.Stat(h.life, ids)
+		var statuses []store.Status
+		err := guard.Call(func() (err error) {
+			statuses, err = h.queue.Stat(h.life, ids)
+			return err
+		})
 		h.mu.Lock()
 		for i, id := range ids {
 			for _, w := range h.watches[id] {
