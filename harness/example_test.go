@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"slices"
 	"strings"
 
@@ -149,4 +150,74 @@ func ExampleRunAs() {
 	}
 	v, _, err := harness.RunAs[verdict](ctx, h, "I want my money back for order 1001.", harness.WithAgent(agent))
 	fmt.Println(v.Refund, v.Reason, err)
+}
+
+// A run waits for a person, and goes on in another Harness.
+func ExampleSession_Submit() {
+	model := harnesstest.NewModel(func(call *harnesstest.ModelCall) {
+		if results := call.ToolResults(); len(results) > 0 {
+			call.Say(results[0])
+			return
+		}
+		call.CallTool("refund", `{"id": 1001}`)
+	})
+	defer model.Close()
+	state, err := os.MkdirTemp("", "state")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer func() { _ = os.RemoveAll(state) }()
+
+	type order struct {
+		ID int `json:"id"`
+	}
+	refund := harness.NewTool("refund", "Refunds an order.", func(_ context.Context, o order) (string, error) {
+		return fmt.Sprintf("Order %d is refunded.", o.ID), nil
+	})
+	cfg := harness.Config{
+		Launch: model.Launch(state), // in production, from bundled.Launch
+		AgentFor: func(context.Context, harness.RunInfo) (harness.Agent, error) {
+			return harness.Agent{Tools: []harness.Tool{refund}}, nil
+		},
+		OnApproval: func(context.Context, harness.Approval) (bool, error) { return false, harness.ErrSuspend },
+	}
+
+	ctx := context.Background()
+	first, err := harness.New(cfg)
+	if err != nil {
+		log.Panic(err)
+	}
+	run, err := first.Session("ticket-42").Submit(ctx, "request-7", "I want my money back for order 1001.")
+	if err != nil {
+		log.Panic(err)
+	}
+	_, err = run.Wait(ctx)
+	suspended, ok := errors.AsType[*harness.SuspendedError](err)
+	if !ok {
+		log.Panic(err)
+	}
+	approval := suspended.Approvals[0]
+	fmt.Println("waiting for:", approval.ToolName, approval.Arguments)
+	if err := first.Shutdown(ctx); err != nil {
+		log.Panic(err)
+	}
+
+	// Days later, on any replica:
+	second, err := harness.New(cfg)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer second.Close()
+	run = second.Session("ticket-42").Attach("request-7")
+	if err := run.Decide(ctx, approval.CallID, true, ""); err != nil {
+		log.Panic(err)
+	}
+	res, err := run.Wait(ctx)
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println(res.FinalResponse)
+	// Output:
+	// waiting for: refund {"id": 1001}
+	// Order 1001 is refunded.
 }
