@@ -41,6 +41,9 @@ func main() {
 }
 
 func serve() error {
+	if os.Getenv("PAYMENTS_URL") == "" {
+		return errors.New("set PAYMENTS_URL to the service that pays refunds")
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	launch, err := bundled.Launch(ctx, bundled.Options{})
@@ -154,8 +157,9 @@ func decide(_ http.ResponseWriter, r *http.Request, chat *harness.Session) error
 	return chat.Attach(r.PathValue("run")).Decide(r.Context(), r.PathValue("call"), *body.Allow, body.Reason)
 }
 
-// stream sends a run's events, up to "approvals", "done" or "failed". A client that is cut off, as by a deploy
-// or by WriteTimeout, goes on from Last-Event-ID on any replica. "retract" takes that many bytes off the text.
+// stream sends a run's events. A client stops at "done" or "failed". If the stream ends earlier, as it does at
+// "approvals", a deploy or WriteTimeout, the client goes on from Last-Event-ID on any replica.
+// "retract" takes that many bytes of UTF-8 off the end of the text.
 func stream(w http.ResponseWriter, r *http.Request, chat *harness.Session) error {
 	after, err := strconv.ParseUint(cmp.Or(r.Header.Get("Last-Event-ID"), "0"), 10, 63)
 	if err != nil {

@@ -283,6 +283,11 @@ func TestTenantsCannotReachEachOthersRuns(t *testing.T) {
 	must.Equal(t, len(s.refunds), 0)
 }
 
+func TestAReplicaNeedsAPaymentService(t *testing.T) {
+	t.Setenv("PAYMENTS_URL", "")
+	must.Contain(t, fmt.Sprint(serve()), "set PAYMENTS_URL")
+}
+
 func TestFailures(t *testing.T) {
 	t.Parallel()
 	r := newSite(t, "").replica()
