@@ -80,3 +80,18 @@ func TestCommandsOnConversationsWithSubmittedRuns(t *testing.T) {
 		troupe("run", "--session", "suspended", "!say anew").exits(exitOK)
 	})
 }
+
+func TestCommandLeavesARunThatAwaitsTakeover(t *testing.T) {
+	model, ctx, state := dshtest.Start(t), must.Context(t), t.TempDir()
+	onModel(t, model)
+	gone := startReplica(t, state)
+	must.Get(gone.Session("chat").Submit(ctx, "run", "!hold answer"))
+	must.Receive(t, model.Gate("answer").Reached)
+	must.OK(t, gone.Close())
+	model.Gate("answer").Open()
+
+	turn := []string{"run", "--session", "chat", "--tools", "read", "--state-dir", state, "!recall"}
+	invoke(t, turn...).exits(exitFailed, "has yet to be taken over")
+	must.Equal(t, must.Get(startReplica(t, state).Session("chat").Attach("run").Wait(ctx)).FinalResponse, "answer")
+	must.Equal(t, invoke(t, turn...).exits(exitOK).stdout.String(), "!hold answer\n")
+}
