@@ -31,33 +31,14 @@ const (
 func TestChaos(t *testing.T) {
 	for _, s := range stores {
 		t.Run(s.name, func(t *testing.T) {
-			model, dir := dshtest.Start(t), t.TempDir()
-			address, server := s.start(t)
-			c := &chaos{t: t, record: newRecord()}
-			model.Handle(verb, c.record.serveModel)
-			model.Handle(subagentVerb, serveSubagent)
-			bank := httptest.NewServer(http.HandlerFunc(c.record.serveBank))
-			t.Cleanup(bank.Close)
-
-			c.startHosts(dir, hostSettings{Store: address, Model: model.URL, Bank: bank.URL})
-			c.raceThroughFaults(server)
+			c := newChaos(t, s.start, false)
+			faults := c.planFaults(rand.New(rand.NewPCG(*seed, 1)), 1+*turns/turnsPerRound)
+			c.raceThrough(faults, *turns, callersPerHost*len(c.hosts), func(caller, n int, rng *rand.Rand) {
+				// Only a few conversations are in use at a time, so that turns race.
+				c.record.take(c.hosts[caller%len(c.hosts)], session(n/2+rng.IntN(6)), randomPlan)
+			})
 			c.answerEverywhere()
-			for _, h := range c.hosts {
-				if err := h.stop(); err != nil {
-					t.Errorf("a host did not end well: %v", err)
-				}
-			}
-			t.Log("turns", c.record.kinds, "payments", len(c.record.ledger))
-
-			stored := useStore(t, address)
-			for i := range conversations {
-				reply, err := sessionlog.Serve(t.Context(), stored, messages.Prompt{SessionID: session(i)}, messages.StoreRequest{Op: messages.OpHistory})
-				if err != nil {
-					t.Errorf("%s: %v", session(i), err)
-				}
-				c.record.check(t, session(i), reply.History)
-			}
-			must.True(t, len(c.record.ledger) > 0, "some turns made payments")
+			c.stopAndCheck()
 		})
 	}
 }
@@ -66,10 +47,45 @@ func session(i int) string { return fmt.Sprint("chat-", i%conversations) }
 
 type chaos struct {
 	t      *testing.T
+	store  string  // its address
+	server process // the store's, or nil
 	hosts  []*host
 	record *record
 
-	overtaking sync.Mutex
+	serverBusy, overtaking sync.Mutex
+}
+
+// newChaos starts a store, a model, a bank and the hosts.
+func newChaos(t *testing.T, startStore func(testing.TB) (string, process), takesRuns bool) *chaos {
+	model, dir := dshtest.Start(t), t.TempDir()
+	c := &chaos{t: t, record: newRecord()}
+	c.store, c.server = startStore(t)
+	model.Handle(verb, c.record.serveModel)
+	model.Handle(subagentVerb, serveSubagent)
+	bank := httptest.NewServer(http.HandlerFunc(c.record.serveBank))
+	t.Cleanup(bank.Close)
+	c.startHosts(dir, hostSettings{Store: c.store, Model: model.URL, Bank: bank.URL, TakesRuns: takesRuns})
+	return c
+}
+
+// stopAndCheck stops the hosts, and compares the record with what they have stored.
+func (c *chaos) stopAndCheck() {
+	for _, h := range c.hosts {
+		if err := h.stop(); err != nil {
+			c.t.Errorf("a host did not end well: %v", err)
+		}
+	}
+	c.t.Log("turns", c.record.kinds, "payments", len(c.record.ledger))
+
+	stored := useStore(c.t, c.store)
+	for session := range c.record.bySession {
+		reply, err := sessionlog.Serve(c.t.Context(), stored, messages.Prompt{SessionID: session}, messages.StoreRequest{Op: messages.OpHistory})
+		if err != nil {
+			c.t.Errorf("%s: %v", session, err)
+		}
+		c.record.check(c.t, session, reply.History)
+	}
+	must.True(c.t, len(c.record.ledger) > 0, "some turns made payments")
 }
 
 // startHosts starts three hosts that share only the store and the workspace.
@@ -93,57 +109,44 @@ func (c *chaos) startHosts(dir string, settings hostSettings) {
 	}
 }
 
-// raceThroughFaults takes turns until enough are answered and every fault is over.
-// Faults are spaced by answers and not by time, so that a slow machine has as many.
-func (c *chaos) raceThroughFaults(server process) {
-	sessions := make(chan string)
-	var callers sync.WaitGroup
-	for _, h := range c.hosts {
-		for range callersPerHost {
-			callers.Go(func() {
-				for session := range sessions {
-					c.record.take(h, session, randomPlan)
-				}
-			})
+// raceThrough has the callers take turns, numbered from 0, until there are that many answers and every fault is over.
+// Faults are spaced by turns and not by time, so that a slow machine has as many.
+func (c *chaos) raceThrough(faults []fault, answers, callers int, take func(caller, n int, rng *rand.Rand)) {
+	var working sync.WaitGroup
+	defer working.Wait()
+	turns, n := make(chan int), 0
+	defer close(turns)
+	for caller := range callers {
+		working.Go(func() {
+			for n := range turns {
+				take(caller, n, rand.New(rand.NewPCG(^*seed, uint64(n))))
+			}
+		})
+	}
+	// raceTo starts at least a turn for each caller, so that the hosts are busy when it returns.
+	raceTo := func(goal int) bool {
+		for least := n + callers; ; n++ {
+			answered, allExpected := c.record.tally()
+			if !allExpected || answered >= goal && n >= least {
+				return allExpected
+			}
+			turns <- n
 		}
 	}
-	over := make(chan struct{})
-	go func() {
-		defer close(over)
-		c.injectFaults(server)
-	}()
-
-	rng := rand.New(rand.NewPCG(*seed, 0))
-	for n := 0; ; n++ {
-		select {
-		case sessions <- session(n/2 + rng.IntN(6)): // only a few are in use at a time, so that turns race
-		case <-over:
-			close(sessions)
-			callers.Wait()
-			return
-		}
-	}
-}
-
-func (c *chaos) injectFaults(server process) {
-	planned := c.planFaults(rand.New(rand.NewPCG(*seed, 1)), 1+*turns/turnsPerRound, server)
-	var faults sync.WaitGroup
-	defer faults.Wait()
-	for i, f := range planned {
-		answers := *turns * (i + 1) / (len(planned) + 1)
-		if !c.record.await(answers) {
-			return
-		}
+	for i, f := range faults {
 		f.busy.Lock()
-		c.t.Logf("after %d answers: %s", answers, f.name)
-		faults.Go(func() {
+		if !raceTo(answers * (i + 1) / (len(faults) + 1)) {
+			return
+		}
+		c.t.Logf("after %d turns: %s", n, f.name)
+		working.Go(func() {
 			defer f.busy.Unlock()
 			if err := f.inject(); err != nil {
 				c.t.Errorf("%s: %v", f.name, err)
 			}
 		})
 	}
-	c.record.await(*turns)
+	raceTo(answers)
 }
 
 // answerEverywhere checks that every conversation and every host still works.

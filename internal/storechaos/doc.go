@@ -5,5 +5,9 @@
 //
 //	go test ./internal/storechaos -v -timeout 1h -turns 3400
 //
+// In TestSubmittedRuns they finish submitted runs, and are also shut down. There is a kill or a pause for every 100 runs:
+//
+//	go test ./internal/storechaos -v -timeout 3h -run SubmittedRuns/postgres -runs 100000
+//
 // -seed fixes the order of faults and conversations, and what each turn does, though not their timing.
 package storechaos

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -25,29 +26,45 @@ type fault struct {
 	inject func() error // returns when the fault is over
 }
 
-// planFaults returns rounds that each have every kind of fault once, in a random order. server may be nil.
-func (c *chaos) planFaults(rng *rand.Rand, rounds int, server process) (faults []fault) {
-	upTo := func(most time.Duration) time.Duration { return time.Duration(rng.Int64N(int64(most))) }
-	var serverBusy sync.Mutex
+// planFaults returns rounds that each have every kind of fault once, in a random order.
+func (c *chaos) planFaults(rng *rand.Rand, rounds int) (faults []fault) {
 	for range rounds {
 		order := rng.Perm(len(c.hosts))
 		x, y, z := c.hosts[order[0]], c.hosts[order[1]], c.hosts[order[2]]
 		contested := session(rng.IntN(conversations))
 		round := []fault{
 			{"host killed", &x.busy, kill(x, 0)},
-			{"host paused", &x.busy, pause(x, upTo(beyondLease))},
+			{"host paused", &x.busy, pause(x, upTo(rng, beyondLease))},
 			{"host paused and overtaken", &y.busy, func() error { return c.overtake(y, z, contested) }},
 			{"host killed in a call", &z.busy, func() error { return c.killInCall(z, contested, paysItself) }},
 			{"host killed in a subagent's call", &z.busy, func() error { return c.killInCall(z, contested, paysInBackground) }},
 		}
-		if server != nil {
-			round = append(round,
-				fault{"store killed", &serverBusy, kill(server, upTo(3*time.Second))},
-				fault{"store paused", &serverBusy, pause(server, beyondLease)})
-		}
-		rng.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
-		faults = append(faults, round...)
+		faults = append(faults, shuffled(rng, slices.Concat(round, c.killStore(rng), c.pauseStore()))...)
 	}
+	return faults
+}
+
+// killStore and pauseStore return no fault for a store that has no server.
+func (c *chaos) killStore(rng *rand.Rand) []fault {
+	if c.server == nil {
+		return nil
+	}
+	return []fault{{"store killed", &c.serverBusy, kill(c.server, upTo(rng, 3*time.Second))}}
+}
+
+func (c *chaos) pauseStore() []fault {
+	if c.server == nil {
+		return nil
+	}
+	return []fault{{"store paused", &c.serverBusy, pause(c.server, beyondLease)}}
+}
+
+func upTo(rng *rand.Rand, most time.Duration) time.Duration {
+	return time.Duration(rng.Int64N(int64(most)))
+}
+
+func shuffled(rng *rand.Rand, faults []fault) []fault {
+	rng.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	return faults
 }
 
@@ -70,7 +87,7 @@ func (c *chaos) overtake(holder, rival *host, session string) error {
 	deadline := time.Now().Add(turnLimit)
 	result := make(chan error, 1)
 	var paused sync.Once
-	duringModelCall := func() {
+	duringModelCall := func(Request) {
 		paused.Do(func() {
 			err := holder.Pause()
 			go func() { result <- errors.Join(err, c.insist(rival, session, deadline), holder.Resume()) }()

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/rpc"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -18,23 +21,31 @@ import (
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
 )
 
 // turnLimit is far longer than any fault, so a turn that reaches it is stuck.
 const turnLimit = 3 * time.Minute
 
-type hostSettings struct{ Store, Model, Bank, StateDir, Workspace string }
+type hostSettings struct {
+	Store, Model, Bank, StateDir, Workspace string
+	TakesRuns                               bool // that are submitted
+}
 
 // A Request asks a host for a turn.
 type Request struct {
 	Session, Prompt string
 	Limit           time.Duration
+	Terms           terms  // of a submitted run
+	CallID          string // to decide on
 }
 
 // A Reply is how a turn ended. Its Kind is from harness.ErrorKind, or hostKilled.
 type Reply struct {
 	Kind, Answer, Error string
 	NotSent             bool
+	Usage               wire.Usage
+	Approvals           []harness.Approval // that a submitted run waits for
 }
 
 const hostKilled = "host_killed"
@@ -43,6 +54,7 @@ const hostKilled = "host_killed"
 type host struct {
 	settings hostSettings
 	busy     sync.Mutex // with a fault
+	paused   atomic.Bool
 
 	up sync.RWMutex // held from Kill until Start, so that turns wait
 	*child
@@ -69,14 +81,30 @@ func (h *host) Kill() error {
 	return h.child.Kill()
 }
 
+func (h *host) Pause() error {
+	h.paused.Store(true)
+	return h.child.Pause()
+}
+
+func (h *host) Resume() error {
+	h.paused.Store(false)
+	return h.child.Resume()
+}
+
+// deploy replaces the host, after a graceful shutdown.
+func (h *host) deploy() error {
+	h.up.Lock()
+	return errors.Join(h.client.Call("host.Shutdown", true, nil), h.stop(), h.Start())
+}
+
 // stop ends the host in good order. It fails if the host leaks a goroutine.
 func (h *host) stop() error { return errors.Join(h.client.Close(), h.cmd.Wait()) }
 
-func (h *host) turn(request Request) (reply Reply) {
+func (h *host) call(method string, request Request) (reply Reply) {
 	h.up.RLock()
 	client := h.client
 	h.up.RUnlock()
-	if err := client.Call("host.Turn", request, &reply); err != nil {
+	if err := client.Call("host."+method, request, &reply); err != nil {
 		return Reply{Kind: hostKilled, Error: err.Error()}
 	}
 	return reply
@@ -93,11 +121,15 @@ func serveHost(settings hostSettings) error {
 	if err != nil {
 		return err
 	}
-	h, err := startHarness(ctx, settings, harness.Config{Store: s})
+	pay, cfg := payTool(settings.Bank), harness.Config{Store: s}
+	if settings.TakesRuns {
+		cfg.AgentFor = agentFor(pay)
+	}
+	h, err := startHarness(ctx, settings, cfg)
 	if err != nil {
 		return err
 	}
-	if err := rpc.RegisterName("host", hostService{h, harness.Agent{Tools: []harness.Tool{payTool(settings.Bank), harness.Subagent}}}); err != nil {
+	if err := rpc.RegisterName("host", hostService{h, harness.Agent{Tools: []harness.Tool{pay, harness.Subagent}}}); err != nil {
 		return err
 	}
 	rpc.ServeConn(stdio{os.Stdin, os.Stdout})
@@ -124,15 +156,31 @@ type hostService struct {
 }
 
 func (s hostService) Turn(request Request, reply *Reply) error {
+	return s.serve(request, reply, func(ctx context.Context, chat *harness.Session) (*harness.Result, error) {
+		return chat.Run(ctx, request.Prompt, harness.WithAgent(s.agent))
+	})
+}
+
+// serve fills in the reply with what f returns.
+func (s hostService) serve(request Request, reply *Reply, f func(context.Context, *harness.Session) (*harness.Result, error)) error {
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(request.Limit, turnLimit))
 	defer cancel()
-	result, err := s.harness.Session(request.Session).Run(ctx, request.Prompt, harness.WithAgent(s.agent))
-	if reply.Kind = harness.ErrorKind(err); err == nil {
-		reply.Answer = result.FinalResponse
-	} else {
+	result, err := f(ctx, s.harness.Session(request.Session))
+	if reply.Kind = harness.ErrorKind(err); err != nil {
 		reply.Error, reply.NotSent = err.Error(), errors.Is(err, harness.ErrNotSent)
+	} else if result != nil {
+		reply.Answer, reply.Usage = result.FinalResponse, result.Usage
+	}
+	if suspended, ok := errors.AsType[*harness.SuspendedError](err); ok {
+		reply.Approvals = suspended.Approvals
 	}
 	return nil
+}
+
+func (s hostService) Shutdown(bool, *bool) error {
+	ctx, cancel := context.WithTimeout(context.Background(), turnLimit)
+	defer cancel()
+	return s.harness.Shutdown(ctx)
 }
 
 func (hostService) Ready(bool, *bool) error { return nil }
@@ -142,10 +190,53 @@ func payTool(bank string) harness.Tool {
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}} // so that it never repeats a request
 	return harness.NewTool("pay", "Pays.", func(ctx context.Context, p payment) (string, error) {
 		request := must.Get(http.NewRequestWithContext(ctx, http.MethodPost, bank, strings.NewReader(p.Key)))
+		call, _ := harness.CallInfo(ctx)
+		request.Header.Set(keyHeader, call.Key)
 		response, err := client.Do(request)
 		if err != nil {
 			return "", err
 		}
 		return paid, response.Body.Close()
 	})
+}
+
+// Submit gives the run its prompt as its id.
+func (s hostService) Submit(request Request, reply *Reply) error {
+	return s.serve(request, reply, func(ctx context.Context, chat *harness.Session) (*harness.Result, error) {
+		_, err := chat.Submit(ctx, request.Prompt, request.Prompt, harness.WithMetadata(map[string]string{
+			"idempotent": strconv.FormatBool(request.Terms.Idempotent), "approval": strconv.FormatBool(request.Terms.NeedsApproval),
+		}))
+		return nil, err
+	})
+}
+
+func (s hostService) Wait(request Request, reply *Reply) error {
+	return s.serve(request, reply, func(ctx context.Context, chat *harness.Session) (*harness.Result, error) {
+		return chat.Attach(request.Prompt).Wait(ctx)
+	})
+}
+
+func (s hostService) Decide(request Request, reply *Reply) error {
+	return s.serve(request, reply, func(ctx context.Context, chat *harness.Session) (*harness.Result, error) {
+		return nil, chat.Attach(request.Prompt).Decide(ctx, request.CallID, !request.Terms.Refused, refusal)
+	})
+}
+
+// agentFor gives agents whose instructions tell the model which process calls it.
+func agentFor(pay harness.Tool) func(context.Context, harness.RunInfo) (harness.Agent, error) {
+	return func(_ context.Context, run harness.RunInfo) (harness.Agent, error) {
+		agent := harness.Agent{Instructions: fmt.Sprint("process ", os.Getpid()), Tools: []harness.Tool{pay, harness.Subagent}}
+		if run.Metadata["idempotent"] == "true" {
+			agent.Tools[0] = pay.Idempotent()
+		}
+		if run.Metadata["approval"] == "true" {
+			agent.OnApproval = func(_ context.Context, approval harness.Approval) (bool, error) {
+				if approval.ToolName == pay.Name() {
+					return false, harness.ErrSuspend
+				}
+				return true, nil
+			}
+		}
+		return agent, nil
+	}
 }

@@ -20,64 +20,66 @@ const cancelled = "cancelled"
 type turn struct {
 	Request
 	Reply
-	began, ended time.Time
+	began, ended time.Time // a submitted run's are those of its Submit, which fixes its place
 	plan
-	steps []int    // for each model call, how many messages followed the prompt
-	saw   []string // the texts of the conversation in the last one
+	steps    []int    // for each model call, how many messages followed the prompt
+	saw      []string // the texts of the conversation in the last one
+	progress          // of a submitted run
 }
 
 func (t *turn) answered() bool { return t.Kind == "ok" }
 
 // A record has every turn. Its checks are for when they have all ended.
 type record struct {
-	mu       sync.Mutex
-	turns    map[string]*turn // by prompt
-	kinds    map[string]int
-	ledger   map[string]int // how often each payment was made
-	progress sync.Cond      // signals each turn's end
+	mu        sync.Mutex
+	turns     map[string]*turn // by prompt
+	bySession map[string][]*turn
+	kinds     map[string]int
+	ledger    map[string][]string // for each payment, its call's key each time that it was made
 }
 
 func newRecord() *record {
-	r := &record{turns: map[string]*turn{}, kinds: map[string]int{}, ledger: map[string]int{}}
-	r.progress.L = &r.mu
-	return r
+	return &record{turns: map[string]*turn{}, bySession: map[string][]*turn{}, kinds: map[string]int{}, ledger: map[string][]string{}}
 }
 
-// take has h take a turn, with a prompt that is used only once.
+// take has h take a turn.
 func (r *record) take(h *host, session string, planFor func(n int) plan) turn {
-	r.mu.Lock()
-	t := &turn{plan: planFor(len(r.turns)), began: time.Now()}
-	t.Request = Request{session, fmt.Sprint(verb, " ", len(r.turns)), t.limit}
-	r.turns[t.Prompt] = t
-	r.mu.Unlock()
+	t := r.begin(session, planFor)
+	reply := h.call("Turn", t.Request)
+	return r.end(t, reply, time.Now())
+}
 
-	reply := h.turn(t.Request)
-
+// begin adds a turn, with a prompt that is used only once.
+func (r *record) begin(session string, planFor func(n int) plan) *turn {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t.Reply, t.ended = reply, time.Now()
+	t := &turn{plan: planFor(len(r.turns)), began: time.Now()}
+	t.Request = Request{Session: session, Prompt: fmt.Sprint(verb, " ", len(r.turns)), Limit: t.limit, Terms: t.terms}
+	r.turns[t.Prompt], r.bySession[session] = t, append(r.bySession[session], t)
+	return t
+}
+
+func (r *record) end(t *turn, reply Reply, at time.Time) turn {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t.Reply, t.ended = reply, at
 	if t.Kind == "deadline" && t.limit > 0 {
 		t.Kind = cancelled
 	}
 	r.kinds[t.Kind]++
-	r.progress.Broadcast()
 	return *t
 }
 
-// await waits until n turns have been answered. It returns false as soon as one has ended as none may.
-func (r *record) await(n int) bool {
+// tally returns how many turns have been answered, and false if one has ended as none may.
+func (r *record) tally() (answered int, allExpected bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for ; ; r.progress.Wait() {
-		for kind := range r.kinds {
-			if !expected(kind) {
-				return false
-			}
-		}
-		if r.kinds["ok"] >= n {
-			return true
+	for kind := range r.kinds {
+		if !expected(kind) {
+			return 0, false
 		}
 	}
+	return r.kinds["ok"], true
 }
 
 // expected reports whether a fault explains that a turn ended in this way.
@@ -106,11 +108,14 @@ func (r *record) check(t *testing.T, session string, history []harness.Message) 
 			t.Errorf("%s has %q after %q, which began after its answer", session, turn.Prompt, latest.Prompt)
 		}
 	}
-	for _, turn := range r.turns {
-		if turn.Session != session {
-			continue
+	for _, turn := range r.bySession[session] {
+		var problem string
+		if turn.submitted {
+			problem = r.problemOfRun(turn, texts)
+		} else {
+			problem = cmp.Or(turn.problem(texts), r.problemOfPayments(turn, history))
 		}
-		if problem := cmp.Or(turn.problem(texts), r.problemOfPayments(turn, history)); problem != "" {
+		if problem != "" {
 			t.Errorf("%q of %s %s (%s: %s)", turn.Prompt, session, problem, turn.Kind, turn.Error)
 		}
 	}
@@ -148,8 +153,8 @@ func (r *record) problemOfPayments(t *turn, history []harness.Message) string {
 		if i := slices.IndexFunc(history, func(m harness.Message) bool { return m.CallID == key }); i >= 0 {
 			result = history[i].Text
 		}
-		admits := result == paid || strings.Contains(result, "outcome unknown") || strings.HasPrefix(result, "started subagent")
-		switch made := r.ledger[key]; {
+		admits := result == paid || strings.Contains(result, unknown) || strings.HasPrefix(result, "started subagent")
+		switch made := len(r.ledger[key]); {
 		case made > 1:
 			return fmt.Sprintf("made the payment %q %d times", key, made)
 		case made == 0 && (t.answered() || result == paid):

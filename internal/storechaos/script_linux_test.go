@@ -13,7 +13,8 @@ import (
 
 const (
 	verb, subagentVerb = "!turn", "!pay"
-	paid               = "paid"
+	paid, unknown      = "paid", "outcome unknown" // in a payment's result
+	keyHeader          = "Call-Key"
 )
 
 // A work is what a turn does before it answers.
@@ -28,10 +29,13 @@ const (
 )
 
 type plan struct {
-	work  work
-	limit time.Duration // if set, the turn's deadline
+	work      work
+	limit     time.Duration // if set, the turn's deadline
+	submitted bool
+	terms     terms
 	// If set, these are called before the model and the bank answer.
-	duringModelCall, duringPayment func()
+	duringModelCall func(Request)
+	duringPayment   func()
 }
 
 func fixed(p plan) func(int) plan { return func(int) plan { return p } }
@@ -69,16 +73,18 @@ func answerTo(prompt string) string { return "answer to " + prompt }
 
 // serveModel is the model's script for a root.
 func (r *record) serveModel(call *harnesstest.ModelCall) {
-	var saw []string
+	var saw, heard []string // heard has the results and outcomes since the prompt
 	var prompt string
 	var step int
 	var noticed bool
 	for _, m := range call.Messages {
 		switch step++; {
 		case m.Role == "user" && strings.HasPrefix(m.Text, verb):
-			prompt, saw, step, noticed = m.Text, append(saw, m.Text), 0, false
+			prompt, saw, heard, step, noticed = m.Text, append(saw, m.Text), nil, 0, false
 		case m.Role == "user": // a subagent's outcome, which History leaves out
-			noticed = true
+			heard, noticed = append(heard, m.Text), true
+		case m.Role == "tool":
+			saw, heard = append(saw, m.Text), append(heard, m.Text)
 		case m.Role != "system":
 			saw = append(saw, m.Text)
 		}
@@ -86,9 +92,11 @@ func (r *record) serveModel(call *harnesstest.ModelCall) {
 	r.mu.Lock()
 	t := r.turns[prompt]
 	t.steps, t.saw = append(t.steps, step), saw
+	calls := len(t.steps)
+	t.noteHost(call.Messages[0].Text)
 	r.mu.Unlock()
 	if t.duringModelCall != nil {
-		t.duringModelCall()
+		t.duringModelCall(t.Request)
 	}
 	switch {
 	case step == 0 && t.work != onlyAnswers:
@@ -102,6 +110,8 @@ func (r *record) serveModel(call *harnesstest.ModelCall) {
 		call.Finish("tool_calls")
 	case t.work == paysInBackground && !noticed:
 		call.Say("waiting in " + prompt)
+	case t.submitted: // each of its model calls would give another answer
+		call.Say(strings.Join(append([]string{fmt.Sprint(answerTo(prompt), " in call ", calls)}, heard...), separator))
 	default:
 		call.Say(answerTo(prompt))
 	}
@@ -123,8 +133,9 @@ func (r *record) serveBank(_ http.ResponseWriter, request *http.Request) {
 	}
 	n, _, _ := strings.Cut(string(key), "-")
 	r.mu.Lock()
-	r.ledger[string(key)]++
+	r.ledger[string(key)] = append(r.ledger[string(key)], request.Header.Get(keyHeader))
 	t := r.turns[verb+" "+n]
+	t.notePayment(string(key))
 	r.mu.Unlock()
 	if t.duringPayment != nil {
 		t.duringPayment()
