@@ -198,8 +198,8 @@ func (r *run) rest(paused bool) {
 	case at.err != nil:
 		c.endRun(at.stored, r.request.Model, nil, at.err)
 	case paused:
-		c.keep(submitted.Record{Type: submitted.Paused, Run: at.Job.ID, Asks: at.asks})
-		if at.err = fmt.Errorf("the run was left to another host: %w", messages.ErrClosed); len(at.asks) > 0 {
+		c.keep(submitted.Record{Type: submitted.Paused, Run: at.Job.ID, Asks: at.asks, HandedOver: r.mustPause()})
+		if at.err = fmt.Errorf("the run was left to another host: %w", messages.ErrClosed); at.stored.IsSuspended() {
 			at.err = at.stored.Suspension(c.id)
 		}
 	default:

@@ -43,10 +43,10 @@ type Attempt struct {
 	Report atomic.Pointer[Report]
 }
 
-// IsFor reports whether run is the attempt's. The id is not enough, since
-// the conversation may have been deleted, and the id used again by another tenant.
+// IsFor reports whether run is still as the attempt's Job has it. Another host may have worked
+// on it since, or the conversation may have been deleted, and the id used again by another tenant.
 func (a *Attempt) IsFor(run *Run) bool {
-	return a.Job != nil && a.Job.ID == run.ID && sameJSON(a.Job.Submission, run.Submission)
+	return a.Job != nil && a.Job.ID == run.ID && a.Job.attempts == run.attempts && sameJSON(a.Job.Submission, run.Submission)
 }
 
 // A Report says what a conversation needs after an Attempt.
@@ -59,6 +59,7 @@ type Report struct {
 type Job struct {
 	ID string
 	*Submission
+	attempts int // that had started when it was found
 }
 
 // Job returns nil for a nil Run.
@@ -66,7 +67,7 @@ func (r *Run) Job() *Job {
 	if r == nil {
 		return nil
 	}
-	return &Job{r.ID, r.Submission}
+	return &Job{r.ID, r.Submission, r.attempts}
 }
 
 // An AgentError means that this host could not get a run's agent.
@@ -103,7 +104,11 @@ type Host struct {
 	refusals map[runKey]refusal
 }
 
-type runKey struct{ session, run string }
+// A runKey changes whenever a host takes the run.
+type runKey struct {
+	session, run string
+	attempts     int
+}
 
 // A refusal is a time during which a run's agent could not be had.
 type refusal struct{ first, last time.Time }
@@ -232,7 +237,7 @@ func (h *Host) attempt(id string, job *Job, inboxChanged <-chan struct{}) *Repor
 	}
 	err := h.opts.Attempt(h.life, id, attempt)
 	if attempt.Report.Load() == nil && job != nil && h.serving.Err() == nil {
-		if failure := h.failureOf(runKey{id, job.ID}, err); failure != nil {
+		if failure := h.failureOf(runKey{id, job.ID, job.attempts}, err); failure != nil {
 			attempt = &Attempt{Job: job, Failure: failure, Serving: h.serving}
 			_ = h.opts.Attempt(h.life, id, attempt) // the report says whether it worked
 		}

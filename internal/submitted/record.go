@@ -29,7 +29,7 @@ const (
 	Started    = sessionlog.RunPrefix + "started" // an attempt
 	Progressed = sessionlog.RunPrefix + "progressed"
 	Asked      = sessionlog.RunPrefix + "asked"  // a handler, about the Decision's subject
-	Paused     = sessionlog.RunPrefix + "paused" // for a person if it has Asks, and otherwise for another host
+	Paused     = sessionlog.RunPrefix + "paused" // for a person, or for another host
 	Ended      = sessionlog.RunPrefix + "ended"
 )
 
@@ -44,6 +44,8 @@ type Record struct {
 	Progress   *Progress   `json:"progress,omitzero"`
 	Asks       []Ask       `json:"asks,omitzero"`
 	Outcome    *Outcome    `json:"outcome,omitzero"`
+	// HandedOver means that a run has paused for another host. Some of its agents may have work, even if others have Asks.
+	HandedOver bool `json:"handedOver,omitzero"`
 }
 
 // A Submission is all of a run but its agent.

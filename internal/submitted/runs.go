@@ -25,6 +25,7 @@ type Run struct {
 	Steering []Steering
 	Outcome  *Outcome // nil until it has ended
 
+	attempts int
 	subjects map[Subject]*subject
 	asks     []Ask // that it has paused for; nil during an attempt
 }
@@ -99,12 +100,15 @@ func (r *Run) apply(record Record) bool {
 		r.subjects[decision.Subject].decision = decision
 	case record.Type == Started:
 		r.Started, r.asks = true, nil
+		r.attempts++
 		r.Unclosed++
 	case record.Type == Progressed && record.Progress != nil:
 		r.Progress = *record.Progress
 	case record.Type == Paused:
-		r.Unclosed, r.asks = 0, record.Asks
-		for _, ask := range r.asks {
+		if r.Unclosed = 0; !record.HandedOver {
+			r.asks = record.Asks
+		}
+		for _, ask := range record.Asks {
 			r.subjects[ask.Subject] = &subject{suspended: true, decision: r.Decision(ask.Subject)}
 		}
 	case record.Type == Ended && record.Outcome != nil:

@@ -99,7 +99,8 @@ func (f *follower) addRecord(line *sessionlog.Line, record Record, runs *Runs) {
 		return
 	}
 	// A record is among the root's lines. Its header may have been skipped.
-	if f.session = f.root; runs.Get(f.runID).Outcome != nil || record.Type == Paused && len(record.Asks) > 0 {
+	f.session = f.root
+	if run := runs.Get(f.runID); run.Outcome != nil || record.Type == Paused && len(run.asks) > 0 {
 		f.add(line.Event())
 	}
 }

@@ -3,6 +3,7 @@ package submitted_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"testing"
 	"time"
@@ -200,4 +201,31 @@ func TestFaultInAQueueOnlyDelaysARun(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestHandoverGoesOnWithTheAgentsThatAreNotSuspended(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.leaveToPeople()
+		first := w.replica()
+		w.submit(first, script(calls{background(calls{use("pay", "a"), use("pay", "b")}), use("refund", "c")}))
+		w.untilStarted("a")
+		must.OK(t, first.Shutdown(w.ctx))
+		w.agent.OnApproval = func(context.Context, harness.Approval) (bool, error) { return true, nil }
+		must.Equal(t, len(w.suspends(w.replica().run).Approvals), 1)
+		must.Equal(t, len(w.effects("b")), 1)
+		must.Equal(t, len(w.effects("c")), 0)
+	})
+}
+
+func TestReplicaWithoutTheAgentDoesNotFailARunThatOthersTake(t *testing.T) {
+	simulate(t, func(_ *testing.T, w *world) {
+		w.leaveToPeople()
+		w.toolTakes = 30 * time.Second
+		var refunds []calls
+		for i := range 30 {
+			refunds = append(refunds, calls{use("refund", fmt.Sprint(i))})
+		}
+		w.submit(w.replica(), script(refunds...))
+		follow(w, w.replica(failsAgentFor(func() error { return errors.New("no such tenant") })).run)
+	})
 }
