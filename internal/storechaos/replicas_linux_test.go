@@ -67,3 +67,30 @@ func TestReplicasReadOnlyWhatIsNew(t *testing.T) {
 	runtest.Answer(t, chats[1], long)
 	must.True(t, runtest.Answer(t, chats[0], "!recall").FinalResponse == long, "the model is shown only the new conversation")
 }
+
+// Otherwise every replica that is sent a run would keep asking for the lock.
+func TestSubmitLeavesABusyConversationToItsHost(t *testing.T) {
+	model, dir, workspace, ctx := dshtest.Start(t), t.TempDir(), t.TempDir(), must.Context(t)
+	var attempts [2]atomic.Int64
+	var replicas [2]*harness.Harness
+	for i := range replicas {
+		replicas[i] = must.Get(harness.New(harness.Config{
+			Launch: model.Launch(dir), Workspace: workspace,
+			AgentFor: func(context.Context, harness.RunInfo) (harness.Agent, error) {
+				attempts[i].Add(1)
+				return harness.Agent{}, nil
+			},
+		}))
+		t.Cleanup(func() { must.OK(t, replicas[i].Close()) })
+	}
+	chat := replicas[0].Session("chat")
+	must.Get(chat.Submit(ctx, "first", "!hold gate"))
+	must.Receive(t, model.Gate("gate").Reached)
+	must.Get(replicas[1].Session("chat").Submit(ctx, "first", "!hold gate"))
+	must.Get(replicas[1].Session("chat").Submit(ctx, "second", "!say second"))
+	must.OK(t, replicas[1].Close())
+	must.Equal(t, attempts[1].Load(), 0)
+
+	model.Gate("gate").Open()
+	must.Equal(t, must.Get(chat.Attach("second").Wait(ctx)).FinalResponse, "second")
+}

@@ -52,7 +52,7 @@ func sameJSON(a, b any) bool {
 	return bytes.Equal(first, second)
 }
 
-// send stores a request, brings v up to date, and has this host look at the conversation.
+// send stores a request, brings v up to date, and has this host look at the conversation if it needs one.
 func (h *Host) send(ctx context.Context, v *view, record Record) error {
 	line, err := json.Marshal(request{record.Type, record})
 	if err != nil {
@@ -67,6 +67,11 @@ func (h *Host) send(ctx context.Context, v *view, record Record) error {
 	next, _ := v.run(v.next())
 	if next != nil && (v.isSuspended(next) || next.Cancelled || v.request(Cancelled, next.ID, nil) != nil) {
 		next = nil // it needs no agent
+	}
+	if record.Type == Submitted && h.opts.Capacity > 0 && next != nil && (next.ID != record.Run || next.Unclosed > 0) {
+		// A host is ahead of this one, and reads the inbox before it leaves. If it has died, a claim finds the run.
+		h.Start()
+		return nil
 	}
 	h.visit(v.id, next.Job())
 	return nil
