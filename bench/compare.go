@@ -79,7 +79,7 @@ func clientCost() {
 }
 
 func memory() {
-	w := workload{runs: 5000, parallel: 5000, script: script{deltas: 10, gap: 100 * time.Millisecond, hold: 5000}}
+	w := workload{runs: 5000, parallel: 5000, script: script{deltas: 50, gap: time.Second / 25, hold: 5000}}
 	compare("KB a run in flight", 1, goStacks(), func(s stack) float64 { return s.kilobytes(w.job(), w.script) })
 }
 

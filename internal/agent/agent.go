@@ -30,6 +30,7 @@ type agent struct {
 
 	// These belong to its goroutine, or to whoever has mu while it has none.
 	history history
+	prefix  model.Prefix
 	task    int64        // the seq of its latest prompt
 	end     wire.TurnEnd // of its last turn; zero while one is under way
 	// model is the last that it called, and window is the context window that the server has shown that to have.

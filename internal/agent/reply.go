@@ -88,6 +88,7 @@ func (t *turn) askModel() error {
 
 func (t *turn) newRequest(history []model.Message) *model.Request {
 	request := t.run.request
+	request.Prefix = &t.prefix
 	request.SessionID, request.Messages, request.Begun = t.id, history, t.run.meter.Spent().Total() > 0
 	for i := range t.run.tools {
 		if offered := &t.run.tools[i]; t.isOffered(offered) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // deepSeekReplyCap is the cap on a reply at DeepSeek, whose own default is too small for
@@ -80,10 +81,8 @@ func smallestKnown(a, b int) int {
 
 func (d *draft) isSummary() bool { return d.request.Purpose == PurposeCompaction }
 
-// A chatRequest is the body of a request.
-type chatRequest struct {
-	Model         string            `json:"model"`
-	Messages      []chatMessage     `json:"messages"`
+// chatSettings are the members of a request's body that follow the model and the messages.
+type chatSettings struct {
 	Tools         []chatTool        `json:"tools,omitempty"`
 	Stream        bool              `json:"stream"`
 	StreamOptions map[string]bool   `json:"stream_options,omitempty"`
@@ -101,28 +100,38 @@ type chatTool struct {
 }
 
 func (d *draft) encode(to *bytes.Buffer) error {
-	body := chatRequest{
-		Model: d.request.Model, Messages: d.messages, Stream: true,
-		Temperature: d.request.Temperature, Stop: d.request.Stop, MaxTokens: d.maxTokens(),
-	}
+	body := chatSettings{Stream: true, Temperature: d.request.Temperature, Stop: d.request.Stop, MaxTokens: d.maxTokens()}
 	for _, tool := range d.tools {
 		body.Tools = append(body.Tools, chatTool{"function", tool})
 	}
 	if d.sends(fieldStreamOptions) {
 		body.StreamOptions = map[string]bool{"include_usage": true}
 	}
+	d.setEffort(&body)
+	messages := d.messages
 	if !d.sends(fieldReasoningContent) {
-		body.Messages = slices.Clone(d.messages)
-		for i := range body.Messages {
-			body.Messages[i].Reasoning = nil
+		messages = slices.Clone(messages)
+		for i := range messages {
+			messages[i].Reasoning = nil
 		}
 	}
-	d.setEffort(&body)
-	to.Grow(d.size() * 3 / 2) // growing it bit by bit would copy a long history several times
-	return json.MarshalWrite(to, &body, lenient, json.Deterministic(true))
+
+	to.Grow(d.size() * 3 / 2)                                                                       // growing it bit by bit would copy a long history several times
+	start, _ := jsontext.AppendQuote(append(to.AvailableBuffer(), `{"model":`...), d.request.Model) // it replaces invalid UTF-8
+	to.Write(append(start, `,"messages":[`...))
+	if err := d.request.Prefix.write(to, messages); err != nil {
+		return err
+	}
+	to.WriteByte(']')
+	settingsAt := to.Len()
+	if err := json.MarshalWrite(to, &body, lenient, json.Deterministic(true)); err != nil {
+		return err
+	}
+	to.Bytes()[settingsAt] = ',' // in place of their opening brace
+	return nil
 }
 
-func (d *draft) setEffort(body *chatRequest) {
+func (d *draft) setEffort(body *chatSettings) {
 	switch {
 	case d.effort == "":
 	case d.deepSeek && d.effort == effortOff:

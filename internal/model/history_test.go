@@ -18,6 +18,13 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
+// A chatRequest is the body of a request.
+type chatRequest struct {
+	Model    string        `json:"model"`
+	Messages []chatMessage `json:"messages"`
+	chatSettings
+}
+
 func draftOf(request *Request) *draft {
 	return newDraft(request, &target{url: &url.URL{}, window: DefaultContextWindow}, traits{})
 }

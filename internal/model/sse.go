@@ -20,7 +20,7 @@ func (e *event) isIdle() bool { return e.name == "ping" || len(bytes.TrimSpace(e
 
 // eventBuffers have room for one read, and for a usual event.
 type eventBuffers struct {
-	lines [4 << 10]byte
+	lines [1 << 10]byte
 	data  [512]byte
 }
 

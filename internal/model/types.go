@@ -21,6 +21,8 @@ type Request struct {
 	System          string
 	Tools           []Tool
 	Messages        []Message
+	// Prefix, if set, spares encoding the messages that the last request with it had too.
+	Prefix *Prefix
 	// Begun means that the run has had a model call answered, so it goes before new runs.
 	Begun bool
 	// Tenant names whose call it is. Tenants' waiting calls are served in turn.
