@@ -14,6 +14,9 @@ func (l *laterTurns) expected() bool { return len(l.jobs) > 0 || l.jobNotice || 
 
 // update records a notification of the root's. wasIdle is the root's status before it.
 func (l *laterTurns) update(n *wire.Notification, wasIdle bool) {
+	if n.Event.Type == wire.EventAssistantChunk {
+		return // most are, and data would be allocated for each
+	}
 	var data struct {
 		JobID string `json:"jobId"`
 		Goal  struct {

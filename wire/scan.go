@@ -2,7 +2,7 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -72,10 +72,16 @@ func (s *scanner) scan(line []byte) (Frame, bool) {
 	return frame, frame.Method != "" || frame.RPC != nil
 }
 
+func (s *scanner) fail(err error) {
+	if s.err == nil {
+		s.err = err
+	}
+}
+
 // value reads any value.
 func (s *scanner) value() span {
 	value, err := s.decoder.ReadValue()
-	if s.err = cmp.Or(s.err, err); s.err != nil {
+	if s.fail(err); s.err != nil {
 		return span{}
 	}
 	to := int(s.decoder.InputOffset())
@@ -97,7 +103,7 @@ func (s *scanner) object(member func(key span)) span {
 // delimiter reads one, and returns where it ends.
 func (s *scanner) delimiter() int {
 	_, err := s.decoder.ReadToken()
-	s.err = cmp.Or(s.err, err)
+	s.fail(err)
 	return int(s.decoder.InputOffset())
 }
 
@@ -166,8 +172,21 @@ func (s *scanner) unquote(v span) []byte {
 	if len(quoted) == 0 || quoted[0] != '"' {
 		return nil
 	}
+	if inside := quoted[1 : len(quoted)-1]; isPlain(inside) {
+		return inside
+	}
 	s.scratch, _ = jsontext.AppendUnquote(s.scratch[:0], quoted) // a lone surrogate becomes U+FFFD
 	return s.scratch
+}
+
+// isPlain reports whether the inside of a JSON string is ASCII without escapes.
+func isPlain(inside []byte) bool {
+	for _, c := range inside {
+		if c == '\\' || c >= utf8.RuneSelf {
+			return false
+		}
+	}
+	return true
 }
 
 // text is like unquote, but returns a string. The same few strings recur in every frame, so they are interned.

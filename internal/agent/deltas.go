@@ -23,10 +23,11 @@ type deltaMerger struct {
 	watched bool
 
 	mu    sync.Mutex
-	sent  []model.Block // by the attempt so far
-	kind  string        // of the attempt's latest delta
-	held  strings.Builder
-	timer *time.Timer // runs while text is held
+	ended []model.Block   // the attempt's earlier blocks
+	kind  string          // of its latest
+	text  strings.Builder // of that
+	sent  int             // how much of text; the rest is held
+	timer *time.Timer     // runs while text is held
 }
 
 func (m *deltaMerger) add(kind, text string) {
@@ -34,12 +35,13 @@ func (m *deltaMerger) add(kind, text string) {
 	defer m.mu.Unlock()
 	isFirst := kind != m.kind
 	if isFirst {
-		m.sendHeld()
+		m.endBlock()
 	}
 	m.kind = kind
-	m.held.WriteString(text)
+	m.text.Grow(len(text)) // which doubles it, where WriteString would add a quarter
+	m.text.WriteString(text)
 	switch {
-	case isFirst && m.watched, m.held.Len() >= maxMerged:
+	case isFirst && m.watched, m.text.Len()-m.sent >= maxMerged:
 		m.sendHeld()
 	case m.timer == nil:
 		m.timer = time.AfterFunc(m.untilWindowEnds(), m.flush)
@@ -65,9 +67,17 @@ func (m *deltaMerger) flush() {
 func (m *deltaMerger) endAttempt() (sent []model.Block) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.sendHeld()
-	sent, m.sent, m.kind = m.sent, nil, ""
+	m.endBlock()
+	sent, m.ended = m.ended, nil
 	return sent
+}
+
+func (m *deltaMerger) endBlock() {
+	if m.sendHeld(); m.sent > 0 {
+		m.ended = append(m.ended, model.Block{Type: m.kind, Text: m.text.String()})
+	}
+	m.text.Reset()
+	m.kind, m.sent = "", 0
 }
 
 func (m *deltaMerger) sendHeld() {
@@ -75,9 +85,8 @@ func (m *deltaMerger) sendHeld() {
 		m.timer.Stop()
 		m.timer = nil
 	}
-	if text := m.held.String(); text != "" {
-		m.send(m.kind, text)
-		m.sent = append(m.sent, model.Block{Type: m.kind, Text: text})
-		m.held.Reset()
+	if held := m.text.String()[m.sent:]; held != "" {
+		m.send(m.kind, held)
+		m.sent += len(held)
 	}
 }

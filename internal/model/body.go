@@ -7,7 +7,7 @@ import (
 )
 
 // smallBody is about what net/http can send with the headers in one write.
-const smallBody = 3 << 10
+const smallBody = writeBuffer - 256
 
 var spareBodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 

@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// writeBuffer is half the default. Each connection has one, and a large body bypasses it.
+const writeBuffer = 2 << 10
+
 // A transport is the default http.RoundTripper. It keeps a list of its connections,
 // because net/http does not close an HTTP/2 connection that becomes idle just after
 // CloseIdleConnections.
@@ -31,6 +34,7 @@ func newTransport() *transport {
 		TLSHandshakeTimeout: 30 * time.Second,
 		IdleConnTimeout:     90 * time.Second,
 		MaxIdleConnsPerHost: 16_384,
+		WriteBufferSize:     writeBuffer,
 		// Without pings, every attempt would reuse a connection that has silently died.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: time.Minute},
 	}
