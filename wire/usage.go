@@ -5,12 +5,12 @@ package wire
 type Usage struct {
 	InputTokens      int `json:"inputTokens"`
 	OutputTokens     int `json:"outputTokens"`
-	CacheReadTokens  int `json:"cacheReadTokens,omitempty"`
-	CacheWriteTokens int `json:"cacheWriteTokens,omitempty"`
-	ReasoningTokens  int `json:"reasoningTokens,omitempty"`
+	CacheReadTokens  int `json:"cacheReadTokens,omitzero"`
+	CacheWriteTokens int `json:"cacheWriteTokens,omitzero"`
+	ReasoningTokens  int `json:"reasoningTokens,omitzero"`
 	// Estimated means that some of these tokens were estimated from the length of
 	// the text, because the server did not report them.
-	Estimated bool `json:"estimated,omitempty"`
+	Estimated bool `json:"estimated,omitzero"`
 }
 
 // Total counts all input and output tokens.

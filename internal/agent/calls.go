@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/stack"
 	builtin "github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -129,6 +130,7 @@ func (t *turn) startCall(pending *pendingCall, returned int) (call, error) {
 
 // deliver sends the outcome of f, however f ends.
 func deliver(done chan<- outcome, f func() (string, error)) {
+	stack.Grow()
 	result := outcome{err: errors.New("its goroutine exited")}
 	defer func() { done <- result }()
 	defer recoverAs(&result.err)

@@ -34,7 +34,7 @@ func (e *encoded) add(value any) {
 	case replied:
 		e.position(v.position).raw(`,"message":`).message(&v.Message)
 		if v.Usage != (wire.Usage{}) {
-			e.raw(`,"usage":`).add(v.Usage)
+			e.raw(`,"usage":`).usage(v.Usage)
 		}
 		e.flag(`,"interrupted":true`, v.Interrupted).raw("}")
 	case spliced:
@@ -43,6 +43,18 @@ func (e *encoded) add(value any) {
 			e.flag(",", i > 0).message(&v.Inserted[i])
 		}
 		e.raw("]}")
+	case turnEnded:
+		e.position(v.position).raw(`,"reason":`)
+		if v.Reason == (wire.TurnEnd{Kind: completed}) {
+			e.raw(`{"kind":"completed"}`)
+		} else {
+			e.add(v.Reason)
+		}
+		e.raw("}")
+	case requestHeader:
+		e.raw(`{"header":{"config":`).config(v.Header.Config).raw("}}")
+	case requestConfig:
+		e.config(v)
 	default:
 		if err := json.MarshalWrite(e, value, validText); err != nil {
 			panic(err) // the values are of this package's own types
@@ -53,10 +65,18 @@ func (e *encoded) add(value any) {
 // position starts an object, and leaves it open.
 func (e *encoded) position(p position) *encoded {
 	e.raw(`{"turn":`).number(int64(p.Turn))
-	if p.Step != 0 {
-		e.raw(`,"step":`).number(int64(p.Step))
-	}
-	return e
+	return e.count(`,"step":`, p.Step)
+}
+
+func (e *encoded) config(c requestConfig) *encoded {
+	e.raw(`{"provider":`).text(c.Provider).raw(`,"model":`).text(c.Model).count(`,"maxTokens":`, c.MaxTokens)
+	return e.raw(`,"contextWindow":`).number(int64(c.ContextWindow)).raw("}")
+}
+
+func (e *encoded) usage(u wire.Usage) {
+	e.raw(`{"inputTokens":`).number(int64(u.InputTokens)).raw(`,"outputTokens":`).number(int64(u.OutputTokens))
+	e.count(`,"cacheReadTokens":`, u.CacheReadTokens).count(`,"cacheWriteTokens":`, u.CacheWriteTokens)
+	e.count(`,"reasoningTokens":`, u.ReasoningTokens).flag(`,"estimated":true`, u.Estimated).raw("}")
 }
 
 func (e *encoded) message(m *message) {
@@ -109,6 +129,14 @@ func (e *encoded) optional(name, text string) {
 	if text != "" {
 		e.raw(name).text(text)
 	}
+}
+
+// count appends a member, unless it is zero.
+func (e *encoded) count(name string, n int) *encoded {
+	if n != 0 {
+		e.raw(name).number(int64(n))
+	}
+	return e
 }
 
 // flag appends json if set.

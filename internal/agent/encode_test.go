@@ -19,7 +19,7 @@ func fill(v reflect.Value, random *rand.Rand, depth int) {
 		}
 	case !v.CanSet() || random.IntN(2) == 0:
 	case v.Kind() == reflect.String:
-		v.SetString([]string{"a", "<\"\\\n\u2028é>", "\xff"}[random.IntN(3)])
+		v.SetString([]string{"a", "<\"\\\n\u2028é>", "\xff", completed}[random.IntN(4)])
 	case v.Kind() == reflect.Bool:
 		v.SetBool(true)
 	case v.CanInt():
@@ -38,7 +38,7 @@ func fill(v reflect.Value, random *rand.Rand, depth int) {
 
 func TestEncodingByHandMatchesReflection(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, zero := range []any{position{}, message{}, chunked{}, replied{}, spliced{}} {
+	for _, zero := range []any{position{}, message{}, chunked{}, replied{}, spliced{}, turnEnded{}, requestHeader{}, requestConfig{}} {
 		for range 200 {
 			value := reflect.New(reflect.TypeOf(zero)).Elem()
 			fill(value, random, 0)

@@ -62,8 +62,14 @@ func (b *Block) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 type looseString string
 
 func (s *looseString) UnmarshalJSONFrom(in *jsontext.Decoder) error {
-	if kind := in.PeekKind(); kind == '"' || kind == 'n' {
-		return json.UnmarshalDecode(in, (*string)(s))
+	switch in.PeekKind() {
+	case 'n':
+		*s = ""
+		return in.SkipValue()
+	case '"':
+		token, err := in.ReadToken()
+		*s = looseString(token.String())
+		return err
 	}
 	value, err := in.ReadValue()
 	*s = looseString(value)

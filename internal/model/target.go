@@ -30,7 +30,7 @@ type target struct {
 	endpoint messages.Endpoint
 	account  accountID
 	url      *url.URL      // of the API, without the user
-	request  *http.Request // which each attempt clones
+	request  *http.Request // which each attempt copies
 	user     *url.Userinfo
 	key      string
 	client   http.Client
@@ -139,7 +139,10 @@ func (t *target) basicCredentials() string {
 
 // post sends a body of r. If net/http has to send it again, as after a redirect, r is encoded again.
 func (t *target) post(ctx context.Context, body io.ReadCloser, size int, r request) (*http.Response, error) {
-	request := t.request.Clone(ctx)
+	request := t.request.WithContext(ctx)
+	if t.endpoint.HTTPClient != nil {
+		request = request.Clone(ctx) // its jar or its transport may add headers
+	}
 	request.Body, request.ContentLength = body, int64(size)
 	request.GetBody = func() (io.ReadCloser, error) {
 		body, _, err := newBody(r)
