@@ -46,7 +46,7 @@ var parts = map[string]func(){
 	"coding-trivial": codingTrivial.besideSDK(bundledStack), "coding": coding.besideSDK(bundledStack), "coding-paced": codingPaced.besideSDK(bundledStack),
 	"dsh-trivial": codingTrivial.besideSDK(dshStack), "dsh": coding.besideSDK(dshStack), "dsh-paced": codingPaced.besideSDK(dshStack),
 
-	"heap": heap(bundledStack, 500_000), "dsh-heap": heap(dshStack, 5000), "stock": stockRuntime, "live": live, "pacing": pacing,
+	"heap": heap(bundledStack, 200_000), "dsh-heap": heap(dshStack, 5000), "stock": stockRuntime, "live": live, "pacing": pacing,
 }
 
 // scratch holds the programs that are built, and the runs' folders.
