@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/stack"
 	builtin "github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -162,6 +163,7 @@ func (t *turn) startCall(pending pendingCall, returned int) (call, error) {
 
 // deliver sends the outcome of f, however f ends.
 func deliver(done chan<- outcome, f func() (string, error)) {
+	stack.Grow()
 	result := outcome{err: errors.New("its goroutine exited")}
 	defer func() { done <- result }()
 	defer guard.Recover(&result.err)
