@@ -136,6 +136,7 @@ func (s scenario) play(w *world, f fault, nth int64) bool {
 	time.Sleep(2 * lease) // in which a second outcome or a repeated call would come
 
 	checkLedger(w, s.replies, f.graceful || appends.Load() < nth)
+	checkRequests(w)
 	checkStore(w)
 	checkUsage(w, result)
 	stored, replies := w.texts(front, "user"), w.texts(front, "assistant")
@@ -201,10 +202,18 @@ func checkLedger(w *world, replies []calls, graceful bool) {
 			must.True(t, len(effects) <= 1, "%v has run at most once: %v", c, effects)
 		}
 	}
+}
+
+// checkRequests checks that the model is asked nothing, and told nothing, because of a fault alone.
+func checkRequests(w *world) {
 	for _, request := range locked(w, func() []history { return w.requests }) {
 		must.True(w.t, request[len(request)-1].Text != "accepted", "the model is not asked again after its typed answer")
+		heard := map[string]bool{}
 		for _, m := range request {
-			must.NotContain(w.t, m.Text, "did not finish")
+			if strings.HasPrefix(m.Text, "Subagent ") {
+				must.True(w.t, strings.Contains(m.Text, "has finished") && !heard[m.Text], "a subagent finishes, once: %s", m.Text)
+				heard[m.Text] = true
+			}
 		}
 	}
 }

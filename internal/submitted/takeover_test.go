@@ -1,6 +1,7 @@
 package submitted_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
 )
 
 func TestHostThatHasLostItsLockStartsNothing(t *testing.T) {
@@ -227,5 +229,27 @@ func TestReplicaWithoutTheAgentDoesNotFailARunThatOthersTake(t *testing.T) {
 		}
 		w.submit(w.replica(), script(refunds...))
 		follow(w, w.replica(failsAgentFor(func() error { return errors.New("no such tenant") })).run)
+	})
+}
+
+func TestTypedAnswerSurvivesAHandover(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		first := w.replica(func(r *replica, _ *harness.Config) {
+			r.onAppend = func(appendIt func() error) error {
+				err := appendIt()
+				if bytes.Contains(w.db.row("chat").log, []byte(`"tool/call"`)) {
+					go r.Shutdown(w.ctx) //nolint:errcheck // the world closes it again
+					for refusal := error(nil); !errors.Is(refusal, harness.ErrClosed); runtime.Gosched() {
+						_, refusal = r.Session("unknown").Submit(w.ctx, "run", "hello", harness.MustResume())
+					}
+				}
+				return err
+			}
+		})
+		w.submit(first, script(calls{{Name: wire.AnswerTool, Arguments: typedAnswer}, use("pay", "a")}), harness.WithSchema([]byte(`{"type":"object"}`)))
+		must.Is(t, w.failure(first.run), harness.ErrClosed)
+		must.Equal(t, string(w.succeeds(w.replica().run).Value), typedAnswer)
+		must.Equal(t, w.modelCalls(), 1)
+		must.Equal(t, len(w.effects("a")), 0)
 	})
 }
