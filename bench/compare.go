@@ -79,15 +79,17 @@ func clientCost() {
 }
 
 func memory() {
-	w := workload{warmup: 1, runs: 5000, parallel: 5000, script: script{deltas: 50, gap: time.Second / 25, hold: 5000}}
+	w := workload{runs: 5000, parallel: 5000, script: script{deltas: 50, gap: time.Second / 25, hold: 5000}}
 	compare("KB a run in flight", 1, goStacks(), func(s stack) float64 { return s.kilobytes(w.job(), w.script) })
 }
 
 // width is on HTTP/2, where runs share connections, so that it needs no high limit on open files.
-// The warm-up makes the connection: net/http would dial for each request that finds none.
+// They start one by one, since net/http dials for each request that finds no connection.
 func width() {
-	w := workload{warmup: 1, runs: 50_000, parallel: 50_000, script: script{tls: true, hold: 50_000}}
-	compare("KB a run, with 50,000 in flight", 1, []stack{bundledStack}, func(s stack) float64 { return s.kilobytes(w.job(), w.script) })
+	w := workload{runs: 50_000, parallel: 50_000, script: script{tls: true, hold: 50_000}}
+	j := w.job()
+	j.Stagger = 200 * time.Microsecond
+	compare("KB a run, with 50,000 in flight", 1, []stack{bundledStack}, func(s stack) float64 { return s.kilobytes(j, w.script) })
 }
 
 // kilobytes returns the peak resident size above idle, for each run.

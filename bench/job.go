@@ -30,10 +30,11 @@ type job struct {
 	Conversation bool   // the runs are its turns
 
 	// Only Troupe reads these:
-	Config struct{ MaxRunsPerRuntime, RecycleAfter int }
-	Coding bool // the agent is the default one, and not one with the tool echo
-	Stored bool // each run is a conversation of its own, and each command needs approval
-	Sample bool
+	Config  struct{ MaxRunsPerRuntime, RecycleAfter int }
+	Coding  bool          // the agent is the default one, and not one with the tool echo
+	Stored  bool          // each run is a conversation of its own, and each command needs approval
+	Stagger time.Duration // between the starts of the first runs
+	Sample  bool
 }
 
 // A measurement is what a client process reports, from after the warm-up to the last answer.

@@ -22,7 +22,7 @@ type script struct {
 	bash          bool          // the tool is bash, and not the Go function echo
 	tls           bool          // on HTTP/2, and with random padding in each chunk, as OpenAI has
 	conversation  bool          // the prompt is the number of earlier turns
-	hold          int           // no run but the first is answered until that many are in flight
+	hold          int           // no run is answered until that many are in flight
 }
 
 // word is a reply's delta number i. Each is different, so that the answer shows their order.
@@ -62,7 +62,7 @@ func (s script) server() func(*harnesstest.ModelCall) {
 		if !strings.HasSuffix(call.Request.URL.Path, "/messages") {
 			reply = startChat(call, s.tls)
 		}
-		if s.hold > 0 && call.Prompt() != "0" {
+		if s.hold > 0 {
 			if arrived.Add(1) == int64(s.hold) {
 				close(all)
 			}

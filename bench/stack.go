@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"encoding/pem"
-	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -86,7 +85,6 @@ func withModel(serve func(*harnesstest.ModelCall), tls bool, work func(modelURL,
 	if tls {
 		server := httptest.NewUnstartedServer(model)
 		server.EnableHTTP2 = true
-		server.Config.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: 1 << 16}
 		server.StartTLS()
 		defer server.Close()
 		authority := filepath.Join(dir, "authority.pem")

@@ -68,7 +68,9 @@ func runTroupe(encodedJob string) {
 func (j job) runAll(h *harness.Harness, from, to int) {
 	var taken atomic.Int64
 	var workers sync.WaitGroup
-	for range min(j.Parallel, to-from) {
+	began := time.Now()
+	for n := range min(j.Parallel, to-from) {
+		time.Sleep(time.Until(began.Add(time.Duration(n) * j.Stagger)))
 		workers.Go(func() {
 			for i := from + int(taken.Add(1)) - 1; i < to; i = from + int(taken.Add(1)) - 1 {
 				j.runOne(h, strconv.Itoa(i))
