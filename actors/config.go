@@ -11,8 +11,8 @@ import (
 
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/proc"
-	"github.com/troupe/troupe/internal/stack"
 	"github.com/troupe/troupe/internal/runtimes"
+	"github.com/troupe/troupe/internal/stack"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/supervisor"
 )

@@ -24,14 +24,14 @@ var (
 	alone   = flag.Bool("alone", false, "measure only Troupe")
 )
 
-const fiftyASecond = time.Second / 50
+const modelPace = time.Second / 50
 
 var (
 	withTools = script{deltas: 300, calls: 3}
 
 	codingTrivial = workload{runs: 500, parallel: 50, script: script{bash: true}}
 	coding        = workload{runs: 64, parallel: 64, script: script{bash: true, deltas: 2000, calls: 5}}
-	codingPaced   = workload{runs: 64, parallel: 64, script: script{bash: true, deltas: 2000, calls: 5, gap: fiftyASecond}}
+	codingPaced   = workload{runs: 64, parallel: 64, script: script{bash: true, deltas: 2000, calls: 5, gap: modelPace}}
 )
 
 var parts = map[string]func(){
@@ -39,7 +39,7 @@ var parts = map[string]func(){
 	"tools":   workload{warmup: 64, runs: 128, parallel: 64, script: withTools}.besidePeers,
 	"tls":     workload{warmup: 64, runs: 128, parallel: 64, script: script{deltas: 300, calls: 3, tls: true}}.besidePeers,
 	"long":    workload{warmup: 16, runs: 32, parallel: 16, script: script{deltas: 2000, calls: 5}}.besidePeers,
-	"paced":   workload{runs: 64, parallel: 64, script: script{deltas: 300, calls: 3, gap: fiftyASecond}}.besidePeers,
+	"paced":   workload{runs: 64, parallel: 64, script: script{deltas: 300, calls: 3, gap: modelPace}}.besidePeers,
 	"turn200": workload{warmup: 180, runs: 40, parallel: 1, script: script{deltas: 300, conversation: true}}.besidePeers,
 	"memory":  memory, "width": width, "start": start, "client": clientCost,
 
