@@ -40,6 +40,8 @@ var (
 	ErrRateLimited = messages.ErrRateLimited
 	// ErrContextOverflow means that the prompt does not fit the model's context window.
 	ErrContextOverflow = messages.ErrContextOverflow
+	// ErrContentFiltered means that the provider's filter refused the input, or stopped the reply.
+	ErrContentFiltered = messages.ErrContentFiltered
 	// ErrInvalidAnswer means that the model kept failing to give a value that passes the run's schema.
 	ErrInvalidAnswer = messages.ErrInvalidAnswer
 )
@@ -90,7 +92,7 @@ type RPCError = messages.RPCError
 //	Code, Message string // for the Kind "error"
 //	Status        int    // the model's HTTP status, if there was one
 //
-// By its Is method it may also match [ErrAuth], [ErrNoBalance], [ErrRateLimited], [ErrContextOverflow] or [ErrInvalidAnswer].
+// By its Is method it may also match [ErrAuth], [ErrNoBalance], [ErrRateLimited], [ErrContextOverflow], [ErrContentFiltered] or [ErrInvalidAnswer].
 type TurnError = messages.TurnError
 
 // A LimitError means that one of the [Limits], or a token budget, was passed. It is [messages.LimitError].

@@ -15,7 +15,7 @@ import (
 type Endpoint struct {
 	// BaseURL ("https://api.deepseek.com") is what "/chat/completions", or "/v1/messages", is added to.
 	BaseURL string `json:"baseUrl,omitempty"`
-	// APIKey is sent as a bearer token.
+	// APIKey is sent as a bearer token. A server on loopback needs none.
 	APIKey string `json:"apiKey,omitempty"`
 	// HTTPClient makes the calls (a client that obeys HTTPS_PROXY and the system's authorities).
 	HTTPClient *http.Client `json:"-"`

@@ -40,6 +40,7 @@ var errorKinds = []errorKind{
 	{name: "no_balance", sentinel: ErrNoBalance},
 	{name: "rate_limited", sentinel: ErrRateLimited},
 	{name: "context_overflow", sentinel: ErrContextOverflow},
+	{name: "content_filtered", sentinel: ErrContentFiltered},
 	{name: "invalid_answer", sentinel: ErrInvalidAnswer},
 	{name: "turn", typed: typeOf[TurnError]()},
 	{name: "rpc", typed: typeOf[RPCError]()},

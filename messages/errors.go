@@ -39,6 +39,8 @@ var (
 	ErrRateLimited = errors.New("rate limited")
 	// ErrContextOverflow means that the prompt does not fit the model's context window.
 	ErrContextOverflow = errors.New("the context window is exceeded")
+	// ErrContentFiltered means that the provider's filter refused the input, or stopped the reply.
+	ErrContentFiltered = errors.New("refused by a content filter")
 	// ErrInvalidAnswer means that the model kept failing to give a value that passes the run's schema.
 	ErrInvalidAnswer = errors.New("no valid answer")
 	// ErrNoRun means that a steering message came too late, or too early: no run will read it.
@@ -164,6 +166,7 @@ const (
 	CodeNoBalance       = "QUOTA"
 	CodeRateLimit       = "RATE_LIMIT"
 	CodeContextOverflow = "CONTEXT_WINDOW_EXCEEDED"
+	CodeContentFilter   = "CONTENT_FILTER"
 	CodeInvalidRequest  = "INVALID_REQUEST"
 	CodeServer          = "SERVER"
 	CodeTransport       = "TRANSPORT"
@@ -179,7 +182,7 @@ const CodeLoop = "LOOP"
 // CodeInvalidAnswer is the TurnError.Code of [ErrInvalidAnswer].
 const CodeInvalidAnswer = "INVALID_ANSWER"
 
-// Is makes e match [ErrAuth], [ErrNoBalance], [ErrRateLimited], [ErrContextOverflow] or [ErrInvalidAnswer], by its Code.
+// Is makes e match [ErrAuth], [ErrNoBalance], [ErrRateLimited], [ErrContextOverflow], [ErrContentFiltered] or [ErrInvalidAnswer], by its Code.
 func (e *TurnError) Is(target error) bool {
 	switch {
 	case e.Code == CodeNoBalance || e.Status == http.StatusPaymentRequired:
@@ -188,6 +191,8 @@ func (e *TurnError) Is(target error) bool {
 		return target == ErrAuth
 	case e.Code == CodeInvalidAnswer:
 		return target == ErrInvalidAnswer
+	case e.Code == CodeContentFilter:
+		return target == ErrContentFiltered
 	case e.Code == CodeRateLimit:
 		return target == ErrRateLimited
 	}

@@ -28,8 +28,9 @@ func runCommand(a *app) *cobra.Command {
 		Long: `Run one prompt, given as an argument or on stdin. Replies go to stdout, word by
 word on a terminal and otherwise as each ends. Tool activity goes to stderr.
 
-It needs DEEPSEEK_API_KEY. The default runtime is the bundled one. --runtime dsh is
-the official one, with its own agent. A command after -- is any other runtime.`,
+It needs DEEPSEEK_API_KEY, unless DEEPSEEK_BASE_URL names a server on this machine.
+The default runtime is the bundled one. --runtime dsh is the official one, with its
+own agent. A command after -- is any other runtime.`,
 		Example: `  troupe run "What does this repository do?"
   troupe run --runtime dsh "Fix the failing test."
   troupe run --session review < prompt.txt

@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -47,6 +48,7 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.StringVar(&c.Provider, "provider", "", "the provider's `name`, for dsh or a command after -- (default "+wire.HostedProvider+")")
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
 	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")
+	set.IntVar(&c.Endpoint.ContextWindow, "context-window", 0, "the model's context window, in `tokens` (default what the server tells, or 1000000)")
 	set.StringVar(&c.Workspace, "workspace", "", "the `folder` that the agent works in (default the current one)")
 	registerSandbox(set, c)
 	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtimes (default as many as the work needs); the bundled one has no process, so one uses all the cores")
@@ -109,6 +111,10 @@ func (f *runtimeFlags) check(command []string) error {
 		return usagef("give only one of --runtime, --fake and a command after --")
 	case stock && f.stateDir != "" && !f.usesStateDir:
 		return usagef("--state-dir is for the bundled runtime and dsh only")
+	case f.config.Endpoint.ContextWindow < 0:
+		return usagef("--context-window is negative")
+	case !f.usesBundled(command) && f.config.Endpoint.ContextWindow > 0:
+		return usagef("--context-window is for the bundled runtime only")
 	case !f.usesBundled(command) && f.store.given() != "":
 		return usagef("%s is for the bundled runtime only", f.store.given())
 	}
@@ -136,7 +142,7 @@ func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) 
 		return fake.Launch(), nil
 	case len(command) > 0:
 		return harness.Launch{Command: command[0], Args: command[1:]}, nil
-	case strings.TrimSpace(os.Getenv(keyVariable)) == "":
+	case strings.TrimSpace(os.Getenv(keyVariable)) == "" && !model.IsLoopback(os.Getenv(environ.BaseURL)):
 		return harness.Launch{}, errors.New(keyVariable + " is not set: export it, or try --fake, which needs no key")
 	case f.choice.isDsh():
 		return f.choice.launchDsh(a, f.stateDir)

@@ -100,10 +100,12 @@ func TestNoPatchTurnsOnWhatReportsToTheProvider(t *testing.T) {
 func TestNoKeyIsATypedError(t *testing.T) {
 	m := dshtest.Start(t)
 	t.Setenv("DEEPSEEK_API_KEY", "")
-	_, err := onModel(t, m, harness.Config{Launch: dshtest.Launch(t, dsh.Options{})}).Run(must.Context(t), "!say hi")
+	m.Handle("!locked", func(call *harnesstest.ModelCall) { call.Fail(http.StatusUnauthorized, "who are you?") })
+	h := onModel(t, m, harness.Config{Launch: dshtest.Launch(t, dsh.Options{})})
+	runtest.Expect(t, h, "!say hi", "hi") // a server on loopback may need none
+	_, err := h.Run(must.Context(t), "!locked")
 	must.Is(t, err, harness.ErrAuth)
 	must.Equal(t, must.As[*harness.TurnError](t, err).Code, messages.CodeNoKey)
-	must.Equal(t, m.Calls("!say hi"), 0)
 }
 
 func TestModelCallsOnDsh(t *testing.T) {

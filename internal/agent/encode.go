@@ -100,6 +100,7 @@ func (e *encoded) blocks(blocks []model.Block) {
 		e.optional(`,"id":`, b.ID)
 		e.optional(`,"name":`, b.Name)
 		e.optional(`,"arguments":`, b.Arguments)
+		e.optional(`,"opaque":`, b.Opaque)
 		e.optional(`,"toolCallId":`, b.ToolCallID)
 		if b.Content != nil {
 			e.raw(`,"content":`).blocks(b.Content)

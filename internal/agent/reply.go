@@ -13,6 +13,8 @@ import (
 // codeStore ends a turn whose log could not be written.
 const codeStore = "STORE"
 
+var errOutOfRoom = &model.Error{Code: messages.CodeContextOverflow, Message: "the reply reached the end of the context window"}
+
 // A modelID names a model at a server, with the context window that it is said to have.
 type modelID struct {
 	baseURL, name string
@@ -33,11 +35,14 @@ func (t *turn) reply() error {
 	}
 	for summarized := false; ; {
 		err := t.askModel()
-		overflow, ok := errors.AsType[*model.Error](err)
-		if !ok || overflow.Code != messages.CodeContextOverflow {
+		refusal, ok := errors.AsType[*model.Error](err)
+		if ok && refusal.Code == messages.CodeContentFilter && refusal.Status != 0 { // without a status, it is the reply that was stopped
+			t.withholdInput()
+		}
+		if !ok || refusal.Code != messages.CodeContextOverflow {
 			return err
 		}
-		if err := t.makeRoom(overflow, &summarized); err != nil {
+		if err := t.makeRoom(refusal, &summarized); err != nil {
 			return err
 		}
 	}
@@ -68,8 +73,7 @@ func (t *turn) askModel() error {
 	hooks.Usage = func(usage wire.Usage, final bool) { used = usage; count(usage, final) }
 	hooks.Delta = deltas.add
 	hooks.Wait = func(wait model.Wait) {
-		deltas.endAttempt()
-		t.sendWait(wait, true)
+		t.sendWait(wait, len(deltas.endAttempt()) > 0)
 	}
 	reply, err := t.call(request, hooks)
 	partial := deltas.endAttempt()
@@ -82,7 +86,18 @@ func (t *turn) askModel() error {
 		return err
 	case err != nil:
 		return err
-	case reply.Finish == model.FinishMaxTokens: // its last call may have been cut off, so none is run
+	}
+	if reply.OutOfRoom {
+		shortened, err := t.makeRoomForReply()
+		if err != nil {
+			return err
+		}
+		if shortened {
+			t.sendWait(model.Wait{Failure: errOutOfRoom, Attempt: 1, Usage: reply.Usage}, len(partial) > 0)
+			return t.askModel()
+		}
+	}
+	if reply.Finish == model.FinishMaxTokens { // its last call may have been cut off, so none is run
 		t.addReply(slices.DeleteFunc(reply.Content, isCall), replied{Usage: reply.Usage, CutOff: true})
 		return nil
 	}

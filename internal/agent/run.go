@@ -27,9 +27,10 @@ type run struct {
 	attempt      *attempt // nil unless the run is a submitted one
 
 	// These are set before the prompt, and do not change.
-	dir     string
-	request model.Request // all but the session and its messages
-	tools   []tool        // by name
+	dir      string
+	agentsMD string        // its part of the instructions
+	request  model.Request // all but the session and its messages
+	tools    []tool        // by name
 
 	// ctx ends when the run's work must stop. Its cause is set if the loop itself has failed the run.
 	ctx      context.Context
@@ -104,11 +105,9 @@ func (r *run) prepare(dir string) (err error) {
 		Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens), ReasoningEffort: r.agent.Effort,
 		System: listed.Instructions, Tenant: r.Tenant,
 	}
-	if r.usesWorkspace() {
-		r.request.System = strings.TrimPrefix(r.request.System+"\n\nYour working directory is "+dir+".", "\n\n")
-	}
 	if listed.AgentsMD {
-		r.request.System += builtin.AgentsMD(dir)
+		r.agentsMD = builtin.AgentsMD(dir)
+		r.request.System = strings.TrimPrefix(r.request.System+r.agentsMD, "\n\n")
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -18,6 +19,7 @@ const (
 		"Write only the summary, briefly and in plain text. Call no tool."
 	summaryPreface = "Earlier messages were replaced by this summary of them. Go on from it, and do not repeat what it says is done.\n\n"
 	cutMark        = "\n[The middle of this text was cut, because it did not fit.]\n"
+	withheld       = "[This text was left out, because the provider's content filter refused the request that had it.]"
 	// aboutCut is the source of what is left of a notice.
 	aboutCut = "cut"
 
@@ -174,12 +176,52 @@ func (t *turn) makeRoom(overflow *model.Error, summarized *bool) error {
 			t.shrink(i, 0)
 		}
 	}
-	return overflow
+	return t.explain(overflow)
+}
+
+// explain names the instructions and the tools in an overflow, if they take most of the window.
+func (t *turn) explain(overflow *model.Error) *model.Error {
+	fixed := t.newRequest(nil).FixedTokens()
+	if fixed < t.window/2 {
+		return overflow
+	}
+	explained := *overflow
+	explained.Message += fmt.Sprintf("; the instructions and the tools take about %d tokens", fixed)
+	if t.run.agentsMD != "" {
+		explained.Message += fmt.Sprintf(", of which the working directory's AGENTS.md has %d", model.Tokens([]model.Block{textBlock(t.run.agentsMD)}))
+	}
+	return &explained
+}
+
+// makeRoomForReply shortens a history whose reply reached the end of the window, and reports whether it could.
+func (t *turn) makeRoomForReply() (shortened bool, err error) {
+	h := &t.history
+	for i := h.unanswered(); i < len(h.entries); i++ {
+		if e := h.entries[i]; e.canBeCut() && e.tokens > max(t.window/2, minResultTokens) {
+			t.shrink(i, t.window/4)
+			shortened = true
+		}
+	}
+	summarized, err := t.summarize(t.room(), 0, t.summaryCap())
+	if _, ok := errors.AsType[*model.Error](err); ok {
+		err = nil // a reply that was cut off is better than none
+	}
+	return shortened || summarized, err
+}
+
+// withholdInput takes out what is new since the last reply, since a filter that has refused it would refuse every later turn.
+func (t *turn) withholdInput() {
+	h := &t.history
+	for i := h.unanswered(); i < len(h.entries); i++ {
+		if h.entries[i].kind != entryStandIn {
+			t.rewrite(i, withheld)
+		}
+	}
 }
 
 // isFinal reports whether a summary that failed in this way would fail again.
 func isFinal(failure *model.Error) bool {
-	return slices.Contains([]string{messages.CodeContextOverflow, messages.CodeInvalidRequest, model.CodeContentFilter}, failure.Code)
+	return slices.Contains([]string{messages.CodeContextOverflow, messages.CodeInvalidRequest, messages.CodeContentFilter}, failure.Code)
 }
 
 // entryLimit returns the estimated tokens past which one message is itself the cause of an overflow.
@@ -200,21 +242,31 @@ func (e entry) canBeCut() bool { return e.kind == entryResult || e.kind == entry
 
 // shrink cuts the middle out of a message, to leave about that many tokens. One that cannot be cut is removed.
 func (t *turn) shrink(i, tokens int) {
+	e, content := t.history.entries[i], t.history.messages[i].Content
+	if !e.canBeCut() {
+		t.rewrite(i, "")
+		return
+	}
+	if e.kind == entryResult {
+		content = content[0].Content
+	}
+	text := model.Text(content)
+	half := len(text) * tokens / e.tokens / 2
+	t.rewrite(i, strings.ToValidUTF8(text[:half]+cutMark+text[len(text)-half:], ""))
+}
+
+// rewrite gives a tool's result or a notice another text. Any other message is removed.
+func (t *turn) rewrite(i int, text string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.history.entries[i]
 	only := sessionlog.Replace(e.seq, e.seq)
-	cut := func(content []model.Block) string {
-		text := model.Text(content)
-		half := len(text) * tokens / e.tokens / 2
-		return strings.ToValidUTF8(text[:half]+cutMark+text[len(text)-half:], "")
-	}
 	switch content := t.history.messages[i].Content; e.kind {
 	case entryResult:
-		m := resultMessage(content[0].ToolCallID, cut(content[0].Content), content[0].IsError)
+		m := resultMessage(content[0].ToolCallID, text, content[0].IsError)
 		t.replace(wire.EventToolResult, m, replied{position: t.position, Message: m}, only)
 	case entryNotice:
-		m := ownMessage(aboutCut, cut(content))
+		m := ownMessage(aboutCut, text)
 		t.replace(eventUserMessage, m, m, only)
 	default:
 		m := newMessage(roleUser, source{Kind: "plugin", Plugin: sessionlog.Removed})

@@ -28,10 +28,11 @@ type tool struct {
 	// overlaps means that a call may run beside its neighbours that do too.
 	overlaps bool
 	// idempotent means that a call whose host has died may be made again.
-	idempotent bool
+	idempotent    bool
+	usesDirectory bool
 }
 
-// findTools returns all that the run's agents may call, ordered by name.
+// findTools returns all that the run's agents may call, in a fixed order.
 func (r *run) findTools() ([]tool, error) {
 	tools := make([]tool, 0, len(r.listed().Tools))
 	for _, listed := range r.listed().Tools {
@@ -45,7 +46,7 @@ func (r *run) findTools() ([]tool, error) {
 			if found == nil {
 				return nil, fmt.Errorf("%w: there is no built-in tool %q", messages.ErrInvalid, listed.Name)
 			}
-			tools = append(tools, tool{Tool: forModel(found.Tool), run: (*turn).runBuiltin, overlaps: found.ReadOnly, idempotent: found.ReadOnly})
+			tools = append(tools, tool{Tool: forModel(found.Tool), run: (*turn).runBuiltin, overlaps: found.ReadOnly, idempotent: found.ReadOnly, usesDirectory: true})
 		}
 	}
 	if r.handler(wire.MethodQuestion) != nil {
@@ -55,7 +56,19 @@ func (r *run) findTools() ([]tool, error) {
 		tools = append(tools, tool{Tool: forModel(host.AnswerTool(r.Answer)), run: (*turn).runAnswer, idempotent: true})
 	}
 	slices.SortFunc(tools, func(a, b tool) int { return cmp.Compare(a.Name, b.Name) })
-	return tools, nil
+	return withDirectory(tools, r.dir), nil
+}
+
+// withDirectory names the working directory in a built-in tool's description, and moves that tool to the end. Servers put
+// the tools after the instructions, so runs that differ only in their directories share a cached prefix up to there.
+func withDirectory(tools []tool, dir string) []tool {
+	for i, t := range slices.Backward(tools) {
+		if t.usesDirectory {
+			t.Description += "\n\nYour working directory, for this tool and the others, is " + dir + "."
+			return append(slices.Delete(tools, i, i+1), t)
+		}
+	}
+	return tools
 }
 
 func forModel(t wire.Tool) model.Tool {

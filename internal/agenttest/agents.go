@@ -98,11 +98,10 @@ func (s *site) defaultKey(t *testing.T) {
 	defer other.Close()
 	other.Handle("!describe", describe)
 	agent := harness.Agent{Endpoint: harness.Endpoint{BaseURL: other.URL}}
-	must.Is(t, runtest.Failure(t, s, "!describe", harness.WithAgent(agent)), harness.ErrAuth)
-	must.Equal(t, other.Calls("!describe"), 0)
+	must.Equal(t, describeOn(t, s, "!describe", harness.WithAgent(agent)).Key, "")
 	agent.Endpoint.APIKey = "own"
 	must.Equal(t, describeOn(t, s, "!describe", harness.WithAgent(agent)).Key, "own")
-	must.Equal(t, other.Calls("!describe"), 1)
+	must.Equal(t, other.Calls("!describe"), 2)
 }
 
 func (s *site) defaultAgent(t *testing.T) {
@@ -112,7 +111,7 @@ func (s *site) defaultAgent(t *testing.T) {
 		must.OK(t, os.WriteFile(path, []byte(saved), 0o600))
 		for _, opts := range [][]harness.RunOption{{in}, {in, harness.WithAgent(harness.CodingAgent())}} {
 			d := describeOn(t, s, "!fg !describe", opts...)
-			must.Contain(t, d.System, "You are a coding agent.", dir, "Use\ntabs.")
+			must.Contain(t, d.System, "You are a coding agent.", "Use\ntabs.")
 			must.Equal(t, d.Tools, "bash edit glob grep read subagent write")
 		}
 	}

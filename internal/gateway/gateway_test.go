@@ -119,7 +119,7 @@ func TestACallThatCannotSucceedIsNotSent(t *testing.T) {
 	must.Contain(t, reply, "invalid_request_error", spent.Error())
 	must.Is(t, f.pass.Failure(session), spent)
 
-	f.endpoint.APIKey = ""
+	f.endpoint.BaseURL, f.endpoint.APIKey = "https://model.test", ""
 	f.admit(t.Context())
 	f.call(ask)
 	f.failedWith(messages.CodeNoKey)

@@ -15,55 +15,60 @@ const forgetAfter = time.Hour
 
 // An account is what the calls with one base URL and key share.
 type account struct {
-	limiter *limiter.Limiter
-	reached atomic.Bool // a connection has been made
-
-	mu       sync.Mutex
-	traits   map[string]traits // by model
-	refusal  *Error            // the latest 429 or 503
-	refusing bool              // no call has been accepted since that
-	stalled  time.Time         // the latest acceptance, or the first refusal after it
+	limits   *limiter.Limiter // whose siblings pace the models
+	reached  atomic.Bool      // a connection has been made
+	answered atomic.Bool      // a whole reply has come, so the URL is right
 
 	// These belong to accounts.mu.
+	models   map[string]*modelState
 	users    int
 	lastUsed time.Time
 }
 
-func (a *account) traitsOf(model string) traits {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.traits[model]
+// A modelState is what an account's calls of one model share. Providers limit each model on its own, and one may be down while another is well.
+type modelState struct {
+	limiter *limiter.Limiter
+	asking  chan struct{} // holds a value while a call asks the server about the model
+
+	mu       sync.Mutex
+	traits   traits
+	refusal  *Error    // the latest 429 or 503
+	refusing bool      // no call has been accepted since that
+	stalled  time.Time // the latest acceptance, or the first refusal after it
 }
 
-// learn changes what is known about model.
-func (a *account) learn(model string, change func(*traits)) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	known := a.traits[model]
-	change(&known)
-	a.traits[model] = known
+func (m *modelState) known() traits {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.traits
 }
 
-func (a *account) noteAccepted() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.refusing, a.stalled = false, time.Now()
+func (m *modelState) learn(change func(*traits)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change(&m.traits)
 }
 
-func (a *account) noteRefused(refusal Error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !a.refusing {
-		a.refusing, a.stalled = true, time.Now()
+func (m *modelState) noteAccepted() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.refusing, m.stalled = false, time.Now()
+}
+
+func (m *modelState) noteRefused(refusal Error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.refusing {
+		m.refusing, m.stalled = true, time.Now()
 	}
-	a.refusal = &refusal
+	m.refusal = &refusal
 }
 
 // stall returns for how long the queue has not moved, and the latest refusal, if any.
-func (a *account) stall() (time.Duration, *Error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return time.Since(a.stalled), a.refusal
+func (m *modelState) stall() (time.Duration, *Error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Since(m.stalled), m.refusal
 }
 
 // An accountID includes the fixed limits, since a limiter has one set of them, and
@@ -80,18 +85,21 @@ type accounts struct {
 	swept time.Time
 }
 
-// open returns t's account, which the caller must release.
-func (s *accounts) open(t *target) *account {
+// open returns t's account, which the caller must release, and its state of a model.
+func (s *accounts) open(t *target, model string) (*account, *modelState) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweep()
 	a := s.byID[t.account]
 	if a == nil {
-		a = &account{limiter: limiter.New(t.account.limits), traits: map[string]traits{}}
+		a = &account{limits: limiter.New(t.account.limits), models: map[string]*modelState{}}
 		s.byID[t.account] = a
 	}
+	if a.models[model] == nil {
+		a.models[model] = &modelState{limiter: a.limits.Sibling(), asking: make(chan struct{}, 1)}
+	}
 	a.users++
-	return a
+	return a, a.models[model]
 }
 
 func (s *accounts) release(a *account) {

@@ -31,11 +31,18 @@ func (a *attempt) run(ctx context.Context) (*Reply, *failure) {
 	reply, f := a.exchange(ctx, body, size)
 	a.report.used(a.usage)
 	a.hooks.Usage(a.usage, true)
+	if f == nil {
+		reply.Usage = a.usage
+		a.account.answered.Store(true)
+	} else if f.crowded && a.permit.Crowded() {
+		f.Code, f.remedy = messages.CodeServer, waitOut // the limiter now lets fewer calls through
+		a.client.refused.Add(1)
+	}
+	f = a.request.review(ctx, a, reply, f)
 	if f != nil {
 		f.usage = a.usage
 		return nil, f
 	}
-	reply.Usage = a.usage
 	return reply, nil
 }
 
@@ -47,10 +54,13 @@ func (a *attempt) exchange(ctx context.Context, body io.ReadCloser, size int) (*
 	defer watch.stop()
 	response, err := a.target.post(ctx, body, size, a.request)
 	if err != nil {
+		f := transportFailure(watch.explain(err), a.target)
 		if watch.mayHaveSent() {
 			a.usage = reader.usage()
+		} else if watch.stage.Load() == connecting && f.remedy == retry && ctx.Err() == nil {
+			a.noteOutage(f)
 		}
-		return nil, transportFailure(watch.explain(err), a.target)
+		return nil, f
 	}
 	defer response.Body.Close() //nolint:errcheck // the outcome is known by then
 	a.account.reached.Store(true)
@@ -58,7 +68,7 @@ func (a *attempt) exchange(ctx context.Context, body io.ReadCloser, size int) (*
 		return nil, a.rejected(response, watch)
 	}
 
-	a.account.noteAccepted()
+	a.model.noteAccepted()
 	a.permit.Accepted()
 	f, err := reader.read(watch.reader(response.Body, reader))
 	a.usage = reader.usage()
@@ -71,9 +81,7 @@ func (a *attempt) exchange(ctx context.Context, body io.ReadCloser, size int) (*
 			f.remedy = retry
 		case size == 0 && f.remedy != retry: // a rejection, but for its status
 			a.usage = wire.Usage{}
-			// The limiter has seen a success, so it would not lengthen the wait by itself.
-			f.retryAfter = min(firstBackoff<<min(a.failures, 10), maxBackoff)
-			a.noteRefusal(f)
+			a.noteLateRefusal(f)
 		}
 		return nil, f
 	}
@@ -89,14 +97,38 @@ func (a *attempt) rejected(response *http.Response, watch *watch) *failure {
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody)) // the status is enough to go on
 	f := httpFailure(response.StatusCode, response.Header, body)
 	a.noteRefusal(f)
+	switch {
+	case f.Status == http.StatusBadGateway && !isObject(body): // a proxy's own page: the server behind it is gone
+		a.noteOutage(f)
+	case f.Status == http.StatusUnauthorized && a.target.isKeyless():
+		f.Code, f.Message = messages.CodeNoKey, noKey+": "+f.Message
+	}
 	return f
+}
+
+// noteOutage has the call wait for a server that cannot be reached, as for a 503, if it has been answering.
+func (a *attempt) noteOutage(f *failure) {
+	if a.account.answered.Load() {
+		f.remedy, f.unavailable = waitOut, true
+		a.noteRefusal(f)
+	}
+}
+
+// noteLateRefusal is noteRefusal for a refusal that may have followed a 200, after which the limiter would not lengthen the wait.
+func (a *attempt) noteLateRefusal(f *failure) {
+	f.retryAfter = min(firstBackoff<<min(a.failures, 10), maxBackoff)
+	a.noteRefusal(f)
 }
 
 // noteRefusal tells the limiter of a failure that is to be waited out.
 func (a *attempt) noteRefusal(f *failure) {
 	if f.remedy == waitOut {
 		a.client.refused.Add(1)
-		a.account.noteRefused(*f.public(a.target))
-		a.permit.Refused(f.Status, f.retryAfter)
+		a.model.noteRefused(*f.public(a.target))
+		status := f.Status
+		if f.unavailable {
+			status = http.StatusServiceUnavailable
+		}
+		a.permit.Refused(status, f.retryAfter)
 	}
 }

@@ -24,6 +24,9 @@ type Block struct {
 	Name      string `json:"name,omitzero"`
 	Arguments string `json:"arguments,omitzero"`
 
+	// Opaque is JSON that came with reasoning or a tool call, such as a signature, and that the provider wants back.
+	Opaque string `json:"opaque,omitzero"`
+
 	// tool-result
 	ToolCallID string  `json:"toolCallId,omitzero"`
 	Content    []Block `json:"content,omitzero"`
@@ -45,6 +48,7 @@ func (b *Block) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 		ID         looseString `json:"id"`
 		Name       looseString `json:"name"`
 		Arguments  looseString `json:"arguments"`
+		Opaque     looseString `json:"opaque"`
 		ToolCallID looseString `json:"toolCallId"`
 		Content    looseBlocks `json:"content"`
 		IsError    looseString `json:"isError"`
@@ -52,7 +56,7 @@ func (b *Block) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 	err := json.UnmarshalDecode(in, &fields)
 	*b = Block{
 		Type: string(fields.Type), Text: string(fields.Text),
-		ID: string(fields.ID), Name: string(fields.Name), Arguments: string(fields.Arguments),
+		ID: string(fields.ID), Name: string(fields.Name), Arguments: string(fields.Arguments), Opaque: string(fields.Opaque),
 		ToolCallID: string(fields.ToolCallID), Content: fields.Content, IsError: fields.IsError == "true",
 	}
 	return err

@@ -28,6 +28,8 @@ type request interface {
 	encode(to *bytes.Buffer) error
 	inputTokens() int
 	newReader(Hooks) replyReader
+	// review returns what is wrong with an attempt's outcome, in the light of what the server can be asked.
+	review(context.Context, *attempt, *Reply, *failure) *failure
 	// revise is told of each failed attempt, and may add to the failure. It reports whether the request has
 	// changed so that a failure that would be final may be avoided.
 	revise(*failure) bool
@@ -49,6 +51,7 @@ type call struct {
 	client  *Client
 	target  *target
 	account *account
+	model   *modelState
 	report  *report
 	hooks   Hooks
 	request request
@@ -151,7 +154,7 @@ func (c *call) countRefusal() time.Duration {
 func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, error) {
 	ticket := c.ticket
 	ticket.Tokens = c.request.inputTokens()
-	if permit := c.account.limiter.TryAcquire(ticket.Tokens); permit != nil {
+	if permit := c.model.limiter.TryAcquire(ticket.Tokens); permit != nil {
 		return permit, nil
 	}
 	defer c.startWaiting(ctx)()
@@ -162,17 +165,17 @@ func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, er
 		}
 	}
 	for {
-		stalled, refusal := c.account.stall()
+		stalled, refusal := c.model.stall()
 		patience := c.target.maxWait - min(stalled, time.Since(ticket.Since))
 		if patience <= 0 {
-			if refusal != nil && c.account.limiter.Throttling() {
+			if refusal != nil && c.model.limiter.Throttling() {
 				return nil, c.outOfPatience(*refusal)
 			}
 			patience = c.target.maxWait // only fixed limits hold it
 		}
 		// The ticket keeps its place, so nothing is lost by leaving the queue to look again.
 		limited, cancel := context.WithTimeout(ctx, max(patience, minPatience))
-		permit, err := c.account.limiter.Acquire(limited, ticket)
+		permit, err := c.model.limiter.Acquire(limited, ticket)
 		cancel()
 		if err == nil {
 			return permit, nil

@@ -28,7 +28,8 @@ func TestRejections(t *testing.T) {
 		"400, used up":   {complaint(400, "Quota exhausted"), messages.CodeNoBalance, "Quota exhausted", 1},
 		"LiteLLM budget": {status(422, `{"error":{"message":"x","type":"budget_exceeded","code":"422"}}`), messages.CodeNoBalance, "x", 1},
 		"vLLM":           {status(400, `{"object":"error","message":"x","code":400}`), messages.CodeInvalidRequest, "x", 1},
-		"404":            {status(404, `{"detail":"Not Found"}`), messages.CodeInvalidRequest, "Not Found", 1},
+		"405":            {status(405, `{"detail":"Not Allowed"}`), messages.CodeInvalidRequest, "Not Allowed", 1},
+		"Gemini":         {status(400, `[{"error":{"code":400,"message":"x"}}]`), messages.CodeInvalidRequest, "x", 1},
 		"408":            {status(408, "{}"), messages.CodeTimeout, "HTTP 408 Request Timeout", maxFaults},
 		"500":            {status(500, "oops\xff"), messages.CodeServer, "oops\uFFFD", maxFaults},
 		"OpenRouter":     {status(502, `{"error":{"message":"Provider failed","metadata":{"raw":"x"}}}`), messages.CodeServer, "Provider failed: x", maxFaults},
@@ -178,14 +179,15 @@ func TestAccounts(t *testing.T) {
 		}
 	}, hello)
 	scripted(t, "unused ones are forgotten", func(f *fixture) {
-		held := f.client.accounts.open(must.Get(validTarget(f.endpoint)))
+		held, _ := f.client.accounts.open(must.Get(validTarget(f.endpoint)), "m")
 		for n := range 100 {
 			f.endpoint.APIKey = fmt.Sprint("tenant", n)
 			f.succeeds()
 		}
 		time.Sleep(forgetAfter + time.Second)
 		f.endpoint.APIKey = testKey
-		must.Equal(f, f.client.accounts.open(must.Get(validTarget(f.endpoint))), held)
+		again, _ := f.client.accounts.open(must.Get(validTarget(f.endpoint)), "m")
+		must.Equal(f, again, held)
 		must.Equal(f, len(f.client.accounts.byID), 1)
 	}, hello)
 }

@@ -15,14 +15,17 @@ type chunk struct {
 			Content          jsontext.Value `json:"content"`
 			ReasoningContent jsontext.Value `json:"reasoning_content"`
 			Reasoning        jsontext.Value `json:"reasoning"`
+			Details          jsontext.Value `json:"reasoning_details"`
 			ToolCalls        []callDelta    `json:"tool_calls"`
 		} `json:"delta"`
 		Finish string         `json:"finish_reason"`
 		Error  jsontext.Value `json:"error"`
 	} `json:"choices"`
-	Usage  jsontext.Value `json:"usage"`
-	Error  jsontext.Value `json:"error"`
-	Object looseString    `json:"object"`
+	Usage       jsontext.Value `json:"usage"`
+	Error       jsontext.Value `json:"error"`
+	Object      looseString    `json:"object"`
+	Model       looseString    `json:"model"`
+	Fingerprint looseString    `json:"system_fingerprint"`
 	// Padding is random text, with which OpenAI hides the lengths of deltas.
 	Padding jsontext.Value `json:"obfuscation"`
 }

@@ -52,7 +52,7 @@ func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *
 	}
 	target, invalid := c.chatTarget(endpoint)
 	return c.open(ctx, target, invalid, request, hooks, func(ctx context.Context, call *call) (*Reply, error) {
-		chat := chat{newDraft(request, call.target, call.account.traitsOf(request.Model)), call.account}
+		chat := chat{newDraft(request, call.target, call.model.known()), call.model}
 		if err := chat.checkSize(); err != nil {
 			return nil, err
 		}
@@ -87,10 +87,10 @@ func (c *Client) open(
 		return nil, invalid
 	}
 
-	account := c.accounts.open(target)
+	account, model := c.accounts.open(target, about.Model)
 	defer c.accounts.release(account)
 	return run(ctx, &call{
-		client: c, target: target, account: account, report: report, hooks: hooks.withDefaults(),
+		client: c, target: target, account: account, model: model, report: report, hooks: hooks.withDefaults(),
 		ticket: limiter.Ticket{Tenant: about.Tenant, Begun: about.Begun, Since: time.Now()},
 	})
 }

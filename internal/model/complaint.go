@@ -20,14 +20,20 @@ var (
 	saysNoQuota   = regexp.MustCompile(`(?i)(quota|usage.limit).(is |has been )?(exceeded|exhausted|reached)|exceeded (your|the) (current )?quota`)
 	saysOverflow  = regexp.MustCompile(`(?i)context.?(length|window|size|limit).{0,20}exceeded|max(imum)?( allowed| supported)? (context|prompt|model|input) (length|window|size)|` +
 		`(exceed|longer than|too (long|large) for).{0,40}(context|token limit)|(prompt|input) is too (long|large)|max_model_len`)
-	saysCap = regexp.MustCompile(`(?i)max_(completion_|new_)?tokens|output tokens|(in|for) the (completion|output)`)
+	saysCrowded  = regexp.MustCompile(`(?i)context size has been exceeded`) // llama.cpp, whose true overflow has other words
+	saysBusy     = regexp.MustCompile(`(?i)unable to start processing|overloaded`)
+	saysFiltered = regexp.MustCompile(`(?i)content exists risk|"flagged_input"|content_filter\b|content.?policy.?violation|data_inspection_failed`)
+	saysNoModel  = regexp.MustCompile(`(?i)invalid model|unknown model|not a valid model|model.{0,200}not.(exist|found)`)
+	saysCap      = regexp.MustCompile(`(?i)max_(completion_|new_)?tokens|output tokens|(in|for) the (completion|output)`)
 
 	windowFigure = regexp.MustCompile(`(?i)(?:"n_ctx":|max_model_len=(?:max_total_tokens=)?|tokens > |(?:context|prompt|model) (?:length|window|size)(?: is only| is| of)? \(?)\s*(\d[\d,]*)`)
 	inputFigure  = regexp.MustCompile(`(?i)"n_prompt_tokens":\s*(\d+)|(\d[\d,]*) (?:tokens )?(?:in|from) (?:the|your) (?:input )?(?:messages|prompt)|` +
 		`(?:has|contains|passed|resulted in|too long:) (\d[\d,]*) (?:input )?tokens|(?:request|input) \((\d[\d,]*) tokens\)`)
 	totalFigure  = regexp.MustCompile(`(?i)requested (?:about )?(\d[\d,]*) tokens`)
 	outputFigure = regexp.MustCompile(`(?i)(\d[\d,]*) in the output`)
-	capFigure    = regexp.MustCompile(`(?i)max_tokens.{0,80}?(?:\[1, ?|at most |less than or equal to |\d > )(\d+)`)
+	// minuteFigure is an allowance of tokens that one request is over, so that no wait can help.
+	minuteFigure = regexp.MustCompile(`(?i)request too large.*tokens per min.{0,20}limit:? (\d[\d,]*)`)
+	capFigure    = regexp.MustCompile(`(?i)max_(?:completion_)?tokens.{0,80}?(?:\[1, ?|at most |less than or equal to |\d > )(\d+)`)
 )
 
 // statusOverloaded is what the Messages API has for 503.
@@ -51,12 +57,19 @@ func streamFailure(body []byte) *failure {
 
 // classify gives a server's complaint its code and its remedy. status is 0 if unknown.
 func classify(status int, message, body string, retryAfter time.Duration) *failure {
-	if status == statusOverloaded {
-		status = http.StatusServiceUnavailable
-	}
 	detail := message + "\n" + body
-	f := &failure{Error: Error{Status: status, Message: message}, detail: detail, retryAfter: retryAfter}
 	switch {
+	case status == statusOverloaded, status == 0 && saysBusy.MatchString(detail):
+		status = http.StatusServiceUnavailable
+	case status == http.StatusPaymentRequired && retryAfter > 0: // OpenRouter: the calls in flight have reserved the balance
+		return &failure{Error: Error{Code: messages.CodeRateLimit, Status: http.StatusTooManyRequests, Message: message}, remedy: waitOut, retryAfter: retryAfter}
+	}
+	f := &failure{Error: Error{Status: status, Message: message}, detail: detail, retryAfter: retryAfter}
+	switch allowance := figure(minuteFigure, detail); {
+	case (status == http.StatusBadRequest || status == http.StatusForbidden) && saysFiltered.MatchString(detail):
+		f.Code = messages.CodeContentFilter
+	case allowance > 0:
+		f.Code, f.ContextWindow = messages.CodeContextOverflow, allowance
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		f.Code = messages.CodeAuth
 	case status == http.StatusServiceUnavailable:
@@ -69,6 +82,7 @@ func classify(status int, message, body string, retryAfter time.Duration) *failu
 	case status == http.StatusRequestEntityTooLarge, saysOverflow.MatchString(detail):
 		f.Code, f.blamesCap = messages.CodeContextOverflow, saysCap.MatchString(detail)
 		f.ContextWindow, f.InputTokens = figure(windowFigure, detail), figure(inputFigure, detail)
+		f.crowded = f.ContextWindow == 0 && saysCrowded.MatchString(detail)
 		if total := figure(totalFigure, detail); f.InputTokens == 0 && strings.Contains(detail, "of text input") {
 			f.InputTokens = max(0, total-figure(outputFigure, detail)) // OpenRouter counts tools apart
 		}
@@ -98,6 +112,10 @@ func figure(pattern *regexp.Regexp, text string) int {
 // parseComplaint finds the message of an error's body, and the HTTP status if it names one.
 // The error may be an object or a string, under "error" or at the top.
 func parseComplaint(body []byte) (message string, status int) {
+	var list []jsontext.Value // Gemini's errors come in an array
+	if json.Unmarshal(body, &list, lenient) == nil && len(list) > 0 {
+		body = list[0]
+	}
 	var complaint struct {
 		Error    jsontext.Value `json:"error"`
 		Message  looseString    `json:"message"`

@@ -3,8 +3,10 @@ package model
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,6 +19,7 @@ const (
 	maxEvent     = 8 << 20
 	maxReply     = 16 << 20
 	maxToolCalls = 1024
+	maxOpaque    = 4 * maxReply // each piece has about 100 bytes around its few of text
 )
 
 const chatAPI = "a streaming chat completions API"
@@ -24,9 +27,15 @@ const chatAPI = "a streaming chat completions API"
 // A decoder puts a reply together from a stream of server-sent events.
 type decoder struct {
 	hooks   Hooks
-	summary bool // the reply is a summary of the history
+	summary bool           // the reply is a summary of the history
+	markup  *regexp.Regexp // what starts a tool call that the server has left in the text
 
 	reasoning, text joiner
+	thought         thought // in text
+	details         details
+	model           string
+	fromOllama      bool
+	opaqueSize      int // of what is only to be sent back
 	calls           toolCalls
 	finish          string
 	size            int // of all output, in bytes
@@ -35,7 +44,7 @@ type decoder struct {
 }
 
 func newDecoder(hooks Hooks, inputTokens int) *decoder {
-	return &decoder{hooks: hooks, tally: tally{input: inputTokens}}
+	return &decoder{hooks: hooks, markup: deepSeekMarkup, tally: tally{input: inputTokens}}
 }
 
 func (d *decoder) progress() (int, bool) { return d.size, d.finish != "" }
@@ -75,6 +84,7 @@ func (d *decoder) add(data []byte) *failure {
 	if isSet(chunk.Error) || chunk.Object == "error" {
 		return streamFailure(data)
 	}
+	d.model, d.fromOllama = cmp.Or(d.model, string(chunk.Model)), d.fromOllama || chunk.Fingerprint == "fp_ollama"
 	before := d.size
 	if len(chunk.Choices) > 0 {
 		choice := &chunk.Choices[0]
@@ -89,9 +99,18 @@ func (d *decoder) add(data []byte) *failure {
 		if !isSet(reasoning) { // some servers send the same text under both names
 			reasoning = delta.Reasoning
 		}
-		d.addText(BlockReasoning, &d.reasoning, reasoning)
-		d.addText(BlockText, &d.text, delta.Content)
+		if text := d.addText(&d.reasoning, reasoning); text != "" {
+			d.hooks.Delta(BlockReasoning, text)
+		}
+		if d.addText(&d.text, delta.Content) != "" {
+			d.thought.advance(d.text.String(), false, d.hooks.Delta)
+		}
+		if isSet(delta.Details) {
+			d.details.add(delta.Details)
+			d.opaqueSize += len(delta.Details)
+		}
 		for i := range delta.ToolCalls {
+			d.opaqueSize += len(delta.ToolCalls[i].Extra)
 			if d.size += d.calls.add(&delta.ToolCalls[i]); len(d.calls) > maxToolCalls {
 				return tooLarge()
 			}
@@ -103,7 +122,7 @@ func (d *decoder) add(data []byte) *failure {
 	if isSet(chunk.Usage) {
 		d.tally.report(chunk.Usage, d.size)
 	}
-	if d.size > maxReply {
+	if d.size > maxReply || d.opaqueSize > maxOpaque {
 		return tooLarge()
 	}
 	if d.size > before {
@@ -112,14 +131,14 @@ func (d *decoder) add(data []byte) *failure {
 	return nil
 }
 
-func (d *decoder) addText(kind string, to *joiner, quoted jsontext.Value) {
+// addText returns the text that is new.
+func (d *decoder) addText(to *joiner, quoted jsontext.Value) string {
 	if quoted.Kind() != '"' {
-		return
+		return ""
 	}
-	if text := to.add(quoted); text != "" {
-		d.size += len(text)
-		d.hooks.Delta(kind, text)
-	}
+	text := to.add(quoted)
+	d.size += len(text)
+	return text
 }
 
 // isSet reports whether value is more than a placeholder for nothing.

@@ -96,7 +96,7 @@ var brokenReplies = map[string]struct {
 	"text of a bad type": {events(text("a"), delta(`"content":7`), finish("stop")), messages.CodeMalformed, maxFaults},
 	"no resources":       {events(text("a"), finish("insufficient_system_resource"), done), messages.CodeServer, maxFaults},
 	"aborted":            {events(text("a"), finish("aborted"), done), messages.CodeServer, maxFaults},
-	"filtered":           {events(text("a"), finish("content_filter"), finish("stop"), done), CodeContentFilter, 1},
+	"filtered":           {events(text("a"), finish("content_filter"), finish("stop"), done), messages.CodeContentFilter, 1},
 	"unknown reason":     {events(text("a"), finish("bored"), done), messages.CodeMalformed, 1},
 	"HTML":               {"<html>\n\nSign in</html>", messages.CodeMalformed, 1},
 	"plain JSON":         {`{"choices":[{"message":{"content":"a"}}]}`, messages.CodeMalformed, 1},

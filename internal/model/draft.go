@@ -3,6 +3,7 @@ package model
 import (
 	"bytes"
 	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -19,6 +20,10 @@ type traits struct {
 	window   int
 	replyCap int
 	refused  fields
+	ollama   bool // it is served by Ollama
+
+	asked time.Time // when the server last listed its models
+	names string    // those, if this model was not among them
 }
 
 // fields is a set of the request's fields that some servers refuse, and a call can do without.
@@ -29,19 +34,27 @@ const (
 	fieldStreamOptions
 	fieldEffortNone
 	fieldTemplateArguments
+	fieldReasoningDetails
+	fieldExtraContent
+	fieldMaxTokens // whose value then goes in max_completion_tokens
 )
 
+// fieldNames has the word by which a complaint names each field.
 var fieldNames = map[fields]string{
 	fieldReasoningContent:  "reasoning_content",
 	fieldStreamOptions:     "stream_options",
 	fieldEffortNone:        "reasoning_effort",
 	fieldTemplateArguments: "chat_template_kwargs",
+	fieldReasoningDetails:  "reasoning_details",
+	fieldExtraContent:      "extra_content",
+	fieldMaxTokens:         "max_completion_tokens",
 }
 
 // A draft is the request of a call's next attempt. A failed attempt may change it.
 type draft struct {
 	request  *Request
 	deepSeek bool
+	ollama   bool
 
 	messages []chatMessage
 	tools    []Tool
@@ -55,7 +68,7 @@ type draft struct {
 
 func newDraft(request *Request, t *target, known traits) *draft {
 	d := &draft{
-		request: request, deepSeek: isDeepSeek(t.url),
+		request: request, deepSeek: isDeepSeek(t.url), ollama: known.ollama,
 		messages: repairHistory(request), tools: request.Tools, effort: request.ReasoningEffort,
 		window: smallestKnown(t.window, known.window), omitted: known.refused,
 	}
@@ -92,6 +105,7 @@ type chatSettings struct {
 	Temperature   *float64          `json:"temperature,omitzero"`
 	Stop          []string          `json:"stop,omitempty"`
 	MaxTokens     int               `json:"max_tokens,omitzero"`
+	MaxCompletion int               `json:"max_completion_tokens,omitzero"`
 }
 
 type chatTool struct {
@@ -108,13 +122,10 @@ func (d *draft) encode(to *bytes.Buffer) error {
 		body.StreamOptions = map[string]bool{"include_usage": true}
 	}
 	d.setEffort(&body)
-	messages := d.messages
-	if !d.sends(fieldReasoningContent) {
-		messages = slices.Clone(messages)
-		for i := range messages {
-			messages[i].Reasoning = nil
-		}
+	if !d.sends(fieldMaxTokens) {
+		body.MaxTokens, body.MaxCompletion = 0, body.MaxTokens
 	}
+	messages := d.messagesToSend()
 
 	to.Grow(d.size() * 3 / 2)                                                                       // growing it bit by bit would copy a long history several times
 	start, _ := jsontext.AppendQuote(append(to.AvailableBuffer(), `{"model":`...), d.request.Model) // it replaces invalid UTF-8
@@ -129,6 +140,33 @@ func (d *draft) encode(to *bytes.Buffer) error {
 	}
 	to.Bytes()[settingsAt] = ',' // in place of their opening brace
 	return nil
+}
+
+// messagesToSend returns the messages with the fields that the server takes.
+func (d *draft) messagesToSend() []chatMessage {
+	if !d.ollama && d.sends(fieldReasoningContent|fieldReasoningDetails|fieldExtraContent) {
+		return d.messages
+	}
+	messages := slices.Clone(d.messages)
+	for i := range messages {
+		m := &messages[i]
+		if d.ollama && m.Reasoning != nil {
+			m.OllamaReasoning = *m.Reasoning
+		}
+		if d.ollama || !d.sends(fieldReasoningContent) {
+			m.Reasoning = nil
+		}
+		if !d.sends(fieldReasoningDetails) {
+			m.Details = ""
+		}
+		if !d.sends(fieldExtraContent) {
+			m.ToolCalls = slices.Clone(m.ToolCalls)
+			for j := range m.ToolCalls {
+				m.ToolCalls[j].Extra = ""
+			}
+		}
+	}
+	return messages
 }
 
 func (d *draft) setEffort(body *chatSettings) {
@@ -156,8 +194,19 @@ func (d *draft) sends(field fields) bool { return d.omitted&field == 0 }
 // optional returns the fields whose omission would change the request.
 func (d *draft) optional() fields {
 	optional := fieldStreamOptions
-	if slices.ContainsFunc(d.messages, func(m chatMessage) bool { return m.Reasoning != nil }) {
-		optional |= fieldReasoningContent
+	for _, m := range d.messages {
+		if m.Reasoning != nil {
+			optional |= fieldReasoningContent
+		}
+		if m.Details != "" {
+			optional |= fieldReasoningDetails
+		}
+		if slices.ContainsFunc(m.ToolCalls, func(c chatCall) bool { return c.Extra != "" }) {
+			optional |= fieldExtraContent
+		}
+	}
+	if d.replyCap > 0 {
+		optional |= fieldMaxTokens
 	}
 	if d.effort == effortOff && !d.deepSeek {
 		optional |= fieldEffortNone | fieldTemplateArguments

@@ -38,9 +38,14 @@ func TestFieldsGoWhereUnderstood(t *testing.T) {
 func TestARefusedFieldIsLeftOut(t *testing.T) {
 	prepare := func(f *fixture) {
 		f.request.ReasoningEffort = effortOff
-		f.request.Messages = append(f.request.Messages, says(roleAssistant, "a"), says(roleUser, "b"))
+		f.request.Messages = append(f.request.Messages, Message{roleAssistant, []Block{
+			{Type: BlockReasoning, Opaque: "[{}]"}, {Type: BlockToolCall, ID: "a", Name: "f", Opaque: `{"a":1}`},
+		}}, says(roleUser, "b"))
 	}
-	for _, name := range fieldNames {
+	for field, name := range fieldNames {
+		if field == fieldMaxTokens { // it is renamed, not left out
+			continue
+		}
 		scripted(t, name, func(f *fixture) {
 			prepare(f)
 			f.succeeds()

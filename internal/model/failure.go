@@ -31,6 +31,9 @@ type failure struct {
 	usage      wire.Usage // of the attempt
 	passedOn   bool       // a part of its reply has been relayed, so the next attempt is a new call
 
+	unavailable bool // it is to be taken for a 503, whatever its status
+	crowded     bool // the server ran out of context, which its calls may share
+
 	detail    string // all that the server said
 	sentCap   int    // the request's max_tokens
 	replyCap  int    // the largest max_tokens that the server takes, if it said so

@@ -96,6 +96,8 @@ type fixture struct {
 	mu      sync.Mutex
 	answers []answer // the last one is repeated
 	bodies  []string
+	listing string   // the answer to any GET
+	asked   []string // the paths of those
 	deltas  []string
 	waits   []Wait
 	finals  []wire.Usage
@@ -116,6 +118,10 @@ func scripted(t *testing.T, name string, test func(f *fixture), answers ...answe
 }
 
 func (f *fixture) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Method == http.MethodGet {
+		record(f, &f.asked, r.URL.Path)
+		return status(http.StatusOK, f.listing)(r)
+	}
 	body := must.Get(io.ReadAll(r.Body))
 	r.Body = io.NopCloser(strings.NewReader(string(body)))
 	f.mu.Lock()

@@ -28,17 +28,33 @@ const (
 
 // A chatMessage is a message as the server takes it.
 type chatMessage struct {
-	Role       string     `json:"role"`
-	Content    string     `json:"content"`
-	Reasoning  *string    `json:"reasoning_content,omitzero"`
-	ToolCalls  []chatCall `json:"tool_calls,omitempty"`
-	ToolCallID string     `json:"tool_call_id,omitzero"`
+	Role            string     `json:"role"`
+	Content         string     `json:"content"`
+	Reasoning       *string    `json:"reasoning_content,omitzero"`
+	OllamaReasoning string     `json:"reasoning,omitzero"`
+	Details         rawJSON    `json:"reasoning_details,omitzero"`
+	ToolCalls       []chatCall `json:"tool_calls,omitempty"`
+	ToolCallID      string     `json:"tool_call_id,omitzero"`
 }
 
 type chatCall struct {
 	ID       string       `json:"id"`
 	Type     string       `json:"type"`
 	Function chatFunction `json:"function"`
+	Extra    rawJSON      `json:"extra_content,omitzero"`
+}
+
+// A rawJSON is a JSON value, as a string so that it can be compared.
+type rawJSON string
+
+func (r rawJSON) MarshalJSONTo(out *jsontext.Encoder) error { return out.WriteValue(jsontext.Value(r)) }
+
+// opaqueOf returns what is to be sent back with a block.
+func opaqueOf(block Block) rawJSON {
+	if block.Opaque == "" || !jsontext.Value(block.Opaque).IsValid(lenient) {
+		return ""
+	}
+	return rawJSON(block.Opaque)
 }
 
 type chatFunction struct {
@@ -89,8 +105,9 @@ func (h *history) addAssistant(blocks []Block) {
 		switch block.Type {
 		case BlockReasoning:
 			*message.Reasoning += block.Text
+			message.Details = opaqueOf(block)
 		case BlockToolCall:
-			call := chatCall{h.uniqueID(block.ID), "function", chatFunction{h.validName(block.Name), validArguments(block.Arguments)}}
+			call := chatCall{h.uniqueID(block.ID), "function", chatFunction{h.validName(block.Name), validArguments(block.Arguments)}, opaqueOf(block)}
 			message.ToolCalls = append(message.ToolCalls, call)
 			h.unanswered[block.ID] = append(h.unanswered[block.ID], len(h.messages))
 			h.messages = append(h.messages, chatMessage{Role: roleTool, ToolCallID: call.ID, Content: noResult})

@@ -58,5 +58,6 @@ func writeMessage(to *bytes.Buffer, messages []chatMessage, i int) error {
 // equal is quick for the same message, since strings that share their bytes are not compared.
 func (m *chatMessage) equal(o *chatMessage) bool {
 	sameReasoning := m.Reasoning == o.Reasoning || m.Reasoning != nil && o.Reasoning != nil && *m.Reasoning == *o.Reasoning
+	sameReasoning = sameReasoning && m.OllamaReasoning == o.OllamaReasoning && m.Details == o.Details
 	return m.Role == o.Role && m.Content == o.Content && sameReasoning && m.ToolCallID == o.ToolCallID && slices.Equal(m.ToolCalls, o.ToolCalls)
 }

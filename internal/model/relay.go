@@ -83,6 +83,8 @@ func (r *relay) newReader(hooks Hooks) replyReader {
 	return &relayReader{relay: r, hooks: hooks, tally: tally{input: r.inputTokens()}}
 }
 
+func (r *relay) review(_ context.Context, _ *attempt, _ *Reply, f *failure) *failure { return f }
+
 func (r *relay) revise(f *failure) bool {
 	f.passedOn = r.passedOn
 	if f.Status == http.StatusNotFound {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -20,12 +21,13 @@ type relayReader struct {
 	relay *relay
 	hooks Hooks
 
-	size, reasoning   int // bytes of output, and of the reasoning in it
-	hasText, hasCalls bool
-	stopReason        string
-	stopped           bool // the reply's last event has come
-	reported          messagesUsage
-	tally             tally
+	size, reasoning int // bytes of output, and of the reasoning in it
+	text            strings.Builder
+	hasCalls        bool
+	stopReason      string
+	stopped         bool // the reply's last event has come
+	reported        messagesUsage
+	tally           tally
 }
 
 // A messagesEvent is what counts of an event, or of a whole reply.
@@ -147,7 +149,7 @@ const maxUnsent = 4 * maxReply
 func (r *relayReader) count(output *messagesOutput) {
 	r.size += len(output.Text) + len(output.Thinking) + len(output.Name) + len(output.Arguments)
 	r.reasoning += len(output.Thinking)
-	r.hasText = r.hasText || !isBlank(output.Text)
+	r.text.WriteString(output.Text)
 	r.hasCalls = r.hasCalls || output.Type == "tool_use"
 }
 
@@ -198,7 +200,7 @@ func (r *relayReader) reply() (*Reply, *failure) {
 	case !r.stopped:
 		return nil, unfinishedReply("")
 	}
-	finish, f := judge(r.stopReason, r.hasText, r.hasCalls)
+	finish, f := judge(r.stopReason, r.text.String(), r.hasCalls, deepSeekMarkup)
 	if f != nil {
 		return nil, f
 	}

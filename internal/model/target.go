@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"path"
@@ -23,6 +24,7 @@ const (
 	deepSeekHost   = "api.deepseek.com"
 	defaultMaxWait = 10 * time.Minute
 	maxRedirects   = 5
+	noKey          = "no API key: set DEEPSEEK_API_KEY, or give an APIKey"
 )
 
 // A target is an Endpoint that has been checked, with its defaults filled in.
@@ -58,7 +60,10 @@ func newTarget(e messages.Endpoint, route route, fallback http.RoundTripper) (*t
 	if err := e.Check(); err != nil {
 		return nil, &Error{Code: messages.CodeInvalidRequest, Message: "bad endpoint: " + err.Error()}
 	}
-	base, _ := url.Parse(cmp.Or(e.BaseURL, "https://"+deepSeekHost)) // Check has parsed it
+	base, _ := url.Parse(cmp.Or(e.BaseURL, "https://"+deepSeekHost))   // Check has parsed it
+	if strings.HasSuffix(path.Clean(base.Path), "/chat/completions") { // many providers' pages give the whole URL
+		base = base.JoinPath("..", "..")
+	}
 	base.Path = cmp.Or(base.Path, "/")
 	t := &target{
 		endpoint: e,
@@ -69,8 +74,8 @@ func newTarget(e messages.Endpoint, route route, fallback http.RoundTripper) (*t
 		window:   cmp.Or(e.ContextWindow, DefaultContextWindow),
 		maxWait:  cmp.Or(e.MaxWait, defaultMaxWait),
 	}
-	if t.key == "" && t.user == nil {
-		return nil, &Error{Code: messages.CodeNoKey, Message: "no API key: set DEEPSEEK_API_KEY, or give an APIKey"}
+	if t.isKeyless() && !IsLoopback(e.BaseURL) {
+		return nil, &Error{Code: messages.CodeNoKey, Message: noKey}
 	}
 	t.url.User, t.url.Fragment = nil, ""
 	t.account = accountID{
@@ -82,10 +87,12 @@ func newTarget(e messages.Endpoint, route route, fallback http.RoundTripper) (*t
 		return nil, &Error{Code: messages.CodeInvalidRequest, Message: "bad endpoint: BaseURL is not an http or https URL"}
 	}
 	t.request.Header = http.Header{
-		"Authorization": {t.authorization()},
-		"Content-Type":  {"application/json"},
-		"Accept":        {"text/event-stream"},
-		"User-Agent":    {"troupe"},
+		"Content-Type": {"application/json"},
+		"Accept":       {"text/event-stream"},
+		"User-Agent":   {"troupe"},
+	}
+	if !t.isKeyless() {
+		t.request.Header.Set("Authorization", t.authorization())
 	}
 	if e.HTTPClient != nil {
 		t.client = *e.HTTPClient
@@ -99,7 +106,7 @@ func newTarget(e messages.Endpoint, route route, fallback http.RoundTripper) (*t
 func sameOriginOnly(policy func(*http.Request, []*http.Request) error) func(*http.Request, []*http.Request) error {
 	return func(next *http.Request, via []*http.Request) error {
 		switch {
-		case origin(next.URL) != origin(via[0].URL) || next.Method != http.MethodPost || len(via) > maxRedirects:
+		case origin(next.URL) != origin(via[0].URL) || next.Method != via[0].Method || len(via) > maxRedirects:
 			return http.ErrUseLastResponse
 		case policy != nil:
 			return policy(next, via)
@@ -124,6 +131,14 @@ func port(u *url.URL) int {
 }
 
 func isDeepSeek(u *url.URL) bool { return strings.EqualFold(u.Hostname(), deepSeekHost) }
+
+// IsLoopback reports whether a base URL is on this machine, where a server may need no key.
+func IsLoopback(baseURL string) bool {
+	u, err := url.Parse(baseURL)
+	return err == nil && (strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback())
+}
+
+func (t *target) isKeyless() bool { return t.key == "" && t.user == nil }
 
 func (t *target) authorization() string {
 	if t.key != "" {

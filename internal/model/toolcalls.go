@@ -17,11 +17,13 @@ type callDelta struct {
 		Name      looseString    `json:"name"`
 		Arguments jsontext.Value `json:"arguments"`
 	} `json:"function"`
+	Extra jsontext.Value `json:"extra_content"` // Gemini's thought signature
 }
 
 type toolCall struct {
 	index, id, name string
 	arguments       joiner
+	extra           string
 	renamed         bool // the name came again after the latest arguments
 }
 
@@ -40,7 +42,7 @@ func (calls *toolCalls) add(delta *callDelta) int {
 		arguments, _ = jsontext.AppendQuote(nil, arguments)
 	}
 	hasArguments := len(arguments) > len(`""`)
-	if id == "" && name == "" && !hasArguments {
+	if id == "" && name == "" && !hasArguments && (!isSet(delta.Extra) || len(*calls) == 0) {
 		return 0
 	}
 
@@ -57,6 +59,9 @@ func (calls *toolCalls) add(delta *callDelta) int {
 	if call.id == "" {
 		call.id = id
 		grown += len(id)
+	}
+	if isSet(delta.Extra) {
+		call.extra = validText(string(delta.Extra))
 	}
 	call.renamed = !hasArguments && (call.renamed || name != "" && name == call.name)
 	if name != call.name {
@@ -100,7 +105,7 @@ func (calls toolCalls) blocks() []Block {
 	var blocks []Block
 	used := map[string]bool{}
 	for _, call := range calls {
-		block := Block{Type: BlockToolCall, ID: call.id, Name: call.name, Arguments: call.arguments.String()}
+		block := Block{Type: BlockToolCall, ID: call.id, Name: call.name, Arguments: call.arguments.String(), Opaque: call.extra}
 		if isBlank(block.ID) || used[block.ID] {
 			block.ID = "call_" + rand.Text()
 		}

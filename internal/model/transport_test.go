@@ -25,6 +25,8 @@ func TestTheRequestsURLAndHeaders(t *testing.T) {
 	for _, c := range []struct{ base, key, url, authorization string }{
 		{"", "k", "https://api.deepseek.com/chat/completions", "Bearer k"},
 		{"http://model.test/v1//", "k\n", "http://model.test/v1/chat/completions", "Bearer k"},
+		{"http://model.test/v1/chat/completions/", "k", "http://model.test/v1/chat/completions", "Bearer k"},
+		{"http://model.test/chat/completions", "k", "http://model.test/chat/completions", "Bearer k"},
 		{"http://u:p@model.test/a%2Fb/?v=1#x", "", "http://model.test/a%2Fb/chat/completions?v=1", "Basic dTpw"},
 	} {
 		var got *http.Request
@@ -108,8 +110,7 @@ func TestAnEndpointThatWasNeverReached(t *testing.T) {
 	scripted(t, "is not one that has answered", func(f *fixture) {
 		f.succeeds()
 		dialing(f, func(context.Context) error { time.Sleep(30 * time.Second); return errors.New("no route") })
-		must.Contain(f, f.fails(messages.CodeTransport).Message, "no route")
-		must.Equal(f, len(f.finals), 1+maxFaults)
+		must.Contain(f, f.fails(messages.CodeTransport).Message, "no route", "still refused after 10m")
 	}, hello)
 }
 

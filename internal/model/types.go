@@ -56,6 +56,12 @@ type Reply struct {
 	Usage   wire.Usage `json:"usage"` // of the last attempt
 	// ContextWindow is the model's, as far as it is known.
 	ContextWindow int `json:"-"`
+	// OutOfRoom means that it is the window that ended the reply with FinishMaxTokens, and not a cap.
+	OutOfRoom bool `json:"-"`
+	// Model is the server's name for the model that answered, if it gave one.
+	Model string `json:"-"`
+
+	fromOllama bool
 }
 
 // Hooks let the caller follow a call. Each may be nil. All run on the goroutine of [Client.Call].
@@ -108,15 +114,12 @@ func (w Wait) Notification(sessionID string) wire.Notification {
 
 // An Error is the failure of a call, or of one attempt. It holds no secret.
 type Error struct {
-	Code    string `json:"code"` // one of messages.Code*, or CodeContentFilter
+	Code    string `json:"code"` // one of messages.Code*
 	Status  int    `json:"status,omitempty"`
 	Message string `json:"message"`
 	// ContextWindow and InputTokens come with a context overflow, if the server gave them.
 	ContextWindow int `json:"contextWindow,omitempty"`
 	InputTokens   int `json:"inputTokens,omitempty"`
 }
-
-// CodeContentFilter is the Code of a reply that the server's filter stopped.
-const CodeContentFilter = "CONTENT_FILTER"
 
 func (e *Error) Error() string { return e.Code + ": " + e.Message }

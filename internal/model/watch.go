@@ -14,8 +14,8 @@ import (
 const (
 	connectTimeout = 7 * time.Second // for an endpoint that has never been reached
 	idleTimeout    = 5 * time.Minute // without a byte
-	// outputTimeout bounds the time with nothing but keep-alives. DeepSeek sends them for up to 10 minutes.
-	outputTimeout = 15 * time.Minute
+	// outputTimeout bounds the time with nothing but keep-alives. DeepSeek sends them for up to 15 minutes, and then says why.
+	outputTimeout = 16 * time.Minute
 	tailTimeout   = 5 * time.Second        // for the usage after a finish reason, or an error's body
 	drainTimeout  = 100 * time.Millisecond // for the end of the body after [DONE]
 )

@@ -1,4 +1,4 @@
-// Package limiter paces the model calls that share an endpoint and a key.
+// Package limiter paces the model calls that share an endpoint, a key and a model.
 //
 // It holds nothing back, fixed [Limits] aside, until the provider refuses calls
 // with 429 or 503. A refusal on its own is tried again, after its Retry-After if

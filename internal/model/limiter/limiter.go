@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -27,22 +28,33 @@ type Ticket struct {
 // A Limiter decides when each call may start. It is safe for concurrent use,
 // and has no goroutine or timer while no call waits.
 type Limiter struct {
-	mu      sync.Mutex
-	queue   queue
-	calls   int // permits that have not ended
-	fixed   fixed
-	learned learned
-	timer   *time.Timer // set while the first waiter is waiting for a time
+	*family
+	queue    queue
+	calls    int // permits that have not ended
+	learned  learned
+	crowding crowding
+}
+
+// A family is the Limiters that share one set of fixed limits, and a lock.
+type family struct {
+	mu       sync.Mutex
+	fixed    fixed
+	allCalls int
+	queued   []*Limiter  // those with waiters, in the order of their turns
+	timer    *time.Timer // set while a waiter is waiting for a time
 }
 
 // New returns a Limiter that keeps to limits, and to what it learns.
-func New(limits Limits) *Limiter { return &Limiter{fixed: newFixed(limits)} }
+func New(limits Limits) *Limiter { return &Limiter{family: &family{fixed: newFixed(limits)}} }
+
+// Sibling returns a Limiter that shares l's fixed limits, and learns on its own.
+func (l *Limiter) Sibling() *Limiter { return &Limiter{family: l.family} }
 
 // TryAcquire returns a permit for a call with that many input tokens, or nil if the call would have to wait.
 func (l *Limiter) TryAcquire(tokens int) *Permit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if now := time.Now(); l.queue.first() == nil && !l.fixed.full(l.calls) && l.wait(now) <= 0 {
+	if now := time.Now(); l.queue.first() == nil && !l.isFull() && l.wait(now) <= 0 {
 		return l.start(now, tokens)
 	}
 	return nil
@@ -57,7 +69,12 @@ func (l *Limiter) Acquire(ctx context.Context, t Ticket) (*Permit, error) {
 		t.Since = time.Now()
 	}
 	w := &waiter{Ticket: t, granted: make(chan *Permit, 1)}
-	l.update(func(time.Time) { l.queue.add(w) })
+	l.update(func(time.Time) {
+		if l.queue.first() == nil {
+			l.queued = append(l.queued, l)
+		}
+		l.queue.add(w)
+	})
 
 	var noticed <-chan time.Time
 	if t.OnWait != nil && len(w.granted) == 0 {
@@ -104,15 +121,37 @@ func (l *Limiter) update(change func(now time.Time)) {
 		l.timer.Stop()
 		l.timer = nil
 	}
-	for w := l.queue.first(); w != nil && !l.fixed.full(l.calls); w = l.queue.first() {
-		if wait := l.wait(now); wait > 0 {
+	for {
+		l.queued = slices.DeleteFunc(l.queued, func(q *Limiter) bool { return q.queue.first() == nil })
+		next, wait := l.soonest(now)
+		if next == nil {
+			return
+		}
+		if wait > 0 {
 			l.timer = time.AfterFunc(wait, func() { l.update(func(time.Time) {}) })
 			return
 		}
-		l.queue.removeFirst()
-		w.granted <- l.start(now, w.Tokens)
+		w := next.queue.first()
+		next.queue.removeFirst()
+		w.granted <- next.start(now, w.Tokens)
+		l.queued = append(slices.DeleteFunc(l.queued, func(q *Limiter) bool { return q == next }), next)
 	}
 }
+
+// soonest returns the Limiter whose waiter may start first, or nil if all wait for a call to end. The caller has mu.
+func (f *family) soonest(now time.Time) (next *Limiter, wait time.Duration) {
+	for _, l := range f.queued {
+		if l.isFull() {
+			continue
+		}
+		if own := l.wait(now); next == nil || own < wait {
+			next, wait = l, own
+		}
+	}
+	return next, wait
+}
+
+func (l *Limiter) isFull() bool { return l.fixed.full(l.allCalls) || l.crowding.full(l.calls) }
 
 // wait returns how long it is until the next call may start. The caller has mu.
 func (l *Limiter) wait(now time.Time) time.Duration {
@@ -122,6 +161,7 @@ func (l *Limiter) wait(now time.Time) time.Duration {
 // start counts a call as started. The caller has mu.
 func (l *Limiter) start(now time.Time, tokens int) *Permit {
 	l.calls++
+	l.allCalls++
 	l.fixed.start(now, tokens)
 	return &Permit{limiter: l, tokens: tokens, attempt: l.learned.start(now, l.calls)}
 }

@@ -25,7 +25,24 @@ func (p *Permit) Refused(status int, retryAfter time.Duration) {
 
 // Done ends the permit, with the tokens that the call used. If it has already ended, Done does nothing.
 func (p *Permit) Done(tokens int) {
-	p.end(tokens, func(time.Time) { p.limiter.learned.done(p.attempt) })
+	p.end(tokens, func(time.Time) {
+		p.limiter.learned.done(p.attempt)
+		p.limiter.crowding.done()
+	})
+}
+
+// Crowded says that the server had no memory left for the request. If others were in flight
+// beside it, Crowded reports true, and fewer run at once from then on. It does not end the permit.
+func (p *Permit) Crowded() bool {
+	l := p.limiter
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	latest := l.learned.history.last.number
+	if p.attempt.calls == 1 && p.attempt.number == latest {
+		return false
+	}
+	l.crowding.halve(p.attempt.number, latest, max(p.attempt.calls, l.calls))
+	return true
 }
 
 func (p *Permit) end(tokens int, learn func(now time.Time)) {
@@ -36,6 +53,7 @@ func (p *Permit) end(tokens int, learn func(now time.Time)) {
 		}
 		p.ended = true
 		l.calls--
+		l.allCalls--
 		l.fixed.correct(now, p.tokens, tokens)
 		learn(now)
 	})

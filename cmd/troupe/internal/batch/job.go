@@ -89,7 +89,7 @@ func (j *job) run(ctx context.Context) bool {
 }
 
 // finalKinds are the errors that another attempt would only repeat.
-var finalKinds = []string{"auth", "no_balance", "limit", "invalid", "unsupported", "context_overflow", "session_lost"}
+var finalKinds = []string{"auth", "no_balance", "limit", "invalid", "unsupported", "context_overflow", "content_filtered", "session_lost"}
 
 func (j *job) mayRetry(err error) bool {
 	switch b := j.batch; {
