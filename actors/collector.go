@@ -60,7 +60,7 @@ func (c *collector) read(n *wire.Notification) error {
 			return &messages.ProtocolError{Reason: "an assistant message has no array of typed blocks", Payload: n.Params}
 		}
 		if fromRoot {
-			c.result.FinalResponse = message.Text
+			c.result.FinalResponse, c.result.Model = message.Text, message.Model
 		}
 		return c.turn.Spend(message.Provider, message.Usage)
 	case wire.EventCompaction:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -96,14 +97,26 @@ func (c backend) Call(ctx context.Context, call messages.Call) (out messages.Out
 	if _, err := call.Request.Check(); err != nil {
 		return out, messages.NotSent(err)
 	}
-	if agent := call.Request.Agent; agent != nil && agent.Endpoint.HTTPClient != nil {
-		return out, messages.NotSent(fmt.Errorf("%w: an agent's HTTPClient cannot be sent to a node", errors.ErrUnsupported))
+	if part := localPart(call.Request.Agent); part != "" {
+		return out, messages.NotSent(fmt.Errorf("%w: an agent's %s cannot be sent to a node", errors.ErrUnsupported, part))
 	}
 	defer c.runs.Add(-1)
 	if c.runs.Add(1) > c.maxRuns && !call.Request.WaitForRoom {
 		return out, messages.NotSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
 	}
 	return c.send(ctx, call)
+}
+
+// localPart names a part of an agent that works only in this process, or returns "".
+func localPart(agent *messages.Agent) string {
+	switch {
+	case agent == nil:
+	case agent.AroundModel != nil || agent.AroundTool != nil:
+		return "AroundModel or AroundTool"
+	case agent.Endpoint.HTTPClient != nil, slices.ContainsFunc(agent.Fallbacks, func(f messages.Fallback) bool { return f.Endpoint.HTTPClient != nil }):
+		return "HTTPClient"
+	}
+	return ""
 }
 
 func (c *Client) closeSession(ctx context.Context, call messages.Call) error {

@@ -89,9 +89,9 @@ func faultOf(req messages.CallRequest, err error) string {
 	return ""
 }
 
-// usesNodeKey reports whether a run calls the model with the node's endpoint and key. Only such a run says anything about them.
+// usesNodeKey reports whether a run calls the model with the node's endpoint and key alone. Only such a run says anything about them.
 func usesNodeKey(req messages.CallRequest) bool {
-	return req.Agent == nil || req.Agent.Endpoint.APIKey == "" && req.Agent.Endpoint.BaseURL == ""
+	return req.Agent == nil || req.Agent.Endpoint.APIKey == "" && req.Agent.Endpoint.BaseURL == "" && len(req.Agent.Endpoint.Headers)+len(req.Agent.Fallbacks) == 0
 }
 
 // isNoSpace goes by the text, which is all that a run's error keeps of a store's.

@@ -2,7 +2,10 @@ package harness
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/internal/sandbox"
@@ -11,7 +14,7 @@ import (
 )
 
 // An Agent is what answers a run. All of it binds the run's subagents too. The zero
-// Agent has no instructions and no tools. A stock runtime refuses one.
+// Agent has no instructions and no tools. A stock runtime refuses one, and dsh the fields from Fallbacks to AroundTool.
 type Agent struct {
 	// Instructions are the system prompt, exactly as written.
 	Instructions string
@@ -23,8 +26,23 @@ type Agent struct {
 	MaxTokens              int
 	// MaxSteps (500) bounds the model calls of a run and its subagents together. One more gives a [*LimitError].
 	MaxSteps int
-	// Endpoint's empty fields come from Config too, but a BaseURL of its own gets neither Config's key nor its HTTPClient.
+	// Endpoint's empty fields come from Config too, but a BaseURL of its own gets none of Config's key, Headers and HTTPClient.
 	Endpoint Endpoint
+	// Fallbacks are tried in order when the model is down or overloaded.
+	Fallbacks []Fallback
+
+	// Temperature, TopP and Seed are sent only if they are set.
+	Temperature, TopP *float64
+	Seed              *int64
+	// ToolChoice is "auto", "none", "required" or the name of one of Tools.
+	// The last two bind only the first reply to the run's prompt, so that the run can end.
+	ToolChoice string
+	// Extra has further fields for the body of each request. One that Troupe depends on, or has a setting for, gives [ErrInvalid].
+	Extra map[string]any
+
+	// AroundModel and AroundTool wrap each model call and each tool call. A cluster's client refuses them.
+	AroundModel ModelHook
+	AroundTool  ToolHook
 
 	// Tools are all that it has.
 	Tools []Tool
@@ -38,6 +56,12 @@ type Agent struct {
 	OnQuestion func(ctx context.Context, sessionID string, questions []Question) ([]Answer, error)
 }
 
+// A Fallback is a model that answers in place of an agent's own. It is [messages.Fallback].
+//
+//	Model    string   // empty for the agent's
+//	Endpoint Endpoint // without a BaseURL it is completed from the agent's; with one, it gets none of its secrets
+type Fallback = messages.Fallback
+
 // CodingAgent returns the agent that a run has without [WithAgent], where it also has Config's Sandbox.
 func CodingAgent() Agent {
 	return Agent{Instructions: "You are a coding agent.", AgentsMD: true, Tools: []Tool{Bash, Read, Write, Edit, Glob, Grep, Subagent}}
@@ -46,7 +70,7 @@ func CodingAgent() Agent {
 // WithAgent has agent answer the run. A conversation's agent may change between
 // turns, but once it has had one, a turn without WithAgent gives [ErrInvalid].
 func WithAgent(agent Agent) RunOption {
-	agent.Tools = slices.Clone(agent.Tools)
+	agent.Tools, agent.Endpoint.Headers = slices.Clone(agent.Tools), maps.Clone(agent.Endpoint.Headers)
 	spec, err := agent.spec()
 	return func(o *runOptions) {
 		o.Agent, o.agent, o.err = spec, &agent, errors.Join(o.err, err)
@@ -58,12 +82,33 @@ func (a *Agent) spec() (*messages.Agent, error) {
 	spec := &messages.Agent{
 		Instructions: a.Instructions, AgentsMD: a.AgentsMD, Model: a.Model, ReasoningEffort: a.ReasoningEffort,
 		MaxTokens: a.MaxTokens, MaxSteps: a.MaxSteps, Endpoint: a.Endpoint, Sandbox: policy, InheritSandbox: a.InheritSandbox,
+		Temperature: clone(a.Temperature), TopP: clone(a.TopP), Seed: clone(a.Seed), ToolChoice: a.ToolChoice,
+		AroundModel: markModelHook(a.AroundModel), AroundTool: markToolHook(a.AroundTool),
 	}
 	errs := []error{err}
+	for _, fallback := range a.Fallbacks {
+		fallback.Endpoint.Headers = maps.Clone(fallback.Endpoint.Headers)
+		spec.Fallbacks = append(spec.Fallbacks, fallback)
+	}
+	if len(a.Extra) > 0 {
+		spec.Extra = map[string]json.RawMessage{}
+	}
+	for name, value := range a.Extra {
+		if spec.Extra[name], err = json.Marshal(value); err != nil {
+			errs = append(errs, fmt.Errorf("the field %q of the agent's Extra: %w", name, err))
+		}
+	}
 	for _, tool := range a.Tools {
 		spec.Tools, errs = append(spec.Tools, tool.spec), append(errs, tool.err)
 	}
 	return spec, errors.Join(errs...)
+}
+
+func clone[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
 }
 
 // handlers returns what answers the runtime's requests for a, by method.

@@ -48,7 +48,9 @@ func withAnswer(described *schema.Schema, err error, check func(json.RawMessage)
 		return func(o *runOptions) { o.err = errors.Join(o.err, fmt.Errorf("the answer's schema: %w", err)) }
 	}
 	parameters := described.AsParameters()
-	return func(o *runOptions) { o.Answer, o.answer = parameters, &answerType{described, check} }
+	return func(o *runOptions) {
+		o.Answer, o.ValueSchema, o.answer = parameters, described.JSON, &answerType{described, check}
+	}
 }
 
 // handler returns the handler for [wire.MethodCallerAnswer], which passes each valid value to keep.

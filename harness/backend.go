@@ -51,7 +51,7 @@ func (b LocalBackend) Call(ctx context.Context, call messages.Call) (outcome mes
 		return outcome, err
 	}
 	done := b.h.telemetry.record(ctx, call, b.run)
-	if result := done.Result; result != nil {
+	if result := done.Result; result != nil && (result.Model == "" || !b.h.config.Launch.Hosted) {
 		result.Model = b.h.config.Model
 		if agent := call.Request.Agent; agent != nil {
 			result.Model = cmp.Or(agent.Model, result.Model)

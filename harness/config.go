@@ -128,6 +128,7 @@ type Launch = messages.Launch
 // Messages API, and how to call it. Zero means the default. It is [messages.Endpoint].
 //
 //	BaseURL, APIKey   string
+//	Headers           map[string]string // as secret as the key; "Authorization" or "api-key" can take its place
 //	HTTPClient        *http.Client  // one that obeys HTTPS_PROXY
 //	ContextWindow     int           // 1,000,000 tokens, or what the server reports
 //	MaxWait           time.Duration // 10 min: how long a call waits out 429 and 503
@@ -136,6 +137,8 @@ type Launch = messages.Launch
 //	TokensPerMinute   int           // no bound
 //
 //	Check() error
+//	HasKey() bool
+//	Equal(Endpoint) bool
 //	String() string // like GoString, it shows no key or password
 type Endpoint = messages.Endpoint
 

@@ -60,6 +60,9 @@ func (r *runner) inherit(ctx context.Context, o *runOptions) {
 	if o.agent != nil && ctx.Value(approvingKey{}) == outer {
 		parent.OnApproval = nil // an agent that judges calls would have its own judged, without end
 	}
+	if ctx.Value(hookKey{}) == outer {
+		parent.AroundModel, parent.AroundTool = nil, nil // likewise
+	}
 	WithAgent(parent.inner(o.agent))(o)
 }
 
@@ -74,7 +77,7 @@ func (a *Agent) inner(asked *Agent) Agent {
 			return !slices.ContainsFunc(a.Tools, func(t Tool) bool { return t.call == nil && t.Name() == builtin.Name() })
 		})
 	}
-	if inner.Endpoint.BaseURL == "" && inner.Endpoint.APIKey == "" { // a key of its own must not go to a's server
+	if inner.Endpoint.BaseURL == "" && inner.Endpoint.APIKey == "" && len(inner.Endpoint.Headers) == 0 { // its own secrets must not go to a's server
 		inner.Endpoint = host.CompleteEndpoint(inner.Endpoint, a.Endpoint)
 		if a.Endpoint.BaseURL != "" { // which may not have Config's model
 			inner.Model = cmp.Or(inner.Model, a.Model)
@@ -89,6 +92,12 @@ func (a *Agent) inner(asked *Agent) Agent {
 	}
 	if inner.OnApproval == nil {
 		inner.OnApproval = a.OnApproval
+	}
+	if inner.AroundModel == nil {
+		inner.AroundModel = a.AroundModel
+	}
+	if inner.AroundTool == nil {
+		inner.AroundTool = a.AroundTool
 	}
 	return inner
 }

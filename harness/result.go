@@ -14,7 +14,7 @@ type Result struct {
 	FinishReason string `json:"finishReason"`
 	// Usage counts the tokens of the root session, its subagents, and the runs that its tools started.
 	Usage Usage `json:"usage"`
-	// Model is the model that the run asked for: its [Agent]'s, or else that of the [Config] it ran under.
+	// Model gave the root session's last reply: the [Agent]'s or the [Config]'s, or a [Fallback]. With no reply, it is the one asked for.
 	Model string `json:"model,omitempty"`
 	// Node is the id of the cluster's node that had the run, or empty for a local run.
 	Node string `json:"node,omitempty"`

@@ -33,7 +33,7 @@ type Notification = wire.Notification
 //	Data json.RawMessage
 //	Raw  json.RawMessage // the whole event
 //
-//	AssistantMessage() (wire.AssistantMessage, bool) // Text, Reasoning, Usage, Provider
+//	AssistantMessage() (wire.AssistantMessage, bool) // Text, Reasoning, Usage, Provider, Model
 //	Chunk() (wire.Chunk, bool)                       // Type, Text
 //	ToolCall() (wire.ToolCall, bool)                 // ID, Name, Arguments
 //	ToolResult() (wire.ToolResult, bool)             // CallID, Text, IsError

@@ -1,6 +1,7 @@
 package messages
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -11,7 +12,7 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// An Agent is a harness.Agent without its functions, so that it can be sent to another machine.
+// An Agent is a harness.Agent without its tools' and handlers' functions, so that it can be sent to another machine.
 type Agent struct {
 	Instructions    string      `json:"instructions,omitempty"`
 	AgentsMD        bool        `json:"agentsMd,omitempty"`
@@ -23,6 +24,17 @@ type Agent struct {
 	Tools           []wire.Tool `json:"tools,omitempty"`
 	Sandbox         Sandbox     `json:"sandbox,omitzero"`
 	InheritSandbox  bool        `json:"inheritSandbox,omitempty"`
+
+	Temperature *float64                   `json:"temperature,omitempty"`
+	TopP        *float64                   `json:"topP,omitempty"`
+	Seed        *int64                     `json:"seed,omitempty"`
+	ToolChoice  string                     `json:"toolChoice,omitempty"`
+	Extra       map[string]json.RawMessage `json:"extra,omitempty"`
+	Fallbacks   []Fallback                 `json:"fallbacks,omitempty"`
+
+	// The hooks cannot be sent, so a cluster's client refuses them.
+	AroundModel ModelHook `json:"-"`
+	AroundTool  ToolHook  `json:"-"`
 }
 
 var toolName = regexp.MustCompile(`^[\w-]{1,64}$`)
@@ -49,7 +61,10 @@ func (a *Agent) check() error {
 	if err := a.Endpoint.Check(); err != nil {
 		return fmt.Errorf("the agent's Endpoint: %w", err)
 	}
-	return nil
+	if err := a.checkFallbacks(); err != nil {
+		return err
+	}
+	return a.checkSettings()
 }
 
 // HasBuiltin reports whether the agent lists that built-in tool.

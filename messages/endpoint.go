@@ -3,8 +3,10 @@ package messages
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 	"unicode"
@@ -17,6 +19,8 @@ type Endpoint struct {
 	BaseURL string `json:"baseUrl,omitempty"`
 	// APIKey is sent as a bearer token. A server on loopback needs none.
 	APIKey string `json:"apiKey,omitempty"`
+	// Headers go with each request, and are as secret as APIKey. "Authorization", or Azure's "api-key", can take its place.
+	Headers map[string]string `json:"headers,omitempty"`
 	// HTTPClient makes the calls (a client that obeys HTTPS_PROXY and the system's authorities).
 	HTTPClient *http.Client `json:"-"`
 
@@ -38,12 +42,56 @@ func (e Endpoint) Check() error {
 	switch {
 	case e.BaseURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https"):
 		return errors.New("BaseURL is not an http or https URL")
-	case strings.ContainsFunc(strings.TrimSpace(e.APIKey), func(r rune) bool { return r > unicode.MaxASCII || unicode.IsControl(r) }):
+	case !fitsHeader(e.APIKey):
 		return errors.New("APIKey has a character that cannot go in an HTTP header")
 	case min(e.ContextWindow, e.MaxCalls, e.RequestsPerMinute, e.TokensPerMinute) < 0 || e.MaxWait < 0:
 		return errors.New("a number is negative")
 	}
+	return e.checkHeaders()
+}
+
+var (
+	headerName     = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
+	reservedHeader = regexp.MustCompile(`^(Host|Connection|Upgrade|Transfer-Encoding|Accept(-Encoding)?|Content-(Type|Length|Encoding))$`)
+)
+
+func (e Endpoint) checkHeaders() error {
+	taken := map[string]bool{"Authorization": e.APIKey != ""}
+	for name, value := range e.Headers {
+		switch name = http.CanonicalHeaderKey(name); {
+		case !headerName.MatchString(name): // which is not quoted, since it may be a whole line with its value
+			return errors.New("a name in Headers is not that of an HTTP header")
+		case reservedHeader.MatchString(name):
+			return fmt.Errorf("the header %s is Troupe's to set", name)
+		case taken[name]:
+			return fmt.Errorf("the header %s is given twice, in Headers or as APIKey", name)
+		case !fitsHeader(value):
+			return fmt.Errorf("the header %s has a character that cannot go in an HTTP header", name)
+		}
+		taken[name] = true
+	}
 	return nil
+}
+
+func fitsHeader(value string) bool {
+	return !strings.ContainsFunc(strings.TrimSpace(value), func(r rune) bool { return r > unicode.MaxASCII || unicode.IsControl(r) })
+}
+
+// HasKey reports whether e has an APIKey, or a header that takes its place.
+func (e Endpoint) HasKey() bool {
+	for name := range e.Headers {
+		if strings.EqualFold(name, "Authorization") || strings.EqualFold(name, "Api-Key") {
+			return true
+		}
+	}
+	return e.APIKey != ""
+}
+
+// Equal is ==, which Headers rules out.
+func (e Endpoint) Equal(o Endpoint) bool {
+	return e.BaseURL == o.BaseURL && e.APIKey == o.APIKey && maps.Equal(e.Headers, o.Headers) && e.HTTPClient == o.HTTPClient &&
+		e.ContextWindow == o.ContextWindow && e.MaxWait == o.MaxWait &&
+		e.MaxCalls == o.MaxCalls && e.RequestsPerMinute == o.RequestsPerMinute && e.TokensPerMinute == o.TokensPerMinute
 }
 
 // String names the server without the key, or anything in the URL that could be secret.

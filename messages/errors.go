@@ -179,6 +179,9 @@ const (
 // CodeLoop is the TurnError.Code of a run whose model kept repeating a call that fails.
 const CodeLoop = "LOOP"
 
+// CodeRejected is the TurnError.Code of a run whose [ModelHook] has returned an error of its own.
+const CodeRejected = "REJECTED"
+
 // CodeInvalidAnswer is the TurnError.Code of [ErrInvalidAnswer].
 const CodeInvalidAnswer = "INVALID_ANSWER"
 

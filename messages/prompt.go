@@ -19,6 +19,8 @@ type Prompt struct {
 	Agent *Agent `json:"agent,omitempty"`
 	// Answer, if set, is the schema of an object, which the run must end by giving to [wire.MethodCallerAnswer].
 	Answer json.RawMessage `json:"answer,omitempty"`
+	// ValueSchema is the schema of the value itself, which Answer wraps unless it is an object.
+	ValueSchema json.RawMessage `json:"valueSchema,omitempty"`
 	// Tenant names whose run it is. Tenants' waiting runs are served in turn.
 	Tenant string `json:"tenant,omitempty"`
 	// Nested means that another run's tool waits for this one, which therefore needs no room of its own.
@@ -56,6 +58,8 @@ func (p *Prompt) Check() (size int, err error) {
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("%w: %w", ErrInvalid, err)
+	case p.Answer != nil && p.Agent != nil && p.Agent.ToolChoice == ToolChoiceNone:
+		return 0, fmt.Errorf("%w: a typed answer may need its tool, which the agent's ToolChoice forbids", ErrInvalid)
 	case p.TokenBudget != nil && *p.TokenBudget < 0:
 		return 0, fmt.Errorf("%w: token budget is negative", ErrInvalid)
 	case p.TokenBudget != nil && *p.TokenBudget == 0:
@@ -97,7 +101,7 @@ type Result struct {
 	FinishReason string `json:"finishReason"`
 	// Usage covers the root and its subagents.
 	Usage wire.Usage `json:"usage"`
-	// Model is the model that the run asked for.
+	// Model is the model that answered.
 	Model string `json:"model,omitempty"`
 	// Node is the id of the cluster's node that had the run.
 	Node string `json:"node,omitempty"`

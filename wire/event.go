@@ -102,6 +102,7 @@ type AssistantMessage struct {
 	Reasoning string // its reasoning blocks, joined
 	Usage     Usage
 	Provider  string // that answered
+	Model     string
 }
 
 // AssistantMessage decodes an [EventAssistantMessage].
@@ -111,6 +112,7 @@ func (e Event) AssistantMessage() (AssistantMessage, bool) {
 			Content content `json:"content"`
 			Source  struct {
 				Provider string `json:"provider"`
+				Model    string `json:"model"`
 			} `json:"source"`
 		} `json:"message"`
 		Usage Usage `json:"usage"`
@@ -119,7 +121,8 @@ func (e Event) AssistantMessage() (AssistantMessage, bool) {
 	if !ok || blocks == nil || slices.ContainsFunc(blocks, func(b contentBlock) bool { return b.Type == "" }) {
 		return AssistantMessage{}, false
 	}
-	return AssistantMessage{Text: blocks.join("text"), Reasoning: blocks.join("reasoning"), Usage: data.Usage, Provider: data.Message.Source.Provider}, true
+	from := data.Message.Source
+	return AssistantMessage{Text: blocks.join("text"), Reasoning: blocks.join("reasoning"), Usage: data.Usage, Provider: from.Provider, Model: from.Model}, true
 }
 
 // CompactionUsage returns the token usage of the model call that wrote an [EventCompaction]'s summary.

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -27,6 +28,7 @@ type agentFlags struct {
 	tools               []string
 	schemaPath, mcpPath string
 	maxSteps            int
+	temperature         float64
 
 	// check sets these.
 	checked  bool
@@ -44,6 +46,7 @@ func (f *agentFlags) register(cmd *cobra.Command) {
 	f.set.StringVar(&f.schemaPath, "schema", "", "answer with a value that passes the JSON Schema in `FILE`")
 	f.set.StringVar(&f.mcpPath, "mcp", "", "add the tools of the mcpServers in `FILE`, which run outside the sandbox")
 	f.set.IntVar(&f.maxSteps, "max-steps", 0, "fail a prompt that needs more than `N` model calls (default 500)")
+	f.set.Float64Var(&f.temperature, "temperature", 0, "sample at the temperature `T`, where 0 is the least random (default the server's)")
 	cmd.Flags().AddFlagSet(f.set)
 }
 
@@ -71,6 +74,9 @@ func (f *agentFlags) check() error {
 	}
 	if f.set.Changed("max-steps") && f.maxSteps < 1 {
 		return usagef("--max-steps must be at least 1")
+	}
+	if math.IsNaN(f.temperature) || f.temperature < 0 || math.IsInf(f.temperature, 0) {
+		return usagef("--temperature must be a number from 0 up")
 	}
 	if err := f.instructions.load(); err != nil {
 		return usageError{err}
@@ -149,7 +155,7 @@ func (f *agentFlags) chooseTools() error {
 }
 
 // digest identifies what the flags ask of the agent, once they are checked. It is empty if they ask nothing.
-// It leaves out --max-steps, and all of an MCP server but its name, since its credentials may be renewed.
+// It leaves out --max-steps, --temperature, and all of an MCP server but its name, since its credentials may be renewed.
 func (f *agentFlags) digest() string {
 	if f.instructions.text == "" && !f.set.Changed("tools") && f.schema == nil && f.servers == nil {
 		return ""
@@ -178,6 +184,9 @@ func (f *agentFlags) open(a *app, cfg harness.Config) (*agent, error) {
 	g := &agent{Agent: harness.CodingAgent()}
 	g.always = f.describesAgent() || f.servers != nil || f.maxSteps > 0
 	g.Instructions, g.MaxSteps = cmp.Or(f.instructions.text, g.Instructions), f.maxSteps
+	if f.set.Changed("temperature") {
+		g.always, g.Temperature = true, &f.temperature
+	}
 	if g.Sandbox = cfg.Sandbox; cfg.NoSandbox {
 		g.Sandbox = harness.Sandbox{Env: cfg.Sandbox.Env} // any other setting would confine the agent
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,7 +11,7 @@ import (
 
 // runtimeSettings say where and on what model jobs run. A batch may resume with
 // others, say on a cluster or with another model, and then only says so.
-var runtimeSettings = []string{"runtime", "profile", "patch", batch.SettingModel, "provider", "reasoning-effort", batch.SettingWorkspace}
+var runtimeSettings = []string{"runtime", "profile", "patch", batch.SettingModel, "provider", "reasoning-effort", "temperature", batch.SettingWorkspace}
 
 // settings returns the flags that change a job's answer or its check.
 func (f *batchFlags) settings(command []string) batch.Settings {
@@ -18,6 +19,9 @@ func (f *batchFlags) settings(command []string) batch.Settings {
 	s := batch.Settings{
 		batch.SettingModel: c.Model, "provider": c.Provider, "reasoning-effort": c.ReasoningEffort, batch.SettingWorkspace: f.options.Workspace,
 		"agent": f.agent.digest(), batch.SettingSetup: batch.Digest(f.isolation.Setup), batch.SettingCheck: batch.Digest(f.isolation.Check),
+	}
+	if f.agent.set.Changed("temperature") {
+		s["temperature"] = fmt.Sprint(f.agent.temperature)
 	}
 	if f.isolation.Isolate {
 		s["isolate"] = "true"

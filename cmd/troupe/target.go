@@ -172,6 +172,9 @@ func (f *targetFlags) open(a *app, command []string, parallel int) (*target, err
 
 // checkAgentOnDsh keeps a flag from replacing dsh's own agent unasked, which any [harness.Agent] does.
 func (f *targetFlags) checkAgentOnDsh(a *app) error {
+	if f.changed("temperature") != "" {
+		return usagef("--temperature cannot apply to dsh: leave it out, or use the bundled runtime")
+	}
 	if f.agent.describesAgent() {
 		a.stderr.notef("the agent of --instructions and --tools replaces dsh's own, with its prompt, skills and other tools")
 		return nil

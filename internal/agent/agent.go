@@ -202,6 +202,8 @@ type turn struct {
 	failures map[uint64]repeats // of each call that has failed in the same way, since one succeeded
 	// summaryFailed keeps a turn from paying at every step for a summary that does not work.
 	summaryFailed bool
+	// fallback says which model it calls: 0 is the agent's own, and 1 the first of its Fallbacks.
+	fallback int
 }
 
 // loop takes the step that follows from the history, until none does.
@@ -268,6 +270,9 @@ func (t *turn) endOf(err error) wire.TurnEnd {
 	if fault, ok := errors.AsType[*messages.PanicError](err); ok {
 		t.run.cancel(fault)
 	}
+	if isRejection(err) {
+		t.run.cancel(err) // so that the caller gets the hook's error, also from a subagent
+	}
 	if cause := t.run.failure(); cause != nil && err != nil {
 		err = cause
 	}
@@ -281,6 +286,8 @@ func (t *turn) endOf(err error) wire.TurnEnd {
 		end.Kind = maxTokens
 	case errors.Is(err, context.Canceled), errors.As(err, new(stopError)):
 		end.Kind = aborted
+	case isRejection(err):
+		end.Error.Code, end.Error.Message = errRejected.Code, errRejected.Message
 	case isLimit:
 		end.Error.Code, end.Error.Message = host.CodeOf(limit), limit.Error()
 	case isCall:

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"encoding/json"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/host"
@@ -25,6 +26,15 @@ func (t *turn) owesAnswer() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return !t.run.waitsForSubagents() && len(t.notices) == 0
+}
+
+// valueSchema returns the schema that the server is to hold the reply's text to, or nil if the answer needs its tool.
+// That is so beside other tools, and once a value has failed, since a server may ignore the schema.
+func (t *turn) valueSchema() json.RawMessage {
+	if len(t.run.tools) > 1 || t.subagent != nil || t.run.answer.faults > 0 {
+		return nil
+	}
+	return t.run.ValueSchema
 }
 
 // runAnswer runs [wire.AnswerTool].

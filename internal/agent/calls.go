@@ -157,7 +157,7 @@ func (t *turn) startCall(pending pendingCall, returned int) (call, error) {
 		return c, err
 	}
 	c.tool = found
-	go deliver(c.done, func() (string, error) { return found.run(t, pending) })
+	go deliver(c.done, func() (string, error) { return t.runTool(found, pending) })
 	return c, nil
 }
 

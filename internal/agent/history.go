@@ -28,6 +28,9 @@ type history struct {
 	// unreported are the background subagents that have been started, and whose outcomes are not among the messages.
 	unreported []string
 
+	// lastModel gave the last reply.
+	lastModel string
+
 	tokens int // estimated, of all the messages
 	// uncounted is by how much the server's count at the last reply was above tokens. It includes the instructions and the tools.
 	uncounted int
@@ -79,7 +82,7 @@ func (h *history) add(seq int64, m message) {
 	}
 	switch e.kind {
 	case entryReply:
-		h.calls = nil
+		h.calls, h.lastModel = nil, m.Source.Model
 		for _, block := range m.Content {
 			if isCall(block) {
 				h.calls = append(h.calls, pendingCall{Block: block, key: m.ID + "-" + strconv.Itoa(len(h.calls))})
@@ -162,10 +165,16 @@ func (h *history) lastReply() string {
 	return model.Text(h.messages[len(h.messages)-1].Content)
 }
 
+// repliedAfter reports whether there is a reply after the event seq.
+func (h *history) repliedAfter(seq int64) bool {
+	i := h.unanswered() - 1
+	return i >= 0 && h.entries[i].seq > seq
+}
+
 // lastSaid returns the text of the last reply after the event seq.
 func (h *history) lastSaid(seq int64) string {
-	if i := h.unanswered() - 1; i >= 0 && h.entries[i].seq > seq {
-		return model.Text(h.messages[i].Content)
+	if h.repliedAfter(seq) {
+		return model.Text(h.messages[h.unanswered()-1].Content)
 	}
 	return ""
 }

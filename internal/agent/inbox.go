@@ -133,6 +133,9 @@ func (c *conversation) endRun(run *submitted.Run, modelName string, value *json.
 		}
 		root.addNotices()
 		outcome.FinalResponse = root.history.lastSaid(root.task)
+		if root.history.repliedAfter(root.task) {
+			outcome.Model = root.history.lastModel
+		}
 		if err == nil || root.end.Kind != completed {
 			outcome.FinishReason = root.end.Kind
 		}

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -48,13 +50,19 @@ func (t *turn) reply() error {
 	}
 }
 
-// announceRequest starts a step, and says which model it calls if that has changed.
+// announceRequest starts a step.
 func (t *turn) announceRequest() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.startStep()
 	t.stepCalled = true
-	if next := (modelID{t.run.agent.Endpoint.BaseURL, t.run.request.Model, t.run.window()}); next != t.model {
+	t.announceModel()
+}
+
+// announceModel says which model the turn calls, if that has changed. The caller has mu.
+func (t *turn) announceModel() {
+	name, endpoint := t.target()
+	if next := (modelID{endpoint.BaseURL, name, windowOf(endpoint)}); next != t.model {
 		t.model, t.window = next, next.window
 		config := requestConfig{Provider: wire.HostedProvider, Model: next.name, MaxTokens: t.run.request.MaxTokens, ContextWindow: t.window}
 		t.emit("request/header", requestHeader{requestSettings{config}})
@@ -65,6 +73,7 @@ func (t *turn) announceRequest() {
 // askModel makes one model call, and adds its reply to the history.
 func (t *turn) askModel() error {
 	request := t.newRequest(t.history.messages)
+	request.ToolChoice, request.ValueSchema = t.toolChoice(), t.valueSchema()
 	deltas := deltaMerger{send: t.sendDelta, window: t.deltaWindow()}
 	defer deltas.endAttempt() // after a panic, its timer would send text into a later turn
 	var used wire.Usage       // by the latest attempt
@@ -107,6 +116,7 @@ func (t *turn) askModel() error {
 
 func (t *turn) newRequest(history []model.Message) *model.Request {
 	request := t.run.request
+	request.Model, _ = t.target()
 	request.Prefix = &t.prefix
 	request.SessionID, request.Messages, request.Begun = t.id, history, t.run.meter.Spent().Total() > 0
 	for i := range t.run.tools {
@@ -117,6 +127,15 @@ func (t *turn) newRequest(history []model.Message) *model.Request {
 	return &request
 }
 
+// toolChoice forces a call only in the first reply to the run's prompt, or the run could never end.
+func (t *turn) toolChoice() string {
+	choice := t.run.listed().ToolChoice
+	if messages.ForcesCall(choice) && (t.subagent != nil || t.history.repliedAfter(t.task)) {
+		return ""
+	}
+	return choice
+}
+
 // call stores all that led to a model call, so that no crash can make it happen twice, and then makes it.
 func (t *turn) call(request *model.Request, hooks model.Hooks) (*model.Reply, error) {
 	if err := t.checkpoint(); err != nil {
@@ -124,7 +143,20 @@ func (t *turn) call(request *model.Request, hooks model.Hooks) (*model.Reply, er
 	}
 	ctx, cancel := t.repeatableContext()
 	defer cancel()
-	reply, err := t.runtime.host.Client.Call(ctx, t.run.agent.Endpoint, request, hooks)
+	if hook := t.run.listed().AroundModel; hook != nil {
+		return t.callThrough(ctx, hook, request, hooks)
+	}
+	return t.callAny(ctx, request, hooks)
+}
+
+// callModel calls the turn's model, and notes the window that it turns out to have.
+// maxWait, if set, shortens its endpoint's.
+func (t *turn) callModel(ctx context.Context, request *model.Request, hooks model.Hooks, maxWait time.Duration) (*model.Reply, error) {
+	var endpoint messages.Endpoint
+	if request.Model, endpoint = t.target(); maxWait > 0 {
+		endpoint.MaxWait = min(cmp.Or(endpoint.MaxWait, maxWait), maxWait)
+	}
+	reply, err := t.runtime.host.Client.Call(ctx, endpoint, request, hooks)
 	if failure, ok := errors.AsType[*model.Error](err); ok && failure.ContextWindow > 0 {
 		t.window = min(t.window, failure.ContextWindow)
 	} else if err == nil {
@@ -150,7 +182,7 @@ func (t *turn) addReply(content []model.Block, data replied) {
 	defer t.mu.Unlock()
 	t.nameCalls(content)
 	data.position = t.position
-	data.Message = newMessage(roleAssistant, source{Kind: "model", Provider: wire.HostedProvider, Model: t.run.request.Model}, content...)
+	data.Message = newMessage(roleAssistant, source{Kind: "model", Provider: wire.HostedProvider, Model: t.model.name}, content...)
 	t.add(wire.EventAssistantMessage, data.Message, data)
 	t.history.noteReply(&data)
 }

@@ -82,7 +82,7 @@ func (r *run) checkSize() error {
 	for _, block := range r.Content {
 		size += len(block.JSON())
 	}
-	if tooLarge := model.CheckSize(size, r.window()); tooLarge != nil {
+	if tooLarge := model.CheckSize(size, windowOf(r.agent.Endpoint)); tooLarge != nil {
 		return &messages.TurnError{Kind: failed, Code: tooLarge.Code, Message: tooLarge.Message}
 	}
 	return nil
@@ -92,7 +92,7 @@ func (r *run) listed() *messages.Agent { return cmp.Or(r.Agent, &codingAgent) }
 
 func (r *run) usesWorkspace() bool { return r.listed().UsesWorkspace() }
 
-func (r *run) window() int { return cmp.Or(r.agent.Endpoint.ContextWindow, model.DefaultContextWindow) }
+func windowOf(e messages.Endpoint) int { return cmp.Or(e.ContextWindow, model.DefaultContextWindow) }
 
 // prepare makes the start of the run's requests. That stays the same from step to step, so that the server can cache it.
 func (r *run) prepare(dir string) (err error) {
@@ -104,6 +104,7 @@ func (r *run) prepare(dir string) (err error) {
 	r.request = model.Request{
 		Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens), ReasoningEffort: r.agent.Effort,
 		System: listed.Instructions, Tenant: r.Tenant,
+		Temperature: listed.Temperature, TopP: listed.TopP, Seed: listed.Seed, Extra: listed.Extra,
 	}
 	if listed.AgentsMD {
 		r.agentsMD = builtin.AgentsMD(dir)

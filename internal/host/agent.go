@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/driver"
@@ -53,15 +56,31 @@ func (h *Host) Agent(prompt *messages.Prompt) *Agent {
 }
 
 // CompleteEndpoint fills in what e leaves empty. Another server gets neither
-// the default's key, nor its client, which may add a key too, nor its limits.
+// the default's key and headers, nor its client, which may add a key too, nor its limits.
 func CompleteEndpoint(e, usual messages.Endpoint) messages.Endpoint {
 	e.MaxWait = cmp.Or(e.MaxWait, usual.MaxWait)
 	if e.BaseURL == "" {
-		e.BaseURL, e.APIKey, e.HTTPClient = usual.BaseURL, cmp.Or(e.APIKey, usual.APIKey), cmp.Or(e.HTTPClient, usual.HTTPClient)
+		if !e.HasKey() { // the default's headers may hold a key, which would count in place of e's
+			e.APIKey, e.Headers = usual.APIKey, mergeHeaders(usual.Headers, e.Headers)
+		}
+		e.BaseURL, e.HTTPClient = usual.BaseURL, cmp.Or(e.HTTPClient, usual.HTTPClient)
 		e.ContextWindow, e.MaxCalls = cmp.Or(e.ContextWindow, usual.ContextWindow), cmp.Or(e.MaxCalls, usual.MaxCalls)
 		e.RequestsPerMinute, e.TokensPerMinute = cmp.Or(e.RequestsPerMinute, usual.RequestsPerMinute), cmp.Or(e.TokensPerMinute, usual.TokensPerMinute)
 	}
 	return e
+}
+
+func mergeHeaders(usual, own map[string]string) map[string]string {
+	if len(own) == 0 {
+		return usual
+	}
+	merged := maps.Clone(own)
+	for name, value := range usual {
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(own)), func(other string) bool { return strings.EqualFold(other, name) }) {
+			merged[name] = value
+		}
+	}
+	return merged
 }
 
 // CheckAgent reports why a run's agent cannot be served as it asks. It waits for the disk.
@@ -71,7 +90,9 @@ func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Opt
 	switch {
 	case listed == nil:
 		return nil
-	case h.Provider != wire.HostedProvider && listed.Endpoint != messages.Endpoint{}:
+	case !h.Launch.Hosted && listed.ShapesCalls():
+		return driver.Unsupported("an agent's Temperature, TopP, Seed, ToolChoice, Extra, Fallbacks, AroundModel or AroundTool")
+	case h.Provider != wire.HostedProvider && !listed.Endpoint.Equal(messages.Endpoint{}):
 		return driver.Unsupported("an agent's Endpoint with the provider " + h.Provider)
 	case !listed.UsesWorkspace() && h.Launch.Hosted: // on dsh every run has a sandbox
 		return nil

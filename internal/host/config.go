@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -137,7 +138,9 @@ func isWithinAny(path string, folders []string) bool {
 func (c *Config) endpoint() messages.Endpoint {
 	e := c.Endpoint
 	e.BaseURL = cmp.Or(e.BaseURL, c.Variable(environ.BaseURL, c.Launch.BaseURL))
-	e.APIKey = cmp.Or(e.APIKey, c.Variable(environ.APIKey, c.Launch.APIKey))
+	if e.Headers = maps.Clone(e.Headers); !e.HasKey() {
+		e.APIKey = c.Variable(environ.APIKey, c.Launch.APIKey)
+	}
 	return e
 }
 
@@ -180,7 +183,7 @@ var ErrContextWindowOnDsh = fmt.Errorf("%w: dsh takes no Endpoint.ContextWindow:
 
 func (c *Config) checkEndpoint() error {
 	if c.isStock() {
-		if c.Endpoint != (messages.Endpoint{}) {
+		if !c.Endpoint.Equal(messages.Endpoint{}) {
 			return fmt.Errorf("%w: a stock runtime calls its model itself, so it takes no Endpoint", errors.ErrUnsupported)
 		}
 		return nil

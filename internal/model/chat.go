@@ -99,6 +99,9 @@ func (c chat) revise(f *failure) bool {
 	if f.Code == messages.CodeEmpty && c.isSummary() {
 		c.insistOnText()
 	}
+	if f.Code == messages.CodeServer && saysSchema.MatchString(f.detail) {
+		c.dropSchema()
+	}
 	return f.remedy == giveUp && c.avoid(f)
 }
 

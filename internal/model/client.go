@@ -67,7 +67,7 @@ func (c *Client) Call(ctx context.Context, endpoint messages.Endpoint, request *
 }
 
 func (c *Client) chatTarget(endpoint messages.Endpoint) (*target, *Error) {
-	if t := c.latest.Load(); t != nil && t.endpoint == endpoint {
+	if t := c.latest.Load(); t != nil && t.endpoint.Equal(endpoint) {
 		return t, nil
 	}
 	t, invalid := newTarget(endpoint, chatURL, c.transport)

@@ -27,7 +27,7 @@ type traits struct {
 }
 
 // fields is a set of the request's fields that some servers refuse, and a call can do without.
-type fields uint8
+type fields uint16
 
 const (
 	fieldReasoningContent fields = 1 << iota
@@ -36,7 +36,8 @@ const (
 	fieldTemplateArguments
 	fieldReasoningDetails
 	fieldExtraContent
-	fieldMaxTokens // whose value then goes in max_completion_tokens
+	fieldMaxTokens      // whose value then goes in max_completion_tokens
+	fieldResponseFormat // see dropSchema
 )
 
 // fieldNames has the word by which a complaint names each field.
@@ -72,6 +73,7 @@ func newDraft(request *Request, t *target, known traits) *draft {
 		messages: repairHistory(request), tools: request.Tools, effort: request.ReasoningEffort,
 		window: smallestKnown(t.window, known.window), omitted: known.refused,
 	}
+	d.useSchema()
 	switch {
 	case request.MaxTokens > 0:
 		d.replyCap = request.MaxTokens
@@ -103,6 +105,10 @@ type chatSettings struct {
 	Template      map[string]bool   `json:"chat_template_kwargs,omitempty"`
 	Effort        string            `json:"reasoning_effort,omitempty"`
 	Temperature   *float64          `json:"temperature,omitzero"`
+	TopP          *float64          `json:"top_p,omitzero"`
+	Seed          *int64            `json:"seed,omitzero"`
+	ToolChoice    any               `json:"tool_choice,omitzero"`
+	Format        any               `json:"response_format,omitzero"`
 	Stop          []string          `json:"stop,omitempty"`
 	MaxTokens     int               `json:"max_tokens,omitzero"`
 	MaxCompletion int               `json:"max_completion_tokens,omitzero"`
@@ -122,6 +128,7 @@ func (d *draft) encode(to *bytes.Buffer) error {
 		body.StreamOptions = map[string]bool{"include_usage": true}
 	}
 	d.setEffort(&body)
+	d.setSettings(&body)
 	if !d.sends(fieldMaxTokens) {
 		body.MaxTokens, body.MaxCompletion = 0, body.MaxTokens
 	}
@@ -139,6 +146,7 @@ func (d *draft) encode(to *bytes.Buffer) error {
 		return err
 	}
 	to.Bytes()[settingsAt] = ',' // in place of their opening brace
+	d.addExtra(to)
 	return nil
 }
 

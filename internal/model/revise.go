@@ -18,7 +18,7 @@ func (d *draft) avoid(f *failure) bool {
 			d.replyCap = f.replyCap
 			return true
 		}
-		return d.toggleFields(f.detail)
+		return d.toggleFields(f.detail) || d.dropSchema()
 	}
 	return false
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -78,22 +79,16 @@ func newTarget(e messages.Endpoint, route route, fallback http.RoundTripper) (*t
 		return nil, &Error{Code: messages.CodeNoKey, Message: noKey}
 	}
 	t.url.User, t.url.Fragment = nil, ""
+	header := t.header()
 	t.account = accountID{
-		digest: sha256.Sum256([]byte(strings.Join([]string{origin(t.url), t.url.RequestURI(), t.authorization()}, "\n"))),
+		digest: sha256.Sum256([]byte(origin(t.url) + "\n" + t.url.RequestURI() + credentials(header))),
 		limits: limiter.Limits{MaxCalls: e.MaxCalls, RequestsPerMinute: e.RequestsPerMinute, TokensPerMinute: e.TokensPerMinute},
 	}
 	var err error
 	if t.request, err = http.NewRequest(http.MethodPost, t.url.String(), nil); err != nil {
 		return nil, &Error{Code: messages.CodeInvalidRequest, Message: "bad endpoint: BaseURL is not an http or https URL"}
 	}
-	t.request.Header = http.Header{
-		"Content-Type": {"application/json"},
-		"Accept":       {"text/event-stream"},
-		"User-Agent":   {"troupe"},
-	}
-	if !t.isKeyless() {
-		t.request.Header.Set("Authorization", t.authorization())
-	}
+	t.request.Header = header
 	if e.HTTPClient != nil {
 		t.client = *e.HTTPClient
 	}
@@ -138,13 +133,33 @@ func IsLoopback(baseURL string) bool {
 	return err == nil && (strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback())
 }
 
-func (t *target) isKeyless() bool { return t.key == "" && t.user == nil }
+func (t *target) isKeyless() bool {
+	return t.key == "" && t.user == nil && len(t.endpoint.Headers) == 0
+}
 
-func (t *target) authorization() string {
+func (t *target) header() http.Header {
+	header := http.Header{"Content-Type": {"application/json"}, "Accept": {"text/event-stream"}, "User-Agent": {"troupe"}}
 	if t.key != "" {
-		return "Bearer " + t.key
+		header.Set("Authorization", "Bearer "+t.key)
+	} else if t.user != nil {
+		header.Set("Authorization", "Basic "+t.basicCredentials())
 	}
-	return "Basic " + t.basicCredentials()
+	for name, value := range t.endpoint.Headers {
+		header.Set(name, strings.TrimSpace(value))
+	}
+	return header
+}
+
+var namesCredential = regexp.MustCompile(`(?i)auth|key|token|secret`)
+
+// credentials returns the headers that tell accounts apart. Others, such as a trace's id, must not give each run its own limits.
+func credentials(header http.Header) (lines string) {
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		if namesCredential.MatchString(name) {
+			lines += "\n" + name + ": " + header.Get(name)
+		}
+	}
+	return lines
 }
 
 func (t *target) basicCredentials() string {
@@ -172,6 +187,10 @@ func (t *target) secrets() []string {
 	if t.user != nil {
 		password, _ := t.user.Password()
 		secrets = append(secrets, cmp.Or(password, t.user.Username()), t.basicCredentials())
+	}
+	for _, value := range t.endpoint.Headers {
+		value = strings.TrimSpace(value)
+		secrets = append(secrets, value, value[strings.LastIndexByte(value, ' ')+1:]) // also without a scheme such as "Bearer"
 	}
 	for pair := range strings.SplitSeq(t.url.RawQuery, "&") {
 		value := pair[strings.IndexByte(pair, '=')+1:]

@@ -17,10 +17,17 @@ type Request struct {
 	ReasoningEffort string
 	MaxTokens       int
 	Temperature     *float64
+	TopP            *float64
+	Seed            *int64
+	ToolChoice      string // as an agent's
 	Stop            []string
 	System          string
 	Tools           []Tool
 	Messages        []Message
+	// Extra has further members of the body, which are valid JSON.
+	Extra map[string]json.RawMessage
+	// ValueSchema, if set, is sent in place of Tools to a server that can hold the reply's text to it.
+	ValueSchema json.RawMessage
 	// Prefix, if set, spares encoding the messages that the last request with it had too.
 	Prefix *Prefix
 	// Begun means that the run has had a model call answered, so it goes before new runs.
