@@ -15,6 +15,7 @@ import (
 //	Role        string          // "user" for a prompt, "assistant" for a reply, "tool" for a tool's result
 //	Text        string
 //	Time        time.Time
+//	Images      []Block         // a prompt's or a result's; not on dsh
 //	ToolCalls   []wire.ToolCall // a reply's: ID, Name, Arguments
 //	Usage       Usage           // a reply's
 //	Interrupted bool            // a reply's: its run was stopped before it was whole

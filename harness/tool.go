@@ -18,7 +18,7 @@ import (
 // A Tool is something that an [Agent] can call: a built-in one, or a Go function.
 type Tool struct {
 	spec wire.Tool
-	call func(ctx context.Context, arguments json.RawMessage) (string, error)
+	call func(ctx context.Context, arguments json.RawMessage) (tool.Output, error)
 	err  error // why it cannot be used
 }
 
@@ -43,6 +43,15 @@ func (t Tool) Name() string { return t.spec.Name }
 func (t Tool) Idempotent() Tool {
 	if t.spec.Idempotent = true; t.call == nil && t.err == nil {
 		t.err = fmt.Errorf("the built-in tool %q cannot be made Idempotent", t.Name())
+	}
+	return t
+}
+
+// Parallel returns the tool as one whose calls may overlap with their neighbours in a reply, if those are Parallel too,
+// or are Read, Glob, Grep or subagents. Up to 10 run at once, and their results keep their order.
+func (t Tool) Parallel() Tool {
+	if t.spec.Parallel = true; t.call == nil && t.err == nil {
+		t.err = fmt.Errorf("the built-in tool %q cannot be made Parallel", t.Name())
 	}
 	return t
 }
@@ -75,7 +84,8 @@ func CallInfo(ctx context.Context) (Call, bool) {
 
 // NewTool makes a tool of a function. The schema of its arguments comes from In, which is
 // a struct or a map: fields without omitempty are required, and a jsonschema tag describes one.
-// The model gets Out as JSON, or as it is if it is a string, cut at 256 KiB.
+// The model gets Out as JSON, or as it is if it is a string, cut at 256 KiB. A [Block] or a slice
+// of them gives it text and images. It is told of an image that cannot be shown.
 //
 // f gets only valid arguments, on a goroutine of its own, and at most once for a call unless it is [Tool.Idempotent]. Its context
 // has the run's values and deadline, and ends with the run. Its error goes to the model, and a
@@ -85,30 +95,44 @@ func CallInfo(ctx context.Context) (Call, bool) {
 // tenant, working directory, Endpoint, Sandbox, hooks and OnApproval. Without [WithAgent] it has only built-in tools that this run has.
 func NewTool[In, Out any](name, description string, f func(context.Context, In) (Out, error)) Tool {
 	parameters, err := schema.For[In]()
-	return newTool(name, description, parameters, err, func(ctx context.Context, arguments json.RawMessage) (string, error) {
+	return newTool(name, description, parameters, err, func(ctx context.Context, arguments json.RawMessage) (tool.Output, error) {
 		in, err := schema.Decode[In](arguments)
 		if err != nil {
-			return "", fmt.Errorf("invalid arguments: %w", err)
+			return tool.Output{}, fmt.Errorf("invalid arguments: %w", err)
 		}
-		out, err := f(ctx, in)
-		if text, isText := any(out).(string); isText || err != nil {
-			return text, err
-		}
-		var encoded strings.Builder
-		encoder := json.NewEncoder(&encoded)
-		encoder.SetEscapeHTML(false)
-		err = encoder.Encode(out)
-		return strings.TrimSpace(encoded.String()), err
+		return output(f(ctx, in))
 	})
 }
 
 // NewRawTool is [NewTool] for arguments that are described by a JSON Schema of type object.
-func NewRawTool(name, description string, parameters json.RawMessage, f func(ctx context.Context, arguments json.RawMessage) (string, error)) Tool {
+func NewRawTool[Out any](name, description string, parameters json.RawMessage, f func(ctx context.Context, arguments json.RawMessage) (Out, error)) Tool {
 	parsed, err := schema.Parse(parameters)
-	return newTool(name, description, parsed, err, f)
+	return newTool(name, description, parsed, err, func(ctx context.Context, arguments json.RawMessage) (tool.Output, error) {
+		return output(f(ctx, arguments))
+	})
 }
 
-func newTool(name, description string, parameters *schema.Schema, err error, f func(context.Context, json.RawMessage) (string, error)) Tool {
+// output returns what the model gets of a function's result.
+func output(result any, err error) (tool.Output, error) {
+	if err != nil {
+		return tool.Output{}, err
+	}
+	switch result := result.(type) {
+	case string:
+		return tool.Output{Text: result}, nil
+	case Block:
+		return tool.OutputOf([]Block{result}), nil
+	case []Block:
+		return tool.OutputOf(result), nil
+	}
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	err = encoder.Encode(result)
+	return tool.Output{Text: strings.TrimSpace(encoded.String())}, err
+}
+
+func newTool(name, description string, parameters *schema.Schema, err error, f func(context.Context, json.RawMessage) (tool.Output, error)) Tool {
 	if err == nil && !parameters.IsObject() {
 		err = errors.New("its arguments are not an object")
 	}
@@ -117,9 +141,9 @@ func newTool(name, description string, parameters *schema.Schema, err error, f f
 	}
 	return Tool{
 		spec: wire.Tool{Name: name, Description: description, Parameters: parameters.JSON},
-		call: func(ctx context.Context, arguments json.RawMessage) (string, error) {
+		call: func(ctx context.Context, arguments json.RawMessage) (tool.Output, error) {
 			if err := parameters.Validate(arguments); err != nil {
-				return "", fmt.Errorf("invalid arguments: %w", err)
+				return tool.Output{}, fmt.Errorf("invalid arguments: %w", err)
 			}
 			return f(ctx, arguments)
 		},
@@ -140,9 +164,12 @@ func (a *Agent) runTool(ctx context.Context, _ string, params json.RawMessage) (
 		request.Key = rand.Text()
 	}
 	ctx = context.WithValue(ctx, callKey{outerRunOf(ctx)}, &request)
-	output, err := a.Tools[i].call(ctx, json.RawMessage(cmp.Or(strings.TrimSpace(request.Arguments), "{}")))
+	result, err := a.Tools[i].call(ctx, json.RawMessage(cmp.Or(strings.TrimSpace(request.Arguments), "{}")))
 	if err != nil {
 		return nil, errors.New(tool.Clip(err.Error()))
 	}
-	return tool.Clip(output), nil
+	if result.Text = tool.Clip(result.Text); result.Images == nil {
+		return result.Text, nil
+	}
+	return result, nil
 }

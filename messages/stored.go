@@ -60,6 +60,8 @@ type Message struct {
 	Role string    `json:"role"`
 	Text string    `json:"text"`
 	Time time.Time `json:"time"`
+	// Images are those of a prompt or a result. The history on dsh has none.
+	Images []wire.Block `json:"images,omitempty"`
 
 	// These are for an assistant's message.
 	Reasoning string          `json:"reasoning,omitempty"`

@@ -6,7 +6,8 @@ import "encoding/json"
 const (
 	// MethodSteer adds a message to a session's run. Its result is a [SteerResult].
 	MethodSteer = "session/steer"
-	// MethodCallerTool has the run's caller run one of its own tools. It takes a [ToolRequest], and its result is text.
+	// MethodCallerTool has the run's caller run one of its own tools. It takes a [ToolRequest], and its result
+	// is text, or an object with a "text" and "images".
 	MethodCallerTool = "caller/tool"
 	// MethodCallerAnswer has the caller check the run's typed answer, which is the Arguments of a [ToolRequest].
 	MethodCallerAnswer = "caller/answer"
@@ -25,6 +26,8 @@ type Tool struct {
 	Parameters  json.RawMessage `json:"parameters,omitempty"`
 	// Idempotent means that a call may be made again after a crash.
 	Idempotent bool `json:"idempotent,omitempty"`
+	// Parallel means that a call may overlap with its neighbours.
+	Parallel bool `json:"parallel,omitempty"`
 }
 
 // A ToolRequest asks for a tool to be run.

@@ -76,12 +76,10 @@ func TestPromptPastTheWindowIsRefusedAlone(t *testing.T) {
 	}
 }
 
-func TestOnlyTextIsSent(t *testing.T) {
+func TestOnlyTextAndImagesAreSent(t *testing.T) {
 	chat := newSite(t).harness(harness.Config{}).Session("")
 	runtest.Answer(t, chat, "!say one")
-	for _, block := range []harness.Block{harness.Image("image/png", []byte("x")), harness.RawBlock([]byte(`{"type":"audio"}`))} {
-		must.Is(t, runtest.Failure(t, chat, "!say no", harness.WithBlocks(block)), errors.ErrUnsupported, harness.ErrNotSent)
-	}
+	must.Is(t, runtest.Failure(t, chat, "!say no", harness.WithBlocks(harness.RawBlock([]byte(`{"type":"audio"}`)))), errors.ErrUnsupported, harness.ErrNotSent)
 	runtest.Expect(t, chat, "!recall", "!say one")
 }
 

@@ -1,12 +1,15 @@
 package bundled_test
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
@@ -53,4 +56,34 @@ func TestEventTypes(t *testing.T) {
 		"subagent/descriptor", "tool/call", "tool/result", "turn/end", "turn/start", "user/message",
 	}
 	must.True(t, slices.Equal(got, want), "the types %q are %q", got, want)
+}
+
+func TestParallelToolsOverlapAndKeepTheirOrder(t *testing.T) {
+	s := newSite(t)
+	must.OK(t, os.WriteFile(filepath.Join(s.workspace, "note"), []byte("noted"), 0o600))
+	lastHasRun := make(chan struct{})
+	var firstHasEnded atomic.Bool
+	first := action("first", func(context.Context) (string, error) {
+		defer firstHasEnded.Store(true)
+		must.Receive(t, lastHasRun)
+		return "first", nil
+	})
+	last := action("last", func(context.Context) (string, error) { close(lastHasRun); return "last", nil })
+	alone := action("alone", func(context.Context) (string, error) { return strconv.FormatBool(firstHasEnded.Load()), nil })
+	told := make(chan []string, 1)
+	s.Handle("!all", func(call *harnesstest.ModelCall) {
+		if results := call.ToolResults(); len(results) > 0 {
+			told <- results
+			call.Say("done")
+			return
+		}
+		callTools(call, []harnesstest.ModelToolCall{{Name: "first"}, {Name: "read", Arguments: `{"file_path":"note"}`}, {Name: "last"}, {Name: "alone"}}...)
+	})
+	h := s.harness(harness.Config{})
+	runtest.Answer(t, h, "!all", with(first.Parallel(), harness.Read, last.Parallel(), alone))
+	results := must.Receive(t, told)
+	for i, want := range []string{"first", "noted", "last", "true"} {
+		must.Contain(t, results[i], want)
+	}
+	must.Is(t, runtest.Failure(t, h, "!all", with(harness.Bash.Parallel())), harness.ErrInvalid)
 }

@@ -39,6 +39,8 @@ type ModelMessage struct {
 	Reasoning  string
 	ToolCalls  []ModelToolCall
 	ToolCallID string // the call that a "tool" message answers
+	// Images are data URLs, in chat completions. Those of a tool's result come in a user's message after the results.
+	Images []string `json:",omitempty"`
 }
 
 // A ModelToolCall is a tool call in a request's history. Arguments is JSON.
@@ -66,7 +68,7 @@ func (c *ModelCall) ToolResults() (results []string) {
 
 // runtimeNote matches what a runtime adds in the user's name: its settings and
 // instructions, the id of a subagent's parent, and the caption of an image.
-var runtimeNote = regexp.MustCompile(`^(Current runtime context|<system-reminder>|Your parent agent id is |Image .*; request preview |\[image omitted )`)
+var runtimeNote = regexp.MustCompile(`^(Current runtime context|<system-reminder>|Your parent agent id is |Images from the result of the call |Image .*; request preview |\[image omitted )`)
 
 func (c *ModelCall) latestPrompt() (prompt string, since []ModelMessage) {
 	for i, m := range slices.Backward(c.Messages) {

@@ -2,8 +2,10 @@ package harnesstest
 
 import (
 	"cmp"
+	"fmt"
 
 	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // chatAPI is streaming chat completions.
@@ -21,11 +23,11 @@ type chatRequest struct {
 }
 
 type chatMessage struct {
-	Role       string     `json:"role"`
-	Content    string     `json:"content"`
-	Reasoning  string     `json:"reasoning_content"`
-	ToolCalls  []chatTool `json:"tool_calls"`
-	ToolCallID string     `json:"tool_call_id"`
+	Role       string         `json:"role"`
+	Content    jsontext.Value `json:"content"`
+	Reasoning  string         `json:"reasoning_content"`
+	ToolCalls  []chatTool     `json:"tool_calls"`
+	ToolCallID string         `json:"tool_call_id"`
 }
 
 // A chatTool is a tool on offer, or a call of one.
@@ -50,11 +52,41 @@ func (a chatAPI) read() error {
 		c.Tools = append(c.Tools, tool.Function.Name)
 	}
 	for _, m := range request.Messages {
-		shown := ModelMessage{Role: m.Role, Text: m.Content, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID}
+		shown := ModelMessage{Role: m.Role, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID}
+		if err := shown.readChatContent(m.Content); err != nil {
+			return err
+		}
 		for _, call := range m.ToolCalls {
 			shown.ToolCalls = append(shown.ToolCalls, ModelToolCall{call.ID, call.Function.Name, call.Function.Arguments})
 		}
 		c.Messages = append(c.Messages, shown)
+	}
+	return nil
+}
+
+// readChatContent reads a text, or a list of texts and images.
+func (m *ModelMessage) readChatContent(content jsontext.Value) error {
+	if len(content) == 0 {
+		return nil
+	} else if content.Kind() != '[' {
+		return jsonv2.Unmarshal(content, &m.Text)
+	}
+	var parts []struct {
+		Text  string `json:"text"`
+		Image struct {
+			URL string `json:"url"`
+		} `json:"image_url"`
+	}
+	if err := jsonv2.Unmarshal(content, &parts); err != nil {
+		return err
+	}
+	for _, part := range parts {
+		if m.Text += part.Text; part.Image.URL != "" {
+			m.Images = append(m.Images, part.Image.URL)
+		}
+	}
+	if m.Images != nil && m.Role != "user" {
+		return fmt.Errorf("a message with the role %q has an image", m.Role)
 	}
 	return nil
 }

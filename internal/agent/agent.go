@@ -168,9 +168,9 @@ func (a *agent) endTurn(end wire.TurnEnd) {
 	for len(a.history.calls) > 0 {
 		call := a.history.calls[0]
 		if call.started {
-			a.addResult(call.ID, "", errUnknownOutcome)
+			a.addResult(call.ID, outcome{err: errUnknownOutcome})
 		} else {
-			a.addResult(call.ID, "", errNotStarted)
+			a.addResult(call.ID, outcome{err: errNotStarted})
 		}
 	}
 	if end.Kind != completed && end.Kind != maxTokens {
@@ -204,6 +204,8 @@ type turn struct {
 	summaryFailed bool
 	// fallback says which model it calls: 0 is the agent's own, and 1 the first of its Fallbacks.
 	fallback int
+	// onlyNewImages leaves out the images that have had a reply, since the server has refused a request with them.
+	onlyNewImages bool
 }
 
 // loop takes the step that follows from the history, until none does.

@@ -33,13 +33,24 @@ var (
 	errNotStarted     = errors.New("the run ended before this call started, so it had no effect")
 	errUnknownOutcome = errors.New("outcome unknown: the run ended while this call was under way. It may have had its effect, so check before you repeat it")
 	errHostStopped    = errors.New("outcome unknown: the program stopped while this call was under way. It may have had its effect, so check before you repeat it")
-	errTooMuchOutput  = fmt.Errorf("not run: the earlier calls of this reply have returned over %d MiB", maxResults>>20)
+	errTooMuchOutput  = fmt.Errorf("not run: the earlier calls of this reply have returned over %d MiB of text or %d MiB of images", maxResults>>20, model.MaxImageBytes>>20)
 )
 
 // An outcome is how a call ended.
 type outcome struct {
-	text string
-	err  error
+	text   string
+	images []model.Block
+	err    error
+}
+
+// size returns its share of maxResults.
+func (o outcome) size() int {
+	_, imageBytes := model.Images(o.images)
+	size := len(o.text) + imageBytes/(model.MaxImageBytes/maxResults)
+	if o.err != nil {
+		size += len(o.err.Error())
+	}
+	return size
 }
 
 // A call is one that has been started or refused.
@@ -49,7 +60,7 @@ type call struct {
 	done chan outcome
 }
 
-// runCalls runs the last reply's calls, and adds their results in order. Only neighbours that change nothing overlap.
+// runCalls runs the last reply's calls, and adds their results in order. Only neighbours that allow it overlap.
 func (t *turn) runCalls() error {
 	for returned := 0; len(t.history.calls) > 0; {
 		group := slices.Clone(t.history.calls[:t.overlapping()])
@@ -71,9 +82,7 @@ func (t *turn) runCalls() error {
 				err = errors.Join(err, errPaused) // the next attempt knows whether it can be repeated
 				continue
 			}
-			if returned += len(result.text); result.err != nil {
-				returned += len(result.err.Error())
-			}
+			returned += result.size()
 			err = errors.Join(err, t.finishCall(c, result))
 			if c.ID != group[len(group)-1].ID {
 				_ = t.flush() // before a wait; the next checkpoint reports a failure
@@ -157,17 +166,17 @@ func (t *turn) startCall(pending pendingCall, returned int) (call, error) {
 		return c, err
 	}
 	c.tool = found
-	go deliver(c.done, func() (string, error) { return t.runTool(found, pending) })
+	go deliver(c.done, func() outcome { return t.runTool(found, pending) })
 	return c, nil
 }
 
 // deliver sends the outcome of f, however f ends.
-func deliver(done chan<- outcome, f func() (string, error)) {
+func deliver(done chan<- outcome, f func() outcome) {
 	stack.Grow()
 	result := outcome{err: errors.New("its goroutine exited")}
 	defer func() { done <- result }()
 	defer guard.Recover(&result.err)
-	result.text, result.err = f()
+	result = f()
 }
 
 // await returns a call's outcome. One that is stopped may still have had its effect, so its real result is worth a wait.
@@ -211,7 +220,7 @@ func (t *turn) finishCall(c call, result outcome) (err error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.addResult(c.ID, result.text, result.err)
+	t.addResult(c.ID, result)
 	return err
 }
 
@@ -236,18 +245,18 @@ func (t *turn) countFailure(c call, result outcome) int {
 }
 
 // addResult adds the result of a call. If it failed, the text follows the error. The caller has mu.
-func (a *agent) addResult(callID, text string, err error) {
-	if err != nil {
-		text = "Error: " + err.Error() + text
+func (a *agent) addResult(callID string, result outcome) {
+	if result.err != nil {
+		result.text = "Error: " + result.err.Error() + result.text
 	}
-	m := resultMessage(callID, text, err != nil)
+	m := resultMessage(callID, result.err != nil, append([]model.Block{textBlock(result.text)}, result.images...)...)
 	m.Source.Sender = a.startedBy[callID]
 	delete(a.startedBy, callID)
 	a.add(wire.EventToolResult, m, replied{position: a.position, Message: m})
 }
 
-func resultMessage(callID, text string, isError bool) message {
-	result := model.Block{Type: model.BlockToolResult, ToolCallID: callID, Content: []model.Block{textBlock(text)}, IsError: isError}
+func resultMessage(callID string, isError bool, content ...model.Block) message {
+	result := model.Block{Type: model.BlockToolResult, ToolCallID: callID, Content: content, IsError: isError}
 	return newMessage(roleUser, source{Kind: "tool", CallID: callID}, result)
 }
 

@@ -97,6 +97,8 @@ func (e *encoded) blocks(blocks []model.Block) {
 		b := &blocks[i]
 		e.flag(",", i > 0).raw(`{"type":`).text(b.Type)
 		e.optional(`,"text":`, b.Text)
+		e.optional(`,"mimeType":`, b.MIMEType)
+		e.optional(`,"data":`, b.Data)
 		e.optional(`,"id":`, b.ID)
 		e.optional(`,"name":`, b.Name)
 		e.optional(`,"arguments":`, b.Arguments)

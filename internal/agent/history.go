@@ -37,9 +37,10 @@ type history struct {
 }
 
 type entry struct {
-	seq    int64 // of its event
-	kind   entryKind
-	tokens int
+	seq       int64 // of its event
+	kind      entryKind
+	tokens    int
+	hasImages bool
 }
 
 type entryKind int
@@ -61,7 +62,8 @@ type pendingCall struct {
 func isCall(b model.Block) bool { return b.Type == model.BlockToolCall }
 
 func newEntry(seq int64, m message) entry {
-	e := entry{seq: seq, kind: entryNotice, tokens: model.Tokens(m.Content)}
+	images, _ := model.Images(m.Content)
+	e := entry{seq: seq, kind: entryNotice, tokens: model.Tokens(m.Content), hasImages: images > 0}
 	switch {
 	case m.Role == roleAssistant:
 		e.kind = entryReply
@@ -120,7 +122,7 @@ func (h *history) replace(seq int64, m message, replaced sessionlog.Replacement)
 		}
 	}
 	e := newEntry(seq, m)
-	if e.kind != entryResult && m.Source.Plugin != aboutCut {
+	if e.kind == entryNotice && m.Source.Plugin != aboutCut {
 		e.kind = entryStandIn
 	}
 	h.messages = append(append(messages, model.Message{Role: m.Role, Content: m.Content}), h.messages[to:]...)

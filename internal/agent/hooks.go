@@ -145,7 +145,7 @@ func (c *hookedCall) withdraw() {
 }
 
 // runTool runs a call that may run, through the agent's hook if it has one. Like a tool, it leaves the history alone.
-func (t *turn) runTool(found *tool, call pendingCall) (string, error) {
+func (t *turn) runTool(found *tool, call pendingCall) outcome {
 	hook := t.run.listed().AroundTool
 	if hook == nil || call.Name == wire.AnswerTool {
 		return found.run(t, call)
@@ -154,7 +154,7 @@ func (t *turn) runTool(found *tool, call pendingCall) (string, error) {
 	defer cancel()
 	var (
 		once sync.Once
-		own  error // the tool's
+		own  outcome // the tool's
 	)
 	next := func(asked context.Context) (text string, err error) {
 		err = errors.New("a hook's next runs the tool only once, and only until the hook returns")
@@ -165,9 +165,9 @@ func (t *turn) runTool(found *tool, call pendingCall) (string, error) {
 			asked, cancel := contexts.Until(asked, ctx)
 			defer cancel()
 			done := make(chan outcome, 1)
-			go deliver(done, func() (string, error) { return found.run(&turn{agent: t.agent, run: t.run, ctx: asked}, call) })
-			result := <-done
-			if text, err, own = result.text, result.err, result.err; errors.Is(own, builtin.ErrExitStatus) {
+			go deliver(done, func() outcome { return found.run(&turn{agent: t.agent, run: t.run, ctx: asked}, call) })
+			own = <-done
+			if text, err = own.text, own.err; errors.Is(err, builtin.ErrExitStatus) {
 				err = nil // the text has the status
 			}
 		})
@@ -182,16 +182,18 @@ func (t *turn) runTool(found *tool, call pendingCall) (string, error) {
 	once.Do(func() {}) // it waits for a tool that the hook has left running
 
 	_, hookPanicked := errors.AsType[*messages.PanicError](err)
-	_, toolPanicked := errors.AsType[*messages.PanicError](own)
+	_, toolPanicked := errors.AsType[*messages.PanicError](own.err)
 	switch {
 	case hookPanicked:
-		return "", err
-	case toolPanicked, errors.Is(own, errPaused): // which a hook cannot hide
-		return "", own
+		return outcome{err: err}
+	case toolPanicked, errors.Is(own.err, errPaused): // which a hook cannot hide
+		return outcome{err: own.err}
 	case err != nil:
-		return builtin.Clip(text), errors.New(builtin.Clip(err.Error()))
-	case errors.Is(own, builtin.ErrExitStatus):
-		return builtin.Clip(text), own
+		return outcome{text: builtin.Clip(text), err: errors.New(builtin.Clip(err.Error()))}
+	case errors.Is(own.err, builtin.ErrExitStatus):
+		return outcome{text: builtin.Clip(text), err: own.err}
+	case own.err == nil && text == own.text:
+		return own
 	}
-	return builtin.Clip(text), nil
+	return outcome{text: builtin.Clip(text)} // without the images, which may show what the hook has taken out
 }

@@ -45,7 +45,7 @@ func showMessage(id string, m model.Message) messages.Message {
 		result := content[0]
 		shown.Role, shown.CallID, shown.IsError, content = roleTool, result.ToolCallID, result.IsError, result.Content
 	}
-	shown.Text, shown.Reasoning = model.Text(content), reasoningOf(content)
+	shown.Text, shown.Reasoning, shown.Images = model.Text(content), reasoningOf(content), model.WireImages(content)
 	for _, block := range content {
 		if isCall(block) {
 			shown.ToolCalls = append(shown.ToolCalls, wire.ToolCall{ID: block.ID, Name: block.Name, Arguments: block.Arguments})
@@ -78,15 +78,21 @@ func applyMessages(history []model.Message, changed []messages.Message) ([]model
 		if i, err := strconv.Atoi(m.ID); err == nil && 0 <= i && i < len(history) {
 			was = history[i]
 		}
+		if reflect.DeepEqual(m, showMessage(m.ID, was)) && m.Role != "" {
+			applied = append(applied, was)
+			continue
+		}
+		content, err := model.AppendImageBlocks(applyContent(was.Content, m), m.Images...)
 		switch {
 		case !slices.Contains([]string{roleUser, roleAssistant, roleTool}, m.Role):
 			return nil, fmt.Errorf("%w: a message's Role is %q, and not user, assistant or tool", messages.ErrInvalid, m.Role)
-		case reflect.DeepEqual(m, showMessage(m.ID, was)):
+		case err != nil:
+			return nil, fmt.Errorf("%w: an image of a message: %w", messages.ErrInvalid, err)
 		case m.Role == roleTool:
-			result := model.Block{Type: model.BlockToolResult, ToolCallID: m.CallID, IsError: m.IsError, Content: applyContent(nil, m)}
+			result := model.Block{Type: model.BlockToolResult, ToolCallID: m.CallID, IsError: m.IsError, Content: content}
 			was = model.Message{Role: roleUser, Content: []model.Block{result}}
 		default:
-			was = model.Message{Role: m.Role, Content: applyContent(was.Content, m)}
+			was = model.Message{Role: m.Role, Content: content}
 		}
 		applied = append(applied, was)
 	}

@@ -117,7 +117,7 @@ func (t *turn) callHandler(ask submitted.Ask) (*submitted.Decision, error) {
 		Answers []wire.Answer `json:"answers"`
 	}
 	done := make(chan outcome, 1)
-	go deliver(done, func() (string, error) { return "", t.request(method, params, &response) })
+	go deliver(done, func() outcome { return outcome{err: t.request(method, params, &response)} })
 	ctx, cancel := t.repeatableContext()
 	defer cancel()
 	select {

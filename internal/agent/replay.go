@@ -17,7 +17,7 @@ import (
 // that has not ended. It reports whether a turn has had an Agent. No agent has a goroutine.
 func (c *conversation) replayLog(log io.Reader, root *agent, isTail bool) (hadAgent bool, err error) {
 	var current *agent // nil for a subagent that will never go on
-	var rootID string // that of the first header
+	var rootID string  // that of the first header
 	if isTail {
 		rootID = c.id
 	}

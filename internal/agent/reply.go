@@ -37,14 +37,17 @@ func (t *turn) reply() error {
 	}
 	for summarized := false; ; {
 		err := t.askModel()
-		refusal, ok := errors.AsType[*model.Error](err)
-		if ok && refusal.Code == messages.CodeContentFilter && refusal.Status != 0 { // without a status, it is the reply that was stopped
+		switch failure, ok := errors.AsType[*model.Error](err); {
+		case ok && t.mayBlameImages(failure):
+			err = t.dropImages(failure)
+		case ok && failure.Code == messages.CodeContextOverflow:
+			err = t.makeRoom(failure, &summarized)
+		case ok && failure.Code == messages.CodeContentFilter && failure.Status != 0: // without a status, it is the reply that was stopped
 			t.withholdInput()
-		}
-		if !ok || refusal.Code != messages.CodeContextOverflow {
+		default:
 			return err
 		}
-		if err := t.makeRoom(refusal, &summarized); err != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -72,7 +75,7 @@ func (t *turn) announceModel() {
 
 // askModel makes one model call, and adds its reply to the history.
 func (t *turn) askModel() error {
-	request := t.newRequest(t.history.messages)
+	request := t.newRequest(t.shownMessages())
 	request.ToolChoice, request.ValueSchema = t.toolChoice(), t.valueSchema()
 	deltas := deltaMerger{send: t.sendDelta, window: t.deltaWindow()}
 	defer deltas.endAttempt() // after a panic, its timer would send text into a later turn
@@ -90,7 +93,7 @@ func (t *turn) askModel() error {
 	case err != nil && t.ctx.Err() != nil && len(partial) > 0 && !t.isPause(err):
 		t.addReply(partial, replied{Usage: used, Interrupted: true})
 		return err
-	case failure != nil && failure.Code == messages.CodeContextOverflow && len(partial) > 0:
+	case failure != nil && len(partial) > 0 && (failure.Code == messages.CodeContextOverflow || t.mayBlameImages(failure)):
 		t.sendWait(model.Wait{Failure: failure, Attempt: 1}, true) // the call is made again, on a shorter history
 		return err
 	case err != nil:

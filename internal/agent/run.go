@@ -66,21 +66,36 @@ func newRun(c *conversation, request *driver.Run) (*run, error) {
 		return nil, err
 	}
 	for _, block := range request.Content {
-		var text model.Block
-		if block.Type() != model.BlockText || wire.Decode(block.JSON(), &text) != nil {
-			return nil, driver.Unsupported(fmt.Sprintf("a block of type %q", block.Type()))
+		if err := r.addToPrompt(block); err != nil {
+			return nil, err
 		}
-		r.prompt = append(r.prompt, text)
 	}
 	r.ctx, r.cancel = context.WithCancelCause(request.Work)
 	return r, nil
+}
+
+func (r *run) addToPrompt(block wire.Block) (err error) {
+	var text model.Block
+	switch {
+	case block.Type() == model.BlockImage:
+		if r.prompt, err = model.AppendImageBlocks(r.prompt, block); err != nil {
+			return fmt.Errorf("%w: an image of the prompt: %w", messages.ErrInvalid, err)
+		}
+	case block.Type() == model.BlockText && wire.Decode(block.JSON(), &text) == nil:
+		r.prompt = append(r.prompt, text)
+	default:
+		return driver.Unsupported(fmt.Sprintf("a block of type %q", block.Type()))
+	}
+	return nil
 }
 
 // checkSize refuses a prompt that cannot possibly fit, before it is copied into events and the log.
 func (r *run) checkSize() error {
 	size := len(r.listed().Instructions)
 	for _, block := range r.Content {
-		size += len(block.JSON())
+		if block.Type() != model.BlockImage {
+			size += len(block.JSON())
+		}
 	}
 	if tooLarge := model.CheckSize(size, windowOf(r.agent.Endpoint)); tooLarge != nil {
 		return &messages.TurnError{Kind: failed, Code: tooLarge.Code, Message: tooLarge.Message}

@@ -78,7 +78,7 @@ func (t *turn) summarize(room, spared, least int) (bool, error) {
 	t.announce("compaction/start")
 	defer t.announce("compaction/end")
 
-	request := t.newRequest(append(h.messages[:end:end], model.Message{Role: roleUser, Content: []model.Block{textBlock(summaryRequest)}}))
+	request := t.newRequest(append(h.withoutImages(end)[:end], model.Message{Role: roleUser, Content: []model.Block{textBlock(summaryRequest)}}))
 	request.Purpose, request.MaxTokens, request.ReasoningEffort = model.PurposeCompaction, t.summaryCap(), ""
 	hooks := t.run.meter.Hooks()
 	hooks.Wait = func(wait model.Wait) { t.sendWait(wait, false) }
@@ -263,7 +263,7 @@ func (t *turn) rewrite(i int, text string) {
 	only := sessionlog.Replace(e.seq, e.seq)
 	switch content := t.history.messages[i].Content; e.kind {
 	case entryResult:
-		m := resultMessage(content[0].ToolCallID, text, content[0].IsError)
+		m := resultMessage(content[0].ToolCallID, content[0].IsError, textBlock(text))
 		t.replace(wire.EventToolResult, m, replied{position: t.position, Message: m}, only)
 	case entryNotice:
 		m := ownMessage(aboutCut, text)

@@ -24,7 +24,7 @@ var codingAgent = messages.Agent{
 type tool struct {
 	model.Tool
 	// run is called on a goroutine of its own, so it must leave the history alone.
-	run func(*turn, pendingCall) (string, error)
+	run func(*turn, pendingCall) outcome
 	// overlaps means that a call may run beside its neighbours that do too.
 	overlaps bool
 	// idempotent means that a call whose host has died may be made again.
@@ -38,9 +38,9 @@ func (r *run) findTools() ([]tool, error) {
 	for _, listed := range r.listed().Tools {
 		switch {
 		case listed.Parameters != nil:
-			tools = append(tools, tool{Tool: forModel(listed), run: (*turn).runCallers, idempotent: listed.Idempotent})
+			tools = append(tools, tool{Tool: forModel(listed), run: (*turn).runCallers, overlaps: listed.Parallel, idempotent: listed.Idempotent})
 		case listed.Name == subagentTool.Name:
-			tools = append(tools, tool{Tool: subagentTool, run: (*turn).delegate, overlaps: true, idempotent: true})
+			tools = append(tools, tool{Tool: subagentTool, run: inText((*turn).delegate), overlaps: true, idempotent: true})
 		default:
 			found := builtin.Find(listed.Name)
 			if found == nil {
@@ -50,10 +50,10 @@ func (r *run) findTools() ([]tool, error) {
 		}
 	}
 	if r.handler(wire.MethodQuestion) != nil {
-		tools = append(tools, tool{Tool: forModel(host.QuestionTool), run: (*turn).ask, idempotent: true})
+		tools = append(tools, tool{Tool: forModel(host.QuestionTool), run: inText((*turn).ask), idempotent: true})
 	}
 	if r.Answer != nil {
-		tools = append(tools, tool{Tool: forModel(host.AnswerTool(r.Answer)), run: (*turn).runAnswer, idempotent: true})
+		tools = append(tools, tool{Tool: forModel(host.AnswerTool(r.Answer)), run: inText((*turn).runAnswer), idempotent: true})
 	}
 	slices.SortFunc(tools, func(a, b tool) int { return cmp.Compare(a.Name, b.Name) })
 	return withDirectory(tools, r.dir), nil
@@ -69,6 +69,14 @@ func withDirectory(tools []tool, dir string) []tool {
 		}
 	}
 	return tools
+}
+
+// inText adapts a tool that returns no images.
+func inText(run func(*turn, pendingCall) (string, error)) func(*turn, pendingCall) outcome {
+	return func(t *turn, call pendingCall) outcome {
+		text, err := run(t, call)
+		return outcome{text: text, err: err}
+	}
 }
 
 func forModel(t wire.Tool) model.Tool {
@@ -89,21 +97,23 @@ func (t *turn) findTool(name string) *tool {
 	return nil
 }
 
-func (t *turn) runBuiltin(call pendingCall) (string, error) {
+func (t *turn) runBuiltin(call pendingCall) outcome {
 	if call.Name == "bash" {
 		release, err := t.runtime.commands.take(t.ctx, t.run.Tenant, t.run)
 		if err != nil {
-			return "", err
+			return outcome{err: err}
 		}
 		defer release()
 	}
-	return builtin.Find(call.Name).Run(t.ctx, t.workspaceOf(t.run), t.id, call.Arguments)
+	output, err := builtin.Find(call.Name).Run(t.ctx, t.workspaceOf(t.run), t.id, call.Arguments)
+	return outcome{output.Text, output.Images, err}
 }
 
 // runCallers has the run's caller run one of its own tools.
-func (t *turn) runCallers(call pendingCall) (output string, err error) {
-	err = t.request(wire.MethodCallerTool, wire.ToolRequest{SessionID: t.id, Name: call.Name, Arguments: call.Arguments, CallID: call.ID, Key: call.key}, &output)
-	return output, err
+func (t *turn) runCallers(call pendingCall) outcome {
+	var output builtin.Output
+	err := t.request(wire.MethodCallerTool, wire.ToolRequest{SessionID: t.id, Name: call.Name, Arguments: call.Arguments, CallID: call.ID, Key: call.key}, &output)
+	return outcome{output.Text, output.Images, err}
 }
 
 // handler returns what answers a method for the run, or nil.
@@ -129,8 +139,8 @@ func (t *turn) request(method string, params, result any) error {
 		return err
 	}
 	if text, ok := response.(string); ok {
-		if output, ok := result.(*string); ok {
-			*output = text
+		if output, ok := result.(*builtin.Output); ok {
+			output.Text = text
 			return nil
 		}
 	}

@@ -134,7 +134,9 @@ func (s *site) sandbox(t *testing.T) {
 }
 
 func (s *site) badAgents(t *testing.T) {
-	raw := func(schema string) harness.Tool { return harness.NewRawTool("raw", "", json.RawMessage(schema), nil) }
+	raw := func(schema string) harness.Tool {
+		return harness.NewRawTool[string]("raw", "", json.RawMessage(schema), nil)
+	}
 	for cause, opt := range map[string]harness.RunOption{
 		"letters":        with(harness.Tool{}),
 		"is taken":       with(harness.Bash, action("bash", nil)),

@@ -58,6 +58,8 @@ func run(t *testing.T, s *site, start Start) {
 		"an agent's sandbox":                    s.sandbox,
 		"bad agents":                            s.badAgents,
 		"tools":                                 s.tools,
+		"a tool's image":                        s.toolImage,
+		"parallel tools":                        s.parallelTools,
 		"a tool's context":                      s.toolContext,
 		"a tool's panic":                        s.toolPanic,
 		"a tool calls the runner":               s.nestedRuns,

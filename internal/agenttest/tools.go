@@ -1,10 +1,13 @@
 package agenttest
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"image"
+	"image/png"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -52,6 +55,61 @@ func (s *site) tools(t *testing.T) {
 
 	flood := runtest.Answer(t, s, "!tool flood {}", agent).FinalResponse
 	must.True(t, len(flood) < 257<<10 && strings.Contains(flood, "output truncated"), "the output has %d bytes", len(flood))
+}
+
+func (s *site) toolImage(t *testing.T) {
+	var file bytes.Buffer
+	must.OK(t, png.Encode(&file, image.NewGray(image.Rect(0, 0, 8, 8))))
+	camera := harness.NewTool("camera", "", func(context.Context, none) ([]harness.Block, error) {
+		return []harness.Block{harness.Text("click"), harness.Image("image/png", file.Bytes())}, nil
+	})
+	sent := make(chan string, 1)
+	s.Handle("!shoot", func(call *harnesstest.ModelCall) {
+		if len(call.ToolResults()) == 0 {
+			call.CallTool("camera", "{}")
+			return
+		}
+		sent <- string(call.Body)
+		call.Say("seen")
+	})
+	runtest.Expect(t, s, "!shoot", "seen", with(camera))
+	must.Contain(t, must.Receive(t, sent), "click", `"type":"image`, "base64")
+}
+
+func (s *site) parallelTools(t *testing.T) {
+	meeting := make(chan struct{})
+	meet := action("meet", func(ctx context.Context) (string, error) {
+		select {
+		case meeting <- struct{}{}:
+		case <-meeting:
+		case <-ctx.Done():
+		}
+		return "met", nil
+	})
+	s.Handle("!meet", func(call *harnesstest.ModelCall) {
+		if results := call.ToolResults(); len(results) > 0 {
+			call.Say(strings.Join(results, " "))
+			return
+		}
+		s.callTwice(call, "meet")
+	})
+	runtest.Expect(t, s, "!meet", "met met", with(meet.Parallel()))
+}
+
+// callTwice ends a reply with two calls of a tool.
+func (s *site) callTwice(call *harnesstest.ModelCall, name string) {
+	if s.onDsh {
+		call.Stream("") // which starts the message
+	}
+	for i := 1; i <= 2; i++ {
+		if s.onDsh {
+			call.Send(fmt.Sprintf(`{"type":"content_block_start","index":%d,"content_block":{"type":"tool_use","id":"call-%[1]d","name":%q,"input":{}}}`, i, name))
+			call.Send(fmt.Sprintf(`{"type":"content_block_stop","index":%d}`, i))
+		} else {
+			call.Send(fmt.Sprintf(`{"choices":[{"delta":{"tool_calls":[{"index":%d,"id":"call-%[1]d","function":{"name":%q,"arguments":"{}"}}]}}]}`, i, name))
+		}
+	}
+	call.Finish("tool_calls")
 }
 
 func (s *site) toolContext(t *testing.T) {

@@ -59,10 +59,11 @@ type hostTool struct {
 	Description string          `json:"description"` // without the field, dsh fails the turn
 	Parameters  json.RawMessage `json:"parameters"`
 	Method      string          `json:"method"`
+	Parallel    bool            `json:"parallel"`
 }
 
 func (s *settings) addTool(tool wire.Tool, method string) {
-	s.Tools = append(s.Tools, hostTool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters, Method: method})
+	s.Tools = append(s.Tools, hostTool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters, Method: method, Parallel: tool.Parallel})
 }
 
 type agentSettings struct {

@@ -8,6 +8,7 @@ import (
 // The types of Block that the model can read.
 const (
 	BlockText       = "text"
+	BlockImage      = "image"
 	BlockReasoning  = "reasoning"
 	BlockToolCall   = "tool-call"
 	BlockToolResult = "tool-result"
@@ -18,6 +19,10 @@ type Block struct {
 	Type string `json:"type"`
 
 	Text string `json:"text,omitzero"` // text and reasoning
+
+	// image
+	MIMEType string `json:"mimeType,omitzero"`
+	Data     string `json:"data,omitzero"` // in base64
 
 	// tool-call
 	ID        string `json:"id,omitzero"`
@@ -45,6 +50,8 @@ func (b *Block) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 	var fields struct {
 		Type       looseString `json:"type"`
 		Text       looseString `json:"text"`
+		MIMEType   looseString `json:"mimeType"`
+		Data       looseString `json:"data"`
 		ID         looseString `json:"id"`
 		Name       looseString `json:"name"`
 		Arguments  looseString `json:"arguments"`
@@ -57,6 +64,7 @@ func (b *Block) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 	*b = Block{
 		Type: string(fields.Type), Text: string(fields.Text),
 		ID: string(fields.ID), Name: string(fields.Name), Arguments: string(fields.Arguments), Opaque: string(fields.Opaque),
+		MIMEType: string(fields.MIMEType), Data: string(fields.Data),
 		ToolCallID: string(fields.ToolCallID), Content: fields.Content, IsError: fields.IsError == "true",
 	}
 	return err

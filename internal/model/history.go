@@ -35,6 +35,8 @@ type chatMessage struct {
 	Details         rawJSON    `json:"reasoning_details,omitzero"`
 	ToolCalls       []chatCall `json:"tool_calls,omitempty"`
 	ToolCallID      string     `json:"tool_call_id,omitzero"`
+	// Parts, if set, are sent in place of Content.
+	Parts []chatPart `json:"-"`
 }
 
 type chatCall struct {
@@ -122,6 +124,11 @@ func (h *history) addInput(message Message) {
 		if places := h.unanswered[block.ToolCallID]; isToolResult(block) && len(places) > 0 {
 			h.messages[places[0]].Content = cmp.Or(Text(block.Content), noOutput)
 			h.unanswered[block.ToolCallID] = places[1:]
+			if slices.ContainsFunc(block.Content, isImage) {
+				images := slices.DeleteFunc(slices.Clone(block.Content), func(b Block) bool { return !isImage(b) })
+				caption := Block{Type: BlockText, Text: resultImages + h.messages[places[0]].ToolCallID + ":"}
+				h.messages = append(h.messages, imageMessage(slices.Insert(images, 0, caption)))
+			}
 		}
 	}
 	switch text := Text(message.Content); {
@@ -129,6 +136,8 @@ func (h *history) addInput(message Message) {
 		if text != "" {
 			h.messages = append(h.messages, chatMessage{Role: roleSystem, Content: text})
 		}
+	case slices.ContainsFunc(message.Content, isImage):
+		h.messages = append(h.messages, imageMessage(message.Content))
 	case text != "" || len(message.Content) > 0 && !slices.ContainsFunc(message.Content, isToolResult):
 		h.messages = append(h.messages, chatMessage{Role: roleUser, Content: cmp.Or(text, noText)})
 	}
@@ -184,7 +193,9 @@ func Text(blocks []Block) string {
 			parts = append(parts, block.Text)
 		case BlockReasoning, BlockToolCall, BlockToolResult:
 		default:
-			parts = append(parts, fmt.Sprintf("[%.40s content left out: only text can be sent]", cmp.Or(block.Type, "unknown")))
+			if !isImage(block) {
+				parts = append(parts, fmt.Sprintf("[%.40s content left out: only text can be sent]", cmp.Or(block.Type, "unknown")))
+			}
 		}
 	}
 	return strings.Join(parts, "")

@@ -52,6 +52,12 @@ func writeMessage(to *bytes.Buffer, messages []chatMessage, i int) error {
 	if i > 0 {
 		to.WriteByte(',')
 	}
+	if m := &messages[i]; m.Parts != nil {
+		return json.MarshalWrite(to, struct {
+			Role    string     `json:"role"`
+			Content []chatPart `json:"content"`
+		}{m.Role, m.Parts}, lenient)
+	}
 	return json.MarshalWrite(to, &messages[i], lenient)
 }
 
@@ -59,5 +65,6 @@ func writeMessage(to *bytes.Buffer, messages []chatMessage, i int) error {
 func (m *chatMessage) equal(o *chatMessage) bool {
 	sameReasoning := m.Reasoning == o.Reasoning || m.Reasoning != nil && o.Reasoning != nil && *m.Reasoning == *o.Reasoning
 	sameReasoning = sameReasoning && m.OllamaReasoning == o.OllamaReasoning && m.Details == o.Details
-	return m.Role == o.Role && m.Content == o.Content && sameReasoning && m.ToolCallID == o.ToolCallID && slices.Equal(m.ToolCalls, o.ToolCalls)
+	return m.Role == o.Role && m.Content == o.Content && sameReasoning && m.ToolCallID == o.ToolCallID &&
+		slices.Equal(m.ToolCalls, o.ToolCalls) && slices.Equal(m.Parts, o.Parts)
 }

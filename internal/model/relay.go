@@ -122,7 +122,6 @@ func ParseMessagesBody(body []byte) (*MessagesBody, error) {
 
 // estimateTokens counts an image as the most that DeepSeek does, and not by its bytes.
 func estimateTokens(body []byte) int {
-	const imageTokens = 1024
 	size, images := len(body), 0
 	for {
 		_, source, found := bytes.Cut(body, []byte(`"source":{"type":"base64"`))

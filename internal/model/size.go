@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/troupe/troupe/messages"
@@ -22,6 +23,9 @@ func Tokens(content []Block) int { return tokensIn(bytesIn(content)) }
 func bytesIn(content []Block) (size int) {
 	for _, b := range content {
 		size += messageOverhead + len(b.Text) + len(b.Name) + len(b.Arguments) + bytesIn(b.Content)
+		if isImage(b) {
+			size += imageTokens * bytesPerToken
+		}
 	}
 	return size
 }
@@ -45,6 +49,9 @@ func (m *chatMessage) size() int {
 	size := messageOverhead + len(m.Content)
 	if m.Reasoning != nil {
 		size += len(*m.Reasoning)
+	}
+	for _, part := range m.Parts {
+		size += cmp.Or(len(part.Text), imageTokens*bytesPerToken)
 	}
 	for _, call := range m.ToolCalls {
 		size += messageOverhead + len(call.Function.Name) + len(call.Function.Arguments)

@@ -41,8 +41,8 @@ func Find(name string) *Tool {
 var builtin = sync.OnceValue(func() []*Tool {
 	const reads, writes = true, false
 	return []*Tool{
-		define("bash", bashDescription, writes, runBash),
-		fileTool("read", files.ReadDescription, reads, (*files.Files).Read),
+		textTool("bash", bashDescription, writes, runBash),
+		define("read", readDescription, reads, read),
 		fileTool("write", files.WriteDescription, writes, (*files.Files).Write),
 		fileTool("edit", files.EditDescription, writes, (*files.Files).Edit),
 		fileTool("glob", files.GlobDescription, reads, (*files.Files).Glob),
@@ -51,7 +51,14 @@ var builtin = sync.OnceValue(func() []*Tool {
 })
 
 func fileTool[Args any](name, description string, readOnly bool, method func(*files.Files, context.Context, string, Args) (string, error)) *Tool {
-	return define(name, description, readOnly, func(ctx context.Context, w *Workspace, sessionID string, args Args) (string, error) {
+	return textTool(name, description, readOnly, func(ctx context.Context, w *Workspace, sessionID string, args Args) (string, error) {
 		return method(w.files, ctx, sessionID, args)
+	})
+}
+
+func textTool[Args any](name, description string, readOnly bool, run func(context.Context, *Workspace, string, Args) (string, error)) *Tool {
+	return define(name, description, readOnly, func(ctx context.Context, w *Workspace, sessionID string, args Args) (Output, error) {
+		text, err := run(ctx, w, sessionID, args)
+		return Output{Text: text}, err
 	})
 }

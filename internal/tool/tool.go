@@ -32,11 +32,11 @@ type Tool struct {
 	// ReadOnly means that a call changes nothing.
 	ReadOnly bool
 	// Run returns the tool's output for the agent of a session. The text of an error goes to the model too.
-	Run func(ctx context.Context, w *Workspace, sessionID, arguments string) (string, error)
+	Run func(ctx context.Context, w *Workspace, sessionID, arguments string) (Output, error)
 }
 
 // define makes a tool whose parameters are the fields of Args.
-func define[Args any](name, description string, readOnly bool, run func(context.Context, *Workspace, string, Args) (string, error)) *Tool {
+func define[Args any](name, description string, readOnly bool, run func(context.Context, *Workspace, string, Args) (Output, error)) *Tool {
 	schema, err := jsonschema.For[Args](nil)
 	if err != nil {
 		panic(err) // Args is one of this package's own types
@@ -48,10 +48,10 @@ func define[Args any](name, description string, readOnly bool, run func(context.
 	}
 	return &Tool{
 		Tool: wire.Tool{Name: name, Description: description, Parameters: parameters}, ReadOnly: readOnly,
-		Run: func(ctx context.Context, w *Workspace, sessionID, arguments string) (string, error) {
+		Run: func(ctx context.Context, w *Workspace, sessionID, arguments string) (Output, error) {
 			var args Args
 			if err := Decode(arguments, schema.Required, &args); err != nil {
-				return "", err
+				return Output{}, err
 			}
 			return run(ctx, w, sessionID, args)
 		},

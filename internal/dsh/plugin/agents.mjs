@@ -91,15 +91,32 @@ function describe({ agent, callId, name, arguments: parsed }) {
   return { sessionId: agent.id, callId, name, toolName: name, arguments: written ?? JSON.stringify(parsed) };
 }
 
+/** Stores the images among blocks, and returns the blocks with references to them. @type {StoreImages} */
+export async function storeImages(blocks, { provider, model }) {
+  const images = blocks.flatMap(({ type, data, mimeType }) => (type === 'image' ? { data, mediaType: mimeType } : []));
+  if (images.length === 0) return blocks;
+  const { inputModalities } = await ctx.llm.resolveModelInfo(provider, model);
+  if (!inputModalities?.includes('image')) throw new api.LlmError(`dsh sends ${model} no images`, 'UNSUPPORTED');
+  const stored = await api.admitEncodedImages(ctx.get('attachments'), images);
+  return blocks.map((block) => (block.type === 'image' ? { type: 'image', attachment: stored.shift() } : block));
+}
+
+/** Returns the blocks of a result with images. The call has had its effect, so it must not fail. @type {ShowResult} */
+async function showResult({ text, images }, run) {
+  const note = (/** @type {Error} */ error) => [{ type: 'text', text: `[The result's images are left out: ${error.message}]` }];
+  return [...(text ? [{ type: 'text', text }] : []), ...await storeImages(images, run.call).catch(note)];
+}
+
 /** Registers the host's tools, and returns what removes them. @type {(agent: Agent, run: Run) => () => void} */
 export function registerTools(agent, run) {
   const tools = run.tools.filter(({ name }) => name !== run.answer || roots.has(agent.id));
-  const removers = tools.map(({ method, ...tool }) => agent.ctx.tools.register({
+  const removers = tools.map(({ method, parallel, ...tool }) => agent.ctx.tools.register({
     ...tool,
-    output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
+    isConcurrencySafe: () => parallel,
+    output: { schema: {}, render: (_, value) => (typeof value === 'string' ? [{ type: 'text', text: value }] : value) },
     async execute(_, call) {
       const result = await request(method, describe(call), call.signal);
-      if (tool.name !== run.answer) return result;
+      if (tool.name !== run.answer) return result.images ? showResult(result, run) : result;
       run.verdict = result;
       if (!result.accepted) throw new Error(result.reply);
       call.concludeTurn();

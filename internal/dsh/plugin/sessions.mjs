@@ -1,19 +1,9 @@
 // Opens, prompts, steers, cancels and closes root sessions.
 import { setImmediate } from 'node:timers/promises';
-import { registerTools } from './agents.mjs';
+import { registerTools, storeImages } from './agents.mjs';
 import { api, ctx } from './dsh.mjs';
 import { clearInbox, follow, roots } from './runs.mjs';
 import { RECORD, deleteLog, logs, oneShots, recordOf } from './store.mjs';
-
-/** Stores a prompt's images, and returns the prompt with references to them. @type {StoreImages} */
-async function storeImages(blocks, { provider, model }) {
-  const images = blocks.flatMap(({ type, data, mimeType }) => (type === 'image' ? { data, mediaType: mimeType } : []));
-  if (images.length === 0) return blocks;
-  const { inputModalities } = await ctx.llm.resolveModelInfo(provider, model);
-  if (!inputModalities?.includes('image')) throw new api.LlmError(`dsh sends ${model} no images`, 'UNSUPPORTED');
-  const stored = await api.admitEncodedImages(ctx.get('attachments'), images);
-  return blocks.map((block) => (block.type === 'image' ? { type: 'image', attachment: stored.shift() } : block));
-}
 
 /** @param {Params} params @returns {Promise<Root>} */
 async function createOrResume({ sessionId, cwd, agentOptions, mustExist, oneShot }) {

@@ -42,8 +42,12 @@ interface ToolCall {
   concludeTurn(): void;
 }
 
-type ToolOutput = { schema: object; render(args: unknown, text: string): object[] };
-type Tool = Named & { output: ToolOutput; execute(args: unknown, call: ToolCall): Promise<string> };
+type ToolOutput = { schema: object; render(args: unknown, value: string | object[]): object[] };
+type Tool = Named & {
+  output: ToolOutput;
+  isConcurrencySafe(): boolean;
+  execute(args: unknown, call: ToolCall): Promise<string | object[]>;
+};
 type Step = { agent: Agent; step: number; messages: Message[] };
 type Assembly = { tools: Named[]; sections: Named[] };
 type Handle = { agent: Agent; dispose(): Promise<void> };
@@ -113,6 +117,7 @@ type Serve = (method: string, params: Params) => Promise<unknown>;
 type Transport = Notifier & { request: Requester; onRequest(serve: Serve): void; start(): void };
 type Protocol = { JsonRpcLineTransport: new (input: unknown, output: { write(frame: string): unknown }) => Transport };
 type Connect = (protocol: Protocol, serve: Serve) => void;
+type ShowResult = (result: Params, run: Run) => Promise<object[]>;
 type StoreImages = (blocks: Params[], call: Params) => Promise<object[]>;
 
 /** A session's sandbox, as the type policy in Go. */
@@ -144,7 +149,7 @@ interface Run {
   approvals?: boolean;
   firstIdle?: boolean;
   answer?: string;
-  tools: (Named & { method: string })[];
+  tools: (Named & { method: string; parallel: boolean })[];
   withheld: string[];
   unwanted: string[];
   agent?: { instructions: string; builtin: string[]; offered: string[] };

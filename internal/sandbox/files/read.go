@@ -59,3 +59,18 @@ func readWindow(ctx context.Context, path string, w *window) (version, error) {
 	defer func() { _ = file.Close() }()
 	return scan(ctx, file, info.Size(), maxRead, w.fill)
 }
+
+// Open opens a regular file that the session may read.
+func (f *Files) Open(path string) (*os.File, error) {
+	resolved, err := f.readable(f.abs(path))
+	if err != nil {
+		return nil, err
+	}
+	e, err := openEntry(resolved, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer e.close()
+	file, _, err := e.open(os.O_RDONLY)
+	return file, err
+}
