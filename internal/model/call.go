@@ -59,6 +59,7 @@ type call struct {
 
 	failures   int           // of any kind
 	faults     int           // the passing ones
+	sentAt     time.Time     // of the latest attempt
 	refusedAt  time.Time     // of the latest 429 or 503
 	refusedFor time.Duration // see countRefusal
 }
@@ -111,6 +112,7 @@ func (c *call) try(ctx context.Context, announced bool) (*Reply, *failure, error
 	if err := c.mayGoOn(ctx); err != nil {
 		return nil, nil, err
 	}
+	c.sentAt = time.Now()
 	reply, f := a.run(ctx)
 	if f != nil && ctx.Err() != nil {
 		return nil, nil, ctx.Err()
@@ -141,10 +143,10 @@ func (c *call) plan(f *failure, delays backoff.BackOff) (time.Duration, error) {
 
 // countRefusal returns for how long the server has refused this call, which it may do
 // for ever while it accepts others. A long gap between two refusals counts only in
-// part, since it may have been spent in a queue that moved.
+// part, since it may have been spent in a queue that moved. The attempt itself counts in full.
 func (c *call) countRefusal() time.Duration {
 	if !c.refusedAt.IsZero() {
-		c.refusedFor += min(time.Since(c.refusedAt), c.target.maxWait/4+1)
+		c.refusedFor += max(min(time.Since(c.refusedAt), c.target.maxWait/4+1), time.Since(c.sentAt))
 	}
 	c.refusedAt = time.Now()
 	return c.refusedFor

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -19,6 +20,7 @@ import (
 
 const (
 	llamaListing = `{"models":[{"name":"smollm2"}],"data":[{"id":"smollm2","meta":{"n_ctx":1024,"n_ctx_train":8192}}]}`
+	queued       = `{"error":{"message":"We were unable to start processing your request within the 900-second timeout limit."}}`
 	cacheIsFull  = `{"error":{"code":500,"message":"Context size has been exceeded.","type":"server_error"}}`
 )
 
@@ -164,7 +166,6 @@ func TestComplaintsOfProviders(t *testing.T) {
 }
 
 func TestRefusalsOfProvidersCostNothing(t *testing.T) {
-	const queued = `{"error":{"message":"We were unable to start processing your request within the 900-second timeout limit."}}`
 	for name, refusal := range map[string]answer{
 		"529":                    complaint(529, "Overloaded"),
 		"402 with Retry-After":   complaint(402, "Insufficient credits for the requests in flight", "Retry-After", "1"),
@@ -182,6 +183,39 @@ func TestRefusalsOfProvidersCostNothing(t *testing.T) {
 			}
 		}, hello, refusal, refusal, refusal, refusal, refusal, refusal, hello)
 	}
+}
+
+func TestDeepSeeksQueueIsWaitedOutForItsWholeTime(t *testing.T) {
+	timesOut := func(*http.Request) (*http.Response, error) {
+		body, w := io.Pipe()
+		go func() {
+			for range 15 {
+				time.Sleep(time.Minute)
+				_, _ = io.WriteString(w, ": keep-alive\n\n")
+			}
+			_, _ = io.WriteString(w, events(queued))
+		}()
+		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+	}
+	scripted(t, "once", func(f *fixture) {
+		f.succeeds()
+		must.Equal(f, f.finals[0], wire.Usage{})
+	}, timesOut, hello)
+	scripted(t, "but not past MaxWait", func(f *fixture) {
+		must.Contain(f, f.fails(messages.CodeServer).Message, "still refused")
+		must.Equal(f, len(f.bodies), 2)
+	}, timesOut)
+}
+
+func TestARelayedToolCallInTheTextIsNoAnswer(t *testing.T) {
+	scripted(t, "", func(f *fixture) {
+		call := &Relayed{Body: must.Get(ParseMessagesBody([]byte(`{"stream":true}`)))}
+		_, err := f.client.Relay(f.Context(), f.endpoint, call, io.Discard, Hooks{})
+		must.Equal(f, must.As[*Error](f, err).Code, messages.CodeMalformed)
+	}, stream(
+		`{"type":"content_block_delta","delta":{"text":"<｜DSML｜tool_calls>"}}`,
+		`{"type":"message_delta","delta":{"stop_reason":"end_turn"}}`, `{"type":"message_stop"}`,
+	))
 }
 
 func TestOneModelsRefusalDoesNotHoldAnother(t *testing.T) {
