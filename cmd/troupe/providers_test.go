@@ -31,3 +31,13 @@ func TestAFlaggedJobFailsAlone(t *testing.T) {
 	must.Equal(t, outcomes(t, out), "1!content_filtered 2=two")
 	must.Equal(t, model.Calls("!flagged"), 1)
 }
+
+func TestRowsNameTheModelThatALocalServerHas(t *testing.T) {
+	model := dshtest.Start(t)
+	model.Handle("!any", func(call *harnesstest.ModelCall) {
+		call.Send(`{"model":"smollm2","choices":[{"delta":{"content":"hi"},"finish_reason":"stop"}]}`)
+	})
+	troupe := onModel(t, model)
+	must.Contain(t, troupe("run", "--json", "!any").exits(exitOK).stdout.String(), `"model":"smollm2"`)
+	must.Contain(t, troupe("run", "--json", "--model", "alias", "!any").exits(exitOK).stdout.String(), `"model":"alias"`)
+}

@@ -202,6 +202,7 @@ type turn struct {
 	failures map[uint64]repeats // of each call that has failed in the same way, since one succeeded
 	// summaryFailed keeps a turn from paying at every step for a summary that does not work.
 	summaryFailed bool
+	servedAs      string // the server's name for the model of the latest reply
 	// fallback says which model it calls: 0 is the agent's own, and 1 the first of its Fallbacks.
 	fallback int
 	// onlyNewImages leaves out the images that have had a reply, since the server has refused a request with them.

@@ -68,7 +68,7 @@ func outageOf(err error) *model.Error {
 }
 
 func isBusy(outage *model.Error) bool {
-	return outage.Code == messages.CodeRateLimit || outage.Code == messages.CodeTimeout || outage.Status == http.StatusServiceUnavailable
+	return outage.StillRefused || outage.Code == messages.CodeRateLimit || outage.Code == messages.CodeTimeout || outage.Status == http.StatusServiceUnavailable
 }
 
 func (t *turn) switchTo(fallback int, outage *model.Error, hooks model.Hooks) {

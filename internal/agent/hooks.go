@@ -133,7 +133,7 @@ func (c *hookedCall) next(ctx context.Context, call messages.ModelCall) (message
 		return messages.ModelReply{}, err
 	}
 	c.last = *reply
-	return showReply(reply, request.Model), nil
+	return showReply(reply, c.modelName()), nil
 }
 
 // withdraw retracts what has been streamed.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -163,7 +164,7 @@ func (t *turn) callModel(ctx context.Context, request *model.Request, hooks mode
 	if failure, ok := errors.AsType[*model.Error](err); ok && failure.ContextWindow > 0 {
 		t.window = min(t.window, failure.ContextWindow)
 	} else if err == nil {
-		t.window = min(t.window, reply.ContextWindow)
+		t.window, t.servedAs = min(t.window, reply.ContextWindow), reply.Model
 	}
 	return reply, err
 }
@@ -180,12 +181,20 @@ func (t *turn) checkpoint() error {
 	return t.stopped()
 }
 
+// modelName returns the name of the model that has answered. A server with one model may take the default's name for its own.
+func (t *turn) modelName() string {
+	if t.model.name == host.DefaultModel {
+		return cmp.Or(t.servedAs, t.model.name)
+	}
+	return t.model.name
+}
+
 func (t *turn) addReply(content []model.Block, data replied) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.nameCalls(content)
 	data.position = t.position
-	data.Message = newMessage(roleAssistant, source{Kind: "model", Provider: wire.HostedProvider, Model: t.model.name}, content...)
+	data.Message = newMessage(roleAssistant, source{Kind: "model", Provider: wire.HostedProvider, Model: t.modelName()}, content...)
 	t.add(wire.EventAssistantMessage, data.Message, data)
 	t.history.noteReply(&data)
 }

@@ -189,6 +189,7 @@ func (c *call) acquire(ctx context.Context, announced bool) (*limiter.Permit, er
 }
 
 func (c *call) outOfPatience(refusal Error) *Error {
+	refusal.StillRefused = true
 	refusal.Message = fmt.Sprintf("still refused after %v: %s", c.target.maxWait, refusal.Message)
 	return &refusal
 }

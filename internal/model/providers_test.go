@@ -202,7 +202,7 @@ func TestDeepSeeksQueueIsWaitedOutForItsWholeTime(t *testing.T) {
 		must.Equal(f, f.finals[0], wire.Usage{})
 	}, timesOut, hello)
 	scripted(t, "but not past MaxWait", func(f *fixture) {
-		must.Contain(f, f.fails(messages.CodeServer).Message, "still refused")
+		must.Equal(f, f.fails(messages.CodeServer).StillRefused, true)
 		must.Equal(f, len(f.bodies), 2)
 	}, timesOut)
 }

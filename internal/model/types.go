@@ -127,6 +127,8 @@ type Error struct {
 	// ContextWindow and InputTokens come with a context overflow, if the server gave them.
 	ContextWindow int `json:"contextWindow,omitempty"`
 	InputTokens   int `json:"inputTokens,omitempty"`
+	// StillRefused means that the call has waited for MaxWait, and that a longer wait might have helped.
+	StillRefused bool `json:"-"`
 }
 
 func (e *Error) Error() string { return e.Code + ": " + e.Message }
