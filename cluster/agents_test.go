@@ -149,3 +149,19 @@ func TestRealNodeBoundsTheWorkingDir(t *testing.T) {
 	must.Contain(t, answer, "leads outside")
 	must.NotContain(t, answer, secret)
 }
+
+func TestWhatWorksOnlyInTheClientsProcessIsRefused(t *testing.T) {
+	tc := newTestCluster(t, longTimeouts)
+	for _, agent := range []harness.Agent{
+		{Fallbacks: []harness.Fallback{{Endpoint: harness.Endpoint{HTTPClient: http.DefaultClient}}}},
+		{AroundTool: func(context.Context, harness.ToolRequest, func(context.Context) (string, error)) (string, error) {
+			return "", nil
+		}},
+		{AroundModel: func(ctx context.Context, call harness.ModelCall, next func(context.Context, harness.ModelCall) (harness.ModelReply, error)) (harness.ModelReply, error) {
+			return next(ctx, call)
+		}},
+	} {
+		_, err := tc.Run(must.Context(t), "hi", harness.WithAgent(agent))
+		must.Is(t, err, errors.ErrUnsupported, harness.ErrNotSent)
+	}
+}

@@ -39,6 +39,13 @@ func TestTheAgentKeepsTheSandboxFlags(t *testing.T) {
 	must.True(t, !must.Get(f.open(quietApp(t), cfg)).Sandbox.Network, "the agent's sandbox is empty, which leaves it unconfined")
 }
 
+func TestTheTemperatureIsSetOnlyByItsFlag(t *testing.T) {
+	g := must.Get(parseAgentFlags(t, "--temperature", "0").open(quietApp(t), harness.Config{}))
+	must.Equal(t, *g.Temperature, 0)
+	must.Equal(t, len(g.options("")), 1)
+	must.Equal(t, must.Get(parseAgentFlags(t).open(quietApp(t), harness.Config{})).Temperature, nil)
+}
+
 func TestBadAgentFlags(t *testing.T) {
 	file := tempFile(t, "file", "{")
 	for says, args := range map[string][]string{
@@ -50,6 +57,7 @@ func TestBadAgentFlags(t *testing.T) {
 		"none alone":              {"--tools", "bash,none"},
 		"not a JSON Schema":       {"--schema", file},
 		"--mcp: ":                 {"--mcp", file},
+		"from 0 up":               {"--temperature", "NaN"},
 		"at least 1":              {"--max-steps", "0"},
 	} {
 		must.Contain(t, must.As[usageError](t, parseAgentFlags(t, args...).check()).Error(), says)

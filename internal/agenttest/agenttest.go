@@ -57,6 +57,8 @@ func run(t *testing.T, s *site, start Start) {
 		"the default key stays at home":         s.defaultKey,
 		"an agent's sandbox":                    s.sandbox,
 		"bad agents":                            s.badAgents,
+		"bad settings":                          s.badSettings,
+		"headers":                               s.headers,
 		"tools":                                 s.tools,
 		"a tool's image":                        s.toolImage,
 		"parallel tools":                        s.parallelTools,
@@ -82,6 +84,12 @@ func run(t *testing.T, s *site, start Start) {
 	if !s.onDsh { // which has an agent of its own, and no subagent that outlasts its run
 		tests["the default agent"] = s.defaultAgent
 		tests["a new agent stops old subagents"] = s.newAgentStopsSubagents
+		tests["model settings"] = s.settings
+		tests["a forced tool choice"] = s.forcedToolChoice
+		tests["fallbacks"] = s.fallbacks
+		tests["typed answers by json_schema"] = s.nativeAnswers
+	} else {
+		tests["refused settings"] = s.refusedSettings
 	}
 	for name, test := range tests {
 		t.Run(name, test)

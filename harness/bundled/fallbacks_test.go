@@ -1,0 +1,95 @@
+package bundled_test
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
+)
+
+// showing returns an option that keeps what a reader of the run's stream has on the screen, and all that was ever there.
+func showing(screen, ever *string) harness.RunOption {
+	return harness.WithObserver(func(u harness.Update) {
+		*screen, *ever = (*screen)[:len(*screen)-u.Retracted]+u.Text, *ever+u.Text
+	})
+}
+
+func TestAFallbackAnswersForTheRestOfTheTurn(t *testing.T) {
+	for name, outage := range map[string]func(*harnesstest.ModelCall){
+		"overloaded":   func(call *harnesstest.ModelCall) { call.Fail(http.StatusServiceUnavailable, "busy") },
+		"rate-limited": func(call *harnesstest.ModelCall) { call.Fail(http.StatusTooManyRequests, "slow down") },
+		"broken off":   func(call *harnesstest.ModelCall) { call.Stream("half") },
+		"silent":       func(call *harnesstest.ModelCall) { <-call.Context().Done() },
+		"stalled":      func(call *harnesstest.ModelCall) { call.Stream("half"); <-call.Context().Done() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.Intercept(func(call *harnesstest.ModelCall) bool {
+				if call.Model != "spare" {
+					must.Equal(t, len(call.ToolResults()), 0)
+					outage(call)
+				}
+				return call.Model != "spare"
+			})
+			var screen, ever string
+			result := runtest.Answer(t, s.harness(harness.Config{}), "!tool look {}", showing(&screen, &ever), harness.WithAgent(harness.Agent{
+				Endpoint: harness.Endpoint{MaxWait: 100 * time.Millisecond}, Fallbacks: []harness.Fallback{{Model: "spare"}},
+				Tools: []harness.Tool{action("look", func(context.Context) (string, error) { return "seen", nil })},
+			}))
+			must.Equal(t, result.Model, "spare")
+			must.Equal(t, screen, "seen")
+		})
+	}
+}
+
+func TestARefusedKeyIsNoOutage(t *testing.T) {
+	s := newSite(t)
+	result, err := s.harness(harness.Config{}).Run(must.Context(t), "!401", harness.WithAgent(harness.Agent{Model: "own", Fallbacks: []harness.Fallback{{Model: "spare"}}}))
+	must.Is(t, err, harness.ErrAuth)
+	must.Equal(t, s.Calls("!401"), 1)
+	must.Equal(t, result.Model, "own")
+}
+
+func TestABusyModelIsWaitedForIfItsFallbackIsDown(t *testing.T) {
+	s := newSite(t)
+	var spareCalled atomic.Bool
+	s.Intercept(func(call *harnesstest.ModelCall) bool {
+		switch {
+		case call.Model == "spare":
+			spareCalled.Store(true)
+			call.Fail(http.StatusServiceUnavailable, "down")
+		case !spareCalled.Load():
+			call.ResponseWriter().Header().Set("Retry-After", "6") // longer than a model with a fallback is waited for
+			call.Fail(http.StatusRequestTimeout, "busy")
+		default:
+			return false
+		}
+		return true
+	})
+	agent := harness.Agent{Model: "own", Fallbacks: []harness.Fallback{{Model: "spare", Endpoint: harness.Endpoint{MaxWait: time.Nanosecond}}}}
+	must.Equal(t, runtest.Answer(t, s.harness(harness.Config{}), "hi", harness.WithAgent(agent)).Model, "own")
+	must.True(t, spareCalled.Load(), "the fallback was tried")
+}
+
+func TestConfigsHeadersStayWithItsServerAndKey(t *testing.T) {
+	s, sent := newSite(t), make(chan http.Header, 1)
+	s.Handle("!headers", func(call *harnesstest.ModelCall) { sent <- call.Request.Header; call.Say("ok") })
+	h := s.harness(harness.Config{Endpoint: harness.Endpoint{Headers: map[string]string{"api-key": "azure", "X-Team": "usual"}}})
+	type credentials struct{ bearer, key, team string }
+	for want, endpoint := range map[credentials]harness.Endpoint{
+		{key: "azure", team: "usual"}: {},
+		{key: "azure", team: "own"}:   {Headers: map[string]string{"x-team": "own"}},
+		{bearer: "Bearer own"}:        {APIKey: "own"},
+		{}:                            {BaseURL: s.URL},
+	} {
+		runtest.Answer(t, h, "!headers", harness.WithAgent(harness.Agent{Endpoint: endpoint}))
+		header := must.Receive(t, sent)
+		must.Equal(t, credentials{header.Get("Authorization"), header.Get("Api-Key"), header.Get("X-Team")}, want)
+	}
+}
