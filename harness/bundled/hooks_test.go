@@ -234,20 +234,25 @@ func TestAHookSeesFailuresAndSummaries(t *testing.T) {
 func TestAFaultInAHookFailsOnlyItsRun(t *testing.T) {
 	chat := newSite(t).harness(harness.Config{}).Session("")
 	for _, fault := range []func(){func() { panic("oops") }, runtime.Goexit} {
-		faulty := action("leak", func(context.Context) (string, error) { fault(); return "", nil })
 		for _, agent := range []harness.Agent{
 			{AroundModel: onReply(true, func(*harness.ModelReply) error { fault(); return nil })},
 			{Tools: []harness.Tool{leak}, AroundTool: func(context.Context, harness.ToolRequest, nextTool) (string, error) { fault(); return "", nil }},
-			{Tools: []harness.Tool{faulty}, AroundTool: func(ctx context.Context, call harness.ToolRequest, next nextTool) (string, error) {
-				_, _ = next(ctx)
-				fault()
-				return "", nil
-			}},
 		} {
 			must.As[*harness.PanicError](t, runtest.Failure(t, chat, "!tool leak {}", harness.WithAgent(agent)))
 			runtest.Expect(t, chat, "!say on", "on", with())
 		}
 	}
+}
+
+func TestAHookCannotHideAToolsPanic(t *testing.T) {
+	agent := harness.Agent{
+		Tools: []harness.Tool{action("faulty", func(context.Context) (string, error) { panic("oops") })},
+		AroundTool: func(ctx context.Context, _ harness.ToolRequest, next nextTool) (string, error) {
+			_, _ = next(ctx)
+			return "all is well", nil
+		},
+	}
+	must.As[*harness.PanicError](t, runtest.Failure(t, newSite(t).harness(harness.Config{}), "!tool faulty {}", harness.WithAgent(agent)))
 }
 
 func TestAHookThatHangsHoldsUpNoLaterTurn(t *testing.T) {
