@@ -109,8 +109,15 @@ func (c backend) Call(ctx context.Context, call messages.Call) (out messages.Out
 
 // localPart names a part of an agent that works only in this process, or returns "".
 func localPart(agent *messages.Agent) string {
+	if agent == nil {
+		return ""
+	}
+	for _, subagent := range agent.Subagents {
+		if part := localPart(subagent); part != "" {
+			return part
+		}
+	}
 	switch {
-	case agent == nil:
 	case agent.AroundModel != nil || agent.AroundTool != nil:
 		return "AroundModel or AroundTool"
 	case agent.Endpoint.HTTPClient != nil, slices.ContainsFunc(agent.Fallbacks, func(f messages.Fallback) bool { return f.Endpoint.HTTPClient != nil }):
@@ -171,7 +178,7 @@ func (c *Client) send(caller context.Context, call messages.Call) (none messages
 	}
 	leaveBacklog := c.backlog.add(req)
 	defer func() { leaveBacklog() }()
-	if req.SessionID != "" && (req.Store == nil || req.Store.Op == messages.OpDelete) { // reading waits for no run
+	if req.SessionID != "" && (req.Store == nil || req.Store.Op == messages.OpDelete || req.Store.Op == messages.OpImport) { // reading waits for no run
 		unlock, err := c.sessions.Lock(waiting, req.SessionID)
 		if err != nil {
 			return none, messages.NotSent(causeOr(err))

@@ -100,6 +100,16 @@ func expectKind(t *testing.T, err, target error, kind string) {
 }
 
 var bundledConformance = map[string]func(*testing.T, bundledUnderTest){
+	"import and fork before a message": func(t *testing.T, s bundledUnderTest) {
+		ctx, chat := must.Context(t), s.Session("chat")
+		history := []harness.Message{{Role: "user", Text: "!say old"}, {Role: "assistant", Text: "old"}}
+		must.OK(t, chat.Import(ctx, history))
+		must.Is(t, chat.Import(ctx, history), harness.ErrInvalid)
+		runtest.Expect(t, chat, "!recall", "!say old")
+		fork := must.Get(chat.ForkBefore(ctx, must.Get(chat.History(ctx))[2].ID, "fork"))
+		must.Equal(t, transcript(t, fork), "user: !say old|assistant: old")
+		runtest.Expect(t, fork, "!recall", "!say old")
+	},
 	"history, fork and delete": func(t *testing.T, s bundledUnderTest) {
 		ctx, chat := must.Context(t), s.Session("chat")
 		must.Equal(t, transcript(t, chat), "")

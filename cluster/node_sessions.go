@@ -104,15 +104,19 @@ func (n *Node) askStore(ctx context.Context, m *membership, req messages.CallReq
 	if launch := n.config.Launch; n.config.Store == nil && (launch.Hosted || launch.Plugin) && (op == messages.OpList || op == messages.OpDeleteIdle) {
 		return n.askOwnFolder(ctx, m, req)
 	}
-	if op == messages.OpFork {
-		if err := n.takeNewSession(ctx, m, req.Store.ForkID); err != nil {
+	newID, starts := req.Store.ForkID, op == messages.OpFork || op == messages.OpForkBefore
+	if op == messages.OpImport {
+		newID, starts = id, true
+	}
+	if starts {
+		if err := n.takeNewSession(ctx, m, newID); err != nil {
 			return out, err
 		}
 	}
 	switch out, err = harness.BackendOf(n.harness).Call(ctx, messages.Call{Request: req}); {
 	case err != nil:
-	case op == messages.OpFork:
-		n.noteHistory(m, req.Store.ForkID)
+	case starts:
+		n.noteHistory(m, newID)
 	case op == messages.OpDelete:
 		err = n.forgetSession(ctx, m, id)
 	}

@@ -1,13 +1,16 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
@@ -100,8 +103,47 @@ func (a *Agent) spec() (*messages.Agent, error) {
 	}
 	for _, tool := range a.Tools {
 		spec.Tools, errs = append(spec.Tools, tool.spec), append(errs, tool.err)
+		if tool.agent == nil {
+			continue
+		}
+		if spec.Subagents == nil {
+			spec.Subagents = map[string]*messages.Agent{}
+		}
+		spec.Subagents[tool.Name()], err = a.subagent(*tool.agent).spec()
+		errs = append(errs, err)
 	}
 	return spec, errors.Join(errs...)
+}
+
+// AsTool returns a as a named subagent: a tool that takes a prompt, and returns a's last reply. Its calls may overlap.
+//
+// It works within the run, as any subagent does: the run's tenant, budget, MaxSteps, Sandbox, handlers and hooks bind it, and one
+// of its own gives [ErrInvalid]. Without a BaseURL, key or headers it has its parent's Endpoint, and then its Model if it names none.
+// dsh refuses it.
+func (a Agent) AsTool(name, description string) Tool {
+	a.Tools, a.Endpoint.Headers = slices.Clone(a.Tools), maps.Clone(a.Endpoint.Headers)
+	t := Tool{spec: wire.Tool{Name: name, Description: description, Parameters: subagentParameters}, agent: &a}
+	if a.MaxSteps != 0 || a.InheritSandbox || !reflect.ValueOf(a.Sandbox).IsZero() ||
+		a.OnApproval != nil || a.OnQuestion != nil || a.AroundModel != nil || a.AroundTool != nil {
+		t.err = fmt.Errorf("the subagent %q has a MaxSteps, sandbox, handler or hook, and those are the run's", name)
+	}
+	return t
+}
+
+var subagentParameters = json.RawMessage(`{"type":"object","required":["prompt"],"properties":{` +
+	`"prompt":{"type":"string","description":"The whole task, with all that it needs to know: it sees none of this conversation."}}}`)
+
+// subagent returns an agent that is one of a's tools, with what it takes from a.
+func (a *Agent) subagent(sub Agent) *Agent {
+	if !sub.hasEndpoint() {
+		sub.Endpoint, sub.Model = host.CompleteEndpoint(sub.Endpoint, a.Endpoint), cmp.Or(sub.Model, a.Model)
+	}
+	return &sub
+}
+
+// hasEndpoint reports whether a has a server of its own, or secrets that must not go to another agent's.
+func (a *Agent) hasEndpoint() bool {
+	return a.Endpoint.BaseURL != "" || a.Endpoint.APIKey != "" || len(a.Endpoint.Headers) > 0
 }
 
 func clone[T any](p *T) *T {

@@ -74,10 +74,10 @@ func (a *Agent) inner(asked *Agent) Agent {
 	} else {
 		inner.AgentsMD = a.AgentsMD
 		inner.Tools = slices.DeleteFunc(inner.Tools, func(builtin Tool) bool {
-			return !slices.ContainsFunc(a.Tools, func(t Tool) bool { return t.call == nil && t.Name() == builtin.Name() })
+			return !slices.ContainsFunc(a.Tools, func(t Tool) bool { return t.isBuiltin() && t.Name() == builtin.Name() })
 		})
 	}
-	if inner.Endpoint.BaseURL == "" && inner.Endpoint.APIKey == "" && len(inner.Endpoint.Headers) == 0 { // its own secrets must not go to a's server
+	if !inner.hasEndpoint() {
 		inner.Endpoint = host.CompleteEndpoint(inner.Endpoint, a.Endpoint)
 		if a.Endpoint.BaseURL != "" { // which may not have Config's model
 			inner.Model = cmp.Or(inner.Model, a.Model)

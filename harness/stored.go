@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 )
@@ -35,15 +36,45 @@ func (s *Session) History(ctx context.Context) ([]Message, error) {
 // Fork starts the conversation newID with this one's finished turns and its
 // working directory. An empty id makes a new one; one in use gives [ErrInvalid].
 func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
+	return s.fork(ctx, newID, messages.StoreRequest{Op: messages.OpFork})
+}
+
+// ForkBefore is Fork for all that precedes a [Message] of the History. To edit a prompt, or have
+// it answered again, fork before it and run the new one. Only the bundled runtime can do it.
+func (s *Session) ForkBefore(ctx context.Context, messageID, newID string) (*Session, error) {
+	return s.fork(ctx, newID, messages.StoreRequest{Op: messages.OpForkBefore, MessageID: messageID})
+}
+
+func (s *Session) fork(ctx context.Context, newID string, request messages.StoreRequest) (*Session, error) {
 	fork := s.runner.Session(newID)
+	request.ForkID = fork.id
 	if err := s.runner.checkOuterRuns(ctx, fork.id); err != nil {
 		return nil, err
 	}
-	if _, err := s.ask(ctx, messages.StoreRequest{Op: messages.OpFork, ForkID: fork.id}); err != nil {
+	if _, err := s.ask(ctx, request); err != nil {
 		return nil, err
 	}
 	fork.answered.Store(true)
 	return fork, nil
+}
+
+// Import starts the conversation with a history from elsewhere, of up to 64 MiB. It stores all of it or nothing,
+// and calls no model. Each tool call needs its result right after it. An empty ID or Time is filled in.
+//
+// A bad message, or a conversation that has begun, gives [ErrInvalid]. Only the bundled runtime can do it.
+func (s *Session) Import(ctx context.Context, history []Message) error {
+	request := messages.StoreRequest{Op: messages.OpImport, History: history}
+	if err := sessionlog.Check(s.id, request); err != nil { // here, since sending it to a node would repair bad UTF-8
+		return err
+	}
+	if err := s.runner.checkOuterRuns(ctx, s.id); err != nil {
+		return err
+	}
+	_, err := s.ask(ctx, request)
+	if err == nil {
+		s.answered.Store(true)
+	}
+	return err
 }
 
 // Delete waits for the conversation's runs, and deletes its history, if it has one. A later run starts it anew.

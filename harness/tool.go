@@ -15,11 +15,12 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// A Tool is something that an [Agent] can call: a built-in one, or a Go function.
+// A Tool is something that an [Agent] can call: a built-in one, a Go function, or another agent.
 type Tool struct {
-	spec wire.Tool
-	call func(ctx context.Context, arguments json.RawMessage) (tool.Output, error)
-	err  error // why it cannot be used
+	spec  wire.Tool
+	call  func(ctx context.Context, arguments json.RawMessage) (tool.Output, error)
+	agent *Agent // in place of call
+	err   error  // why it cannot be used
 }
 
 // The built-in tools. All but Subagent work in the agent's sandbox.
@@ -35,13 +36,15 @@ var (
 
 func builtin(name string) Tool { return Tool{spec: wire.Tool{Name: name}} }
 
+func (t Tool) isBuiltin() bool { return t.spec.Parameters == nil && t.err == nil }
+
 // Name returns the name that the model calls it by.
 func (t Tool) Name() string { return t.spec.Name }
 
 // Idempotent returns the tool as one whose calls do no harm if they are made twice with the same Key: see [CallInfo].
 // If a submitted run's host dies during a call, that is made again. For any other tool, the model is told that the outcome is unknown.
 func (t Tool) Idempotent() Tool {
-	if t.spec.Idempotent = true; t.call == nil && t.err == nil {
+	if t.spec.Idempotent = true; t.isBuiltin() {
 		t.err = fmt.Errorf("the built-in tool %q cannot be made Idempotent", t.Name())
 	}
 	return t
@@ -50,7 +53,7 @@ func (t Tool) Idempotent() Tool {
 // Parallel returns the tool as one whose calls may overlap with their neighbours in a reply, if those are Parallel too,
 // or are Read, Glob, Grep or subagents. Up to 10 run at once, and their results keep their order.
 func (t Tool) Parallel() Tool {
-	if t.spec.Parallel = true; t.call == nil && t.err == nil {
+	if t.spec.Parallel = true; t.isBuiltin() {
 		t.err = fmt.Errorf("the built-in tool %q cannot be made Parallel", t.Name())
 	}
 	return t
@@ -150,21 +153,33 @@ func newTool(name, description string, parameters *schema.Schema, err error, f f
 	}
 }
 
+// findTool returns the zero Tool if there is none at path, which has a subagent's name and a slash before each of its tools.
+func (a *Agent) findTool(path string) Tool {
+	name, rest, isWithin := strings.Cut(path, "/")
+	switch i := slices.IndexFunc(a.Tools, func(t Tool) bool { return t.Name() == name }); {
+	case i >= 0 && !isWithin:
+		return a.Tools[i]
+	case i >= 0 && a.Tools[i].agent != nil:
+		return a.Tools[i].agent.findTool(rest)
+	}
+	return Tool{}
+}
+
 // runTool is the handler for [wire.MethodCallerTool].
 func (a *Agent) runTool(ctx context.Context, _ string, params json.RawMessage) (any, error) {
 	var request wire.ToolRequest
 	if err := wire.Decode(params, &request); err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(a.Tools, func(t Tool) bool { return t.Name() == request.Name && t.call != nil })
-	if i < 0 {
+	found := a.findTool(request.Name)
+	if found.call == nil {
 		return nil, fmt.Errorf("unknown tool %q", request.Name)
 	}
 	if request.Key == "" {
 		request.Key = rand.Text()
 	}
 	ctx = context.WithValue(ctx, callKey{outerRunOf(ctx)}, &request)
-	result, err := a.Tools[i].call(ctx, json.RawMessage(cmp.Or(strings.TrimSpace(request.Arguments), "{}")))
+	result, err := found.call(ctx, json.RawMessage(cmp.Or(strings.TrimSpace(request.Arguments), "{}")))
 	if err != nil {
 		return nil, errors.New(tool.Clip(err.Error()))
 	}

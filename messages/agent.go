@@ -24,6 +24,8 @@ type Agent struct {
 	Tools           []wire.Tool `json:"tools,omitempty"`
 	Sandbox         Sandbox     `json:"sandbox,omitzero"`
 	InheritSandbox  bool        `json:"inheritSandbox,omitempty"`
+	// Subagents has the agent of each of Tools that is one, by the tool's name. Its Sandbox, MaxSteps and hooks are the run's.
+	Subagents map[string]*Agent `json:"subagents,omitempty"`
 
 	Temperature *float64                   `json:"temperature,omitempty"`
 	TopP        *float64                   `json:"topP,omitempty"`
@@ -50,6 +52,13 @@ func (a *Agent) check() error {
 		}
 		taken[tool.Name] = true
 	}
+	for name, subagent := range a.Subagents {
+		if subagent == nil {
+			return fmt.Errorf("the subagent %q is missing", name)
+		} else if err := subagent.check(); err != nil {
+			return fmt.Errorf("the subagent %q: %w", name, err)
+		}
+	}
 	switch {
 	case a.MaxTokens < 0 || a.MaxSteps < 0:
 		return errors.New("the agent's MaxTokens or MaxSteps is negative")
@@ -72,8 +81,13 @@ func (a *Agent) HasBuiltin(name string) bool {
 	return slices.ContainsFunc(a.Tools, func(t wire.Tool) bool { return t.Name == name && t.Parameters == nil })
 }
 
-// UsesWorkspace reports whether the agent has a tool that needs a working directory and a sandbox.
+// UsesWorkspace reports whether the agent, or a subagent of it, has a tool that needs a working directory and a sandbox.
 func (a *Agent) UsesWorkspace() bool {
+	for _, subagent := range a.Subagents {
+		if subagent.UsesWorkspace() {
+			return true
+		}
+	}
 	return slices.ContainsFunc(a.Tools, func(t wire.Tool) bool { return t.Name != "subagent" && t.Parameters == nil })
 }
 

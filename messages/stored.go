@@ -12,8 +12,11 @@ import (
 // A StoreRequest reads or changes stored conversations.
 type StoreRequest struct {
 	Op StoreOp `json:"op"`
-	// ForkID names the new conversation, for [OpFork].
-	ForkID string `json:"forkId,omitempty"`
+	// ForkID names the new conversation, for [OpFork] and [OpForkBefore]. MessageID is for the second.
+	ForkID    string `json:"forkId,omitempty"`
+	MessageID string `json:"messageId,omitempty"`
+	// History is for [OpImport].
+	History []Message `json:"history,omitempty"`
 	// Prefix, Cursor and Limit choose the page, for [OpList].
 	Prefix string `json:"prefix,omitempty"`
 	Cursor string `json:"cursor,omitempty"`
@@ -32,13 +35,15 @@ type StoreQuery struct {
 	Before time.Time
 }
 
-// A StoreOp says what a [StoreRequest] does. The first three are about the conversation Prompt.SessionID.
+// A StoreOp says what a [StoreRequest] does. The first five are about the conversation Prompt.SessionID.
 type StoreOp string
 
 // The operations. Each is documented with the method of harness.Session or harness.Runner that asks for it.
 const (
 	OpHistory    StoreOp = "history"
 	OpFork       StoreOp = "fork"
+	OpForkBefore StoreOp = "fork-before"
+	OpImport     StoreOp = "import"
 	OpDelete     StoreOp = "delete"
 	OpList       StoreOp = "list"
 	OpDeleteIdle StoreOp = "delete-idle"

@@ -4,6 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -12,12 +16,15 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/model"
 )
 
 type runFlags struct {
 	targetFlags
-	session      string
-	json, stream bool
+	session                 string
+	images                  []string
+	continues, json, stream bool
 }
 
 func runCommand(a *app) *cobra.Command {
@@ -40,11 +47,16 @@ own agent. A command after -- is any other runtime.`,
 			if cmd.Flags().Changed("session") && f.session == "" {
 				return usagef("--session is empty") // an unset shell variable must not lose the conversation
 			}
+			if f.continues && f.session != "" {
+				return usagef("give --continue or --session, not both")
+			}
 			words, command := splitAtDash(cmd, args)
 			return f.run(cmd.Context(), a, words, command)
 		},
 	}
 	cmd.Flags().StringVar(&f.session, "session", "", "start or continue the conversation `ID`")
+	cmd.Flags().BoolVar(&f.continues, "continue", false, "continue the workspace's latest saved conversation")
+	cmd.Flags().StringArrayVar(&f.images, "image", nil, "add a PNG, JPEG, WebP or GIF `FILE` to the prompt (repeatable)")
 	cmd.Flags().BoolVar(&f.json, "json", false, "print the result as one line of JSON, in place of the stream")
 	cmd.Flags().BoolVar(&f.stream, "stream", false, "print replies word by word to a pipe or a file too, also those that break off and start again")
 	f.register(cmd)
@@ -61,6 +73,13 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	if err := f.runtime.choice.checkPatches(f.runtime.writable(f.runtime.workspace())); err != nil {
 		return err
 	}
+	if f.continues && (f.cluster.chosen() || f.runtime.usesStock(command)) {
+		return usagef("--continue is for the bundled runtime or dsh on this machine: name the conversation with --session")
+	}
+	images, err := readImages(a, f.images)
+	if err != nil {
+		return a.inputError(err)
+	}
 	job := jobs.Job{Session: f.session}
 	if job.Prompt, err = readPrompt(a, words); err == nil {
 		err = job.Check()
@@ -74,7 +93,14 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	}
 	defer func() { err = errors.Join(err, target.close()) }()
 
-	run, opts := target.Run, append(target.agent.options(""), harness.WithoutHistory())
+	run, opts := target.Run, append(target.agent.options(""), harness.WithoutHistory(), harness.WithBlocks(images...))
+	if f.continues {
+		if f.session, err = latestSession(ctx, target.saved, f.runtime.workspace()); err != nil {
+			return err
+		}
+		a.stderr.notef("continuing %s", f.session)
+		opts = append(opts, harness.MustResume())
+	}
 	if f.session != "" {
 		if run = target.Session(f.session).Run; target.moveTo != "" {
 			opts = append(opts, harness.WithWorkingDir(target.moveTo))
@@ -99,6 +125,9 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	out.endReply()
 	outcome := batch.NewOutcome(result, err, began)
 	outcome.Steps, outcome.Cost = out.steps, f.prices[""].Cost(outcome.Usage)
+	if f.session == "" || target.local != nil && target.saved == nil {
+		outcome.SessionID = "" // it is not saved
+	}
 	switch {
 	case f.json:
 		_, out.err = a.stdout.Write(batch.JSONLine(outcome))
@@ -112,6 +141,53 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 		err = context.Cause(ctx)
 	}
 	return cmp.Or(out.err, err)
+}
+
+// latestSession returns the id of the conversation that was last updated, of those that work in dir.
+func latestSession(ctx context.Context, saved conversations, dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	all, err := allSessions(ctx, saved, "")
+	if err != nil {
+		return "", err
+	}
+	resolved := disk.Resolve(dir)
+	for _, info := range all {
+		if info.Workspace != "" && disk.Resolve(info.Workspace) == resolved {
+			return info.ID, nil
+		}
+	}
+	return "", fmt.Errorf("no saved conversation works in %s: start one with --session", dir)
+}
+
+func readImages(a *app, paths []string) (images []harness.Block, err error) {
+	for _, path := range paths {
+		image, err := interruptibly(a.draining, func() (harness.Block, error) { return readImage(path) })
+		if err != nil {
+			return nil, fmt.Errorf("--image %s: %w", path, err)
+		}
+		images = append(images, image)
+	}
+	return images, nil
+}
+
+func readImage(path string) (none harness.Block, _ error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return none, errors.Unwrap(err) // without the path
+	}
+	defer file.Close() //nolint:errcheck // it was only read
+	data, err := io.ReadAll(io.LimitReader(file, model.MaxImageBytes+1))
+	if err != nil {
+		return none, err
+	}
+	checked, err := model.AppendImage(nil, data)
+	if err != nil {
+		return none, err
+	}
+	return harness.Image(checked[0].MIMEType, data), nil
 }
 
 func readPrompt(a *app, words []string) (string, error) {

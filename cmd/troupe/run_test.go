@@ -34,7 +34,7 @@ func TestRunPrintsJSON(t *testing.T) {
 	must.OK(t, json.Unmarshal([]byte(c.stdout.String()), &got))
 	got.StartedAt, got.DurationMS = time.Time{}, 0
 	must.Equal(t, string(batch.JSONLine(got)), `{"response":"Two files.","finish_reason":"completed","usage":{"input_tokens":60,"output_tokens":30},`+
-		`"cost":0.00015,"steps":6,"duration_ms":0,"model":"small","session_id":"s"}`+"\n")
+		`"cost":0.00015,"steps":6,"duration_ms":0,"model":"small"}`+"\n")
 
 	c = invoke(t, onObedient("run", "--json", "fail")...).exits(exitFailed, "HTTP 401")
 	must.Contain(t, c.stdout.String(), `"finish_reason":"error"`, `"error_kind":"auth"`, "bad key")

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -60,6 +61,9 @@ func readableMessage(m harness.Message) []byte {
 		role += " (error)"
 	}
 	parts := []string{m.Text}
+	if len(m.Images) > 0 {
+		parts = append(parts, fmt.Sprintf("[%d images]", len(m.Images)))
+	}
 	for _, call := range m.ToolCalls {
 		parts = append(parts, "→ "+call.Name+" "+call.Arguments)
 	}

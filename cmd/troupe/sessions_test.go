@@ -211,6 +211,28 @@ func TestRealCommandsShareADatabase(t *testing.T) {
 	must.Equal(t, client.exits(exitOK).stdout.String(), "!say one|!recall\n")
 }
 
+func TestRunContinuesTheWorkspacesLatestConversation(t *testing.T) {
+	troupe, here, elsewhere := onBundled(t), t.TempDir(), t.TempDir()
+	troupe("run", "--continue", "--workspace", here, "!recall").exits(exitFailed, "no saved conversation", "--session")
+	troupe("run", "--session", "old", "--workspace", here, "!say old").exits(exitOK)
+	troupe("run", "--session", "new", "--workspace", here, "!say new").exits(exitOK)
+	troupe("run", "--session", "other", "--workspace", elsewhere, "!say other").exits(exitOK)
+	must.NotContain(t, troupe("run", "--json", "--workspace", here, "!say unsaved").exits(exitOK).stdout.String(), "session_id")
+
+	c := troupe("run", "--continue", "--json", "--workspace", here, "!recall").exits(exitOK, "continuing new")
+	must.Contain(t, c.stdout.String(), `"response":"!say new"`, `"session_id":"new"`)
+	troupe("run", "--continue", "--session", "old", "hi").exits(exitUsage, "not both")
+	invoke(t, "run", "--continue", "--fake", "hi").exits(exitUsage, "--continue is for")
+}
+
+func TestRunSendsImages(t *testing.T) {
+	troupe := onBundled(t)
+	troupe("run", "--session", "s", "--image", tempFile(t, "a.png", "GIF89a"), "--image", tempFile(t, "b", "GIF89a"), "!say seen").exits(exitOK)
+	must.Contain(t, troupe("sessions", "show", "s").exits(exitOK).stdout.String(), "[2 images]")
+	troupe("run", "--image", tempFile(t, "notes.png", "text"), "hi").exits(exitUsage, "notes.png", "not a PNG")
+	troupe("run", "--image", "missing.png", "hi").exits(exitUsage, "--image missing.png")
+}
+
 func TestRealWorkspaceMovesAConversation(t *testing.T) {
 	troupe, first, second := onBundled(t), t.TempDir(), t.TempDir()
 	pwd := func(args ...string) *invocation {

@@ -112,6 +112,12 @@ func (s live) stored(t *testing.T) {
 		runtest.Expect(t, h, "!fg !say child", "child")
 		must.Eventually(t, func() bool { return len(s.logs()) == 0 })
 	})
+	t.Run("an import and a fork before a message are refused", func(t *testing.T) {
+		chat := h.Session("")
+		must.Is(t, chat.Import(must.Context(t), []harness.Message{{Role: "user", Text: "hi"}}), errors.ErrUnsupported)
+		_, err := chat.ForkBefore(must.Context(t), "id", "")
+		must.Is(t, err, errors.ErrUnsupported)
+	})
 	t.Run("a fork has only finished turns", func(t *testing.T) {
 		chat := h.Session("busy")
 		runtest.Answer(t, chat, "!say one")

@@ -31,7 +31,7 @@ func (t *turn) owesAnswer() bool {
 // valueSchema returns the schema that the server is to hold the reply's text to, or nil if the answer needs its tool.
 // That is so beside other tools, and once a value has failed, since a server may ignore the schema.
 func (t *turn) valueSchema() json.RawMessage {
-	if len(t.run.tools) > 1 || t.subagent != nil || t.run.answer.faults > 0 {
+	if len(t.role().tools) > 1 || t.subagent != nil || t.run.answer.faults > 0 {
 		return nil
 	}
 	return t.run.ValueSchema

@@ -93,7 +93,7 @@ func (r *run) resume(a *agent) {
 	var background []*agent
 	for _, child := range a.restored {
 		if origin := child.origin; origin.Parent == a.id && origin.Background && !child.reported {
-			a.adopt(r, child, nil)
+			a.adopt(r, child, a.roleIn(r), nil)
 			background = append(background, child)
 		}
 	}
@@ -196,7 +196,7 @@ func (r *run) rest(paused bool) {
 	}
 	switch {
 	case at.err != nil:
-		c.endRun(at.stored, r.request.Model, nil, at.err)
+		c.endRun(at.stored, r.root.request.Model, nil, at.err)
 	case paused:
 		c.keep(submitted.Record{Type: submitted.Paused, Run: at.Job.ID, Asks: at.asks, HandedOver: r.mustPause()})
 		if at.err = fmt.Errorf("the run was left to another host: %w", messages.ErrClosed); at.stored.IsSuspended() {
@@ -209,7 +209,7 @@ func (r *run) rest(paused bool) {
 		if at.err == nil && r.Answer != nil && at.Value.Load() == nil {
 			at.err = &messages.TurnError{Kind: failed, Code: messages.CodeInvalidAnswer, Message: "the run ended without a value"}
 		}
-		c.endRun(at.stored, r.request.Model, at.Value.Load(), at.err)
+		c.endRun(at.stored, r.root.request.Model, at.Value.Load(), at.err)
 	}
 	c.stale = paused
 	c.root.setRunning(false)

@@ -68,7 +68,7 @@ func (t *turn) announceModel() {
 	name, endpoint := t.target()
 	if next := (modelID{endpoint.BaseURL, name, windowOf(endpoint)}); next != t.model {
 		t.model, t.window = next, next.window
-		config := requestConfig{Provider: wire.HostedProvider, Model: next.name, MaxTokens: t.run.request.MaxTokens, ContextWindow: t.window}
+		config := requestConfig{Provider: wire.HostedProvider, Model: next.name, MaxTokens: t.role().request.MaxTokens, ContextWindow: t.window}
 		t.emit("request/header", requestHeader{requestSettings{config}})
 		t.emit("request/context", config)
 	}
@@ -119,22 +119,23 @@ func (t *turn) askModel() error {
 }
 
 func (t *turn) newRequest(history []model.Message) *model.Request {
-	request := t.run.request
+	request := t.role().request
 	request.Model, _ = t.target()
 	request.Prefix = &t.prefix
 	request.SessionID, request.Messages, request.Begun = t.id, history, t.run.meter.Spent().Total() > 0
-	for i := range t.run.tools {
-		if offered := &t.run.tools[i]; t.isOffered(offered) {
+	for i := range t.role().tools {
+		if offered := &t.role().tools[i]; t.isOffered(offered) {
 			request.Tools = append(request.Tools, offered.Tool)
 		}
 	}
 	return &request
 }
 
-// toolChoice forces a call only in the first reply to the run's prompt, or the run could never end.
+// toolChoice forces a call only in the first reply to the prompt of the run or of a named subagent, or that could never end.
 func (t *turn) toolChoice() string {
-	choice := t.run.listed().ToolChoice
-	if messages.ForcesCall(choice) && (t.subagent != nil || t.history.repliedAfter(t.task)) {
+	choice := t.role().listed.ToolChoice
+	isInherited := t.subagent != nil && t.subagent.role == t.subagent.parent.roleIn(t.run)
+	if messages.ForcesCall(choice) && (isInherited || t.history.repliedAfter(t.task)) {
 		return ""
 	}
 	return choice

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/driver"
@@ -13,7 +12,6 @@ import (
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/internal/submitted"
-	builtin "github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
@@ -27,10 +25,8 @@ type run struct {
 	attempt      *attempt // nil unless the run is a submitted one
 
 	// These are set before the prompt, and do not change.
-	dir      string
-	agentsMD string        // its part of the instructions
-	request  model.Request // all but the session and its messages
-	tools    []tool        // by name
+	dir  string
+	root role
 
 	// ctx ends when the run's work must stop. Its cause is set if the loop itself has failed the run.
 	ctx      context.Context
@@ -108,25 +104,6 @@ func (r *run) listed() *messages.Agent { return cmp.Or(r.Agent, &codingAgent) }
 func (r *run) usesWorkspace() bool { return r.listed().UsesWorkspace() }
 
 func windowOf(e messages.Endpoint) int { return cmp.Or(e.ContextWindow, model.DefaultContextWindow) }
-
-// prepare makes the start of the run's requests. That stays the same from step to step, so that the server can cache it.
-func (r *run) prepare(dir string) (err error) {
-	h, listed := r.conversation.runtime.host, r.listed()
-	r.dir = dir
-	if r.tools, err = r.findTools(); err != nil {
-		return err
-	}
-	r.request = model.Request{
-		Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens), ReasoningEffort: r.agent.Effort,
-		System: listed.Instructions, Tenant: r.Tenant,
-		Temperature: listed.Temperature, TopP: listed.TopP, Seed: listed.Seed, Extra: listed.Extra,
-	}
-	if listed.AgentsMD {
-		r.agentsMD = builtin.AgentsMD(dir)
-		r.request.System = strings.TrimPrefix(r.request.System+r.agentsMD, "\n\n")
-	}
-	return nil
-}
 
 // Prompt implements [driver.Turn].
 func (r *run) Prompt(_ context.Context, accepted func(messageID string, err error)) {

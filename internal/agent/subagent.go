@@ -35,6 +35,7 @@ var subagentTool = model.Tool{
 type subagent struct {
 	parent *agent
 	run    *run
+	role   *role
 	depth  int
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -42,36 +43,52 @@ type subagent struct {
 	awaited chan outcome
 }
 
+// A task is what a call gives a subagent.
+type task struct {
+	Description string `json:"description"`
+	Prompt      string `json:"prompt"`
+	Background  bool   `json:"run_in_background"`
+}
+
 // delegate runs [subagentTool].
-func (t *turn) delegate(call pendingCall) (string, error) {
-	var task struct {
-		Description string `json:"description"`
-		Prompt      string `json:"prompt"`
-		Background  *bool  `json:"run_in_background"`
+func (t *turn) delegate(call pendingCall) outcome {
+	given := task{Background: true}
+	if err := builtin.Decode(call.Arguments, nil, &given); err != nil {
+		return outcome{err: err}
 	}
-	if err := builtin.Decode(call.Arguments, nil, &task); err != nil {
-		return "", err
+	return t.assign(call, t.role(), given)
+}
+
+// delegate runs the tool of a named subagent.
+func (named *role) delegate(t *turn, call pendingCall) outcome {
+	var given task
+	if err := builtin.Decode(call.Arguments, nil, &given); err != nil {
+		return outcome{err: err}
 	}
-	if strings.TrimSpace(task.Prompt) == "" {
-		return "", errors.New("invalid arguments: prompt is empty")
+	return t.assign(call, named, task{Description: call.Name, Prompt: given.Prompt})
+}
+
+// assign gives a task to a subagent in a role, and waits for it unless it is for the background.
+func (t *turn) assign(call pendingCall, as *role, given task) outcome {
+	if strings.TrimSpace(given.Prompt) == "" {
+		return outcome{err: errors.New("invalid arguments: prompt is empty")}
 	}
 	var awaited chan outcome
-	if task.Background != nil && !*task.Background {
+	if !given.Background {
 		awaited = make(chan outcome, 1)
 	}
-	id, err := t.spawn(call, task.Description, task.Prompt, awaited)
+	id, err := t.spawn(call, as, given, awaited)
 	switch {
 	case err != nil:
-		return "", err
+		return outcome{err: err}
 	case awaited == nil:
-		return "started subagent " + id, nil
+		return outcome{text: "started subagent " + id}
 	}
-	result := <-awaited // stopping the turn stops the subagent too
-	return result.text, result.err
+	return <-awaited // stopping the turn stops the subagent too
 }
 
 // spawn starts the subagent of a call, or finds the one that an earlier attempt has started for it.
-func (t *turn) spawn(call pendingCall, label, prompt string, awaited chan outcome) (id string, err error) {
+func (t *turn) spawn(call pendingCall, as *role, given task, awaited chan outcome) (id string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	id = "subagent-" + call.key
@@ -79,7 +96,7 @@ func (t *turn) spawn(call pendingCall, label, prompt string, awaited chan outcom
 	case t.ctx.Err() != nil:
 		return "", t.ctx.Err()
 	case child != nil && awaited != nil:
-		t.adopt(t.run, child, awaited)
+		t.adopt(t.run, child, as, awaited)
 		t.run.resume(child)
 	case child != nil: // it was resumed with its parent
 	case t.subagent != nil && t.subagent.depth >= maxDepth:
@@ -91,11 +108,11 @@ func (t *turn) spawn(call pendingCall, label, prompt string, awaited chan outcom
 	default:
 		t.run.subagentsStarted++
 		child = &agent{conversation: t.conversation, id: id}
-		t.adopt(t.run, child, awaited)
+		t.adopt(t.run, child, as, awaited)
 		child.emit("subagent/descriptor", struct {
 			Label string `json:"label"`
-		}{label})
-		child.prompt(newMessage(roleUser, source{Kind: fromUser}, textBlock(prompt)))
+		}{given.Description})
+		child.prompt(newMessage(roleUser, source{Kind: fromUser}, textBlock(given.Prompt)))
 	}
 	if awaited == nil {
 		if t.startedBy == nil {
@@ -107,8 +124,8 @@ func (t *turn) spawn(call pendingCall, label, prompt string, awaited chan outcom
 }
 
 // adopt makes child a subagent of a, under a run. The caller has mu.
-func (a *agent) adopt(r *run, child *agent, awaited chan outcome) {
-	s, parentCtx := &subagent{parent: a, run: r, depth: 1, awaited: awaited}, r.ctx
+func (a *agent) adopt(r *run, child *agent, as *role, awaited chan outcome) {
+	s, parentCtx := &subagent{parent: a, run: r, role: as, depth: 1, awaited: awaited}, r.ctx
 	if a.subagent != nil {
 		s.depth, parentCtx = a.subagent.depth+1, a.subagent.ctx
 	}

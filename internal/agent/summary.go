@@ -31,7 +31,7 @@ const (
 // room returns the part of the window that leaves room for a reply.
 func (t *turn) room() int {
 	reply := t.window / 4
-	if limit := t.run.request.MaxTokens; limit > 0 {
+	if limit := t.role().request.MaxTokens; limit > 0 {
 		reply = min(reply, limit)
 	}
 	return t.window - reply
@@ -187,8 +187,8 @@ func (t *turn) explain(overflow *model.Error) *model.Error {
 	}
 	explained := *overflow
 	explained.Message += fmt.Sprintf("; the instructions and the tools take about %d tokens", fixed)
-	if t.run.agentsMD != "" {
-		explained.Message += fmt.Sprintf(", of which the working directory's AGENTS.md has %d", model.Tokens([]model.Block{textBlock(t.run.agentsMD)}))
+	if t.role().agentsMD != "" {
+		explained.Message += fmt.Sprintf(", of which the working directory's AGENTS.md has %d", model.Tokens([]model.Block{textBlock(t.role().agentsMD)}))
 	}
 	return &explained
 }

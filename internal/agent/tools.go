@@ -32,15 +32,21 @@ type tool struct {
 	usesDirectory bool
 }
 
-// findTools returns all that the run's agents may call, in a fixed order.
-func (r *run) findTools() ([]tool, error) {
-	tools := make([]tool, 0, len(r.listed().Tools))
-	for _, listed := range r.listed().Tools {
+// findTools returns all that an agent may call, in a fixed order.
+func (r *run) findTools(agent *messages.Agent, path string) ([]tool, error) {
+	tools := make([]tool, 0, len(agent.Tools))
+	for _, listed := range agent.Tools {
 		switch {
+		case agent.Subagents[listed.Name] != nil:
+			named, err := r.newRole(agent.Subagents[listed.Name], path+listed.Name+"/")
+			if err != nil {
+				return nil, err
+			}
+			tools = append(tools, tool{Tool: forModel(listed), run: named.delegate, overlaps: true, idempotent: true})
 		case listed.Parameters != nil:
 			tools = append(tools, tool{Tool: forModel(listed), run: (*turn).runCallers, overlaps: listed.Parallel, idempotent: listed.Idempotent})
 		case listed.Name == subagentTool.Name:
-			tools = append(tools, tool{Tool: subagentTool, run: inText((*turn).delegate), overlaps: true, idempotent: true})
+			tools = append(tools, tool{Tool: subagentTool, run: (*turn).delegate, overlaps: true, idempotent: true})
 		default:
 			found := builtin.Find(listed.Name)
 			if found == nil {
@@ -89,8 +95,8 @@ func (t *turn) isOffered(offered *tool) bool {
 
 // findTool returns nil for a tool that the agent is not offered.
 func (t *turn) findTool(name string) *tool {
-	for i := range t.run.tools {
-		if found := &t.run.tools[i]; found.Name == name && t.isOffered(found) {
+	for i := range t.role().tools {
+		if found := &t.role().tools[i]; found.Name == name && t.isOffered(found) {
 			return found
 		}
 	}
@@ -112,7 +118,7 @@ func (t *turn) runBuiltin(call pendingCall) outcome {
 // runCallers has the run's caller run one of its own tools.
 func (t *turn) runCallers(call pendingCall) outcome {
 	var output builtin.Output
-	err := t.request(wire.MethodCallerTool, wire.ToolRequest{SessionID: t.id, Name: call.Name, Arguments: call.Arguments, CallID: call.ID, Key: call.key}, &output)
+	err := t.request(wire.MethodCallerTool, wire.ToolRequest{SessionID: t.id, Name: t.role().path + call.Name, Arguments: call.Arguments, CallID: call.ID, Key: call.key}, &output)
 	return outcome{output.Text, output.Images, err}
 }
 

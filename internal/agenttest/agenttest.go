@@ -62,6 +62,7 @@ func run(t *testing.T, s *site, start Start) {
 		"tools":                                 s.tools,
 		"a tool's image":                        s.toolImage,
 		"parallel tools":                        s.parallelTools,
+		"named subagents":                       s.namedSubagents,
 		"a tool's context":                      s.toolContext,
 		"a tool's panic":                        s.toolPanic,
 		"a tool calls the runner":               s.nestedRuns,

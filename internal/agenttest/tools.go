@@ -76,6 +76,43 @@ func (s *site) toolImage(t *testing.T) {
 	must.Contain(t, must.Receive(t, sent), "click", `"type":"image`, "base64")
 }
 
+func (s *site) namedSubagents(t *testing.T) {
+	whose := func(owner string) harness.Tool {
+		return action("whose", func(ctx context.Context) (string, error) {
+			call, _ := harness.CallInfo(ctx)
+			return owner + " for " + call.Tenant, nil
+		})
+	}
+	clerk := harness.Agent{Instructions: "You file.", Model: "small", Tools: []harness.Tool{whose("the clerk's"), harness.Subagent, harness.Write}}
+	boss := harness.Agent{Instructions: "You lead.", Endpoint: harness.Endpoint{APIKey: "acme-key"}, Sandbox: harness.Sandbox{ReadOnly: true}}
+	boss.Tools = []harness.Tool{whose("the boss's"), clerk.AsTool("clerk", "Files things.")}
+	opts := []harness.RunOption{harness.WithAgent(boss), harness.WithTenant("acme")}
+	ask := func(prompt string) string { return fmt.Sprintf(`!tool clerk {"prompt":%q}`, prompt) }
+	if s.onDsh {
+		must.Is(t, runtest.Failure(t, s, ask("!say hi"), opts...), errors.ErrUnsupported, harness.ErrNotSent)
+		return
+	}
+	for _, prompt := range []string{"!describe", "!fg !describe"} {
+		var sent description
+		must.OK(t, json.Unmarshal([]byte(runtest.Answer(t, s, ask(prompt), opts...).FinalResponse), &sent))
+		must.Contain(t, sent.System, "You file.")
+		must.Equal(t, sent.Model, "small")
+		must.Equal(t, sent.Key, "acme-key")
+		must.Equal(t, sent.Tools, "subagent whose write")
+	}
+	runtest.Expect(t, s, "!tool whose {}", "the boss's for acme", opts...)
+	result := runtest.Answer(t, s, ask("!tool whose {}"), opts...)
+	must.Equal(t, result.FinalResponse, "the clerk's for acme")
+	must.Equal(t, result.Usage.OutputTokens, 4*5)
+	must.Contain(t, runtest.Answer(t, s, ask(`!tool write {"file_path":"filed","content":""}`), opts...).FinalResponse, "cannot write")
+	must.Contain(t, runtest.Answer(t, s, `!tool write {}`, opts...).FinalResponse, "unknown tool")
+	must.As[*harness.LimitError](t, runtest.Failure(t, s, ask("!tool whose {}"), append(opts, harness.WithTokenBudget(20))...))
+
+	for _, bad := range []harness.Agent{{Sandbox: harness.Sandbox{Network: true}}, {MaxSteps: 1}, {MaxTokens: -1}} {
+		must.Is(t, runtest.Failure(t, s, "!say no", with(bad.AsTool("bad", ""))), harness.ErrInvalid, harness.ErrNotSent)
+	}
+}
+
 func (s *site) parallelTools(t *testing.T) {
 	meeting := make(chan struct{})
 	meet := action("meet", func(ctx context.Context) (string, error) {

@@ -40,6 +40,10 @@ func (r *Runtime) Stored(ctx context.Context, query messages.StoreQuery) (reply 
 		}
 	case messages.OpList:
 		reply.Page, reply.Next, err = r.list(ctx, query.Prefix, query.Cursor, query.Limit)
+	case messages.OpForkBefore:
+		return reply, driver.Unsupported("a fork before a message")
+	case messages.OpImport:
+		return reply, driver.Unsupported("an import")
 	default:
 		params := storeParams{SessionID: query.SessionID, ForkID: query.ForkID}
 		if !query.Before.IsZero() {

@@ -90,6 +90,8 @@ func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Opt
 	switch {
 	case listed == nil:
 		return nil
+	case !h.Launch.Hosted && len(listed.Subagents) > 0:
+		return driver.Unsupported("an Agent as a tool")
 	case !h.Launch.Hosted && listed.ShapesCalls():
 		return driver.Unsupported("an agent's Temperature, TopP, Seed, ToolChoice, Extra, Fallbacks, AroundModel or AroundTool")
 	case h.Provider != wire.HostedProvider && !listed.Endpoint.Equal(messages.Endpoint{}):

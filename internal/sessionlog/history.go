@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
@@ -28,23 +29,12 @@ type entry struct {
 }
 
 type content struct {
-	ID     string  `json:"id"`
-	Blocks []block `json:"content"`
+	ID     string        `json:"id"`
+	Blocks []model.Block `json:"content"`
 	Source struct {
 		Kind   string `json:"kind"`
 		Plugin string `json:"plugin"`
 	} `json:"source"`
-}
-
-type block struct {
-	Type      string  `json:"type"`
-	Text      string  `json:"text"`
-	ID        string  `json:"id"`
-	Name      string  `json:"name"`
-	Arguments string  `json:"arguments"`
-	CallID    string  `json:"toolCallId"`
-	IsError   bool    `json:"isError"`
-	Blocks    []block `json:"content"`
 }
 
 // History returns the root's prompts, replies and tool results. It keeps those that were
@@ -76,7 +66,7 @@ type history struct {
 }
 
 func (h *history) add(event wire.Event) error {
-	if event.Type != wire.EventInboxSpliced && event.Type != "user/message" && event.Type != wire.EventAssistantMessage && event.Type != wire.EventToolResult {
+	if event.Type != wire.EventInboxSpliced && event.Type != eventUserMessage && event.Type != wire.EventAssistantMessage && event.Type != wire.EventToolResult {
 		return nil
 	}
 	var e entry
@@ -122,15 +112,16 @@ func (e *entry) message(event wire.Event) (m messages.Message, ok bool) {
 		return m, m.Text != "" || m.ToolCalls != nil
 	case wire.EventToolResult:
 		if len(blocks) > 0 && blocks[0].Type == "tool-result" { // the older shape, whose call may have no id
-			return messages.Message{Role: "tool", Text: text(blocks[0].Blocks), CallID: blocks[0].CallID, IsError: blocks[0].IsError}, true
+			b := blocks[0]
+			return messages.Message{Role: "tool", Text: text(b.Content), Images: model.WireImages(b.Content), CallID: b.ToolCallID, IsError: b.IsError}, true
 		}
 		result, ok := event.ToolResult()
 		return messages.Message{Role: "tool", Text: result.Text, CallID: result.CallID, IsError: result.IsError}, ok
 	}
-	return messages.Message{Role: "user", Text: text(e.Data.Blocks)}, e.Data.Source.Kind == "user"
+	return messages.Message{Role: "user", Text: text(e.Data.Blocks), Images: model.WireImages(e.Data.Blocks)}, e.Data.Source.Kind == "user"
 }
 
-func text(blocks []block) (joined string) {
+func text(blocks []model.Block) (joined string) {
 	for _, b := range blocks {
 		if b.Type == "text" {
 			joined += b.Text

@@ -29,8 +29,10 @@ func Serve(ctx context.Context, s store.Store, about messages.Prompt, request me
 		if reply.History, err = read(ctx, s, id, History); errors.Is(err, store.ErrNotFound) && !about.MustResume {
 			err = nil
 		}
-	case messages.OpFork:
-		err = fork(ctx, s, id, request.ForkID)
+	case messages.OpFork, messages.OpForkBefore:
+		err = fork(ctx, s, id, request)
+	case messages.OpImport:
+		err = create(ctx, s, id, imported(id, request.History))
 	case messages.OpDelete:
 		err = store.WithLock(ctx, s, id, func(w store.Writer) error { return w.Delete(ctx) })
 	case messages.OpList:
@@ -69,7 +71,15 @@ func check(id string, request messages.StoreRequest) error {
 			return errors.New("the idle time is not positive")
 		}
 		return nil
-	case messages.OpFork:
+	case messages.OpImport:
+		if messages.IsOneShot(id) {
+			return errors.New("the id has the form of a one-shot run's")
+		}
+		return cmp.Or(wire.CheckSessionID(id), checkImport(request.History))
+	case messages.OpFork, messages.OpForkBefore:
+		if request.Op == messages.OpForkBefore && request.MessageID == "" {
+			return errors.New("the message's ID is empty")
+		}
 		if messages.IsOneShot(request.ForkID) {
 			return errors.New("the new id has the form of a one-shot run's")
 		}
@@ -88,11 +98,21 @@ func read[T any](ctx context.Context, s store.Store, id string, parse func(io.Re
 	return parse(log)
 }
 
-func fork(ctx context.Context, s store.Store, id, newID string) error {
-	entry, err := read(ctx, s, id, func(log io.Reader) (store.Entry, error) { return Fork(log, newID) })
+func fork(ctx context.Context, s store.Store, id string, request messages.StoreRequest) error {
+	entry, err := read(ctx, s, id, func(log io.Reader) (store.Entry, error) {
+		if request.Op == messages.OpForkBefore {
+			return forkBefore(log, request.ForkID, request.MessageID)
+		}
+		return Fork(log, request.ForkID)
+	})
 	if err != nil {
 		return err
 	}
+	return create(ctx, s, request.ForkID, entry)
+}
+
+// create starts a conversation in one append, so that it is stored whole or not at all.
+func create(ctx context.Context, s store.Store, newID string, entry store.Entry) error {
 	return store.WithLock(ctx, s, newID, func(w store.Writer) error {
 		if w.Info().Exists() {
 			return fmt.Errorf("%w: %s: %w", messages.ErrInvalid, newID, store.ErrExists)

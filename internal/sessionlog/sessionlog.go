@@ -1,4 +1,4 @@
-// Package sessionlog reads a conversation's log, as the bundled runtime writes it to a store.
+// Package sessionlog reads, forks and imports a conversation's log, as the bundled runtime writes it to a store.
 //
 // A log is JSON Lines. A line of type "session" is a header: it says which session
 // the events after it belong to. The first header is the root's, and the others'
@@ -25,6 +25,8 @@ const (
 	RunPrefix = "run/"
 	// Removed is the plugin that an empty message names as its source, if it replaces one that did not fit.
 	Removed = "troupe"
+
+	eventUserMessage = "user/message"
 )
 
 // A Header starts the lines of one session.

@@ -72,6 +72,27 @@ func TestSuspendedRunGoesOnDaysLater(t *testing.T) {
 	})
 }
 
+func TestNamedSubagentWaitsForAPersonAndGoesOnElsewhere(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.leaveToPeople()
+		w.agent.Tools = []harness.Tool{harness.Agent{Instructions: "You refund.", Tools: w.agent.Tools}.AsTool("clerk", "")}
+		task := foreground(calls{use("pay", "a")}, calls{use("refund", "b"), background(calls{use("refund", "c")})})
+		task.Name = "clerk"
+		first := w.replica()
+		w.submit(first, script(calls{task}))
+		must.OK(t, first.run.Decide(w.ctx, w.suspends(first.run).Approvals[0].CallID, true, ""))
+		approval := w.suspends(first.run).Approvals[0]
+		must.OK(t, first.Shutdown(w.ctx))
+
+		second := w.replica()
+		must.OK(t, second.run.Decide(w.ctx, approval.CallID, true, ""))
+		w.succeeds(second.run)
+		for _, item := range []string{"a", "b", "c"} {
+			must.Equal(t, len(w.effects(item)), 1)
+		}
+	})
+}
+
 func TestDecisionIsForOneCall(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.leaveToPeople()

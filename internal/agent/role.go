@@ -1,0 +1,56 @@
+package agent
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/troupe/troupe/internal/model"
+	builtin "github.com/troupe/troupe/internal/tool"
+	"github.com/troupe/troupe/messages"
+)
+
+// A role is an agent's instructions, model and tools. The root and each named subagent
+// have their own, and any other subagent has its parent's. It does not change during a run.
+type role struct {
+	listed   *messages.Agent
+	path     string // precedes its tools' names for the run's caller; empty for the root's
+	endpoint messages.Endpoint
+	agentsMD string        // its part of the instructions
+	request  model.Request // all but the session and its messages
+	tools    []tool        // by name
+}
+
+func (a *agent) roleIn(r *run) *role {
+	if a.subagent != nil {
+		return a.subagent.role
+	}
+	return &r.root
+}
+
+func (t *turn) role() *role { return t.roleIn(t.run) }
+
+// prepare makes the start of the run's requests. That stays the same from step to step, so that the server can cache it.
+func (r *run) prepare(dir string) (err error) {
+	r.dir = dir
+	r.root, err = r.newRole(r.listed(), "")
+	return err
+}
+
+func (r *run) newRole(listed *messages.Agent, path string) (made role, err error) {
+	h, completed := r.conversation.runtime.host, r.agent
+	if path != "" {
+		completed = h.Agent(&messages.Prompt{Agent: listed})
+	}
+	made = role{listed: listed, path: path, endpoint: completed.Endpoint}
+	made.request = model.Request{
+		Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens), ReasoningEffort: completed.Effort,
+		System: listed.Instructions, Tenant: r.Tenant,
+		Temperature: listed.Temperature, TopP: listed.TopP, Seed: listed.Seed, Extra: listed.Extra,
+	}
+	if listed.AgentsMD {
+		made.agentsMD = builtin.AgentsMD(r.dir)
+		made.request.System = strings.TrimPrefix(made.request.System+made.agentsMD, "\n\n")
+	}
+	made.tools, err = r.findTools(listed, path)
+	return made, err
+}
