@@ -74,7 +74,7 @@ func TestLaunchReportsRetriesAndFailures(t *testing.T) {
 		}
 		seen += u.Text
 	}))
-	must.Equal(t, seen, "503 again at last")
+	must.Equal(t, seen, "503 at last")
 
 	must.Is(t, runtest.Failure(t, h, "!401"), harness.ErrAuth)
 	must.Equal(t, must.As[*harness.TurnError](t, runtest.Failure(t, h, "!cap")).Kind, "max-tokens")
