@@ -200,7 +200,7 @@ func (h *Host) visit(id string, job *Job) {
 		return
 	}
 	h.working.Go(func() {
-		inboxChanged, stop := h.watch(id, true)
+		inboxChanged, stop := h.watch(id, inboxOnly)
 		defer stop()
 		for more := true; more; {
 			job, more = h.afterAttempt(id, h.attempt(id, job, inboxChanged))

@@ -164,7 +164,7 @@ func (h *Host) Steer(ctx context.Context, sessionID, text string) error {
 
 // Wait waits until a run has ended, or is suspended.
 func (h *Host) Wait(ctx context.Context, sessionID, runID string) (result *messages.Result, err error) {
-	v := &view{queue: h.queue, id: sessionID}
+	v := &view{queue: h.queue, id: sessionID, pace: forOutcome}
 	err = h.await(ctx, v, func() (done bool, err error) {
 		run, err := v.run(runID)
 		if err == nil && (run.Outcome != nil || v.isSuspended(run)) {
@@ -179,7 +179,7 @@ func (h *Host) Wait(ctx context.Context, sessionID, runID string) (result *messa
 func (h *Host) await(caller context.Context, v *view, check func() (done bool, err error)) error {
 	ctx, cancel := contexts.Until(caller, h.life)
 	defer cancel()
-	changed, stop := h.watch(v.id, false)
+	changed, stop := h.watch(v.id, v.pace)
 	defer stop()
 	for h.life.Err() == nil {
 		if err := v.refresh(ctx); ctx.Err() != nil {

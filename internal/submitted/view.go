@@ -15,6 +15,7 @@ import (
 type view struct {
 	queue store.Queue
 	id    string
+	pace  pace // at which it is awaited
 
 	cursor sessionlog.Cursor
 	runs   Runs

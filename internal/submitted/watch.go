@@ -2,6 +2,7 @@ package submitted
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -12,17 +13,28 @@ import (
 // pollEvery leaves time, within a second, for text to be merged, stored and read.
 const pollEvery = 200 * time.Millisecond
 
+// A pace is how often a watch hears that only the log has changed. A run that streams changes it several times a second.
+// With zero, it hears at each poll.
+type pace time.Duration
+
+const (
+	// forOutcome is enough, since the inbox changes too when a run ends, unless another is behind it.
+	forOutcome = pace(3 * pollEvery)
+	inboxOnly  = pace(math.MaxInt64)
+)
+
 // A watch is a wish to hear of a conversation's changes.
 type watch struct {
 	changed   chan struct{} // has room for one
-	inboxOnly bool
+	pace      pace
+	signalled time.Time
 	last      *store.Status // nil until the first poll
 }
 
 // watch returns a channel that gets a value after each change of a conversation, and at times without one.
-func (h *Host) watch(id string, inboxOnly bool) (changed <-chan struct{}, stop func()) {
+func (h *Host) watch(id string, pace pace) (changed <-chan struct{}, stop func()) {
 	h.Start()
-	w := &watch{changed: make(chan struct{}, 1), inboxOnly: inboxOnly}
+	w := &watch{changed: make(chan struct{}, 1), pace: pace}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.watches[id] = append(h.watches[id], w)
@@ -61,7 +73,7 @@ func (h *Host) poll() {
 			for _, w := range h.watches[id] {
 				if err == nil {
 					w.update(statuses[i])
-				} else if !w.inboxOnly {
+				} else if w.pace != inboxOnly {
 					signal(w.changed) // so that its reader meets the failure, and does not wait for ever
 				}
 			}
@@ -71,11 +83,11 @@ func (h *Host) poll() {
 }
 
 func (w *watch) update(status store.Status) {
-	if w.inboxOnly {
-		status.Log = ""
+	if w.last != nil && time.Since(w.signalled) < time.Duration(w.pace) {
+		status.Log = w.last.Log
 	}
 	if w.last == nil || *w.last != status {
-		w.last = &status
+		w.last, w.signalled = &status, time.Now()
 		signal(w.changed)
 	}
 }
