@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,11 +46,7 @@ func (r replica) measureCPU(b *testing.B) (report func()) {
 	own := ownCPU(b)
 	return func() {
 		b.ReportMetric((ownCPU(b)-own).Seconds()*1000/float64(b.N), "cpu-ms")
-		var used time.Duration
-		for pid, total := range r.serverCPU(b) {
-			used += total - server[pid]
-		}
-		b.ReportMetric(used.Seconds()*1000/float64(b.N), "server-cpu-ms")
+		b.ReportMetric((r.serverCPU(b)-server).Seconds()*1000/float64(b.N), "server-cpu-ms")
 	}
 }
 
@@ -59,20 +56,24 @@ func ownCPU(b *testing.B) time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// serverCPU returns what each of the server's processes has used, by its id.
-func (r replica) serverCPU(b *testing.B) map[string]time.Duration {
+// serverCPU returns what the server's processes have used, including those that have ended.
+func (r replica) serverCPU(b *testing.B) (used time.Duration) {
 	if !r.postgres {
-		return nil
+		return 0
 	}
-	used := map[string]time.Duration{}
-	for pid := range strings.FieldsSeq(pgtest.Exec(b, r.address, `SELECT string_agg(pid::text, ' ') FROM pg_stat_activity WHERE pid <> pg_backend_pid()`)) {
-		var total time.Duration
-		stat, _ := os.ReadFile("/proc/" + pid + "/schedstat")
-		if _, err := fmt.Sscan(string(stat), &total); err == nil { // or it has ended
-			used[pid] = total
+	read := func(pid, file string) []string {
+		data, _ := os.ReadFile(filepath.Join("/proc", pid, file))
+		return strings.Fields(string(data))
+	}
+	number := func(text string) time.Duration { return time.Duration(must.Get(strconv.ParseInt(text, 10, 64))) }
+	for pid := range strings.FieldsSeq(pgtest.Exec(b, r.address, `SELECT string_agg(pid::text, ' ') FROM pg_stat_activity`)) {
+		if stat := read(pid, "schedstat"); len(stat) > 0 {
+			used += number(stat[0])
 		}
 	}
-	return used
+	// The parent's stat has the time of those that have ended, in hundredths of a second.
+	parent := read(pgtest.Exec(b, r.address, `SELECT split_part(pg_read_file('postmaster.pid'), chr(10), 1)`), "stat")
+	return used + (number(parent[15])+number(parent[16]))*10*time.Millisecond
 }
 
 // BenchmarkSubmit compares Run with Submit and Wait, for the first turn of a conversation. The CPU includes the model's.
