@@ -1,4 +1,4 @@
 package files
 
 // The limits of a search.
-var MaxSearchTime, MaxEntries = &maxSearchTime, &maxEntries
+var MaxSearchTime, MaxEntries, MaxEffort = &maxSearchTime, &maxEntries, &maxEffort

@@ -40,6 +40,9 @@ func newFilter(argument, pattern string) (filter, error) {
 }
 
 func (f filter) matches(rel string) bool {
+	if name, ok := strings.CutPrefix(string(f), "**/"); ok && !strings.Contains(name, "/") {
+		return doublestar.MatchUnvalidated(name, filepath.Base(rel)) // the same, but quicker
+	}
 	return doublestar.MatchUnvalidated(string(f), filepath.ToSlash(rel))
 }
 

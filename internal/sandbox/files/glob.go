@@ -10,12 +10,13 @@ import (
 
 // GlobDescription describes [Files.Glob] to the model.
 const GlobDescription = "Lists the files whose paths match a glob, the most recently changed first, up to 100. Prefer it to find. " +
-	"It includes hidden and ignored files, but not .git, and follows no symbolic link inside the folder."
+	"It includes hidden files, but not .git or ignored files, and follows no symbolic link inside the folder."
 
 // GlobArgs are the arguments of the glob tool.
 type GlobArgs struct {
-	Pattern string `json:"pattern" jsonschema:"A glob, such as src/**/*.{js,ts}. One without a slash matches file names at any depth."`
-	Path    string `json:"path,omitempty" jsonschema:"The folder to search. The default is the working directory."`
+	Pattern  string `json:"pattern" jsonschema:"A glob, such as src/**/*.{js,ts}. One without a slash matches file names at any depth."`
+	Path     string `json:"path,omitempty" jsonschema:"The folder to search. The default is the working directory."`
+	NoIgnore bool   `json:"no_ignore,omitempty" jsonschema:"Also search what .gitignore and .ignore files exclude. The default is false."`
 }
 
 const maxPaths = 100
@@ -28,7 +29,7 @@ func (f *Files) Glob(ctx context.Context, _ string, args GlobArgs) (string, erro
 	}
 	path, filter := filter.narrow(args.Path)
 	var found newest
-	return f.search(ctx, path, filter, found.add, found.String)
+	return f.search(ctx, path, &search{filter: filter, noIgnore: args.NoIgnore, visit: found.add}, found.String)
 }
 
 // newest counts files, and keeps the most recently changed.
@@ -43,8 +44,12 @@ type datedPath struct {
 }
 
 func (n *newest) add(_ context.Context, c candidate) error {
+	info, err := c.dir.Lstat(c.name)
+	if err != nil {
+		return err
+	}
 	n.total++
-	if n.files = append(n.files, datedPath{c.shown, c.info.ModTime()}); len(n.files) == 2*maxPaths {
+	if n.files = append(n.files, datedPath{c.shown, info.ModTime()}); len(n.files) == 2*maxPaths {
 		n.trim()
 	}
 	return nil

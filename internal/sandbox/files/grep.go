@@ -11,20 +11,18 @@ import (
 	"os"
 	"regexp"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // GrepDescription describes [Files.Grep] to the model.
 const GrepDescription = "Finds the lines that match a regular expression, up to 250, and returns them by file with their numbers. " +
-	"Prefer it to the grep command. It includes hidden and ignored files, but not .git or binary files, and follows no symbolic link inside the folder."
+	"Prefer it to the grep command. It includes hidden files, but not .git, ignored or binary files, and follows no symbolic link inside the folder."
 
 // GrepArgs are the arguments of the grep tool.
 type GrepArgs struct {
-	Pattern string `json:"pattern" jsonschema:"A regular expression for one line, in RE2 syntax: no lookaround or backreferences. Start it with (?i) to ignore case."`
-	Path    string `json:"path,omitempty" jsonschema:"The folder or file to search. The default is the working directory."`
-	Include string `json:"include,omitempty" jsonschema:"One glob for the files to search, such as *.{js,ts}. The default is all files."`
+	Pattern  string `json:"pattern" jsonschema:"A regular expression for one line, in RE2 syntax: no lookaround or backreferences. Start it with (?i) to ignore case."`
+	Path     string `json:"path,omitempty" jsonschema:"The folder or file to search. The default is the working directory."`
+	Include  string `json:"include,omitempty" jsonschema:"One glob for the files to search, such as *.{js,ts}. The default is all files."`
+	NoIgnore bool   `json:"no_ignore,omitempty" jsonschema:"Also search what .gitignore and .ignore files exclude. The default is false."`
 }
 
 // The limits of one grep, beside maxBytes.
@@ -43,6 +41,10 @@ func (f *Files) Grep(ctx context.Context, _ string, args GrepArgs) (string, erro
 	if err != nil {
 		return "", fmt.Errorf("pattern is not valid in RE2 syntax: %w", err)
 	}
+	dfa, err := newDFA(args.Pattern)
+	if err != nil {
+		return "", err
+	}
 	if strings.Contains(args.Include, ",") && !strings.Contains(args.Include, "{") {
 		return "", errors.New("include must be one glob: write a list as *.{js,ts}")
 	}
@@ -51,13 +53,14 @@ func (f *Files) Grep(ctx context.Context, _ string, args GrepArgs) (string, erro
 		return "", err
 	}
 	path, filter := filter.narrow(args.Path)
-	g := &grep{pattern: pattern, text: bufio.NewReaderSize(nil, maxLine)}
-	return f.search(ctx, path, filter, g.file, g.String)
+	g := &grep{pattern: pattern, dfa: dfa, text: bufio.NewReaderSize(nil, maxLine)}
+	return f.search(ctx, path, &search{filter: filter, noIgnore: args.NoIgnore, visit: g.file}, g.String)
 }
 
 // A grep collects matching lines.
 type grep struct {
 	pattern *regexp.Regexp
+	dfa     *dfa          // rules out most lines, so that pattern sees few
 	text    *bufio.Reader // one buffer for all files
 
 	output             strings.Builder
@@ -70,11 +73,14 @@ func (g *grep) file(ctx context.Context, c candidate) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	_, err = scan(ctx, file, info.Size(), maxRead, func(r io.Reader) error {
-		g.text.Reset(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	return stream(ctx, file, info.Size(), maxRead, func(r io.Reader) error {
+		g.text.Reset(r)
+		// Decoding is slow, so it is only for a file that may start with a byte order mark.
+		if first, err := g.text.Peek(1); err == nil && first[0] >= 0xEF {
+			g.text.Reset(decoded(io.MultiReader(bytes.NewReader(bytes.Clone(g.buffered())), r)))
+		}
 		return g.lines(ctx, c.shown)
 	})
-	return err
 }
 
 func (g *grep) lines(ctx context.Context, path string) error {
@@ -86,10 +92,21 @@ func (g *grep) lines(ctx context.Context, path string) error {
 		return errBinary
 	}
 	heading := "\n" + path + "\n"
+	suspect := 0 // how many of the next bytes are in a block that may match
 	for number := 1; ctx.Err() == nil; number++ {
+		if suspect <= 0 {
+			block := g.buffered()
+			block = block[:bytes.LastIndexByte(block, '\n')+1]
+			if g.dfa.mayMatch(block) {
+				suspect = len(block)
+			} else {
+				number += bytes.Count(block, []byte("\n"))
+				_, _ = g.text.Discard(len(block))
+			}
+		}
 		raw, err := g.text.ReadSlice('\n')
-		line := bytes.TrimSuffix(bytes.TrimSuffix(raw, []byte("\n")), []byte("\r"))
-		if match := g.find(ctx, line); match != nil && len(raw) > 0 {
+		suspect -= len(raw)
+		if line, match := g.find(ctx, raw); match != nil {
 			if g.matches == maxMatches || g.output.Len() > maxBytes {
 				return errEnough
 			}
@@ -111,15 +128,25 @@ func (g *grep) lines(ctx context.Context, path string) error {
 	return ctx.Err()
 }
 
-// find returns where the first match in line is. A large pattern takes minutes on a long line, so there it can be stopped.
-func (g *grep) find(ctx context.Context, line []byte) []int {
+func (g *grep) buffered() []byte {
+	text, _ := g.text.Peek(g.text.Buffered())
+	return text
+}
+
+// find returns a line without its ending, and where its first match is.
+func (g *grep) find(ctx context.Context, raw []byte) (line []byte, match []int) {
+	if !g.dfa.mayMatch(raw) {
+		return nil, nil
+	}
+	line = bytes.TrimSuffix(bytes.TrimSuffix(raw, []byte("\n")), []byte("\r"))
 	if len(line) <= maxExcerpt {
-		return g.pattern.FindIndex(line)
+		return line, g.pattern.FindIndex(line)
 	}
-	if match := g.pattern.FindReaderIndex(stoppableRunes{ctx, bytes.NewReader(line)}); ctx.Err() == nil {
-		return match
+	// A large pattern takes minutes on a long line, so there it can be stopped.
+	if match = g.pattern.FindReaderIndex(stoppableRunes{ctx, bytes.NewReader(line)}); ctx.Err() != nil {
+		return nil, nil
 	}
-	return nil
+	return line, match
 }
 
 type stoppableRunes struct {

@@ -34,9 +34,13 @@ func openDir(path string) (*os.Root, error) {
 	return confirm(dir, want)
 }
 
-// walk opens a folder one name at a time. O_PATH needs no right to list the folders above it.
+// walk opens a folder without following a link. O_PATH needs no right to list the folders above it.
 func walk(path string) (*os.File, error) {
 	const flags = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
+	if fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_SYMLINKS}); err == nil {
+		return os.NewFile(uintptr(fd), path), nil
+	}
+	// Before Linux 5.6, and in some containers, it takes a call for each name.
 	root, names := split(path)
 	fd, err := unix.Open(root, flags, 0)
 	if err != nil {
@@ -51,4 +55,18 @@ func walk(path string) (*os.File, error) {
 		}
 	}
 	return os.NewFile(uintptr(fd), path), nil
+}
+
+// openList opens dir for reading its entries. A file from an os.Root would make a system call for each.
+func openList(dir *os.Root) (*os.File, error) {
+	file, err := dir.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), dir.Name()), nil
 }

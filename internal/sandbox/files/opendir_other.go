@@ -31,3 +31,6 @@ func openDir(path string) (*os.Root, error) {
 	}
 	return confirm(dir, want)
 }
+
+// openList opens dir for reading its entries.
+func openList(dir *os.Root) (*os.File, error) { return dir.Open(".") }

@@ -21,18 +21,19 @@ func (s pathSet) contains(path string) bool {
 	return slices.ContainsFunc(s, func(allowed string) bool { return allowed == "/" || disk.Within(path, allowed) })
 }
 
-// readable returns path without symbolic links, if it may be read.
-func (f *Files) readable(path string) (string, error) {
+// readable returns path without symbolic links, if it may be read, and all else that may.
+func (f *Files) readable(path string) (string, pathSet, error) {
 	read, write, err := f.access.Paths()
 	if err != nil {
-		return "", fmt.Errorf("sandbox: %w", err)
+		return "", nil, fmt.Errorf("sandbox: %w", err)
 	}
+	readable := pathSet(slices.Concat(read, write))
 	// A refusal comes before any other error, which would tell something about the path.
 	path, err = resolve(path)
-	if !errors.Is(err, errHostProcess) && !pathSet(read).contains(path) && !pathSet(write).contains(path) {
-		return "", errNoRead
+	if !errors.Is(err, errHostProcess) && !readable.contains(path) {
+		return "", nil, errNoRead
 	}
-	return path, err
+	return path, readable, err
 }
 
 // writable returns path without symbolic links, if it may be written to, and all else that may.

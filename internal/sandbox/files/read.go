@@ -29,7 +29,7 @@ func (f *Files) Read(ctx context.Context, agent string, args ReadArgs) (string, 
 		return "", fmt.Errorf("limit must be from 1 to %d", maxLines)
 	}
 	return f.call("read", args.FilePath, func(path string) (string, error) {
-		resolved, err := f.readable(path)
+		resolved, _, err := f.readable(path)
 		if err != nil {
 			return "", err
 		}

@@ -6,43 +6,61 @@ import (
 	"hash/maphash"
 	"io"
 	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxRead bounds the time that one call takes: a read counts all of a file's lines.
 const maxRead = 4 << 30
 
-// A scanner reads a file until a context ends or a limit is passed, and computes its version.
-type scanner struct {
-	ctx         context.Context
-	file        *os.File
-	size, limit int64
-	hash        maphash.Hash
+// maxChunk is the most that is read at once. It fits the processor's cache, and little of a binary file is read.
+const maxChunk = 64 << 10
+
+// scan is like stream, and returns the file's version. use must read all of it.
+func scan(ctx context.Context, file *os.File, size, limit int64, use func(io.Reader) error) (version, error) {
+	var hash maphash.Hash
+	hash.SetSeed(seed)
+	err := stream(ctx, file, size, limit, func(r io.Reader) error { return use(io.TeeReader(r, &hash)) })
+	return version(hash.Sum64()), err
 }
 
-// scan passes the content of file, which claims to have size bytes, to use. use must read all of it.
-func scan(ctx context.Context, file *os.File, size, limit int64, use func(io.Reader) error) (version, error) {
+// stream passes the content of file, which claims to have size bytes, to use.
+func stream(ctx context.Context, file *os.File, size, limit int64, use func(io.Reader) error) error {
 	if size > limit {
-		return 0, tooLarge(limit)
+		return tooLarge(limit)
 	}
 	// Some of the kernel's files look regular, but wait for data.
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-	s := &scanner{ctx: ctx, file: file, limit: limit}
-	s.hash.SetSeed(seed)
-	err := use(s)
-	return version(s.hash.Sum64()), err
+	return use(&limitedFile{ctx: ctx, file: file, limit: limit})
 }
 
-func (s *scanner) Read(p []byte) (int, error) {
-	n, err := s.file.Read(p)
-	s.size += int64(n)
-	switch {
-	case s.ctx.Err() != nil:
-		return 0, s.ctx.Err()
-	case s.size > s.limit:
-		return 0, tooLarge(s.limit)
+// A limitedFile reads a file until a context ends or a limit is passed.
+type limitedFile struct {
+	ctx         context.Context
+	file        *os.File
+	size, limit int64
+	ended       bool // saves a system call, since bufio forgets an EOF
+}
+
+func (l *limitedFile) Read(p []byte) (int, error) {
+	if l.ended {
+		return 0, io.EOF
 	}
-	_, _ = s.hash.Write(p[:n])
+	n, err := l.file.Read(p[:min(len(p), maxChunk)])
+	l.size, l.ended = l.size+int64(n), err == io.EOF
+	switch {
+	case l.ctx.Err() != nil:
+		return 0, l.ctx.Err()
+	case l.size > l.limit:
+		return 0, tooLarge(l.limit)
+	}
 	return n, err
+}
+
+// decoded drops a byte order mark, and converts the UTF-16 that one announces to UTF-8.
+func decoded(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
 
 func tooLarge(limit int64) error {

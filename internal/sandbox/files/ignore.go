@@ -1,0 +1,156 @@
+package files
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// ignoreFiles are where a folder has its rules. A later file overrides an earlier one.
+var ignoreFiles = []struct{ entry, below string }{{".git", "info/exclude"}, {".gitignore", ""}, {".ignore", ""}}
+
+// maxIgnore bounds the bytes of the ignore files that apply to one folder, and so the time of a match.
+const maxIgnore = 1 << 20
+
+// An ignore holds the rules that apply to a folder, in the format of gitignore(5). The last that matches decides.
+type ignore struct {
+	rules []rule
+	size  int64
+}
+
+type rule struct {
+	glob    string
+	literal string // a part of all that glob matches, which is much quicker to look for
+	base    int    // the length of the path of the rule's folder, with its last slash
+
+	anchored, negated, foldersOnly bool
+}
+
+// read returns the rules for the folder at path: its own, after those from above unless it is a repository.
+// has tells whether the folder has an entry. A file that cannot be read adds no rules, and is reported.
+func (ig ignore) read(ctx context.Context, path string, has func(name string) bool) (_ ignore, failed error) {
+	if has(".git") {
+		ig = ignore{}
+	}
+	base := len(withSlash(path))
+	for _, file := range ignoreFiles {
+		if !has(file.entry) {
+			continue
+		}
+		text, err := readText(ctx, filepath.Join(path, file.entry, file.below), maxIgnore-ig.size)
+		if err != nil && file.below == "" && !errors.Is(err, fs.ErrNotExist) { // a worktree's .git is a file
+			failed = err
+		}
+		ig = ignore{slices.Clip(ig.rules), ig.size + int64(len(text))}
+		for line := range strings.Lines(text) {
+			if r, ok := parseRule(line, base); ok {
+				ig.rules = append(ig.rules, r)
+			}
+		}
+	}
+	return ig, failed
+}
+
+// readText returns the text of a file. Like git, it follows no symbolic link.
+func readText(ctx context.Context, path string, limit int64) (string, error) {
+	o, err := openOriginal(path)
+	if err != nil {
+		return "", err
+	}
+	defer o.close()
+	var text strings.Builder
+	err = stream(ctx, o.file, o.info.Size(), limit, func(r io.Reader) error {
+		_, err := io.Copy(&text, decoded(r))
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	return text.String(), nil
+}
+
+var (
+	// Braces mean nothing to git.
+	escapeBraces = strings.NewReplacer(`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, `{`, `\{`, `}`, `\}`)
+	notLiteral   = regexp.MustCompile(`\[.*\]|[*?/\\]`)
+)
+
+func parseRule(line string, base int) (rule, bool) {
+	line = strings.TrimRight(line, "\r\n")
+	glob := strings.TrimRight(line, " ")
+	if strings.HasSuffix(glob, `\`) && glob != line {
+		glob += " "
+	}
+	r := rule{base: base}
+	glob, r.negated = strings.CutPrefix(glob, "!")
+	glob, r.foldersOnly = strings.CutSuffix(glob, "/")
+	r.anchored = strings.Contains(glob, "/")
+	if strings.HasSuffix(glob, "/**") {
+		glob += "/*" // what is in the folder, but not the folder
+	}
+	r.glob = escapeBraces.Replace(strings.TrimPrefix(glob, "/"))
+	for _, part := range notLiteral.Split(r.glob, -1) {
+		if len(part) > len(r.literal) {
+			r.literal = part
+		}
+	}
+	return r, glob != "" && line[0] != '#' && doublestar.ValidatePattern(r.glob)
+}
+
+// matches reports whether an entry of the folder dir is ignored.
+func (ig ignore) matches(dir, name string, isFolder bool) bool {
+	path := withSlash(dir) + name
+	for i := len(ig.rules) - 1; i >= 0; i-- {
+		r, subject := &ig.rules[i], name
+		if r.anchored {
+			subject = path[r.base:]
+		}
+		if (isFolder || !r.foldersOnly) && strings.Contains(subject, r.literal) && doublestar.MatchUnvalidated(r.glob, subject) {
+			return !r.negated
+		}
+	}
+	return false
+}
+
+func withSlash(dir string) string { return strings.TrimSuffix(filepath.ToSlash(dir), "/") + "/" }
+
+// inherited returns the rules that the folder at path gets from those above it, and whether they ignore it.
+// Rules come from as far up as its repository or else the workspace, and only from readable folders.
+func inherited(ctx context.Context, path, workspace string, readable pathSet) (ig ignore, ignored bool) {
+	var chain []string // path, and the folders above it
+	top := 0
+	for dir := path; readable.contains(dir) && !slices.Contains(chain, dir); dir = filepath.Dir(dir) {
+		chain = append(chain, dir)
+		repository := exists(dir, ".git")
+		if repository || dir == workspace {
+			top = len(chain) - 1
+		}
+		if repository {
+			break
+		}
+	}
+	for i := top; i > 0; i-- {
+		ig, _ = ig.read(ctx, chain[i], func(name string) bool { return exists(chain[i], name) })
+		if ig.matches(chain[i], filepath.Base(chain[i-1]), true) {
+			return ignore{}, true
+		}
+	}
+	return ig, false
+}
+
+func exists(dir, name string) bool {
+	e, err := openEntry(filepath.Join(dir, name), nil)
+	if err != nil {
+		return false
+	}
+	defer e.close()
+	_, err = e.dir.Lstat(name)
+	return err == nil
+}
