@@ -16,6 +16,7 @@ type change struct {
 	seen     *versions
 	writable pathSet
 	end      func()
+	note     string // for the end of the result, set by replace
 }
 
 // begin checks that path may be written to, and locks it until end is called.
@@ -28,7 +29,7 @@ func (f *Files) begin(ctx context.Context, agent, path string) (*change, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &change{view{agent, path}, &f.seen, writable, unlock}, nil
+	return &change{view: view{agent, path}, seen: &f.seen, writable: writable, end: unlock}, nil
 }
 
 // create makes the file and its folders. It never replaces a file, even one that appears meanwhile.
@@ -120,6 +121,9 @@ func (c *change) replace(ctx context.Context, o *original, content string) error
 	if !c.writable.contains(filepath.Dir(c.path)) {
 		// Only this file is allowed: nothing may be put beside it, and commands would lose their right to a new one.
 		store = o.overwrite
+	} else if hasOtherNames(o.info) {
+		// They may be outside the sandbox, so they must not change.
+		c.note = "\n(The file had other names, as hard links. They keep the old content.)"
 	}
 	if err := store(content); err != nil {
 		return err

@@ -46,9 +46,9 @@ func (f *Files) Edit(ctx context.Context, agent string, args EditArgs) (string, 
 			return "", err
 		}
 		if args.ReplaceAll {
-			return fmt.Sprintf("The file %s has been updated. All occurrences were successfully replaced.", path), nil
+			return fmt.Sprintf("The file %s has been updated. All occurrences were successfully replaced.%s", path, c.note), nil
 		}
-		return fmt.Sprintf("The file %s has been updated successfully.", path), nil
+		return fmt.Sprintf("The file %s has been updated successfully.%s", path, c.note), nil
 	})
 }
 

@@ -149,6 +149,9 @@ func TestEditChangesOnlyTheMatch(t *testing.T) {
 		{"\uFEFFa\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", "\uFEFFx\r\ny\r\nz\r\nc\r\n"},
 		{"a\r\nb\r\n", "\nb", "", "a\r\n"},
 		{"a\r\nb\nc\nd\r\r\n", "c", "x", "a\r\nb\nx\nd\r\r\n"},
+		{"a\r\nb\nc\r\nd\ne\n", "a\nb\nc\nd", "a\nx\ny\nc\nz", "a\r\nx\ny\nc\r\nz\ne\n"},
+		{"a\nb\r\na\r\nb\r\n", "a\nb", "a\nx\nb", "a\nx\r\nb\r\na\r\nx\r\nb\r\n"},
+		{"x\n}\n}\r\n", "x\n}\n}\n", "}\n", "}\r\n"},
 		{"a\r\na\r\na", "a\n", "$&", "$&$&a"},
 	} {
 		s := newSession(t)

@@ -202,3 +202,16 @@ func TestSwappedPaths(t *testing.T) {
 		})
 	}
 }
+
+func TestHardLinksAreReported(t *testing.T) {
+	s := newSession(t)
+	path := put(s.dir, "f", "one")
+	s.read(path)
+	must.OK(t, os.Link(path, path+"1"))
+	must.Contain(t, s.edit(path, "one", "two"), "updated", "hard links")
+	must.OK(t, os.Link(path, path+"2"))
+	must.Contain(t, s.write(path, "three"), "Updated", "hard links")
+	must.NotContain(t, s.edit(path, "three", "four"), "hard links")
+	must.Equal(t, content(path+"1"), "one")
+	must.Equal(t, content(path+"2"), "two")
+}

@@ -3,20 +3,24 @@ package files
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
 // substitute applies an edit to a file's content, in linear time.
 //
-// The model sees neither a byte order mark nor carriage returns. So CRLF matches LF, the
-// new text gets the file's usual line ending, and every byte outside a match stays as it is.
+// The model sees neither a byte order mark nor carriage returns. So CRLF matches LF, a new
+// line gets the file's usual line ending, and an unchanged line and every byte outside a match stay as they are.
 func substitute(content string, args EditArgs) (string, error) {
 	if strings.Contains(content, "\x00") {
 		return "", errBinary
 	}
 	text, from, to := toLF(content), toLF(args.OldString), toLF(args.NewString)
+	lines := slices.Collect(strings.Lines(to))
+	sources := unchanged(slices.Collect(strings.Lines(from)), lines)
 	if crlf := len(content) - len(text); 2*crlf > strings.Count(text, "\n") {
 		to = strings.ReplaceAll(to, "\n", "\r\n")
+		lines = slices.Collect(strings.Lines(to))
 	}
 
 	matches := strings.Count(text, from)
@@ -32,16 +36,43 @@ func substitute(content string, args EditArgs) (string, error) {
 
 	var result strings.Builder
 	result.Grow(int(size))
+	var old []string
 	for range matches {
-		var before, kept string
+		var before, kept, match string
 		before, text, _ = strings.Cut(text, from)
 		kept, content = cutLF(content, len(before))
-		_, content = cutLF(content, len(from))
+		match, content = cutLF(content, len(from))
 		result.WriteString(kept)
-		result.WriteString(to)
+		old = slices.AppendSeq(old[:0], strings.Lines(match))
+		for i, line := range lines {
+			if sources[i] >= 0 {
+				line = old[sources[i]]
+			}
+			result.WriteString(line)
+		}
 	}
 	result.WriteString(content)
 	return result.String(), nil
+}
+
+// unchanged returns, for each line of to, the index of the line of from that it repeats, or -1.
+// Equal lines are paired from the end as far as both agree, and the others from the start.
+func unchanged(from, to []string) []int {
+	sources := slices.Repeat([]int{-1}, len(to))
+	for len(from) > 0 && len(to) > 0 && from[len(from)-1] == to[len(to)-1] {
+		from, to = from[:len(from)-1], to[:len(to)-1]
+		sources[len(to)] = len(from)
+	}
+	unused := map[string][]int{}
+	for i, line := range from {
+		unused[line] = append(unused[line], i)
+	}
+	for i, line := range to {
+		if indexes := unused[line]; len(indexes) > 0 {
+			sources[i], unused[line] = indexes[0], indexes[1:]
+		}
+	}
+	return sources
 }
 
 func toLF(s string) string { return strings.ReplaceAll(s, "\r\n", "\n") }

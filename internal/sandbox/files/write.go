@@ -37,7 +37,8 @@ func (f *Files) Write(ctx context.Context, agent string, args WriteArgs) (string
 		if err := o.verify(ctx, maxRead, io.Discard); err != nil {
 			return "", err
 		}
-		return envelope(path, "Updated file"), c.replace(ctx, o, args.Content)
+		err = c.replace(ctx, o, args.Content)
+		return envelope(path, "Updated file"+c.note), err
 	})
 }
 
