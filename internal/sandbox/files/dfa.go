@@ -1,10 +1,12 @@
 package files
 
 import (
+	"cmp"
 	"encoding/binary"
 	"regexp/syntax"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -19,6 +21,11 @@ type dfa struct {
 	states             map[position]*state
 	lineStart, midLine *state
 	effort             int
+
+	// Text in a large script has thousands of incomplete runes, and each would need its own states. But runes with
+	// the same first byte are all alike to the pattern, unless it names one. So the first seen stands for the others.
+	named  [256]bool                // by first byte
+	sample [256][utf8.UTFMax]string // by first byte and length
 }
 
 // A position is all that matters of a line's start for matching its rest.
@@ -44,7 +51,21 @@ func newDFA(pattern string) (*dfa, error) {
 	}
 	d := &dfa{prog: prog, states: map[position]*state{}}
 	d.lineStart, d.midLine = d.state(position{last: -1}), d.state(position{last: ' '})
+	d.markNamed(parsed)
 	return d, nil
+}
+
+// markNamed notes the runes of re's literals and the ends of its ranges, in every case.
+func (d *dfa) markNamed(re *syntax.Regexp) {
+	for _, r := range re.Rune {
+		d.named[string(r)[0]] = true
+		for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+			d.named[string(other)[0]] = true
+		}
+	}
+	for _, sub := range re.Sub {
+		d.markNamed(sub)
+	}
 }
 
 // mayMatch returns false only if no line of text matches. The last line needs no line ending.
@@ -132,6 +153,11 @@ func (d *dfa) build(p position, b byte) *state {
 		case syntax.IsWordChar(r):
 			p.last = 'a'
 		}
+	}
+	if p.pending != "" && !d.named[p.pending[0]] {
+		sample := &d.sample[p.pending[0]][len(p.pending)]
+		*sample = cmp.Or(*sample, p.pending)
+		p.pending = *sample
 	}
 	return d.state(p)
 }

@@ -17,7 +17,7 @@ import (
 func drawPattern(t *rapid.T, depth int) string {
 	if depth == 0 {
 		return rapid.SampledFrom([]string{
-			"a", "b", "k", "ab", "é", "世", " ", ".", "(?s:.)", `\w`, `\W`, `\s`, `\pL`, "[^a]", `\r`, `\n`, `\x{FFFD}`,
+			"a", "b", "k", "ab", "é", "世", "[世-界]", " ", ".", "(?s:.)", `\w`, `\W`, `\s`, `\pL`, "[^a]", `\r`, `\n`, `\x{FFFD}`,
 			"^", "$", "(?m:^)", "(?m:$)", `\A`, `\z`, `\b`, `\B`,
 		}).Draw(t, "atom")
 	}
@@ -32,7 +32,7 @@ func TestGrepAgreesWithRegexp(t *testing.T) {
 	s, effort := newSession(t), *files.MaxEffort
 	set(t, files.MaxEffort, effort)
 	pieces := rapid.SampledFrom([]string{
-		"a", "b", "A", "k", "\u212A", "é", "É", "世", "😀", " ", "_", "\n", "\r\n", "\r", "\xff", "\xe4\xb8", "\x80",
+		"a", "b", "A", "k", "\u212A", "é", "É", "世", "一", "亜", "界", "留", "€", "😀", "𠀀", " ", "_", "\n", "\r\n", "\r", "\xff", "\xe4\xb8", "\x80",
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		*files.MaxEffort = rapid.SampledFrom([]int{effort, effort, effort, 15_000}).Draw(t, "effort")

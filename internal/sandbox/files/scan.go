@@ -32,23 +32,25 @@ func stream(ctx context.Context, file *os.File, size, limit int64, use func(io.R
 	}
 	// Some of the kernel's files look regular, but wait for data.
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-	return use(&limitedFile{ctx: ctx, file: file, limit: limit})
+	return use(&limitedFile{ctx: ctx, file: file, claimed: size, limit: limit})
 }
 
 // A limitedFile reads a file until a context ends or a limit is passed.
 type limitedFile struct {
-	ctx         context.Context
-	file        *os.File
-	size, limit int64
-	ended       bool // saves a system call, since bufio forgets an EOF
+	ctx                  context.Context
+	file                 *os.File
+	size, claimed, limit int64
+	ended                bool // spares a small file two of its three reads
 }
 
 func (l *limitedFile) Read(p []byte) (int, error) {
 	if l.ended {
 		return 0, io.EOF
 	}
-	n, err := l.file.Read(p[:min(len(p), maxChunk)])
-	l.size, l.ended = l.size+int64(n), err == io.EOF
+	p = p[:min(len(p), maxChunk)]
+	n, err := l.file.Read(p)
+	l.size += int64(n)
+	l.ended = n < len(p) && l.size == l.claimed
 	switch {
 	case l.ctx.Err() != nil:
 		return 0, l.ctx.Err()
