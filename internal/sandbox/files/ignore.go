@@ -107,8 +107,8 @@ func parseRule(line string, base int) (rule, bool) {
 // matches reports whether an entry of the folder dir is ignored.
 func (ig ignore) matches(dir, name string, isFolder bool) bool {
 	path := withSlash(dir) + name
-	for i := len(ig.rules) - 1; i >= 0; i-- {
-		r, subject := &ig.rules[i], name
+	for _, r := range slices.Backward(ig.rules) {
+		subject := name
 		if r.anchored {
 			subject = path[r.base:]
 		}
