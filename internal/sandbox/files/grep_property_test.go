@@ -71,3 +71,9 @@ func TestGrepAcrossReads(t *testing.T) {
 		must.Equal(t, s.grep("^néedle$", "", ""), fmt.Sprintf("f\nLine %d: néedle\nLine %d: néedle", 2*lines, 4*lines))
 	}
 }
+
+func TestGrepFoldsCaseBeyondASCII(t *testing.T) {
+	s := newSession(t)
+	put(s.dir, "f", "€\n\u212A\n") // the Kelvin sign starts with the same byte as the euro sign
+	must.Equal(t, s.grep("(?i)k", "", ""), "f\nLine 2: \u212A")
+}
