@@ -46,8 +46,14 @@ func TestTemporaryFolderIsEmptied(t *testing.T) {
 	dir, temp := t.TempDir(), t.TempDir()
 	t.Setenv("TMPDIR", temp)
 	s := openIn(t, byDefault, dir)
-	for _, removed := range []string{s.ok("echo $TMPDIR"), filepath.Dir(s.home()), filepath.Dir(filepath.Dir(s.home())), temp} {
-		must.OK(t, os.RemoveAll(removed))
+	// The host finds the folders itself. A path that a command prints, such as /tmp, can mean another folder out here.
+	for _, pattern := range []string{"troupe-box-*/*/tmp", "troupe-box-*/??????????", "troupe-box-*", "."} {
+		s.ok("true")
+		folders := must.Get(filepath.Glob(filepath.Join(temp, pattern)))
+		must.True(t, len(folders) > 0, "there is a %s", pattern)
+		for _, folder := range folders {
+			must.OK(t, os.RemoveAll(folder))
+		}
 		mustBeCut(t, s.run(">~/f && >$TMPDIR/f && seq 100000").Stdout)
 	}
 }
