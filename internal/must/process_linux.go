@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -31,4 +33,21 @@ func Running(name string) bool {
 		}
 	}
 	return false
+}
+
+// HostPID returns this machine's id for a process that a sandboxed script named with "echo $(readlink /proc/self/ns/pid) PID".
+// It returns 0 if there is no such process.
+func HostPID(named string) int {
+	namespace, pid, _ := strings.Cut(strings.TrimSpace(named), " ")
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		if link, _ := os.Readlink(dir + "/ns/pid"); link != namespace {
+			continue
+		}
+		status, _ := os.ReadFile(dir + "/status")
+		if regexp.MustCompile(`\nNSpid:.*\t` + regexp.QuoteMeta(pid) + `\n`).Match(status) {
+			return Get(strconv.Atoi(filepath.Base(dir)))
+		}
+	}
+	return 0
 }

@@ -80,6 +80,9 @@ func startRuntime(cmd *exec.Cmd, keep bool) (tree *Tree, release func(), err err
 	return tree, release, nil
 }
 
+// PID returns the id of the first process.
+func (t *Tree) PID() int { return t.process.Pid }
+
 // Mark returns the mark of the tree's processes.
 func (t *Tree) Mark() Mark { return t.mark }
 

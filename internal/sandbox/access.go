@@ -17,6 +17,7 @@ type access struct {
 	read, write []string // the working directory, and the policy's paths
 	system      []string // programs, libraries, configuration and toolchains
 	private     []string
+	links       []string // the symlinks by which programs reach all those
 	variables   []string // what the toolchains need, since the home folder is another
 }
 
@@ -53,6 +54,10 @@ func newAccess(opts Options, workDir string) (*access, error) {
 	}
 	defaults := findDefaults(opts)
 	a.system, a.variables = defaults.pathsOutside(untrusted), defaults.variables
+	a.links = slices.Clone(defaults.links)
+	for _, r := range resolveAll(slices.Concat([]string{workDir}, opts.Policy.ReadPaths, opts.Policy.WritePaths)) {
+		a.links = append(a.links, r.links...)
+	}
 
 	if opts.Policy.ReadOnly {
 		a.read = append(a.read, a.workDir)

@@ -49,11 +49,7 @@ func (s *Sandbox) confineCommands(e *External) error {
 		return fmt.Errorf("sandbox: an agent could replace %s, which confines its commands; install bubblewrap elsewhere", program)
 	}
 	policy := s.opts.Policy
-	links := slices.Clone(findDefaults(s.opts).links)
-	for _, r := range resolveAll(slices.Concat([]string{s.workDir}, policy.ReadPaths, policy.WritePaths)) {
-		links = append(links, r.links...)
-	}
-	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(links, e.Read)); err != nil {
+	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(slices.Clone(s.access.links), e.Read)); err != nil {
 		return err
 	}
 	e.Bwrap.Before = slices.Concat(e.Bwrap.Before, s.folder.ownDevices(), []string{"--dir", e.WorkDir})

@@ -24,6 +24,9 @@ var checkSystem = sync.OnceValue(func() error {
 	return nil
 })
 
+// HasNamespaces reports whether confined sessions get namespaces of their own here.
+func HasNamespaces() bool { return false }
+
 func newProcesses(opts Options) processes {
 	plain := &unconfined{keep: opts.KeepDaemons}
 	if opts.Unconfined {

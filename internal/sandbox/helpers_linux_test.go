@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -76,10 +75,15 @@ func (s session) refused(script string) sandbox.Result {
 	return r
 }
 
-// pid runs a script that prints a process's id.
+// named is a script that goes before a process's id, to say whose id it is.
+const named = `echo -n "$(readlink /proc/self/ns/pid) "; `
+
+// pid runs a script that prints a process's id, and returns the host's id for that process.
 func (s session) pid(script string) int {
 	s.t.Helper()
-	return must.Get(strconv.Atoi(s.ok(script)))
+	pid := must.HostPID(s.ok(named + script))
+	must.True(s.t, pid != 0, "the process of %q is running", script)
+	return pid
 }
 
 // python returns a script that runs code.

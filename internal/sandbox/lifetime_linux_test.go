@@ -9,8 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -85,7 +83,7 @@ func TestKeepDaemons(t *testing.T) {
 func pidIn(t *testing.T, path string) (pid int) {
 	must.Eventually(t, func() bool {
 		content, _ := os.ReadFile(path)
-		pid, _ = strconv.Atoi(strings.TrimSpace(string(content)))
+		pid = must.HostPID(string(content))
 		return pid != 0
 	})
 	return pid
@@ -103,7 +101,7 @@ func TestInterruptedCommand(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			ended := make(chan error)
 			go func() {
-				_, err := s.Run(ctx, sandbox.Command{Script: daemon + " >pid; sleep 400"})
+				_, err := s.Run(ctx, sandbox.Command{Script: "{ " + named + daemon + "; } >pid; sleep 400"})
 				ended <- err
 			}()
 			pid := pidIn(t, s.dir+"/pid")
@@ -202,7 +200,7 @@ func TestHostIsKilled(t *testing.T) {
 		s := openIn(t, byDefault, dir)
 		s.ok("mkdir ~/d; >~/d/f; chmod 500 ~/d")
 		// This one runs a program once the host has gone.
-		kept := openIn(t, sandbox.Options{KeepDaemons: true}, dir).pid("mkfifo go; (read <go; echo $BASHPID | cat >pid) & echo $!")
+		kept := openIn(t, sandbox.Options{KeepDaemons: true}, dir).pid("mkfifo go; (read <go; echo ran | cat >out) & echo $!")
 		fmt.Println(kept, runtime.PID(), s.pid(daemon), openIn(t, unconfined, dir).pid(daemon))
 		s.run("sleep 400")
 	}
@@ -222,7 +220,7 @@ func TestHostIsKilled(t *testing.T) {
 	must.Eventually(t, func() bool { return len(must.Get(os.ReadDir(temp))) == 0 })
 	must.True(t, must.Alive(kept), "the kept daemon lives on")
 	write(t, "\n", 0, dir, "go")
-	must.True(t, pidIn(t, dir+"/pid") > 0, "it can still run programs")
+	must.Eventually(t, func() bool { out, _ := os.ReadFile(dir + "/out"); return string(out) == "ran\n" })
 }
 
 func TestDaemonCannotAnswerItsOwnCalls(t *testing.T) {
@@ -250,8 +248,8 @@ func TestBackgroundCommandsLeaveDescriptorsToOthers(t *testing.T) {
 	}
 	must.OK(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 128, Max: 128}))
 	stays := func(s session) bool {
-		r := s.run("sleep 400 & echo $!")
-		alive := must.Alive(must.Get(strconv.Atoi(strings.TrimSpace(r.Stdout.Text))))
+		r := s.run(named + "sleep 400 & echo $!")
+		alive := must.Alive(must.HostPID(r.Stdout.Text))
 		must.Equal(t, r.Hint == "", alive)
 		return alive
 	}

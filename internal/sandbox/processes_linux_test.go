@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -93,8 +94,8 @@ func TestScriptIsNotAnArgument(t *testing.T) {
 func TestNextCommandReachesABackgroundProcess(t *testing.T) {
 	s := open(t, byDefault)
 	for _, kill := range []string{"kill %d", "kill -- -%d", "renice -n 19 -p %d && kill -9 %[1]d", "grep -q . /proc/%d/cmdline && kill %[1]d"} {
-		pid := s.pid("set -m; sleep 400 & echo $!")
-		s.ok(fmt.Sprintf(kill, pid))
+		pid := s.pid("set -m; sleep 400 & echo $! | tee pid")
+		s.ok(fmt.Sprintf(kill, must.Get(strconv.Atoi(s.ok("cat pid")))))
 		must.Eventually(t, func() bool { return !must.Alive(pid) })
 	}
 }

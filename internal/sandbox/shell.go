@@ -24,7 +24,7 @@ func (s *Sandbox) shell(c Command) (*exec.Cmd, error) {
 	if cmd.Dir = c.Dir; !filepath.IsAbs(c.Dir) {
 		cmd.Dir = filepath.Join(s.access.workDir, c.Dir)
 	}
-	if _, err := os.Stat(cmd.Dir + separator); err != nil {
+	if _, err := os.Stat(s.hostPath(cmd.Dir) + separator); err != nil {
 		return nil, fmt.Errorf("sandbox: cannot start the command in %s: %w", cmd.Dir, errors.Unwrap(err))
 	}
 	cmd.Env = environment(s.opts, s.access, s.folder)
@@ -41,7 +41,7 @@ func bash() (*exec.Cmd, error) {
 	if runtime.GOOS == "darwin" {
 		read = `read -r -d ''` // its bash has no -N
 	}
-	return &exec.Cmd{Path: path, Args: []string{"bash", "-c", read + `; exec </dev/null; eval "$REPLY"`}}, nil
+	return &exec.Cmd{Path: path, Args: []string{"bash", "-c", read + `; exec </dev/null; eval "$REPLY"`, "bash"}}, nil
 }
 
 // findBash prefers the system's, because PATH may lead into a workspace.

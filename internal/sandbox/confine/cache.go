@@ -22,16 +22,23 @@ type rulesetCache struct {
 	mu     sync.Mutex
 	expiry *time.Timer // nil if the cache is empty
 	fd     int
-	// system and key are what it is for.
+	key    pathsKey
+}
+
+// A pathsKey tells whether paths are still what they were.
+type pathsKey struct {
 	system []string
-	key    []file
+	files  []file
 }
 
 // A file is a path and what it leads to.
 type file struct {
-	path          string
-	write         bool
+	Mount
 	device, inode uint64
+}
+
+func (k pathsKey) equal(other pathsKey) bool {
+	return slices.Equal(k.files, other.files) && slices.Equal(k.system, other.system)
 }
 
 // use calls f with a ruleset for paths.
@@ -39,7 +46,7 @@ func (c *rulesetCache) use(abi int, paths Paths, f func(ruleset int) error) erro
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key := keyOf(paths)
-	if c.expiry != nil && slices.Equal(key, c.key) && slices.Equal(paths.System, c.system) {
+	if c.expiry != nil && key.equal(c.key) {
 		return f(c.fd)
 	}
 	c.empty()
@@ -47,10 +54,8 @@ func (c *rulesetCache) use(abi int, paths Paths, f func(ruleset int) error) erro
 	if err != nil {
 		return err
 	}
-	c.fd, c.system, c.key, c.expiry = fd, paths.System, key, time.AfterFunc(rulesetLifetime, c.clear)
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	if uint64(cachedRulesets.Add(1)) > limit.Cur/16 {
+	c.fd, c.key, c.expiry = fd, key, time.AfterFunc(rulesetLifetime, c.clear)
+	if cachedRulesets.Add(1) > descriptorLimit()/16 {
 		defer c.empty()
 	}
 	return f(fd)
@@ -67,15 +72,28 @@ func (c *rulesetCache) empty() {
 		c.expiry.Stop()
 		closeFD(c.fd)
 		cachedRulesets.Add(-1)
-		c.expiry, c.system, c.key = nil, nil, nil
+		c.expiry, c.key = nil, pathsKey{}
 	}
 }
 
-func keyOf(paths Paths) (key []file) {
-	for i, path := range slices.Concat(paths.Read, paths.Write) {
+func keyOf(paths Paths) pathsKey {
+	key := pathsKey{system: paths.System}
+	add := func(m Mount) {
 		var stat unix.Stat_t
-		_ = unix.Lstat(path, &stat)
-		key = append(key, file{path, i >= len(paths.Read), stat.Dev, stat.Ino})
+		_ = unix.Lstat(m.Source, &stat)
+		key.files = append(key.files, file{m, stat.Dev, stat.Ino})
+	}
+	for i, path := range slices.Concat(paths.Read, paths.Write) {
+		add(Mount{Source: path, ReadOnly: i < len(paths.Read)})
+	}
+	for _, m := range paths.Mounts {
+		add(m)
 	}
 	return key
+}
+
+func descriptorLimit() int64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int64(limit.Cur)
 }

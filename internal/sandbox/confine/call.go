@@ -86,16 +86,26 @@ func (c *call) locate(dir int, path string, follow bool) (fd int, err error) {
 	if dir == unix.AT_FDCWD || strings.HasPrefix(path, "/") {
 		base = c.proc("cwd")
 	}
+	// The links in /proc/self would be the host's.
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS}
+	if !follow {
+		how.Flags |= unix.O_NOFOLLOW
+	}
+	if c.namespaces && path != "" { // start at the session's root, where absolute symlinks lead
+		if !strings.HasPrefix(path, "/") {
+			start, err := os.Readlink(base)
+			if err != nil {
+				return -1, unix.EBADF
+			}
+			path = start + "/" + path
+		}
+		base, how.Resolve = c.proc("root"), how.Resolve|unix.RESOLVE_IN_ROOT
+	}
 	if fd, err = unix.Open(base, unix.O_PATH|unix.O_CLOEXEC, 0); err == unix.ENOENT {
 		return -1, unix.EBADF
 	}
 	if err == nil && path != "" {
 		defer closeFD(fd)
-		// The links in /proc/self would be the host's.
-		how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS}
-		if !follow {
-			how.Flags |= unix.O_NOFOLLOW
-		}
 		fd, err = unix.Openat2(fd, path, &how)
 	}
 	if err != nil {
@@ -125,6 +135,15 @@ func (c *call) borrow(fd int) (int, error) {
 // pathOf returns a path that leads to exactly the file that the host has open as fd, even if that is a symlink.
 func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
+// mayWrite reports whether the caller may change a file that locate has opened.
+func (c *call) mayWrite(fd int) bool {
+	if !c.namespaces {
+		return liesIn(fd, c.paths.Write, []string{c.paths.SharedMemory})
+	}
+	var mount unix.Statfs_t
+	return unix.Fstatfs(fd, &mount) == nil && mount.Flags&unix.ST_RDONLY == 0
+}
+
 // liesIn reports whether the file that is open as fd is one of roots, or lies in one.
 func liesIn(fd int, roots ...[]string) bool {
 	path, err := os.Readlink(pathOf(fd))
@@ -140,7 +159,7 @@ func liesIn(fd int, roots ...[]string) bool {
 }
 
 func isOnMount(path string, mount uint64) bool {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &noSymlinks)
 	if err != nil {
 		return false
 	}

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,28 +28,39 @@ var usableVersion = sync.OnceValues(func() (int, error) {
 	return min(abi, MaxVersion), nil
 })
 
-var checked atomic.Bool
+var checked struct {
+	sync.Mutex
+	mode Mode // zero until a check has succeeded
+}
 
-// Check reports why commands cannot be confined here. It is cheap once it has succeeded.
-func Check() error {
-	if checked.Load() {
-		return nil
+// Check reports how commands of the bash at that path are confined here, or why they cannot be. It is cheap once it has succeeded.
+func Check(bash string) (Mode, error) {
+	checked.Lock()
+	defer checked.Unlock()
+	if checked.mode.Landlock != 0 {
+		return checked.mode, nil
 	}
 	abi, err := usableVersion()
 	if err != nil {
-		return err
+		return Mode{}, err
 	}
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return errors.New("/proc is not mounted for this process's namespace")
+		return Mode{}, errors.New("/proc is not mounted for this process's namespace")
 	}
 	if err := tryConfining(abi); err != nil {
-		return err
+		return Mode{}, err
 	}
 	if err := allowReadingCalls(); err != nil {
-		return err
+		return Mode{}, err
 	}
-	checked.Store(true)
-	return nil
+	err = tryNamespaces(abi, bash)
+	for _, shortage := range []error{unix.EMFILE, unix.ENFILE, unix.EAGAIN, unix.ENOMEM} {
+		if errors.Is(err, shortage) { // which may pass, so it must not choose the fallback for good
+			return Mode{}, err
+		}
+	}
+	checked.mode = Mode{Fallback: err, Landlock: abi}
+	return checked.mode, nil
 }
 
 // tryConfining takes a child through every step but execve.

@@ -23,9 +23,10 @@ type child struct {
 
 // A step is one system call. The assembly knows its layout.
 type step struct {
-	number uintptr
-	args   [6]uintptr
-	result int // negative for an error
+	number  uintptr
+	args    [6]uintptr
+	result  int  // negative for an error
+	chained bool // the first argument is the result of the call before
 }
 
 // vfork starts a process that makes n calls, and exits after the last or after one that fails.
@@ -34,12 +35,38 @@ type step struct {
 //go:noescape
 func vfork(flags uintptr, steps *step, n int) (pid int)
 
+//go:linkname entersyscall runtime.entersyscall
+func entersyscall()
+
+//go:linkname exitsyscall runtime.exitsyscall
+func exitsyscall()
+
+// blockingVfork tells the scheduler that the thread is in a system call. Making namespaces
+// takes milliseconds, for which a garbage collection would otherwise stop all of the host.
+//
+//go:nosplit
+//go:norace
+func blockingVfork(flags uintptr, steps *step, n int) int {
+	entersyscall()
+	pid := vfork(flags, steps, n)
+	exitsyscall()
+	return pid
+}
+
 // add appends a call, and returns its index.
 func (c *child) add(name string, number uintptr, args ...uintptr) int {
 	s := step{number: number}
 	copy(s.args[:], args)
 	c.steps, c.names = append(c.steps, s), append(c.names, name)
 	return len(c.steps) - 1
+}
+
+// writeFile appends the calls that write to a file, and returns the index of the one that opens it.
+func (c *child) writeFile(path, content string) int {
+	open := c.add("open "+path, unix.SYS_OPENAT, 0, c.text(path), unix.O_WRONLY|unix.O_CLOEXEC)
+	write := c.add("write "+path, unix.SYS_WRITE, 0, c.text(content), uintptr(len(content)))
+	c.steps[write].chained = true
+	return open
 }
 
 // pin returns an address that stays valid until the child has run.
@@ -64,7 +91,9 @@ func (c *child) texts(list []string) uintptr {
 func (c *child) start(flags uintptr) (pid int, err error) {
 	defer c.pinner.Unpin()
 	// The child inherits the mask. Go's signal handlers must not run in it.
-	withoutSignals(func() { pid = vfork(flags|unix.CLONE_VM|unix.CLONE_VFORK|unix.CLONE_FILES, &c.steps[0], len(c.steps)) })
+	withoutSignals(func() {
+		pid = blockingVfork(flags|unix.CLONE_VM|unix.CLONE_VFORK|unix.CLONE_FILES, &c.steps[0], len(c.steps))
+	})
 	if pid < 0 {
 		return 0, os.NewSyscallError("clone", unix.Errno(-pid))
 	}

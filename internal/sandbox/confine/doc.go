@@ -1,10 +1,13 @@
 // Package confine starts Linux processes that reach only the given paths, and no process or socket outside their session.
 //
-// Three things confine a command, and none needs a privilege:
+// Where the system allows, a session has mount, pid, IPC and network namespaces, in a user namespace unless the host
+// is root. It then sees only the allowed paths, and its own processes. Three more things confine each command. None
+// needs a privilege, so without namespaces they are the fallback, and do all the work:
 //
 //   - Landlock limits the files that it opens, and the processes that it traces.
 //   - A seccomp filter refuses the system calls that reach outside in other ways.
-//   - The filter hands the host those calls that are right for some arguments only, such as chmod and kill.
+//   - The filter hands the host those calls that are right for some arguments only. In namespaces these are rare,
+//     such as a chmod that sets a set-id bit. In the fallback they include every open, chmod and kill.
 //
 // A command can change its memory and its descriptors while the host looks at a call. So the host lets a call
 // continue only if its registers decide the matter, or if Landlock will still check it. Otherwise it copies the
@@ -12,12 +15,49 @@
 package confine
 
 // Paths are what a command may reach. They are absolute, and have no symlinks.
+//
+// If they change, or one is replaced, a session gets new namespaces for the first command that it starts while it has no processes.
 type Paths struct {
 	Read, Write []string
-	// System may be read too. If one of these is replaced, the new file may be refused for a few seconds.
+	// System may be read too. If one of these is replaced, the new file may be out of reach for a while.
 	System []string
-	// SharedMemory is a folder, out of the command's reach, that stands in for /dev/shm. It need not exist.
+	// SharedMemory is a folder, out of the command's reach, that stands in for /dev/shm in the fallback. It need not exist.
 	SharedMemory string
+
+	// The fallback ignores the rest.
+
+	// Links are the host's symlinks by which programs reach those paths.
+	Links []string
+	// Partial are folders of which only some entries are allowed. They are read-only, and show only those entries.
+	Partial []string
+	// Mounts lie over the other paths. Of two with one target, the later is on top.
+	Mounts []Mount
+}
+
+// A Mount shows a file or folder of the host at Target, where commands can neither remove nor rename it.
+// It is left out if Source is missing, or leads through a symlink. A missing Target is made, where that can be written to.
+type Mount struct {
+	Source, Target string
+	ReadOnly       bool
+	// Overlay, if set, is a folder out of the commands' reach that takes their changes, so that Source stays
+	// as it is. It need not exist. Commands fail to start if its file system cannot be an overlay's upper layer.
+	Overlay string
+}
+
+// Options are what all of a session's commands have in common.
+type Options struct {
+	// Network lets commands use the host's network.
+	Network bool
+	// KeepDaemons lets their processes outlive the host.
+	KeepDaemons bool
+}
+
+// A Mode is how commands are confined on this system.
+type Mode struct {
+	// Fallback is why sessions cannot have namespaces, or nil if they have.
+	Fallback error
+	// Landlock is the version of it that is used.
+	Landlock int
 }
 
 // MaxVersion is the last version of Landlock whose features are used. Tests lower it, before

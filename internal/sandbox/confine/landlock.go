@@ -57,15 +57,50 @@ func landlockVersion() (int, error) {
 	return int(abi), nil
 }
 
+// noSymlinks opens a path without reading it, and fails if it has a symlink.
+var noSymlinks = unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+
+// isAbsent reports whether opening with noSymlinks found nothing that could be allowed.
+func isAbsent(err error) bool {
+	return slices.Contains([]error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES}, err)
+}
+
 // A ruleset is a Landlock ruleset that denies whatever it does not allow.
 type ruleset struct {
 	fd      int
+	root    int // where its paths start, or AT_FDCWD for the host's root
 	handled uint64
-	err     error // the first failure to add a rule
+	err     error // the first failure
 }
 
-// newRuleset returns the descriptor of a ruleset for paths.
+// newRuleset returns the descriptor of a ruleset for paths, for a command that sees all of the host.
 func newRuleset(abi int, paths Paths) (fd int, err error) {
+	r := createRuleset(abi, unix.AT_FDCWD, unix.LANDLOCK_SCOPE_SIGNAL|unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET)
+	r.allow(readRights, slices.Concat(paths.System, paths.Read, machineFacts)...)
+	r.allow(unix.LANDLOCK_ACCESS_FS_READ_DIR, "/proc")
+	r.allow(writeRights, slices.Concat(paths.Write, devices())...)
+	return r.result()
+}
+
+// newTreeRuleset is newRuleset for a command in namespaces, which may read all that it sees
+// beneath root. Its read-only mounts alone would let it write to devices, FIFOs and sockets.
+func newTreeRuleset(abi, root int, paths Paths, network bool) (fd int, err error) {
+	var scopes uint64
+	if network {
+		scopes = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
+	}
+	r := createRuleset(abi, root, scopes)
+	r.allow(readRights, "/")
+	r.allow(writeRights, slices.Concat(paths.Write, devices(), []string{"/dev/pts", "/dev/shm"})...)
+	for _, m := range paths.Mounts {
+		if !m.ReadOnly {
+			r.allow(writeRights, m.Target)
+		}
+	}
+	return r.result()
+}
+
+func createRuleset(abi, root int, scopes uint64) *ruleset {
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_REFER<<1 - 1}
 	if abi >= abiTruncate {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_TRUNCATE
@@ -74,22 +109,16 @@ func newRuleset(abi int, paths Paths) (fd int, err error) {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_IOCTL_DEV
 	}
 	if abi >= abiScopes {
-		attr.Scoped = unix.LANDLOCK_SCOPE_SIGNAL | unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
+		attr.Scoped = scopes
 	}
 	if abi >= abiUnixSockets {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	}
 	created, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
-	if errno != 0 {
-		return -1, os.NewSyscallError("landlock_create_ruleset", errno)
-	}
-	r := ruleset{fd: int(created), handled: attr.Handled_access_fs}
-	r.allow(readRights, paths.System...)
-	r.allow(readRights, paths.Read...)
-	r.allow(readRights, machineFacts...)
-	r.allow(unix.LANDLOCK_ACCESS_FS_READ_DIR, "/proc")
-	r.allow(writeRights, paths.Write...)
-	r.allow(writeRights, devices()...)
+	return &ruleset{fd: int(created), root: root, handled: attr.Handled_access_fs, err: os.NewSyscallError("landlock_create_ruleset", asError(errno))}
+}
+
+func (r *ruleset) result() (fd int, err error) {
 	if r.err != nil {
 		closeFD(r.fd)
 		return -1, r.err
@@ -100,13 +129,17 @@ func newRuleset(abi int, paths Paths) (fd int, err error) {
 // allow skips a path that is gone, or that now leads through a symlink.
 func (r *ruleset) allow(rights uint64, paths ...string) {
 	for _, path := range paths {
-		fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+		name := path
+		if r.root != unix.AT_FDCWD {
+			name = "." + path
+		}
+		fd, err := unix.Openat2(r.root, name, &noSymlinks)
 		if err == nil {
 			if err = r.add(fd, rights); errors.Is(err, unix.EINVAL) { // not a folder
 				err = r.add(fd, rights&fileRights)
 			}
 			closeFD(fd)
-		} else if slices.Contains([]error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES}, err) {
+		} else if isAbsent(err) {
 			continue
 		}
 		if err != nil && r.err == nil {

@@ -40,7 +40,7 @@ func change(find finder, set setter) handler {
 			return result(err)
 		}
 		defer closeFD(fd)
-		if !liesIn(fd, c.paths.Write, []string{c.paths.SharedMemory}) {
+		if !c.mayWrite(fd) {
 			return result(unix.EACCES)
 		}
 		return result(set(c, pathOf(fd)))

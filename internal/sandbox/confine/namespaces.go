@@ -3,26 +3,224 @@
 package confine
 
 import (
-	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/proc"
 )
 
-// NamespaceFilter returns a seccomp filter, as bubblewrap reads it, for a command that has namespaces of its own and no
-// Landlock. A filter cannot see where a socket connects to, so without unixSockets only connected pairs can be made.
-func NamespaceFilter(unixSockets bool) ([]byte, error) {
-	sockets := []rule{
-		on(unix.SYS_SOCKET, allow, is(0, unix.AF_INET)),
-		on(unix.SYS_SOCKET, allow, is(0, unix.AF_INET6)),
-		on(unix.SYS_SOCKET, allow, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)),
+// namespaces are a session's own. They last as long as their first process, a shell
+// that reaps orphans and reads a pipe from the host. When it exits, the kernel kills the others.
+type namespaces struct {
+	flags   uintptr // which they are
+	pid     int
+	pidfd   int
+	input   *os.File
+	ended   chan struct{} // closes once the first process is reaped
+	ruleset int
+	key     pathsKey
+	// guardSockets is set if only the host can keep commands from Unix sockets that they see.
+	guardSockets bool
+}
+
+// The scripts of the first process. With kept daemons it stays while there is any other.
+const (
+	awaitHost    = `read -r _`
+	awaitDaemons = `read -r _; while kill -0 -1; do sleep 1; done`
+)
+
+// needsUserNamespace is false for root, which in one could not use other users' files.
+func needsUserNamespace() bool { return os.Geteuid() != 0 }
+
+// newNamespaces starts shell as the first process.
+func newNamespaces(abi int, opts Options, paths Paths, shell string) (*namespaces, error) {
+	n := &namespaces{
+		flags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC, pidfd: -1, ruleset: -1,
+		ended: make(chan struct{}), key: keyOf(paths), guardSockets: exposesSockets(abi, opts, paths),
 	}
-	if unixSockets {
-		sockets = append(sockets, anyUnixSocket...)
+	if !opts.Network {
+		n.flags |= unix.CLONE_NEWNET
 	}
-	filter, err := compile(slices.Concat(refusals(), sockets, connectedPairs, otherSockets))
+	if needsUserNamespace() {
+		n.flags |= unix.CLONE_NEWUSER
+	}
+	socket, err := n.start(opts, paths, shell)
 	if err != nil {
 		return nil, err
 	}
-	return binary.Append(nil, binary.NativeEndian, filter)
+	defer closeFD(socket)
+	if err := n.finish(abi, opts, paths, socket); err != nil {
+		n.close(false)
+		return nil, err
+	}
+	return n, nil
+}
+
+// exposesSockets reports whether a command could connect to a socket of the host. A read-only mount does not prevent that.
+func exposesSockets(abi int, opts Options, paths Paths) bool {
+	if opts.Network && abi < abiScopes {
+		return true
+	}
+	return slices.ContainsFunc(paths.Read, func(path string) bool {
+		// Landlock gives a mount the rights of the folder that it lies in, such as the session's /tmp.
+		inherits := slices.ContainsFunc(paths.Mounts, func(m Mount) bool { return !m.ReadOnly && disk.Within(path, m.Target) })
+		return !disk.WithinAny(path, paths.Write) && (abi < abiUnixSockets || inherits || disk.Within(path, "/dev/shm"))
+	})
+}
+
+// start starts the first process, and returns a socket in its network.
+func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int, err error) {
+	output, input, err := os.Pipe()
+	if err != nil {
+		return -1, err
+	}
+	defer func() { _ = output.Close() }()
+
+	script := awaitHost
+	if opts.KeepDaemons {
+		script = awaitDaemons
+	}
+	c := new(child)
+	socketStep := c.add("socket", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC)
+	prepare := func(starting uintptr) {
+		c.add("setsid", unix.SYS_SETSID)
+		c.setSignals(ignored) // commands can send it only those that it handles
+		c.add("unshare", unix.SYS_UNSHARE, unix.CLONE_FILES)
+		c.add("dup3", unix.SYS_DUP3, output.Fd(), 0)
+		c.add("dup3", unix.SYS_DUP3, output.Fd(), 1)
+		c.add("dup3", unix.SYS_DUP3, starting, 2, unix.O_CLOEXEC)
+		if needsUserNamespace() {
+			c.writeFile("/proc/self/setgroups", "deny")
+			c.writeFile("/proc/self/uid_map", fmt.Sprintf("%d %[1]d 1", os.Geteuid()))
+			c.writeFile("/proc/self/gid_map", fmt.Sprintf("%d %[1]d 1", os.Getegid()))
+		}
+		c.add("close_range", unix.SYS_CLOSE_RANGE, 3, math.MaxUint32)
+		c.buildTree(paths)
+		c.dropPrivileges()
+	}
+	first, err := proc.StartMarked(opts.KeepDaemons, func(proc.Mark) (*os.Process, error) {
+		return c.exec(n.flags, prepare, shell, []string{"init", "--norc", "-c", script}, []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin"})
+	})
+	if socket = c.descriptor(socketStep); err != nil {
+		closeFD(socket)
+		_ = input.Close()
+		return -1, err
+	}
+	n.pid, n.input = first.PID(), input
+	n.pidfd, err = unix.PidfdOpen(n.pid, 0) // before the process can be reaped
+	go func() {
+		first.Wait()
+		close(n.ended)
+	}()
+	if err != nil {
+		closeFD(socket)
+		n.close(false)
+	}
+	return socket, os.NewSyscallError("pidfd_open", err)
+}
+
+// finish does what the host can do from outside.
+func (n *namespaces) finish(abi int, opts Options, paths Paths, socket int) error {
+	if !opts.Network {
+		if err := bringUp(socket); err != nil {
+			return fmt.Errorf("starting the loopback: %w", err)
+		}
+	}
+	root, err := unix.Open(n.path("/"), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return &os.PathError{Op: "open", Path: n.path("/"), Err: err}
+	}
+	defer closeFD(root)
+	n.ruleset, err = newTreeRuleset(abi, root, paths, opts.Network)
+	return err
+}
+
+// path returns the host's path for one in the session.
+func (n *namespaces) path(path string) string { return "/proc/" + strconv.Itoa(n.pid) + "/root" + path }
+
+func (n *namespaces) hasEnded() bool {
+	poll := []unix.PollFd{{Fd: int32(n.pidfd), Events: unix.POLLIN}}
+	_, _ = unix.Poll(poll, 0)
+	return poll[0].Revents != 0
+}
+
+// hasSharedMemory reports whether there are files in /dev/shm, which would end with the namespaces.
+func (n *namespaces) hasSharedMemory() bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(n.path("/dev/shm"), &stat) == nil && stat.Files-stat.Ffree > 1
+}
+
+// close ends the namespaces: at once, or with keep when their last daemon exits.
+func (n *namespaces) close(keep bool) {
+	_ = n.input.Close()
+	if !keep {
+		_ = unix.PidfdSendSignal(n.pidfd, unix.SIGKILL, nil, 0)
+		// It waits until all the others are reaped. Those whose launcher was killed are left to the machine's init.
+		select {
+		case <-n.ended:
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	closeFD(n.pidfd, n.ruleset)
+}
+
+var shellVariable = regexp.MustCompile(`^[A-Za-z_]\w*=`)
+
+// launcher returns a shell that runs cmd as its child, since only children enter a pid namespace. A child of
+// the host's own making would share the host's memory, within sight of the session's other processes.
+//
+// The launcher stays outside, so it must run nothing of the session's. It gets cmd's variables, such as LD_PRELOAD, under other names.
+func launcher(cmd *exec.Cmd) *exec.Cmd {
+	var env, names, export, others []string
+	for i, entry := range cmd.Environ() {
+		name := "TROUPE_" + strconv.Itoa(i)
+		env, names = append(env, name+"="+entry), append(names, name)
+		if shellVariable.MatchString(entry) {
+			export = append(export, `"$`+name+`"`)
+		} else {
+			others = append(others, `"$`+name+`"`)
+		}
+	}
+	script := "command export PWD " + strings.Join(export, " ")
+	if others != nil {
+		script += "; set -- /usr/bin/env -- " + strings.Join(others, " ") + ` "$@"`
+	}
+	script = "(" + script + "; unset " + strings.Join(names, " ") + `; exec "$@"); exit`
+	return &exec.Cmd{
+		Path: "/bin/sh", Args: slices.Concat([]string{"sh", "-c", script, "sh", cmd.Path}, cmd.Args[1:]),
+		Env: env, Dir: cmd.Dir, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,
+	}
+}
+
+// tryNamespaces runs a command with the whole set-up, since some systems grant the namespaces and then refuse a mount.
+func tryNamespaces(abi int, shell string) error {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = null.Close() }()
+	system := []string{"/bin", "/lib", "/lib64", "/usr", "/etc", "/nix", "/gnu", "/run/current-system", shell}
+	s := &Session{}
+	defer s.Close()
+	defer s.Stop()
+	cmd := &exec.Cmd{Path: shell, Args: []string{"bash", "--norc", "-c", ":"}, Env: []string{"LANG=C"}, Dir: "/", Stdin: null, Stdout: null, Stderr: null}
+	tree, err := s.start(Mode{Landlock: abi}, cmd, Paths{System: system, Links: system})
+	if err != nil {
+		return err
+	}
+	if state := tree.Wait(); state != nil && !state.Success() {
+		return errors.New("a test command ended with " + state.String())
+	}
+	return nil
 }

@@ -14,6 +14,8 @@ import (
 type variant struct {
 	abi                  int
 	network, keepDaemons bool
+	namespaces           bool
+	guardSockets         bool // the host binds and connects Unix sockets
 }
 
 var filters sync.Map // from variant to []unix.SockFilter
@@ -22,7 +24,13 @@ func (v variant) filter() ([]unix.SockFilter, error) {
 	if filter, ok := filters.Load(v); ok {
 		return filter.([]unix.SockFilter), nil
 	}
-	filter, err := compile(slices.Concat(refusals(), v.fileRules(), v.processRules(), v.socketRules()))
+	rules := slices.Concat(refusals(), markRules, v.fileRules(), v.socketRules())
+	if v.namespaces {
+		rules = append(rules, setIDRules()...)
+	} else {
+		rules = slices.Concat(rules, ipcRules, v.hostFileRules(), v.processRules())
+	}
+	filter, err := compile(rules)
 	if err == nil {
 		filters.Store(v, filter)
 	}
@@ -41,11 +49,7 @@ func refusals() []rule {
 	return slices.Concat(
 		// The filter cannot see what these act on. Programs fall back to older calls.
 		each(fail(unix.ENOSYS), unix.SYS_IO_URING_SETUP, unix.SYS_OPENAT2, unix.SYS_CLONE3, unix.SYS_PIDFD_SEND_SIGNAL),
-		// These reach objects that all of a user's processes share.
-		each(fail(unix.ENOSYS),
-			unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL,
-			unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
-			unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL),
+		each(fail(unix.ENOSYS), unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL), // all of a user's processes share the keys
 		each(fail(unix.EPERM),
 			unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_SYSLOG, unix.SYS_FANOTIFY_INIT, unix.SYS_SETNS),
 		[]rule{
@@ -60,6 +64,27 @@ func refusals() []rule {
 	)
 }
 
+// ipcRules refuse the objects that all the processes in an IPC namespace share.
+var ipcRules = each(fail(unix.ENOSYS),
+	unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL,
+	unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK)
+
+// markRules guard the limit by which the session's processes are known.
+var markRules = []rule{
+	on(unix.SYS_SETRLIMIT, fail(unix.EPERM), is(0, unix.RLIMIT_LOCKS)),
+	on(unix.SYS_PRLIMIT64, allow, is(0, 0), is(2, 0), highZero(2)),
+	on(unix.SYS_PRLIMIT64, fail(unix.EPERM), is(1, unix.RLIMIT_LOCKS)),
+}
+
+// setIDRules hand the host the calls that could make a set-id program, which would also be one outside. An access list sets the mode too.
+func setIDRules() []rule {
+	rules := each(askHost, unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR)
+	for number, mode := range chmodModes {
+		rules = append(rules, on(number, allow, lacks(mode, unix.S_ISUID|unix.S_ISGID)), on(number, askHost))
+	}
+	return rules
+}
+
 // fileIoctls change a file through a descriptor that is only open for reading.
 var fileIoctls = []uint32{
 	unix.FS_IOC_SETFLAGS, unix.FS_IOC_ENABLE_VERITY, unix.FS_IOC_SET_ENCRYPTION_POLICY,
@@ -69,22 +94,14 @@ var fileIoctls = []uint32{
 }
 
 func (v variant) fileRules() []rule {
-	rules := each(askHost, slices.Collect(maps.Keys(metadataCalls))...)
-	// Landlock would let these read any file's attributes. Programs take the error for a file system that has none.
-	rules = append(rules, each(fail(unix.EOPNOTSUPP), unix.SYS_GETXATTR, unix.SYS_LGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR)...)
-	rules = append(rules,
-		on(unix.SYS_INOTIFY_ADD_WATCH, askHost),
-		on(unix.SYS_FCNTL, fail(unix.EPERM), is(1, unix.F_SETLEASE)),  // a lease holds up others who open the file
-		on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, unix.TIOCGPTPEER)), // so that the terminal is opened by its name
+	rules := []rule{
+		on(unix.SYS_FCNTL, fail(unix.EPERM), is(1, unix.F_SETLEASE)), // a lease holds up others who open the file
 		on(unix.SYS_IOCTL, allow, is(1, unix.FICLONE)),
 		on(unix.SYS_IOCTL, allow, is(1, unix.FICLONERANGE)),
 		on(unix.SYS_IOCTL, fail(unix.ENOTTY), masked(1, 0xff00, 0x9400)), // those of Btrfs, which make and remove subvolumes
-	)
+	}
 	for _, request := range fileIoctls {
 		rules = append(rules, on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, request)))
-	}
-	if v.abi < abiTruncate {
-		rules = append(rules, on(unix.SYS_TRUNCATE, askHost))
 	}
 	for number, flags := range openFlags {
 		// With this mode, a file is neither read nor written, so Landlock allows any.
@@ -92,6 +109,21 @@ func (v variant) fileRules() []rule {
 		if v.abi < abiTruncate {
 			rules = append(rules, on(number, fail(unix.EACCES), masked(flags, unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDONLY|unix.O_TRUNC)))
 		}
+	}
+	return rules
+}
+
+// hostFileRules are for a command that sees all of the host's files.
+func (v variant) hostFileRules() []rule {
+	rules := each(askHost, slices.Collect(maps.Keys(metadataCalls))...)
+	// Landlock would let these read any file's attributes. Programs take the error for a file system that has none.
+	rules = append(rules, each(fail(unix.EOPNOTSUPP), unix.SYS_GETXATTR, unix.SYS_LGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR)...)
+	rules = append(rules,
+		on(unix.SYS_INOTIFY_ADD_WATCH, askHost),
+		on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, unix.TIOCGPTPEER)), // so that the terminal is opened by its name
+	)
+	if v.abi < abiTruncate {
+		rules = append(rules, on(unix.SYS_TRUNCATE, askHost))
 	}
 	if v.keepDaemons { // once the host has exited, a call that is handed to it fails, and a daemon must be able to open files
 		return rules
@@ -102,14 +134,10 @@ func (v variant) fileRules() []rule {
 	return append(rules, sharedMemoryRules...)
 }
 
+// processRules are for a command that sees all of the host's processes.
 func (v variant) processRules() []rule {
 	const whoProcess = 1 // IOPRIO_WHO_PROCESS
 	rules := []rule{
-		// That limit is the mark by which the session's processes are known.
-		on(unix.SYS_SETRLIMIT, fail(unix.EPERM), is(0, unix.RLIMIT_LOCKS)),
-		on(unix.SYS_PRLIMIT64, allow, is(0, 0), is(2, 0), highZero(2)),
-		on(unix.SYS_PRLIMIT64, fail(unix.EPERM), is(1, unix.RLIMIT_LOCKS)),
-
 		on(unix.SYS_SETPRIORITY, allow, is(0, unix.PRIO_PROCESS), is(1, 0)),
 		on(unix.SYS_SETPRIORITY, askHost, is(0, unix.PRIO_PROCESS)),
 		on(unix.SYS_SETPRIORITY, fail(unix.EPERM)),
@@ -133,7 +161,7 @@ func (v variant) processRules() []rule {
 
 func (v variant) socketRules() []rule {
 	network := askHost
-	if v.network {
+	if v.network || v.namespaces {
 		network = allow
 	}
 	rules := []rule{
@@ -141,10 +169,10 @@ func (v variant) socketRules() []rule {
 		on(unix.SYS_SOCKET, network, is(0, unix.AF_INET6)),
 		on(unix.SYS_SOCKET, network, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)), // lists the interfaces
 	}
-	if !v.network {
+	if network == askHost {
 		rules = append(rules, loopbackRules()...)
 	}
-	if v.abi >= abiUnixSockets {
+	if !v.guardSockets {
 		return slices.Concat(rules, anyUnixSocket, otherSockets)
 	}
 	rules = append(rules,

@@ -3,6 +3,7 @@
 package confine
 
 import (
+	"errors"
 	"maps"
 	"os"
 	"os/exec"
@@ -18,23 +19,23 @@ import (
 
 // A Session is a set of commands that may signal each other, and share a loopback.
 type Session struct {
-	// Network lets commands use the host's network.
-	Network bool
-	// KeepDaemons lets their processes outlive the host.
-	KeepDaemons bool
+	Options
 
+	// These two serve the fallback.
 	loopback loopback
 	rulesets rulesetCache
 
 	mu       sync.Mutex
 	commands map[proc.Mark]*command // those that still have a process
 	closed   bool
+	ns       *namespaces // nil until a command needs them
+	expiry   *time.Timer // nil if ns is not to be kept for the next command
 }
 
 // A command is a process that Start started, and its descendants.
 type command struct {
-	session  *Session
-	abi      int
+	session *Session
+	variant
 	paths    Paths
 	tree     *proc.Tree
 	listener *os.File
@@ -42,53 +43,127 @@ type command struct {
 	done     chan struct{} // closes after the last answer
 }
 
-// Start starts cmd, whose standard streams must be files. The caller waits for the tree.
+// Start starts cmd, which runs bash, and whose standard streams must be files. The caller waits for the tree.
 func (s *Session) Start(cmd *exec.Cmd, paths Paths) (*proc.Tree, error) {
-	abi, err := usableVersion()
+	mode, err := Check(cmd.Path)
 	if err != nil {
 		return nil, err
 	}
-	filter, err := variant{abi, s.Network, s.KeepDaemons}.filter()
+	return s.start(mode, cmd, paths)
+}
+
+func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.releaseIfIdle()
+	c := &command{session: s, paths: paths, done: make(chan struct{})}
+	c.variant = variant{abi: mode.Landlock, network: s.Network, keepDaemons: s.KeepDaemons}
+	var err error
+	if mode.Fallback != nil {
+		c.guardSockets = c.abi < abiUnixSockets
+		err = s.rulesets.use(c.abi, paths, func(ruleset int) error { return c.start(cmd, ruleset) })
+	} else if err = s.prepareNamespaces(c.abi, paths, cmd.Path); err == nil {
+		c.namespaces, c.guardSockets = true, s.ns.guardSockets
+		err = c.start(cmd, s.ns.ruleset)
+	}
 	if err != nil {
 		return nil, err
 	}
-	var listener int
-	var tree *proc.Tree
-	err = s.rulesets.use(abi, paths, func(ruleset int) (err error) {
-		tree, err = proc.StartMarked(s.KeepDaemons, func(mark proc.Mark) (process *os.Process, err error) {
-			process, listener, err = start(cmd, mark, ruleset, filter)
-			return process, err
-		})
-		return err
-	})
-	if err != nil {
-		return nil, err
+	if s.commands == nil {
+		s.commands = map[proc.Mark]*command{}
 	}
-	c := &command{session: s, abi: abi, paths: paths, tree: tree, listener: newListener(listener), done: make(chan struct{})}
-	s.add(c) // only now, since until execve the process had the host's memory
+	s.commands[c.tree.Mark()] = c // only now, since until execve the process had the host's memory
 	go func() {
 		defer close(c.done)
 		c.serve()
 		_ = c.listener.Close()
-		s.remove(c)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.commands, c.tree.Mark())
+		s.releaseIfIdle()
 	}()
-	return tree, nil
+	return c.tree, nil
 }
 
-func (s *Session) add(c *command) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.commands == nil {
-		s.commands = map[proc.Mark]*command{}
+func (c *command) start(cmd *exec.Cmd, ruleset int) error {
+	filter, err := c.filter()
+	if err != nil {
+		return err
 	}
-	s.commands[c.tree.Mark()] = c
+	c.tree, err = proc.StartMarked(c.keepDaemons, func(mark proc.Mark) (*os.Process, error) {
+		process, listener, err := start(cmd, c.session.ns, mark, ruleset, filter)
+		if err == nil {
+			c.listener = newListener(listener)
+		}
+		return process, err
+	})
+	return err
 }
 
-func (s *Session) remove(c *command) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if delete(s.commands, c.tree.Mark()); s.closed && len(s.commands) == 0 {
+// Namespaces take milliseconds to make, but hold a process and some descriptors. So some idle sessions keep theirs for a while.
+const (
+	maxKeptNamespaces  = 256
+	namespacesLifetime = time.Minute
+)
+
+var keptNamespaces atomic.Int64
+
+// prepareNamespaces makes the session's namespaces, unless it has some that will do.
+func (s *Session) prepareNamespaces(abi int, paths Paths, shell string) (err error) {
+	if s.ns != nil {
+		inUse := slices.ContainsFunc(slices.Collect(maps.Values(s.commands)), (*command).hasProcesses)
+		if !s.ns.hasEnded() && (inUse || s.ns.key.equal(keyOf(paths))) {
+			return nil
+		}
+		s.closeNamespaces(false)
+	}
+	for range 3 { // a path may be removed meanwhile
+		if s.ns, err = newNamespaces(abi, s.Options, paths, shell); !errors.Is(err, unix.ENOENT) {
+			break
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if keptNamespaces.Add(1) > min(maxKeptNamespaces, descriptorLimit()/32) {
+		keptNamespaces.Add(-1)
+		return nil
+	}
+	s.expiry = time.AfterFunc(namespacesLifetime, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.stopKeeping()
+		s.releaseIfIdle()
+	})
+	return nil
+}
+
+func (s *Session) stopKeeping() {
+	if s.expiry != nil {
+		s.expiry.Stop()
+		s.expiry = nil
+		keptNamespaces.Add(-1)
+	}
+}
+
+func (s *Session) closeNamespaces(keepDaemons bool) {
+	s.stopKeeping()
+	if s.ns != nil {
+		s.ns.close(keepDaemons)
+		s.ns = nil
+	}
+}
+
+// releaseIfIdle frees what no process uses, and no later command needs.
+func (s *Session) releaseIfIdle() {
+	if len(s.commands) > 0 {
+		return
+	}
+	if s.closed {
 		s.loopback.close()
+	}
+	if s.ns != nil && s.expiry == nil && !s.ns.hasSharedMemory() {
+		s.closeNamespaces(false)
 	}
 }
 
@@ -164,7 +239,7 @@ func (s *Session) Close() {
 	s.rulesets.clear()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed = true; len(s.commands) == 0 {
-		s.loopback.close()
-	}
+	s.closed = true
+	s.closeNamespaces(s.KeepDaemons)
+	s.releaseIfIdle()
 }

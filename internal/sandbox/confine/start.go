@@ -16,35 +16,49 @@ import (
 // startSteps is about how many calls it takes to start a command, most of them for signals.
 const startSteps = 80
 
-// start starts cmd, confined by ruleset and filter. It also returns the descriptor on which the filter's calls arrive.
-func start(cmd *exec.Cmd, mark proc.Mark, ruleset int, filter []unix.SockFilter) (_ *os.Process, listener int, err error) {
-	// This pipe closes once the new program has replaced the host's memory, which is a little after vfork returns.
-	started, starting, err := os.Pipe()
-	if err != nil {
-		return nil, -1, err
-	}
-	defer func() { _ = started.Close() }()
-
+// start starts cmd, confined by ruleset and filter, and in ns unless that is nil.
+// It also returns the descriptor on which the filter's calls arrive.
+func start(cmd *exec.Cmd, ns *namespaces, mark proc.Mark, ruleset int, filter []unix.SockFilter) (_ *os.Process, listener int, err error) {
 	c := &child{steps: make([]step, 0, startSteps), names: make([]string, 0, startSteps)}
 	c.add("setsid", unix.SYS_SETSID)
-	c.resetSignals()
-	seccomp := c.confine(mark, ruleset, filter)
-	c.add("chdir", unix.SYS_CHDIR, c.text(cmd.Dir)) // once confined, or it could follow another process's links in /proc
-	for fd, stream := range []any{cmd.Stdin, cmd.Stdout, cmd.Stderr} {
-		c.add("dup3", unix.SYS_DUP3, stream.(*os.File).Fd(), uintptr(fd))
+	c.setSignals(defaultAction)
+	if ns != nil {
+		c.add("setns", unix.SYS_SETNS, uintptr(ns.pidfd), ns.flags)
+		cmd = launcher(cmd)
 	}
-	c.add("sigprocmask", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(c, new(uint64)), 0, 8)
-	c.add("execve", unix.SYS_EXECVE, c.text(cmd.Path), c.texts(cmd.Args), c.texts(cmd.Environ()))
-
-	pid, err := c.start(uintptr(unix.SIGCHLD))
-	_ = starting.Close()
+	seccomp := c.confine(mark, ruleset, filter)
+	process, err := c.exec(0, func(uintptr) {
+		c.add("chdir", unix.SYS_CHDIR, c.text(cmd.Dir)) // once confined, or it could follow another process's links in /proc
+		for fd, stream := range []any{cmd.Stdin, cmd.Stdout, cmd.Stderr} {
+			c.add("dup3", unix.SYS_DUP3, stream.(*os.File).Fd(), uintptr(fd))
+		}
+	}, cmd.Path, cmd.Args, cmd.Environ())
 	if listener = c.descriptor(seccomp); err != nil {
 		closeFD(listener)
 		return nil, -1, err
 	}
-	_, _ = io.Copy(io.Discard, started)
-	process, _ := os.FindProcess(pid) // never fails on Unix
 	return process, listener, nil
+}
+
+// exec runs the child, with the calls that prepare adds, and then a program. It returns once the program has replaced
+// the host's memory, which is a little after vfork returns. It knows by the closing of starting, which the child must keep open.
+func (c *child) exec(flags uintptr, prepare func(starting uintptr), path string, args, env []string) (*os.Process, error) {
+	started, starting, err := os.Pipe()
+	if err != nil {
+		c.pinner.Unpin()
+		return nil, err
+	}
+	defer func() { _ = started.Close() }()
+	prepare(starting.Fd())
+	c.add("sigprocmask", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, pin(c, new(uint64)), 0, 8)
+	c.add("execve", unix.SYS_EXECVE, c.text(path), c.texts(args), c.texts(env))
+	pid, err := c.start(flags | uintptr(unix.SIGCHLD))
+	_ = starting.Close()
+	if err != nil {
+		return nil, err
+	}
+	_, _ = io.Copy(io.Discard, started)
+	return os.FindProcess(pid)
 }
 
 // confine adds the calls that confine the child, and returns the index of the one that opens the listener. After
@@ -61,24 +75,34 @@ func (c *child) confine(mark proc.Mark, ruleset int, filter []unix.SockFilter) (
 	return seccomp
 }
 
-// resetSignals gives every signal its default action, so that none of the host's handlers runs before execve.
-func (c *child) resetSignals() {
-	defaultAction := pin(c, new([4]uint64))
+// What a signal does: SIG_DFL and SIG_IGN.
+const (
+	defaultAction = 0
+	ignored       = 1
+)
+
+// setSignals gives every signal one action, so that none of the host's handlers runs before execve.
+func (c *child) setSignals(handler uint64) {
+	action := pin(c, &[4]uint64{handler})
 	for sig := unix.Signal(1); sig <= 64; sig++ {
 		if sig != unix.SIGKILL && sig != unix.SIGSTOP {
-			c.add("sigaction", unix.SYS_RT_SIGACTION, uintptr(sig), defaultAction, 0, 8)
+			c.add("sigaction", unix.SYS_RT_SIGACTION, uintptr(sig), action, 0, 8)
 		}
 	}
 }
 
 // restrict drops the child's privileges for good, and applies ruleset.
 func (c *child) restrict(ruleset int) {
+	c.dropPrivileges()
+	c.add("landlock_restrict_self", unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset))
+}
+
+func (c *child) dropPrivileges() {
 	c.add("prctl", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	// Root keeps its right to ignore file modes, since a workspace often belongs to another user. Landlock still applies.
 	kept := capabilities() & (1 << unix.CAP_DAC_OVERRIDE)
 	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	c.add("capset", unix.SYS_CAPSET, pin(c, header), pin(c, &[2]unix.CapUserData{{Effective: kept, Permitted: kept}}))
-	c.add("landlock_restrict_self", unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset))
 }
 
 // capabilities returns the first 32 of the host's effective capabilities.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Before ABI 9, Landlock lets a Unix socket connect to any path. So there a command never has one that could
+// Before ABI 9, Landlock lets a Unix socket connect to any path. Where that matters, a command never has one that could
 // connect: socket returns one that has been connected already, and bind and connect replace it with one that
 // the host has set up. Any other bind or connect may proceed, whatever the command changes in the meantime.
 
@@ -40,6 +40,14 @@ func (c *call) bind() reply {
 		// A confined child binds, so that Landlock decides, and the socket keeps the name that it was given.
 		address := append(binary.NativeEndian.AppendUint16(nil, unix.AF_UNIX), path...)
 		binder := new(child)
+		for _, name := range c.mountNamespaces() {
+			namespace, err := unix.Open(c.proc("ns/"+name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+			if err != nil {
+				return err
+			}
+			defer closeFD(namespace)
+			binder.add("setns", unix.SYS_SETNS, uintptr(namespace))
+		}
 		binder.add("fchdir", unix.SYS_FCHDIR, uintptr(dir))
 		binder.restrict(ruleset)
 		binder.add("bind", unix.SYS_BIND, uintptr(socket), pin(binder, &address[0]), uintptr(len(address)))
@@ -50,6 +58,17 @@ func (c *call) bind() reply {
 	})
 }
 
+// mountNamespaces names those to enter, in order, to see the caller's files.
+func (c *call) mountNamespaces() []string {
+	switch {
+	case !c.namespaces:
+		return nil
+	case needsUserNamespace():
+		return []string{"user", "mnt"}
+	}
+	return []string{"mnt"}
+}
+
 func (c *call) connect() reply {
 	return c.replaceUnixSocket(func(socket int, path string, blocking bool) error {
 		server, err := c.locate(unix.AT_FDCWD, path, true)
@@ -57,7 +76,7 @@ func (c *call) connect() reply {
 			return err
 		}
 		defer closeFD(server)
-		if !liesIn(server, c.paths.Write) {
+		if !c.mayWrite(server) {
 			return unix.EACCES
 		}
 		// The server's queue may be full. The wait is bounded, because the server's own calls wait meanwhile.

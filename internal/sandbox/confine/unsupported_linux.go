@@ -10,17 +10,19 @@ import (
 	"github.com/troupe/troupe/internal/proc"
 )
 
+var errArchitecture = errors.New("the sandbox does not support " + runtime.GOARCH)
+
 // Check fails on this architecture.
-func Check() error { return errors.New("the sandbox does not support " + runtime.GOARCH) }
+func Check(string) (Mode, error) { return Mode{}, errArchitecture }
 
 // NamespaceFilter fails.
-func NamespaceFilter(bool) ([]byte, error) { return nil, Check() }
+func NamespaceFilter(bool) ([]byte, error) { return nil, errArchitecture }
 
 // A Session starts nothing on this architecture.
-type Session struct{ Network, KeepDaemons bool }
+type Session struct{ Options }
 
 // Start fails.
-func (*Session) Start(*exec.Cmd, Paths) (*proc.Tree, error) { return nil, Check() }
+func (*Session) Start(*exec.Cmd, Paths) (*proc.Tree, error) { return nil, errArchitecture }
 
 // Stop does nothing.
 func (*Session) Stop() {}

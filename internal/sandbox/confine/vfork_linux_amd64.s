@@ -22,8 +22,10 @@ TEXT ·vfork(SB), NOSPLIT|NOFRAME, $0-32
 	RET
 
 next:
-	MOVQ step_number(R12), AX
 	MOVQ (step_args+0)(R12), DI
+	CMPB step_chained(R12), $0
+	CMOVQNE AX, DI
+	MOVQ step_number(R12), AX
 	MOVQ (step_args+8)(R12), SI
 	MOVQ (step_args+16)(R12), DX
 	MOVQ (step_args+24)(R12), R10

@@ -22,6 +22,8 @@ TEXT ·vfork(SB), NOSPLIT|NOFRAME, $0-32
 
 next:
 	MOVD step_number(R19), R8
+	MOVBU step_chained(R19), R1
+	CBNZ R1, 2(PC)
 	MOVD (step_args+0)(R19), R0
 	MOVD (step_args+8)(R19), R1
 	MOVD (step_args+16)(R19), R2

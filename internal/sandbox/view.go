@@ -1,0 +1,78 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/sandbox/confine"
+)
+
+// sessionTemp is where a session in namespaces sees its temporary folder.
+const sessionTemp = "/tmp"
+
+// ownsTemp reports whether the session's /tmp is its own, which takes namespaces and a policy that does not allow the host's.
+func (a *access) ownsTemp() bool {
+	return !disk.WithinAny(sessionTemp, a.read) && !disk.WithinAny(sessionTemp, a.write) && HasNamespaces()
+}
+
+// HostPath returns the host's path for one that the session's commands use. They differ only in the session's own /tmp.
+// The folders above the last name must not be symlinks.
+func (s *Sandbox) HostPath(path string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.hostPath(path)
+}
+
+func (s *Sandbox) hostPath(path string) string {
+	a := s.access
+	if s.opts.Unconfined || s.folder == nil || !disk.Within(path, sessionTemp) ||
+		disk.WithinAny(path, slices.Concat(a.write, a.read, a.links, a.system, []string{s.folder.path})) || !a.ownsTemp() {
+		return path
+	}
+	return filepath.Join(s.folder.temp(), strings.TrimPrefix(path, sessionTemp))
+}
+
+// withOwnFiles adds to paths what only a session in namespaces has.
+func (a *access) withOwnFiles(paths confine.Paths, f *folder) confine.Paths {
+	paths.Links = append(paths.Links, a.links...)
+	for _, root := range slices.Concat(a.read, a.write) {
+		if !slices.Contains(paths.Read, root) && !slices.Contains(paths.Write, root) {
+			paths.Partial = append(paths.Partial, root)
+		}
+	}
+	own := []confine.Mount{{Source: f.passwd(), Target: disk.Resolve("/etc/passwd"), ReadOnly: true}}
+	if a.ownsTemp() {
+		own = append(own, confine.Mount{Source: f.temp(), Target: sessionTemp})
+	}
+	paths.Mounts = append(own, paths.Mounts...)
+	return paths
+}
+
+// passwd returns a copy of /etc/passwd in which the user has the session's home, since Java and ssh ignore HOME.
+func (f *folder) passwd() string {
+	path := filepath.Join(f.path, "passwd")
+	if exists(path) {
+		return path
+	}
+	name := "agent" // containers often run as a user that has no entry
+	if u, err := user.Current(); err == nil {
+		name = u.Username
+	}
+	shell, _ := findBash()
+	content := fmt.Appendf(nil, "%s:x:%d:%d::%s:%s\n", name, os.Geteuid(), os.Getegid(), f.home(), shell)
+	hosts, _ := os.ReadFile("/etc/passwd")
+	for line := range strings.Lines(string(hosts)) {
+		if !strings.HasPrefix(line, name+":") {
+			content = append(content, line...)
+		}
+	}
+	if os.WriteFile(path, content, 0o644) != nil {
+		_ = os.Remove(path) // on a full disk, commands see the host's
+	}
+	return path
+}
