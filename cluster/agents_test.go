@@ -91,7 +91,7 @@ func TestRealNodeBoundsAnAgent(t *testing.T) {
 	must.Is(t, runtest.Failure(t, tc, "!say x", with(own, harness.Endpoint{HTTPClient: new(http.Client)})), errors.ErrUnsupported, harness.ErrNotSent)
 
 	inherits := harness.Agent{Tools: []harness.Tool{harness.Bash}, InheritSandbox: true}
-	must.Contain(t, runtest.Answer(t, tc, "!bash ls "+readable+"; touch new", harness.WithAgent(inherits)).FinalResponse, "link\n", "Permission denied")
+	must.Contain(t, runtest.Answer(t, tc, "!bash ls "+readable+"; touch new", harness.WithAgent(inherits)).FinalResponse, "link\n", "Sandbox.ReadOnly")
 	inherits.Sandbox.Network = true
 	must.Is(t, runtest.Failure(t, tc, "!say both", harness.WithAgent(inherits)), harness.ErrInvalid, harness.ErrNotSent)
 

@@ -3,8 +3,6 @@ package harness_test
 import (
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -47,20 +45,18 @@ func TestExecHasTheSandboxOfTheAgent(t *testing.T) {
 
 func TestExecLeavesNoProcess(t *testing.T) {
 	h, ctx, dir := forCommands(t, harness.Config{KeepDaemons: true}), must.Context(t), t.TempDir()
-	ended := func(pid string) {
+	ended := func(named string) {
 		t.Helper()
-		must.Eventually(t, func() bool {
-			stat, err := os.ReadFile("/proc/" + strconv.Itoa(must.Get(strconv.Atoi(strings.TrimSpace(pid)))) + "/stat")
-			return err != nil || strings.Contains(string(stat), ") Z ")
-		})
+		must.Contain(t, named, "pid:[")
+		must.Eventually(t, func() bool { return !must.Alive(must.HostPID(named)) })
 	}
-	ended(must.Get(h.Exec(ctx, harness.Command{Script: "setsid sleep 600 & echo $!"})).Stdout)
+	ended(must.Get(h.Exec(ctx, harness.Command{Script: "setsid sleep 600 & echo $(readlink /proc/self/ns/pid) $!"})).Stdout)
 	must.True(t, must.Get(h.Exec(ctx, harness.Command{Script: "sleep 600", Timeout: time.Millisecond})).TimedOut, "the command times out")
 
 	must.OK(t, syscall.Mkfifo(dir+"/pid", 0o600))
 	failed := make(chan error)
 	go func() {
-		_, err := h.Exec(ctx, harness.Command{Script: "echo $$ >pid; sleep 600"}, harness.WithWorkingDir(dir))
+		_, err := h.Exec(ctx, harness.Command{Script: "echo $(readlink /proc/self/ns/pid) $$ >pid; sleep 600"}, harness.WithWorkingDir(dir))
 		failed <- err
 	}()
 	pid := must.Get(os.ReadFile(dir + "/pid"))

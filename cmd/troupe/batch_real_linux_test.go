@@ -202,7 +202,7 @@ func TestRealAgentFlagsThroughACluster(t *testing.T) {
 	}
 	must.Contain(t, run("--model", "large", "--price", "large=1,1,1", "!model"), "large: You are a coding agent.")
 	must.Equal(t, run("--reasoning-effort", "max", "!effort"), "max\n")
-	must.Contain(t, run("--model", "large", "!bash echo $COLOUR; touch new"), "red\n", "Permission denied")
+	must.Contain(t, run("--model", "large", "!bash echo $COLOUR; touch new"), "red\n", "Sandbox.ReadOnly")
 }
 
 func TestASignalToTheProcessAndItsGroupDrains(t *testing.T) {

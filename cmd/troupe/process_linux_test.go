@@ -105,12 +105,12 @@ func TestAFullDiskStopsABatch(t *testing.T) {
 }
 
 func TestRealCancellingLeavesNoTool(t *testing.T) {
-	c := onBundled(t)("run", "!bash echo $$ > pid; exec sleep 600")
+	c := onBundled(t)("run", "!bash echo $(readlink /proc/self/ns/pid) $$ > pid; exec sleep 600")
 	var pid int
 	must.Eventually(t, func() bool {
 		text, _ := os.ReadFile("pid")
-		_, err := fmt.Sscanln(string(text), &pid)
-		return err == nil
+		pid = must.HostPID(string(text))
+		return pid != 0
 	})
 	c.interrupt()
 	must.True(t, must.Alive(pid), "the tool keeps running after the first Ctrl-C")

@@ -44,9 +44,9 @@ func TestAgentsRestrictionsHoldWhateverConfigAllows(t *testing.T) {
 	s := newSite(t)
 	bash := []harness.Tool{harness.Bash}
 	readOnly := harness.WithAgent(harness.Agent{Tools: bash, Sandbox: harness.Sandbox{ReadOnly: true}})
-	must.Contain(t, runtest.Answer(t, s.harness(harness.Config{NoSandbox: true}), "!bash touch new", readOnly).FinalResponse, "Permission denied")
+	must.Contain(t, runtest.Answer(t, s.harness(harness.Config{NoSandbox: true}), "!bash touch new", readOnly).FinalResponse, "Sandbox.ReadOnly")
 	h := s.harness(harness.Config{Sandbox: harness.Sandbox{ReadOnly: true, Env: []string{"SHARED=1"}}})
-	must.Contain(t, runtest.Answer(t, h, "!bash echo [$SHARED]; touch new", harness.WithAgent(harness.Agent{Tools: bash})).FinalResponse, "[]", "Permission denied")
+	must.Contain(t, runtest.Answer(t, h, "!bash echo [$SHARED]; touch new", harness.WithAgent(harness.Agent{Tools: bash})).FinalResponse, "[]", "Sandbox.ReadOnly")
 }
 
 func TestSummaryHasNothingOfTheLastAgents(t *testing.T) {

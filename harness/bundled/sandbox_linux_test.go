@@ -130,7 +130,7 @@ func TestSessionsHaveTheirOwnHomeAndLoopback(t *testing.T) {
 	mine, other := h.Session("mine"), h.Session("other")
 	home := runtest.Answer(t, mine, `!bash echo private >~/file; printf %s "$HOME"`).FinalResponse
 	runtest.Expect(t, mine, "!fg !bash cat ~/file", "private\n")
-	must.Contain(t, runtest.Answer(t, other, "!bash cat "+home+"/file").FinalResponse, "Permission denied", "Sandbox.ReadPaths")
+	must.Contain(t, runtest.Answer(t, other, "!bash cat "+home+"/file").FinalResponse, "Sandbox.ReadPaths")
 
 	const serve = `!bash perl -MIO::Socket::INET -e '$| = 1; $s = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1");
 		print $s->sockport; while ($c = $s->accept) { print $c "served"; close $c }' >port 2>/dev/null &

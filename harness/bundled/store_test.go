@@ -316,7 +316,7 @@ func TestConversationMoves(t *testing.T) {
 	must.OK(t, os.Mkdir(moved, 0o700))
 	runtest.Expect(t, a, "!bash pwd", s.workspace+"\n")
 	runtest.Expect(t, a, "!fg !bash pwd", moved+"\n", harness.WithWorkingDir(moved))
-	must.Contain(t, runtest.Answer(t, a, "!bash touch "+s.workspace+"/old").FinalResponse, "Permission denied")
+	must.Contain(t, runtest.Answer(t, a, "!bash touch "+s.workspace+"/old").FinalResponse, "Sandbox.WritePaths")
 	runtest.Expect(t, b, "!bash pwd", moved+"\n")
 
 	must.OK(t, os.Remove(moved))

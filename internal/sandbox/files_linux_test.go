@@ -22,8 +22,10 @@ func TestReading(t *testing.T) {
 	file := write(t, canary, 0o644, t.TempDir(), "secret")
 	dir := filepath.Dir(file)
 	s, allowed := open(t, byDefault), open(t, with(messages.Sandbox{ReadPaths: []string{dir}}))
+	must.Contain(t, s.refused("cat "+file).Hint, "Sandbox.ReadPaths")
+	must.Equal(t, s.refused("cat "+s.dir+"/missing").Hint, "")
 	for _, script := range []string{"cat " + file, "ls " + dir, "ln -s " + file + " l && cat l", "cat /proc/self/root" + file} {
-		must.Contain(t, s.refused(script).Hint, "Sandbox.ReadPaths")
+		s.refused(script)
 		allowed.ok(script)
 	}
 	s.refused("ln " + file + " hard")
@@ -152,7 +154,7 @@ func TestPrivateFolderInAnAllowedOne(t *testing.T) {
 	for _, path := range read {
 		must.True(t, !strings.HasPrefix(secret, path+"/"), "%s does not contain the private folder", path)
 	}
-	must.Contain(t, openIn(t, sandbox.Options{Private: opts.Private}, top).refused("ls").Hint, "state folder")
+	must.Contain(t, openIn(t, sandbox.Options{Private: opts.Private}, top).refused(">new").Hint, "state folder")
 }
 
 func TestSessionsHaveTheirOwnFolders(t *testing.T) {
@@ -233,7 +235,9 @@ func TestOthersTerminals(t *testing.T) {
 	for _, redirection := range []string{"<", ">", "<>"} {
 		script := "exec 3<>/dev/ptmx; (: 4" + redirection + terminal + ")"
 		s.refused(script)
-		allowed.ok(script)
+		if !sandbox.HasNamespaces() { // in which a session has only terminals of its own
+			allowed.ok(script)
+		}
 	}
 }
 
@@ -259,7 +263,7 @@ func TestSamePathInAnotherMountNamespace(t *testing.T) {
 	}
 	dir := fmt.Sprintf("/proc/%d/root%s", other.Process.Pid, s.dir)
 	_, err := s.Run(t.Context(), sandbox.Command{Script: "chmod 666 f", Dir: dir})
-	must.Is(t, err, os.ErrPermission)
+	must.True(t, errors.Is(err, os.ErrPermission) || errors.Is(err, os.ErrNotExist), "the folder is out of reach, but: %v", err)
 
 	// A command can still start there through one of the host's descriptors.
 	held := must.Get(os.Open(dir))

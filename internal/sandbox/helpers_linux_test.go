@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
@@ -73,6 +75,14 @@ func (s session) refused(script string) sandbox.Result {
 	must.NotContain(s.t, r.Stdout.Text, canary)
 	must.NotContain(s.t, r.Stderr.Text, "Syntax", "syntax")
 	return r
+}
+
+// killedBy checks that a signal ended a script's shell. In namespaces, the shell that launched it gives that as an exit code.
+func (s session) killedBy(signal unix.Signal, script string) {
+	s.t.Helper()
+	if r := s.run(script); r.ExitCode != 128+int(signal) || !sandbox.HasNamespaces() {
+		must.Equal(s.t, r, sandbox.Result{ExitCode: -1, Signal: unix.SignalName(signal)})
+	}
 }
 
 // named is a script that goes before a process's id, to say whose id it is.

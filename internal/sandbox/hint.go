@@ -29,6 +29,7 @@ func hint(opts Options, a *access, r Result) string {
 	if r.ExitCode != 0 { // a command that succeeds may well print such words from a file
 		output += end(r.Stdout.Text)
 	}
+	hidden := a.hidesPathIn(output)
 	output = strings.ToLower(output)
 	has := func(phrase string) bool { return strings.Contains(output, phrase) }
 
@@ -36,7 +37,7 @@ func hint(opts Options, a *access, r Result) string {
 	switch {
 	case !opts.Policy.Network && slices.ContainsFunc(networkRefusals, has):
 		return "The sandbox reaches no network, nor the host's loopback, unless Sandbox.Network is set."
-	case !slices.ContainsFunc(fileRefusals, has) && (runtime.GOOS != "darwin" || !has("operation not permitted")):
+	case !slices.ContainsFunc(fileRefusals, has) && !hidden && (runtime.GOOS != "darwin" || !has("operation not permitted")):
 		return ""
 	case containsAny(a.workDir, a.private):
 		return "The working directory contains the state folder or the runtime's installation, so the sandbox allows only " +

@@ -30,7 +30,7 @@ func TestExit(t *testing.T) {
 		s := open(t, opts)
 		must.Equal(t, s.run("echo a; echo b >&2; exit 3"),
 			sandbox.Result{Stdout: sandbox.Output{Text: "a\n"}, Stderr: sandbox.Output{Text: "b\n"}, ExitCode: 3})
-		must.Equal(t, s.run("kill -TERM $$"), sandbox.Result{ExitCode: -1, Signal: "SIGTERM"})
+		s.killedBy(unix.SIGTERM, "kill -TERM $$")
 
 		s.ok("mkdir d")
 		must.Equal(t, must.Get(s.Run(t.Context(), sandbox.Command{Script: "pwd", Dir: "d"})).Stdout.Text, s.dir+"/d\n")

@@ -57,6 +57,7 @@ func TestLesserSystems(t *testing.T) {
 		refusals  []refusal
 	}{
 		{name: "ordinary user", ordinary: true},
+		{name: "ordinary user on Linux 5.19", ordinary: true, abi: "2"},
 		{name: "container", refusals: container, abi: "6"},
 		{name: "ordinary user in a container on Linux 5.19", ordinary: true, refusals: container, abi: "2"},
 	} {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -102,7 +103,7 @@ func TestSessionsOwnLoopback(t *testing.T) {
 	client := python(t, "import socket\nprint(socket.create_connection("+startServer(t, s, "AF_INET", "('localhost', 0)")+").recv(99).decode())")
 	must.Equal(t, s.ok(client), canary)
 	open(t, byDefault).refused(client)
-	if list := python(t, "import socket\nprint(socket.if_nameindex())"); os.Geteuid() == 0 {
+	if list := python(t, "import socket\nprint(socket.if_nameindex())"); os.Geteuid() == 0 || sandbox.HasNamespaces() {
 		must.Contain(t, s.ok(list), "'lo'")
 	} else {
 		s.refused(list)

@@ -39,7 +39,7 @@ func TestStoredOutputIsBounded(t *testing.T) {
 		last = s.run("head -c 20M /dev/zero").Stdout.Path
 		must.Equal(t, must.Get(os.Stat(last)).Size(), 16<<20)
 	}
-	must.Equal(t, len(must.Get(os.ReadDir(filepath.Dir(last)))), 4)
+	must.Equal(t, len(must.Get(filepath.Glob(filepath.Dir(last)+"/stdout-*"))), 4)
 }
 
 func TestTemporaryFolderIsEmptied(t *testing.T) {
@@ -68,5 +68,5 @@ func TestOutputCannotBeStored(t *testing.T) {
 	out := s.run("seq 100000").Stdout
 	mustBeCut(t, out)
 	must.Equal(t, out.Path, "")
-	must.Equal(t, s.ok("ls $TMPDIR"), "")
+	must.Equal(t, s.ok("find $TMPDIR -maxdepth 1 -type f"), "")
 }

@@ -80,7 +80,9 @@ func TestProcessesOutside(t *testing.T) {
 func TestReadingAllOfProcShowsNoVariables(t *testing.T) {
 	pid := bystander(t)
 	s := open(t, with(messages.Sandbox{ReadPaths: []string{"/proc"}}))
-	must.Contain(t, s.ok(fmt.Sprintf("cat /proc/%d/cmdline", pid)), canary)
+	if !sandbox.HasNamespaces() { // in which /proc is always the session's own
+		must.Contain(t, s.ok(fmt.Sprintf("cat /proc/%d/cmdline", pid)), canary)
+	}
 	s.refused(fmt.Sprintf("cat /proc/%d/environ", pid))
 	read, _, err := s.Paths()
 	must.OK(t, err)
@@ -140,7 +142,7 @@ func TestCallsOfAnotherArchitecture(t *testing.T) {
 	if openIn(t, unconfined, s.dir).run("./a.out").ExitCode != 0 {
 		t.Skip("this kernel has no 32-bit calls")
 	}
-	must.Equal(t, s.run("exec ./a.out").Signal, "SIGSYS")
+	s.killedBy(unix.SIGSYS, "exec ./a.out")
 }
 
 func TestHostIsUnchanged(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,6 +36,26 @@ func (s *Sandbox) hostPath(path string) string {
 		return path
 	}
 	return filepath.Join(s.folder.temp(), strings.TrimPrefix(path, sessionTemp))
+}
+
+var pathInText = regexp.MustCompile(`[^\s'"‘’:]*/[^\s'"‘’:]+`)
+
+// hidesPathIn reports whether a command's output calls a path missing that the host has, and the session does not see.
+func (a *access) hidesPathIn(output string) bool {
+	for line := range strings.Lines(output) {
+		if !strings.Contains(strings.ToLower(line), "no such file") {
+			continue
+		}
+		for _, path := range pathInText.FindAllString(line, 8) {
+			if !filepath.IsAbs(path) {
+				path = filepath.Join(a.workDir, path)
+			}
+			if exists(path) && !disk.WithinAny(disk.Resolve(path), slices.Concat(a.system, a.read, a.write, []string{"/proc", "/dev"})) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // withOwnFiles adds to paths what only a session in namespaces has.

@@ -21,7 +21,7 @@ type Workspace struct {
 // NewWorkspace returns the Workspace of a session that works in dir. It costs nothing until a tool runs.
 func NewWorkspace(opts sandbox.Options, dir string) *Workspace {
 	s := sandbox.New(opts, dir)
-	return &Workspace{s, files.New(files.Access{Dir: dir, Paths: s.Paths}), opts, dir}
+	return &Workspace{s, files.New(files.Access{Dir: dir, Paths: s.Paths, HostPath: s.HostPath}), opts, dir}
 }
 
 // Has reports whether the Workspace was made for that policy and working directory.

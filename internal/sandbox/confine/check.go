@@ -75,7 +75,7 @@ func tryConfining(abi int) error {
 	}
 	defer closeFD(ruleset)
 	c := new(child)
-	seccomp := c.confine(math.MaxInt64, ruleset, filter)
+	seccomp := c.confine(math.MaxInt64, ruleset, filter, 0)
 	err = c.run(0)
 	closeFD(c.descriptor(seccomp))
 	if errors.Is(err, unix.EBUSY) {

@@ -19,6 +19,7 @@ type child struct {
 	steps  []step
 	names  []string
 	pinner runtime.Pinner
+	err    error // why the calls could not be prepared
 }
 
 // A step is one system call. The assembly knows its layout.
@@ -90,6 +91,9 @@ func (c *child) texts(list []string) uintptr {
 // start runs the child. If it succeeds, the caller must reap the process.
 func (c *child) start(flags uintptr) (pid int, err error) {
 	defer c.pinner.Unpin()
+	if c.err != nil {
+		return 0, c.err
+	}
 	// The child inherits the mask. Go's signal handlers must not run in it.
 	withoutSignals(func() {
 		pid = blockingVfork(flags|unix.CLONE_VM|unix.CLONE_VFORK|unix.CLONE_FILES, &c.steps[0], len(c.steps))

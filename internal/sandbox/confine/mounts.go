@@ -3,6 +3,8 @@
 package confine
 
 import (
+	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"os"
@@ -129,7 +131,7 @@ func (c *child) buildTree(paths Paths) {
 
 // addDevices gives root copies, since it could change the mode of the host's own.
 func (t *tree) addDevices() {
-	t.make("/dev", fs.ModeDir, "")
+	t.mount(mount{Mount{Target: "/dev"}, "tmpfs", []string{"mode=0755"}}) // not read-only, or "touch /dev/null" would fail
 	for _, path := range devices() {
 		var stat unix.Stat_t
 		switch {
@@ -234,33 +236,40 @@ func (t *tree) make(path string, kind fs.FileMode, target string) {
 		default:
 			t.add("create "+path, unix.SYS_MKNODAT, t.root, name, unix.S_IFREG|0o644)
 		}
+	case m.Source == top && kind == fs.ModeSymlink: // the host's own is there
 	case m.Source != "" && m.Overlay == "" && !m.ReadOnly:
-		makeIn(m.Source, path[len(top)+1:], kind, target)
+		if err := makeIn(m.Source, path[len(top)+1:], kind, target); err != nil && !errors.Is(err, fs.ErrExist) {
+			t.err = fmt.Errorf("making %s: %w", path, err)
+		}
 	}
 }
 
-// makeIn is make in a folder of the host, where commands may have put symlinks. If it fails, so does the mount.
-func makeIn(dir, name string, kind fs.FileMode, target string) {
+// makeIn is make in a folder of the host, where commands may have put symlinks.
+func makeIn(dir, name string, kind fs.FileMode, target string) error {
 	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &noSymlinks)
 	if err != nil {
-		return
+		return err
 	}
 	defer closeFD(fd)
 	root, err := os.OpenRoot(pathOf(fd) + "/")
 	if err != nil {
-		return
+		return err
 	}
 	defer func() { _ = root.Close() }()
-	_ = root.MkdirAll(filepath.Dir(name), 0o755)
+	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
 	switch kind {
 	case fs.ModeDir:
-		_ = root.Mkdir(name, 0o755)
+		return root.Mkdir(name, 0o755)
 	case fs.ModeSymlink:
-		_ = root.Symlink(target, name)
-	default:
-		file, _ := root.OpenFile(name, os.O_CREATE|os.O_EXCL, 0o644)
-		_ = file.Close()
+		return root.Symlink(target, name)
 	}
+	file, err := root.OpenFile(name, os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	return file.Close()
 }
 
 // open fails at a symlink, which another session may have swapped in. dir is ignored for an absolute path.

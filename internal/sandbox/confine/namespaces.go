@@ -107,7 +107,7 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 		}
 		c.add("close_range", unix.SYS_CLOSE_RANGE, 3, math.MaxUint32)
 		c.buildTree(paths)
-		c.dropPrivileges()
+		c.dropPrivileges(0)
 	}
 	first, err := proc.StartMarked(opts.KeepDaemons, func(proc.Mark) (*os.Process, error) {
 		return c.exec(n.flags, prepare, shell, []string{"init", "--norc", "-c", script}, []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin"})

@@ -22,11 +22,13 @@ func start(cmd *exec.Cmd, ns *namespaces, mark proc.Mark, ruleset int, filter []
 	c := &child{steps: make([]step, 0, startSteps), names: make([]string, 0, startSteps)}
 	c.add("setsid", unix.SYS_SETSID)
 	c.setSignals(defaultAction)
+	kept := uint32(ignoreModes)
 	if ns != nil {
+		kept |= actAsOwner
 		c.add("setns", unix.SYS_SETNS, uintptr(ns.pidfd), ns.flags)
 		cmd = launcher(cmd)
 	}
-	seccomp := c.confine(mark, ruleset, filter)
+	seccomp := c.confine(mark, ruleset, filter, kept)
 	process, err := c.exec(0, func(uintptr) {
 		c.add("chdir", unix.SYS_CHDIR, c.text(cmd.Dir)) // once confined, or it could follow another process's links in /proc
 		for fd, stream := range []any{cmd.Stdin, cmd.Stdout, cmd.Stderr} {
@@ -63,9 +65,9 @@ func (c *child) exec(flags uintptr, prepare func(starting uintptr), path string,
 
 // confine adds the calls that confine the child, and returns the index of the one that opens the listener. After
 // them the child has descriptors of its own. It must then make no call that goes to the host, which waits for it.
-func (c *child) confine(mark proc.Mark, ruleset int, filter []unix.SockFilter) (seccomp int) {
+func (c *child) confine(mark proc.Mark, ruleset int, filter []unix.SockFilter, kept uint32) (seccomp int) {
 	c.add("setrlimit", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, pin(c, &unix.Rlimit{Cur: uint64(mark), Max: uint64(mark)}))
-	c.restrict(ruleset)
+	c.restrict(ruleset, kept)
 	pin(c, &filter[0])
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	// Once the host has taken a call, only SIGKILL interrupts it. Otherwise the host might make it twice.
@@ -91,16 +93,21 @@ func (c *child) setSignals(handler uint64) {
 	}
 }
 
+// The capabilities that root keeps, since a workspace often belongs to another user. Landlock still applies.
+const (
+	ignoreModes = 1 << unix.CAP_DAC_OVERRIDE
+	actAsOwner  = 1<<unix.CAP_FOWNER | 1<<unix.CAP_CHOWN // only where read-only mounts protect the other files
+)
+
 // restrict drops the child's privileges for good, and applies ruleset.
-func (c *child) restrict(ruleset int) {
-	c.dropPrivileges()
+func (c *child) restrict(ruleset int, kept uint32) {
+	c.dropPrivileges(kept)
 	c.add("landlock_restrict_self", unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset))
 }
 
-func (c *child) dropPrivileges() {
+func (c *child) dropPrivileges(kept uint32) {
 	c.add("prctl", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	// Root keeps its right to ignore file modes, since a workspace often belongs to another user. Landlock still applies.
-	kept := capabilities() & (1 << unix.CAP_DAC_OVERRIDE)
+	kept &= capabilities()
 	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	c.add("capset", unix.SYS_CAPSET, pin(c, header), pin(c, &[2]unix.CapUserData{{Effective: kept, Permitted: kept}}))
 }

@@ -49,7 +49,7 @@ func (c *call) bind() reply {
 			binder.add("setns", unix.SYS_SETNS, uintptr(namespace))
 		}
 		binder.add("fchdir", unix.SYS_FCHDIR, uintptr(dir))
-		binder.restrict(ruleset)
+		binder.restrict(ruleset, ignoreModes)
 		binder.add("bind", unix.SYS_BIND, uintptr(socket), pin(binder, &address[0]), uintptr(len(address)))
 		if err := binder.run(0); err != nil {
 			return err

@@ -21,6 +21,8 @@ type Access struct {
 	// Paths returns the allowed files and folders, absolute and without symbolic links.
 	// "/" means everything. What is writable is readable too. Each tool call asks once.
 	Paths func() (read, write []string, err error)
+	// HostPath, if it is set, says where the host has a path of the session, whose /tmp may be its own.
+	HostPath func(path string) string
 }
 
 // Files serves the file tools of one session and its subagents. It is safe for concurrent use.
@@ -32,6 +34,9 @@ type Files struct {
 
 // New returns the file tools for a session. They hold nothing that needs closing.
 func New(access Access) *Files {
+	if access.HostPath == nil {
+		access.HostPath = func(path string) string { return path }
+	}
 	return &Files{access: access}
 }
 
@@ -61,7 +66,7 @@ func (f *Files) abs(path string) string {
 	dir := f.access.Dir
 	if !filepath.IsLocal(path) {
 		// As for a command, ".." is the parent of the real working directory.
-		if resolved, err := resolve(dir); err == nil {
+		if resolved, err := f.resolve(dir); err == nil {
 			dir = resolved
 		}
 	}

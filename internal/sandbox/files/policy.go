@@ -3,6 +3,8 @@ package files
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/troupe/troupe/internal/disk"
@@ -29,7 +31,10 @@ func (f *Files) readable(path string) (string, pathSet, error) {
 	}
 	readable := pathSet(slices.Concat(read, write))
 	// A refusal comes before any other error, which would tell something about the path.
-	path, err = resolve(path)
+	path, err = f.resolve(path)
+	if !f.onlyHostHas(path) {
+		path = f.access.HostPath(path)
+	}
 	if !errors.Is(err, errHostProcess) && !readable.contains(path) {
 		return "", nil, errNoRead
 	}
@@ -42,12 +47,26 @@ func (f *Files) writable(path string) (string, pathSet, error) {
 	if err != nil {
 		return "", nil, fmt.Errorf("sandbox: %w", err)
 	}
-	path, err = resolve(path)
+	path, err = f.resolve(path)
+	if !f.onlyHostHas(filepath.Dir(path)) {
+		path = f.access.HostPath(path)
+	}
 	if errors.Is(err, errHostProcess) || pathSet(write).contains(path) {
 		return path, write, err
 	}
-	if dir, err := resolve(f.access.Dir); err == nil && disk.Within(path, dir) {
+	if dir, err := f.resolve(f.access.Dir); err == nil && disk.Within(path, dir) {
 		return "", nil, errReadOnly
 	}
 	return "", nil, errNoWrite
+}
+
+// onlyHostHas reports whether path is in the host's /tmp, and not in the session's. A refusal then says more than "not found".
+func (f *Files) onlyHostHas(path string) bool {
+	own := f.access.HostPath(path)
+	if own == path {
+		return false
+	}
+	_, ownErr := os.Lstat(own)
+	_, hostErr := os.Lstat(path)
+	return ownErr != nil && hostErr == nil
 }

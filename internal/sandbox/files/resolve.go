@@ -18,7 +18,7 @@ var (
 //
 // Unlike [filepath.EvalSymlinks] it keeps a name that is missing or cannot be examined. So it
 // works for a file that is yet to be created, and the result does not depend on which files exist.
-func resolve(path string) (string, error) {
+func (f *Files) resolve(path string) (string, error) {
 	resolved, names := split(path)
 	for links := 0; len(names) > 0; {
 		parent := resolved
@@ -31,7 +31,7 @@ func resolve(path string) (string, error) {
 		case strings.HasPrefix(resolved, `\\`):
 			continue // Windows would connect to the server, before the path was checked
 		}
-		target, err := os.Readlink(resolved)
+		target, err := os.Readlink(f.access.HostPath(resolved))
 		if err != nil {
 			continue
 		}

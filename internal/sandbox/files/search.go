@@ -63,7 +63,7 @@ func (f *Files) search(ctx context.Context, path string, s *search, report func(
 		}
 		limited, cancel := context.WithTimeoutCause(ctx, maxSearchTime, errSlow)
 		defer cancel()
-		workspace, _ := resolve(f.access.Dir)
+		workspace, _ := f.resolve(f.access.Dir)
 		if err = s.start(limited, workspace, readable); err == nil {
 			err = context.Cause(limited)
 		}

@@ -17,7 +17,7 @@ func TestCommandsKnowTheJob(t *testing.T) {
 	job := Job{ID: "$(touch x)'; ../\"", Fields: map[string]string{"id": "other", "fail-to pass": `["a"]`, "big": strings.Repeat("x", 1<<20), "nul": "\x00"}}
 	w := s.prepare("w", job)
 	check := must.Get(w.Check(must.Context(t), job, "`id`"))
-	must.Contain(t, check.Output, job.ID+"\n[\"a\"]\n`id`\ncat: ../secret: Permission denied\n", "Sandbox.ReadPaths")
+	must.Contain(t, check.Output, job.ID+"\n[\"a\"]\n`id`\ncat: ../secret: ", "Sandbox.ReadPaths")
 	must.True(t, !check.Passed && check.ExitCode == 1, "%+v failed", check)
 	must.Equal(t, s.sh("ls w"), "id\n")
 	must.Equal(t, s.patch(w), "")

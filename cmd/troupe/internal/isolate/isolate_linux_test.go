@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"syscall"
 	"testing"
 	"time"
@@ -84,7 +85,8 @@ func TestAnAgentReachesOnlyItsOwnCopy(t *testing.T) {
 	for _, path := range []string{s.dir + "/w/a", "link", other.Dir() + "/a", w.tracker.spool.file.Name()} {
 		s.sh("cd " + w.Dir() + "; cat " + path)
 		for _, script := range []string{"cat " + path, "echo x >>" + path} {
-			must.Contain(t, s.try(w, script).Stderr, "Permission denied")
+			stderr := s.try(w, script).Stderr
+			must.True(t, regexp.MustCompile("Permission denied|No such file|Read-only").MatchString(stderr), "%q is refused, but: %s", script, stderr)
 		}
 	}
 	s.agent(w, "git checkout results")
