@@ -78,6 +78,8 @@ func TestRealNodeBoundsAnAgent(t *testing.T) {
 	must.OK(t, os.Symlink(data, filepath.Join(readable, "link")))
 	for excess, sandbox := range map[string]harness.Sandbox{
 		"ReadOnly":            {},
+		"the host localhost":  {ReadOnly: true, AllowHosts: []string{"localhost"}},
+		"MaxTemp":             {ReadOnly: true, MaxTemp: 11 << 30},
 		"network":             {ReadOnly: true, Network: true},
 		"reading":             {ReadOnly: true, ReadPaths: []string{filepath.Join(readable, "link")}},
 		"writing " + readable: {ReadOnly: true, WritePaths: []string{readable}},

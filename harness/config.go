@@ -148,6 +148,11 @@ type Endpoint = messages.Endpoint
 //	ReadPaths  []string // further files and folders to read
 //	WritePaths []string // and to write
 //	Env        []string // further variables: "NAME=value", or "NAME" for the host's value
+//
+//	AllowHosts   []string // the only hosts to reach, through a proxy: "example.com", "*.example.com:8443"
+//	MaxMemory    int64    // half of the machine's: the bytes of a session's processes
+//	MaxProcesses int      // 1,024 or more: its processes and threads
+//	MaxTemp      int64    // 10 GiB: its home and temporary folder
 type Sandbox = messages.Sandbox
 
 // Limits bounds memory. Zero means the default. It is [actors.Limits].

@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 )
@@ -65,4 +68,15 @@ func TestExecLeavesNoProcess(t *testing.T) {
 	ended(string(pid))
 	_, err := h.Exec(ctx, harness.Command{Script: "true"})
 	must.Is(t, err, harness.ErrClosed)
+}
+
+func TestLimitsHoldInAnAgentsOwnSandbox(t *testing.T) {
+	core, logs := observer.New(zap.InfoLevel)
+	h := forCommands(t, harness.Config{Sandbox: harness.Sandbox{MaxProcesses: 10}, Logger: zap.New(core)})
+	own := harness.WithAgent(harness.Agent{Sandbox: harness.Sandbox{ReadOnly: true}})
+	for range 2 {
+		r := must.Get(h.Exec(must.Context(t), harness.Command{Script: "for i in {1..15}; do sleep 400 & done; wait"}, own))
+		must.Contain(t, r.Hint, "10 processes", "Sandbox.MaxProcesses")
+	}
+	must.Equal(t, logs.FilterMessageSnippet("sandbox: ").Len(), 1)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/sandbox"
 )
 
 // maxNesting bounds the runs that start one another from their tools. Such runs wait for no room.
@@ -84,8 +85,9 @@ func (a *Agent) inner(asked *Agent) Agent {
 	case inner.InheritSandbox:
 	case reflect.ValueOf(inner.Sandbox).IsZero():
 		inner.Sandbox, inner.InheritSandbox = a.Sandbox, a.InheritSandbox
-	case a.Sandbox.ReadOnly:
-		inner.Sandbox.ReadOnly = true
+	default:
+		inner.Sandbox = sandbox.InheritLimits(inner.Sandbox, a.Sandbox)
+		inner.Sandbox.ReadOnly = inner.Sandbox.ReadOnly || a.Sandbox.ReadOnly
 	}
 	if inner.OnApproval == nil {
 		inner.OnApproval = a.OnApproval

@@ -34,7 +34,7 @@ func (c Config) resolve() (actors.Config, *host.Host, error) {
 		MaxTokens: c.MaxTokens, Endpoint: c.Endpoint, Store: c.Store,
 		Sandbox: c.Sandbox, NoSandbox: c.NoSandbox, KeepDaemons: c.KeepDaemons, MaxCommands: commands,
 		OnApproval: c.OnApproval, OnQuestion: c.OnQuestion, OnRequest: c.OnRequest,
-		TracerProvider: c.TracerProvider, MeterProvider: c.MeterProvider,
+		TracerProvider: c.TracerProvider, MeterProvider: c.MeterProvider, Logger: c.Logger,
 	})
 	supervised, err := actors.Config{
 		Launch: c.Launch, Runtimes: c.Runtimes, MaxRunsPerRuntime: runs, RecycleAfter: c.RecycleAfter,

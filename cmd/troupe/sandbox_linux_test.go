@@ -13,7 +13,10 @@ import (
 
 func TestSandboxFlagsAreRefusedWhereTheyHaveNoEffect(t *testing.T) {
 	jobs, dir := tempFile(t, "jobs", "a"), t.TempDir()
-	for _, flag := range [][]string{{"--network"}, {"--read-only"}, {"--allow-read", dir}, {"--allow-write", dir}, {"--env", "A=b"}, {"--no-sandbox"}} {
+	for _, flag := range [][]string{
+		{"--network"}, {"--read-only"}, {"--allow-read", dir}, {"--allow-write", dir}, {"--env", "A=b"}, {"--no-sandbox"},
+		{"--allow-host", "localhost"}, {"--max-memory", "1G"}, {"--max-processes", "99"}, {"--max-temp", "1G"},
+	} {
 		for _, command := range [][]string{{"run", "hi"}, {"batch", jobs, "--out", resultsPath(t)}} {
 			invoke(t, slices.Concat(command, flag, []string{"--nats", "nats://unused.invalid"})...).exits(exitUsage, flag[0]+" has no effect on a cluster")
 			invoke(t, slices.Concat(command, flag, []string{"--fake"})...).exits(exitUsage, "stock runtime")
@@ -50,5 +53,16 @@ func TestRealSandboxFlags(t *testing.T) {
 		t.Log(name)
 		must.NotContain(t, answer(c.without), c.found)
 		must.Contain(t, answer(c.with), c.found)
+	}
+}
+
+func TestSizeFlags(t *testing.T) {
+	for text, want := range map[string]byteSize{"512M": 512 << 20, "1.5g": 3 << 29, "2GiB": 2 << 30, "1 TB": 1 << 40} {
+		var got byteSize
+		must.OK(t, got.Set(text))
+		must.Equal(t, got, want)
+	}
+	for _, text := range []string{"512", "-1G", "G", "1e30G"} {
+		invoke(t, "run", "hi", "--fake", "--max-memory="+text).exits(exitUsage, "--max-memory", "such as 512M")
 	}
 }

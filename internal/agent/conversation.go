@@ -221,6 +221,7 @@ func (c *conversation) workspaceOf(r *run) *builtin.Workspace {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.workspace == nil {
+		c.runtime.host.LogSandbox(r.agent.Sandbox)
 		c.workspace = builtin.NewWorkspace(r.agent.Sandbox, r.dir)
 	}
 	return c.workspace

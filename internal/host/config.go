@@ -14,6 +14,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/environ"
@@ -42,6 +43,7 @@ type Config struct {
 
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
+	Logger         *zap.Logger // may be nil
 
 	hasWorkspace bool // the program has set Workspace
 }
@@ -214,6 +216,9 @@ func (c *Config) resolveSandbox() (err error) {
 	}
 	if c.NoSandbox && c.Sandbox.ReadOnly {
 		return errors.New("Sandbox.ReadOnly cannot hold with NoSandbox")
+	}
+	if err := sandbox.CheckSettings(sandbox.Options{Policy: c.Sandbox, Unconfined: c.NoSandbox}); err != nil {
+		return err
 	}
 	if c.Sandbox, err = sandbox.Absolute(c.Sandbox); err != nil {
 		return err

@@ -4,6 +4,7 @@ package host
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sandbox"
@@ -23,6 +24,7 @@ type Host struct {
 
 	endpoint messages.Endpoint
 	sandbox  sandbox.Options
+	logged   sync.Once // by LogSandbox
 }
 
 // New checks cfg, and returns its Host, in which the defaults are filled in. An error names the field.

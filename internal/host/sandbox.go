@@ -12,18 +12,26 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// NewSandbox returns a sandbox like that of prompt's run under a resolved c, with env added. It keeps no daemons.
-func (c *Config) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.Sandbox, error) {
-	dir, err := c.WorkingDir(cmp.Or(prompt.Dir, c.Workspace))
+// NewSandbox returns a sandbox like that of prompt's run, with env added. It keeps no daemons.
+func (h *Host) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.Sandbox, error) {
+	dir, err := h.WorkingDir(cmp.Or(prompt.Dir, h.Workspace))
 	if err != nil {
 		return nil, fmt.Errorf("working directory: %w", err)
 	}
-	opts := c.sandboxOptions()
+	opts := h.sandbox
 	if prompt.Agent != nil && !prompt.Agent.InheritSandbox {
 		opts = withPolicy(opts, prompt.Agent.Sandbox)
 	}
 	opts.Policy.Env, opts.KeepDaemons = slices.Concat(opts.Policy.Env, env), false
+	h.LogSandbox(opts)
 	return sandbox.New(opts, dir), nil
+}
+
+// LogSandbox says, the first time that a confined session needs to know, how this system confines commands.
+func (h *Host) LogSandbox(opts sandbox.Options) {
+	if !opts.Unconfined && h.Logger != nil {
+		h.logged.Do(func() { sandbox.LogMode(h.Logger) })
+	}
 }
 
 // workRoots must be called before any run, since it follows symlinks, which agents can make.
@@ -48,7 +56,7 @@ func withPolicy(opts sandbox.Options, policy messages.Sandbox) sandbox.Options {
 	access.Env = nil
 	opts.Unconfined = opts.Unconfined && reflect.ValueOf(access).IsZero()
 	policy.ReadOnly = policy.ReadOnly || opts.Policy.ReadOnly
-	opts.Policy = policy
+	opts.Policy = sandbox.InheritLimits(policy, opts.Policy)
 	return opts
 }
 
@@ -64,6 +72,14 @@ func (c *Config) excessOf(a *messages.Agent) string {
 	own, asked := c.Sandbox, a.Sandbox
 	if asked.Network && !own.Network {
 		return "the network"
+	}
+	for _, entry := range asked.AllowHosts {
+		if !sandbox.AllowsHost(own, entry) {
+			return "the host " + entry
+		}
+	}
+	if most := sandbox.WithDefaultLimits(own); asked.MaxMemory > most.MaxMemory || asked.MaxProcesses > most.MaxProcesses || asked.MaxTemp > most.MaxTemp {
+		return "a higher MaxMemory, MaxProcesses or MaxTemp"
 	}
 	if own.ReadOnly && !asked.ReadOnly {
 		return "writing, since it is not ReadOnly"

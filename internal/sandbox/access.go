@@ -22,7 +22,7 @@ type access struct {
 }
 
 func newAccess(opts Options, workDir string) (*access, error) {
-	if err := checkVariables(opts.Policy.Env); err != nil {
+	if err := CheckSettings(opts); err != nil {
 		return nil, err
 	}
 	workDir, err := filepath.Abs(workDir)

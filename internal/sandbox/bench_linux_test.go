@@ -58,13 +58,34 @@ func BenchmarkSession(b *testing.B) {
 	}
 }
 
-// BenchmarkOpen measures a command's opening of a file, which the host looks at.
+// BenchmarkOpen measures a command's opening of a file, which in the fallback the host looks at.
 func BenchmarkOpen(b *testing.B) {
+	benchBothWays(b, func(b *testing.B, opts sandbox.Options) {
+		s := open(b, opts)
+		write(b, "", 0o644, s.dir, "a", "b", "f")
+		s.ok("true")
+		b.ResetTimer()
+		defer reportCPU(b, cpuTime())
+		s.ok(python(b, fmt.Sprintf("import os\nfor _ in range(%d): os.close(os.open(%q, 0))", b.N, s.dir+"/a/b/f")))
+	})
+}
+
+// BenchmarkFileWork measures what a file-heavy test does: it makes, changes, copies, reads and removes 100 files.
+func BenchmarkFileWork(b *testing.B) {
 	benchBothWays(b, func(b *testing.B, opts sandbox.Options) {
 		s := open(b, opts)
 		s.ok("true")
 		b.ResetTimer()
 		defer reportCPU(b, cpuTime())
-		s.ok(fmt.Sprintf(`for ((i = 0; i < %d; i++)); do exec 3</dev/null; done`, b.N))
+		s.ok(python(b, fmt.Sprintf(`import os, pathlib, shutil, tempfile
+for _ in range(%d):
+    with tempfile.TemporaryDirectory() as top:
+        os.mkdir(top + "/a")
+        for i in range(100):
+            file = pathlib.Path(top, "a", str(i))
+            file.write_text("text")
+            file.chmod(0o600)
+        shutil.copytree(top + "/a", top + "/b")
+        assert all(file.read_text() == "text" for file in pathlib.Path(top, "b").iterdir())`, b.N)))
 	})
 }

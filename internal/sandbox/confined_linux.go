@@ -1,17 +1,38 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
 
+	"go.uber.org/zap"
+
 	"github.com/troupe/troupe/internal/proc"
 	"github.com/troupe/troupe/internal/sandbox/confine"
+	"github.com/troupe/troupe/messages"
 )
 
-func checkSystem() error {
-	_, err := systemMode()
+func checkSystem(policy messages.Sandbox) error {
+	mode, err := systemMode()
+	if err == nil && mode.Fallback != nil && len(policy.AllowHosts) > 0 {
+		return fmt.Errorf("Sandbox.AllowHosts needs namespaces, which this system refuses (%w): %w", mode.Fallback, errors.ErrUnsupported)
+	}
 	return err
+}
+
+// LogMode says how commands are confined here, if they can be.
+func LogMode(log *zap.Logger) {
+	mode, err := systemMode()
+	switch {
+	case err != nil:
+	case mode.Fallback == nil:
+		log.Info("sandbox: sessions have namespaces of their own", zap.Int("landlock", mode.Landlock))
+	default:
+		log.Warn("sandbox: this system refuses namespaces, so sessions have only Landlock", zap.Int("landlock", mode.Landlock),
+			zap.String("lacks", "a private /tmp, Sandbox.AllowHosts, read-only mounts, a kernel bound on processes, and fast opens"),
+			zap.NamedError("cause", mode.Fallback))
+	}
 }
 
 func systemMode() (mode confine.Mode, err error) {
@@ -35,17 +56,26 @@ func newProcesses(opts Options) processes {
 	if opts.Unconfined {
 		return &unconfined{keep: opts.KeepDaemons}
 	}
-	return confined{&confine.Session{Options: confine.Options{Network: opts.Policy.Network, KeepDaemons: opts.KeepDaemons}}}
+	policy := opts.Policy
+	session := &confine.Session{Options: confine.Options{Network: policy.Network, KeepDaemons: opts.KeepDaemons, Limits: limitsOf(policy)}}
+	if hosts, _ := newAllowList(policy.AllowHosts); hosts != nil { // newAccess reports bad entries
+		session.Proxy = hosts.serve
+	}
+	return confined{session, policy}
 }
 
 // confined starts commands through package confine.
-type confined struct{ session *confine.Session }
+type confined struct {
+	session *confine.Session
+	policy  messages.Sandbox
+}
 
 func (c confined) start(cmd *exec.Cmd, a *access, f *folder) (*proc.Tree, error) {
-	if err := checkSystem(); err != nil {
+	if err := checkSystem(c.policy); err != nil {
 		return nil, err
 	}
 	paths := a.paths(f)
+	paths.Folder = f.path
 	if HasNamespaces() {
 		paths = a.withOwnFiles(paths, f)
 	}
@@ -53,6 +83,11 @@ func (c confined) start(cmd *exec.Cmd, a *access, f *folder) (*proc.Tree, error)
 		cmd.Env[i] = "TMPDIR=" + sessionTemp // short, as a socket's path must be
 	}
 	return c.session.Start(cmd, paths)
+}
+
+func (c confined) limitHint(tree *proc.Tree) string {
+	passed, earlier := c.session.Passed(tree)
+	return limitHint(c.session.Limits, passed, earlier)
 }
 
 func (c confined) stopTree(tree *proc.Tree) { c.session.StopTree(tree) }

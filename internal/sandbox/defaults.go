@@ -38,7 +38,7 @@ func findDefaults(opts Options) *defaults {
 	search.rustupHome, _ = lookup(opts.Environ, "RUSTUP_HOME")
 	var certificates []string
 	for _, name := range certificateVariables {
-		if value, ok := lookup(opts.Environ, name); ok && opts.Policy.Network {
+		if value, ok := lookup(opts.Environ, name); ok && reachesOut(opts.Policy) {
 			certificates = append(certificates, filepath.SplitList(value)...)
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/messages"
 )
 
 // The host's variables that a confined command gets, beside LC_*.
@@ -18,7 +20,7 @@ var (
 		"PATHEXT", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PROGRAMFILES", "PROGRAMFILES(X86)",
 		"PROGRAMDATA", "PSMODULEPATH", "OS", "PROCESSOR_ARCHITECTURE", "NUMBER_OF_PROCESSORS", "USERNAME",
 	}
-	// These two lists are passed only with Sandbox.Network.
+	// These two lists are passed only with Sandbox.Network, and the second also with AllowHosts.
 	proxyVariables = []string{
 		"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy",
 	}
@@ -37,7 +39,7 @@ func environment(opts Options, a *access, f *folder) []string {
 	}
 	env := slices.Clone(a.variables)
 	for _, entry := range opts.Environ {
-		if name, _, _ := strings.Cut(entry, "="); passed(name, opts.Policy.Network) {
+		if name, _, _ := strings.Cut(entry, "="); passed(name, opts.Policy) {
 			env = append(env, entry)
 		}
 	}
@@ -45,20 +47,25 @@ func environment(opts Options, a *access, f *folder) []string {
 	if shell, err := findBash(); err == nil { // or bash would look up the user's, which may be nologin
 		env = append(env, "SHELL="+shell)
 	}
+	if len(opts.Policy.AllowHosts) > 0 {
+		env = append(env, proxyEnvironment()...)
+	}
 	if runtime.GOOS == "windows" {
 		env = append(env, "USERPROFILE="+f.home(), "APPDATA="+f.home(), "LOCALAPPDATA="+f.home(), "TEMP="+f.temp(), "TMP="+f.temp())
 	}
 	return slices.Concat(env, plainOutput, policyVariables(opts))
 }
 
-func passed(name string, network bool) bool {
+func reachesOut(policy messages.Sandbox) bool { return policy.Network || len(policy.AllowHosts) > 0 }
+
+func passed(name string, policy messages.Sandbox) bool {
 	if runtime.GOOS == "windows" {
 		if name = strings.ToUpper(name); slices.Contains(windowsVariables, name) {
 			return true
 		}
 	}
 	return strings.HasPrefix(name, "LC_") || slices.Contains(plainVariables, name) ||
-		network && (slices.Contains(proxyVariables, name) || slices.Contains(certificateVariables, name))
+		policy.Network && slices.Contains(proxyVariables, name) || reachesOut(policy) && slices.Contains(certificateVariables, name)
 }
 
 // policyVariables returns the policy's entries, with the host's value for those that have none.

@@ -17,7 +17,10 @@ func CheckExternal(opts Options) error {
 	if opts.KeepDaemons {
 		return fmt.Errorf("dsh ends a session's processes, so it cannot have Config.KeepDaemons: %w", errors.ErrUnsupported)
 	}
-	if err := checkVariables(opts.Policy.Env); err != nil || opts.Unconfined {
+	if err := refuseLinuxSettings(opts.Policy, "on dsh"); err != nil {
+		return err
+	}
+	if err := CheckSettings(opts); err != nil || opts.Unconfined {
 		return err
 	}
 	if _, _, err := policyPaths(opts, nil); err != nil {

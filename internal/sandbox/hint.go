@@ -16,6 +16,7 @@ var (
 		"name or service not known", "no such host", "connection refused", "econnrefused", "couldn't connect to server",
 		"address family not supported", "eafnosupport",
 	}
+	forkRefusals = []string{"fork: resource temporarily", "fork: retry", "cannot fork", "can't start new thread", "failed to create new os thread"}
 	fileRefusals = []string{"permission denied", "eacces", "read-only file system"}
 	sessionFiles = []string{"/proc/", "/dev/pts", "/dev/shm", "semlock", "pty"}
 )
@@ -35,14 +36,18 @@ func hint(opts Options, a *access, r Result) string {
 
 	const paths = "Sandbox.ReadPaths or Sandbox.WritePaths allows other paths."
 	switch {
+	case slices.ContainsFunc(forkRefusals, has):
+		return "The session may have reached its limit of processes and threads, which Sandbox.MaxProcesses sets."
+	case len(opts.Policy.AllowHosts) > 0 && (slices.ContainsFunc(networkRefusals, has) || has("403")):
+		return "The sandbox reaches only the hosts in Sandbox.AllowHosts, through the proxy in $HTTPS_PROXY."
 	case !opts.Policy.Network && slices.ContainsFunc(networkRefusals, has):
-		return "The sandbox reaches no network, nor the host's loopback, unless Sandbox.Network is set."
+		return "The sandbox reaches no network, nor the host's loopback, unless Sandbox.Network or Sandbox.AllowHosts is set."
 	case !slices.ContainsFunc(fileRefusals, has) && !hidden && (runtime.GOOS != "darwin" || !has("operation not permitted")):
 		return ""
 	case containsAny(a.workDir, a.private):
 		return "The working directory contains the state folder or the runtime's installation, so the sandbox allows only " +
 			"the other entries that it already has, and cannot list it or add to it; keeping those elsewhere would allow that."
-	case opts.KeepDaemons && slices.ContainsFunc(sessionFiles, has):
+	case opts.KeepDaemons && !HasNamespaces() && slices.ContainsFunc(sessionFiles, has):
 		return "With Config.KeepDaemons the sandbox has no files in /proc, no terminals and no /dev/shm; " + paths
 	case opts.Policy.ReadOnly:
 		return "With Sandbox.ReadOnly the sandbox writes only to $HOME and $TMPDIR; " + paths

@@ -29,13 +29,26 @@ type Options struct {
 // Check reports a policy's bad entries. It also reports, with an error that matches
 // [errors.ErrUnsupported], a system that cannot confine commands. It is cheap after the first call.
 func Check(opts Options) error {
-	if err := checkVariables(opts.Policy.Env); err != nil || opts.Unconfined {
+	if err := CheckSettings(opts); err != nil || opts.Unconfined {
 		return err
 	}
 	if _, _, err := policyPaths(opts, nil); err != nil {
 		return err
 	}
-	return checkSystem()
+	return checkSystem(opts.Policy)
+}
+
+// CheckSettings is the part of [Check] that does not depend on the system.
+func CheckSettings(opts Options) error {
+	policy := opts.Policy
+	if policy.Network && len(policy.AllowHosts) > 0 {
+		return errors.New("Sandbox.AllowHosts cannot hold with Sandbox.Network, which allows every host")
+	}
+	if opts.Unconfined {
+		return errors.Join(checkVariables(policy.Env), refuseLinuxSettings(policy, "with NoSandbox"))
+	}
+	_, err := newAllowList(policy.AllowHosts)
+	return errors.Join(err, checkVariables(policy.Env), checkLimits(policy))
 }
 
 func checkVariables(entries []string) error {

@@ -22,6 +22,8 @@ func TestCheckReportsBadEntries(t *testing.T) {
 		"state folder":       {ReadPaths: []string{state}},
 		"Sandbox.WritePaths": {WritePaths: []string{dir + "/link/logs"}},
 		"entry 2":            {Env: []string{"A=b", "=c"}},
+		"negative":           {MaxTemp: -1},
+		"allows every host":  {Network: true, AllowHosts: []string{"localhost"}},
 		"NAME or NAME=value": {Env: []string{"A B"}},
 	} {
 		must.Contain(t, fmt.Sprint(Check(Options{Policy: policy, Private: []string{state}})), want)

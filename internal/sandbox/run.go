@@ -30,7 +30,7 @@ type Result struct {
 	Signal         string // such as "SIGKILL"
 	TimedOut       bool
 	// Hint is set if the output looks like a refusal by the sandbox. It names the setting that would allow it.
-	// It is also set if the processes that the command left running had to be ended.
+	// It is also set if processes had to be ended, as for passing a limit.
 	Hint string
 }
 
@@ -76,7 +76,7 @@ func (s *Sandbox) Run(ctx context.Context, c Command) (Result, error) {
 	}
 	proc.Kill(run.tree)
 	result := <-done
-	result.TimedOut, result.Hint = timedOut, hint(s.opts, run.access, result)
+	result.TimedOut, result.Hint = timedOut, cmp.Or(result.Hint, hint(s.opts, run.access, result))
 	return result, err
 }
 
@@ -132,12 +132,13 @@ func (r *started) wait(s *Sandbox) (result Result) {
 
 	state := r.tree.Wait()
 	result.ExitCode, result.Signal = state.ExitCode(), signalName(state)
+	result.Hint = s.processes.limitHint(r.tree)
 	closeAll(r.stdin)
 	r.stdout.EndAfterBuffered()
 	r.stderr.EndAfterBuffered()
 	streams.Wait()
 	if !s.linger(r) {
-		result.Hint = tooManyLinger
+		result.Hint = cmp.Or(result.Hint, tooManyLinger)
 	}
 	return result
 }

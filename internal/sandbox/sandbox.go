@@ -41,9 +41,11 @@ type processes interface {
 	stop()
 	close()
 
-	// These two need no lock. waitTree returns once nothing but its streams is held for a command.
+	// These need no lock. waitTree returns once nothing but its streams is held for a command.
 	stopTree(*proc.Tree)
 	waitTree(*proc.Tree)
+	// limitHint is called once for each command, when its shell has exited.
+	limitHint(*proc.Tree) string
 }
 
 // New returns a Sandbox for a session that works in workDir. It touches nothing until it is first used.

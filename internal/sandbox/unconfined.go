@@ -27,5 +27,7 @@ func (u *unconfined) stop() {
 
 func (*unconfined) close() {}
 
+func (*unconfined) limitHint(*proc.Tree) string { return "" }
+
 func (*unconfined) stopTree(tree *proc.Tree) { proc.Kill(tree) }
 func (*unconfined) waitTree(*proc.Tree)      {}

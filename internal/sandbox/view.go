@@ -42,6 +42,8 @@ var pathInText = regexp.MustCompile(`[^\s'"‘’:]*/[^\s'"‘’:]+`)
 
 // hidesPathIn reports whether a command's output calls a path missing that the host has, and the session does not see.
 func (a *access) hidesPathIn(output string) bool {
+	visible := slices.Concat(a.system, a.read, a.write, []string{"/proc", "/dev"})
+	hidden := func(path string) bool { return exists(path) && !disk.WithinAny(disk.Resolve(path), visible) }
 	for line := range strings.Lines(output) {
 		if !strings.Contains(strings.ToLower(line), "no such file") {
 			continue
@@ -50,7 +52,8 @@ func (a *access) hidesPathIn(output string) bool {
 			if !filepath.IsAbs(path) {
 				path = filepath.Join(a.workDir, path)
 			}
-			if exists(path) && !disk.WithinAny(disk.Resolve(path), slices.Concat(a.system, a.read, a.write, []string{"/proc", "/dev"})) {
+			dir := filepath.Dir(path) // of a file that was to be made
+			if hidden(path) || hidden(dir) && !strings.Contains(dir, parentPrefix) && dir != sessionTemp && !containsAny(dir, visible) {
 				return true
 			}
 		}

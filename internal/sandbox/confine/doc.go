@@ -14,6 +14,8 @@
 // arguments, and makes the call itself.
 package confine
 
+import "net"
+
 // Paths are what a command may reach. They are absolute, and have no symlinks.
 //
 // If they change, or one is replaced, a session gets new namespaces for the first command that it starts while it has no processes.
@@ -23,6 +25,9 @@ type Paths struct {
 	System []string
 	// SharedMemory is a folder, out of the command's reach, that stands in for /dev/shm in the fallback. It need not exist.
 	SharedMemory string
+
+	// Folder is the one whose size Limits.Temp bounds.
+	Folder string
 
 	// The fallback ignores the rest.
 
@@ -50,7 +55,30 @@ type Options struct {
 	Network bool
 	// KeepDaemons lets their processes outlive the host.
 	KeepDaemons bool
+	Limits      Limits
+	// Proxy, if set, starts to serve ProxyPort on the session's loopback. It needs namespaces, and no Network.
+	Proxy func(net.Listener) (stop func())
 }
+
+// ProxyPort lies above the ports that the kernel gives out, and those that test servers choose.
+const ProxyPort = 61080
+
+// Limits bound what a session's commands use together. Zero is no bound.
+type Limits struct {
+	Memory, Temp int64 // in bytes
+	Processes    int64 // each thread counts
+}
+
+// A Limit names one of the [Limits].
+type Limit int
+
+// The limits that a command can pass.
+const (
+	NoLimit Limit = iota
+	Memory
+	Processes
+	Temp
+)
 
 // A Mode is how commands are confined on this system.
 type Mode struct {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"unsafe"
@@ -44,11 +45,11 @@ var kernelFiles = sync.OnceValue(func() (paths []string) {
 })
 
 // mounts returns all that a session sees, each mount after those that it lies in.
-func (p Paths) mounts() []mount {
+func (p Paths) mounts(limits Limits) []mount {
 	all := []mount{
 		{Mount{Target: "/proc", ReadOnly: true}, "proc", nil}, // root needs no capability to write to /proc/sys
 		{Mount{Target: "/dev/pts"}, "devpts", []string{"ptmxmode=0666", "max=128"}},
-		{Mount{Target: "/dev/shm"}, "tmpfs", nil},
+		{Mount{Target: "/dev/shm"}, "tmpfs", []string{"size=" + strconv.FormatInt(limits.Memory/4, 10)}},
 	}
 	for _, path := range kernelFiles() {
 		all = append(all, mount{Mount: Mount{Source: "/dev/null", Target: path, ReadOnly: true}})
@@ -95,7 +96,7 @@ type tree struct {
 }
 
 // buildTree adds the calls that replace the child's file tree with one that has only paths.
-func (c *child) buildTree(paths Paths) {
+func (c *child) buildTree(paths Paths, limits Limits) {
 	t := &tree{child: c, next: 3, mounted: map[string]mount{"/": {system: "tmpfs"}}, made: map[string]bool{}, empty: c.text("")}
 	t.add("make mounts private", unix.SYS_MOUNT, 0, t.text("/"), 0, unix.MS_REC|unix.MS_PRIVATE)
 	// Until pivot_root, absolute paths still start at the old root, beneath this one.
@@ -103,7 +104,7 @@ func (c *child) buildTree(paths Paths) {
 	t.attach("/", t.root, t.open(0, "/"))
 
 	t.addDevices()
-	mounts := paths.mounts()
+	mounts := paths.mounts(limits)
 	for _, m := range mounts {
 		t.mount(m)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"os"
 	"os/exec"
 	"regexp"
@@ -23,13 +24,14 @@ import (
 // namespaces are a session's own. They last as long as their first process, a shell
 // that reaps orphans and reads a pipe from the host. When it exits, the kernel kills the others.
 type namespaces struct {
-	flags   uintptr // which they are
-	pid     int
-	pidfd   int
-	input   *os.File
-	ended   chan struct{} // closes once the first process is reaped
-	ruleset int
-	key     pathsKey
+	flags     uintptr // which they are
+	pid       int
+	pidfd     int
+	input     *os.File
+	ended     chan struct{} // closes once the first process is reaped
+	ruleset   int
+	key       pathsKey
+	stopProxy func() // nil without one
 	// guardSockets is set if only the host can keep commands from Unix sockets that they see.
 	guardSockets bool
 }
@@ -55,11 +57,12 @@ func newNamespaces(abi int, opts Options, paths Paths, shell string) (*namespace
 	if needsUserNamespace() {
 		n.flags |= unix.CLONE_NEWUSER
 	}
-	socket, err := n.start(opts, paths, shell)
+	fd, err := n.start(opts, paths, shell)
 	if err != nil {
 		return nil, err
 	}
-	defer closeFD(socket)
+	socket := os.NewFile(uintptr(fd), "socket")
+	defer func() { _ = socket.Close() }()
 	if err := n.finish(abi, opts, paths, socket); err != nil {
 		n.close(false)
 		return nil, err
@@ -105,8 +108,9 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 			c.writeFile("/proc/self/uid_map", fmt.Sprintf("%d %[1]d 1", os.Geteuid()))
 			c.writeFile("/proc/self/gid_map", fmt.Sprintf("%d %[1]d 1", os.Getegid()))
 		}
+		c.limitPIDs(opts.Limits)
 		c.add("close_range", unix.SYS_CLOSE_RANGE, 3, math.MaxUint32)
-		c.buildTree(paths)
+		c.buildTree(paths, opts.Limits)
 		c.dropPrivileges(0)
 	}
 	first, err := proc.StartMarked(opts.KeepDaemons, func(proc.Mark) (*os.Process, error) {
@@ -131,11 +135,18 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 }
 
 // finish does what the host can do from outside.
-func (n *namespaces) finish(abi int, opts Options, paths Paths, socket int) error {
+func (n *namespaces) finish(abi int, opts Options, paths Paths, socket *os.File) error {
 	if !opts.Network {
-		if err := bringUp(socket); err != nil {
+		if err := bringUp(int(socket.Fd())); err != nil {
 			return fmt.Errorf("starting the loopback: %w", err)
 		}
+	}
+	if opts.Proxy != nil {
+		listener, err := listenForProxy(socket)
+		if err != nil {
+			return fmt.Errorf("starting the proxy: %w", err)
+		}
+		n.stopProxy = opts.Proxy(listener)
 	}
 	root, err := unix.Open(n.path("/"), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -144,6 +155,16 @@ func (n *namespaces) finish(abi int, opts Options, paths Paths, socket int) erro
 	defer closeFD(root)
 	n.ruleset, err = newTreeRuleset(abi, root, paths, opts.Network)
 	return err
+}
+
+func listenForProxy(socket *os.File) (net.Listener, error) {
+	if err := unix.Bind(int(socket.Fd()), &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: ProxyPort}); err != nil {
+		return nil, err
+	}
+	if err := unix.Listen(int(socket.Fd()), unix.SOMAXCONN); err != nil {
+		return nil, err
+	}
+	return net.FileListener(socket)
 }
 
 // path returns the host's path for one in the session.
@@ -163,6 +184,9 @@ func (n *namespaces) hasSharedMemory() bool {
 
 // close ends the namespaces: at once, or with keep when their last daemon exits.
 func (n *namespaces) close(keep bool) {
+	if n.stopProxy != nil {
+		n.stopProxy()
+	}
 	_ = n.input.Close()
 	if !keep {
 		_ = unix.PidfdSendSignal(n.pidfd, unix.SIGKILL, nil, 0)
@@ -211,7 +235,7 @@ func tryNamespaces(abi int, shell string) error {
 	}
 	defer func() { _ = null.Close() }()
 	system := []string{"/bin", "/lib", "/lib64", "/usr", "/etc", "/nix", "/gnu", "/run/current-system", shell}
-	s := &Session{}
+	s := &Session{Options: Options{Limits: Limits{Memory: 1 << 30, Processes: 64}}}
 	defer s.Close()
 	defer s.Stop()
 	cmd := &exec.Cmd{Path: shell, Args: []string{"bash", "--norc", "-c", ":"}, Env: []string{"LANG=C"}, Dir: "/", Stdin: null, Stdout: null, Stderr: null}

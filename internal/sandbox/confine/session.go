@@ -25,11 +25,14 @@ type Session struct {
 	loopback loopback
 	rulesets rulesetCache
 
-	mu       sync.Mutex
-	commands map[proc.Mark]*command // those that still have a process
-	closed   bool
-	ns       *namespaces // nil until a command needs them
-	expiry   *time.Timer // nil if ns is not to be kept for the next command
+	mu            sync.Mutex
+	commands      map[proc.Mark]*command // those that still have a process
+	closed        bool
+	ns            *namespaces          // nil until a command needs them
+	expiry        *time.Timer          // nil if ns is not to be kept for the next command
+	temp          *tempMeter           // nil until a command starts
+	running       map[*proc.Tree]Limit // the commands that Passed has yet to be called for
+	passedEarlier Limit
 }
 
 // A command is a process that Start started, and its descendants.
@@ -39,6 +42,7 @@ type command struct {
 	paths    Paths
 	tree     *proc.Tree
 	listener *os.File
+	ending   atomic.Bool   // it has passed a limit
 	released atomic.Bool   // the host answers no more calls
 	done     chan struct{} // closes after the last answer
 }
@@ -56,6 +60,9 @@ func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.releaseIfIdle()
+	if s.Limits.Temp > 0 && (s.temp == nil || s.temp.folder != paths.Folder) {
+		s.temp = &tempMeter{folder: paths.Folder, free: freeSpace(paths.Folder), walked: time.Now()}
+	}
 	c := &command{session: s, paths: paths, done: make(chan struct{})}
 	c.variant = variant{abi: mode.Landlock, network: s.Network, keepDaemons: s.KeepDaemons}
 	var err error
@@ -70,8 +77,10 @@ func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, erro
 		return nil, err
 	}
 	if s.commands == nil {
-		s.commands = map[proc.Mark]*command{}
+		s.commands, s.running = map[proc.Mark]*command{}, map[*proc.Tree]Limit{}
 	}
+	s.running[c.tree] = NoLimit
+	s.watch()
 	s.commands[c.tree.Mark()] = c // only now, since until execve the process had the host's memory
 	go func() {
 		defer close(c.done)
@@ -91,7 +100,7 @@ func (c *command) start(cmd *exec.Cmd, ruleset int) error {
 		return err
 	}
 	c.tree, err = proc.StartMarked(c.keepDaemons, func(mark proc.Mark) (*os.Process, error) {
-		process, listener, err := start(cmd, c.session.ns, mark, ruleset, filter)
+		process, listener, err := start(cmd, c.session.ns, c.session.Limits, mark, ruleset, filter)
 		if err == nil {
 			c.listener = newListener(listener)
 		}

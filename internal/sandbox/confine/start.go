@@ -18,14 +18,19 @@ const startSteps = 80
 
 // start starts cmd, confined by ruleset and filter, and in ns unless that is nil.
 // It also returns the descriptor on which the filter's calls arrive.
-func start(cmd *exec.Cmd, ns *namespaces, mark proc.Mark, ruleset int, filter []unix.SockFilter) (_ *os.Process, listener int, err error) {
+func start(cmd *exec.Cmd, ns *namespaces, limits Limits, mark proc.Mark, ruleset int, filter []unix.SockFilter) (_ *os.Process, listener int, err error) {
 	c := &child{steps: make([]step, 0, startSteps), names: make([]string, 0, startSteps)}
 	c.add("setsid", unix.SYS_SETSID)
 	c.setSignals(defaultAction)
+	if canSetOOMScore() { // the kernel gives it to a child of vfork alone, and not to the host whose memory it shares
+		opened := c.writeFile(oomScore, "1000")
+		defer func() { closeFD(c.descriptor(opened)) }()
+	}
 	kept := uint32(ignoreModes)
 	if ns != nil {
 		kept |= actAsOwner
 		c.add("setns", unix.SYS_SETNS, uintptr(ns.pidfd), ns.flags)
+		c.limitProcesses(limits)
 		cmd = launcher(cmd)
 	}
 	seccomp := c.confine(mark, ruleset, filter, kept)

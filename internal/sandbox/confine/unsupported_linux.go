@@ -24,6 +24,9 @@ type Session struct{ Options }
 // Start fails.
 func (*Session) Start(*exec.Cmd, Paths) (*proc.Tree, error) { return nil, errArchitecture }
 
+// Passed returns no limit.
+func (*Session) Passed(*proc.Tree) (limit Limit, earlier bool) { return NoLimit, false }
+
 // Stop does nothing.
 func (*Session) Stop() {}
 

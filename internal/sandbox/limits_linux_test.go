@@ -1,0 +1,96 @@
+package sandbox_test
+
+import (
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/messages"
+)
+
+// The scripts here take little, even if no limit holds.
+
+func TestPassingALimit(t *testing.T) {
+	for setting, c := range map[string]struct {
+		policy  messages.Sandbox
+		script  string
+		cleanUp string
+	}{
+		"Sandbox.MaxProcesses": {messages.Sandbox{MaxProcesses: 20}, "for i in {1..60}; do sleep 400 & done; wait", ":"},
+		"Sandbox.MaxMemory": {
+			messages.Sandbox{MaxMemory: 32 << 20}, "for i in {1..6}; do dd if=/dev/zero bs=10M count=1 | sleep 400 & done; wait", ":",
+		},
+		"Sandbox.MaxTemp": {messages.Sandbox{MaxTemp: 4 << 20}, "head -c 3M /dev/zero | tee $TMPDIR/a >~/a; sleep 400", "sleep 0.3; rm ~/a"},
+	} {
+		t.Run(setting, func(t *testing.T) {
+			s, neighbour := open(t, with(c.policy)), open(t, with(c.policy))
+			others := neighbour.pid(daemon)
+			r := s.run(c.script)
+			must.Contain(t, r.Hint, "The command was ended", setting)
+			must.Equal(t, r.Signal, "SIGKILL")
+			must.Equal(t, s.run(c.cleanUp), sandbox.Result{})
+			must.True(t, must.Alive(others), "another session's process lives on")
+		})
+	}
+}
+
+func TestOnlyTheHeaviestCommandIsEnded(t *testing.T) {
+	s := open(t, with(messages.Sandbox{MaxProcesses: 20}))
+	server := s.pid(daemon)
+	heavy := s.pid("mkfifo go; { read <go; for i in {1..30}; do sleep 400 & done; wait; } & echo $!")
+	write(t, "\n", 0, s.dir, "go")
+	must.Eventually(t, func() bool { return !must.Alive(heavy) })
+	must.Contain(t, s.run("true").Hint, "earlier commands", "20 processes")
+	must.Equal(t, s.run("true").Hint, "")
+	must.True(t, must.Alive(server), "the other command's process lives on")
+}
+
+func TestSharedPagesCountOnce(t *testing.T) {
+	open(t, with(messages.Sandbox{MaxMemory: 64 << 20})).ok(python(t, `import os, time
+data = b"a" * (20 << 20)
+for _ in range(3): os.fork()
+time.sleep(0.5)`))
+}
+
+func TestKernelBoundsProcesses(t *testing.T) {
+	needsNamespaces(t)
+	const pidMax = "/proc/sys/kernel/pid_max"
+	before := string(must.Get(os.ReadFile(pidMax)))
+	s, bound, want := open(t, with(messages.Sandbox{MaxProcesses: 100})), "ulimit -u", 133
+	if os.Geteuid() == 0 {
+		bound, want = "cat "+pidMax, 433
+	}
+	got := s.ok(bound)
+	must.Equal(t, string(must.Get(os.ReadFile(pidMax))), before)
+	if got == strings.TrimSpace(before) {
+		t.Skip("this kernel has one pid_max")
+	}
+	must.Equal(t, got, strconv.Itoa(want))
+}
+
+func TestKernelKillsCommandsBeforeTheHost(t *testing.T) {
+	const score = "/proc/self/oom_score_adj"
+	before := string(must.Get(os.ReadFile(score)))
+	must.Equal(t, open(t, byDefault).ok("cat "+score), "1000")
+	must.Equal(t, string(must.Get(os.ReadFile(score))), before)
+}
+
+func TestLimitsAreOnByDefault(t *testing.T) {
+	limits := sandbox.WithDefaultLimits(messages.Sandbox{})
+	must.True(t, limits.MaxMemory > 0 && limits.MaxMemory < 1<<50 && limits.MaxProcesses > 0, "%+v are this machine's", limits)
+	must.Equal(t, limits.MaxTemp, 10<<30)
+}
+
+func TestSettingsThatCannotHold(t *testing.T) {
+	for _, policy := range []messages.Sandbox{{MaxMemory: 1}, {MaxProcesses: 1}, {MaxTemp: 1}, {AllowHosts: []string{"localhost"}}} {
+		must.Is(t, sandbox.CheckExternal(with(policy)), errors.ErrUnsupported)
+		must.Is(t, sandbox.Check(sandbox.Options{Policy: policy, Unconfined: true}), errors.ErrUnsupported)
+	}
+	if !sandbox.HasNamespaces() {
+		must.Is(t, sandbox.Check(with(messages.Sandbox{AllowHosts: []string{"localhost"}})), errors.ErrUnsupported)
+	}
+}

@@ -1,0 +1,183 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/troupe/troupe/internal/sandbox/confine"
+	"github.com/troupe/troupe/messages"
+)
+
+// A hostRule is an entry of Sandbox.AllowHosts.
+type hostRule struct {
+	host  string // an address, a name, or "*." and a name
+	ports []uint16
+}
+
+var hostName = regexp.MustCompile(`^(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
+
+func parseHostRule(entry string) (hostRule, error) {
+	rule := hostRule{host: entry, ports: []uint16{80, 443}}
+	if host, port, err := net.SplitHostPort(entry); err == nil {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if rule = (hostRule{host, []uint16{uint16(n)}}); err != nil || n == 0 {
+			rule.host = ""
+		}
+	}
+	rule.host = canonicalHost(rule.host)
+	if _, err := netip.ParseAddr(rule.host); err != nil && !hostName.MatchString(rule.host) {
+		return rule, errors.New(`is not a name, "*." and a name, or an address, with or without a port`)
+	}
+	return rule, nil
+}
+
+func canonicalHost(host string) string {
+	if address, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
+		return address.Unmap().String()
+	}
+	return strings.TrimSuffix(strings.ToLower(host), ".")
+}
+
+// An allowList holds the hosts that a session may reach.
+type allowList []hostRule
+
+func newAllowList(entries []string) (list allowList, err error) {
+	for i, entry := range entries {
+		rule, err := parseHostRule(entry)
+		if err != nil { // not quoted, since a URL may hold a password
+			return nil, fmt.Errorf("entry %d of Sandbox.AllowHosts %w", i+1, err)
+		}
+		list = append(list, rule)
+	}
+	return list, nil
+}
+
+func (l allowList) has(host string, port uint16) bool {
+	_, notAddress := netip.ParseAddr(host)
+	return slices.ContainsFunc(l, func(rule hostRule) bool {
+		suffix, wild := strings.CutPrefix(rule.host, "*")
+		return slices.Contains(rule.ports, port) && (host == rule.host || wild && notAddress != nil && strings.HasSuffix(host, suffix))
+	})
+}
+
+// AllowsHost reports whether policy allows all that an entry of AllowHosts does.
+func AllowsHost(policy messages.Sandbox, entry string) bool {
+	list, _ := newAllowList(policy.AllowHosts)
+	rule, err := parseHostRule(entry)
+	return policy.Network || err == nil && !slices.ContainsFunc(rule.ports, func(port uint16) bool { return !list.has(rule.host, port) })
+}
+
+// specialNetworks are not private to package netip, but lead to a provider's own services, or stand for other addresses.
+var specialNetworks = []string{
+	"0.0.0.0/8", "100.64.0.0/10", "168.63.129.16/32", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4",
+	"::/96", "64:ff9b::/32", "2001::/32", "2002::/16", "fec0::/10",
+}
+
+func isPublic(address netip.Addr) bool {
+	address = address.Unmap().WithZone("")
+	return address.IsGlobalUnicast() && !address.IsPrivate() &&
+		!slices.ContainsFunc(specialNetworks, func(network string) bool { return netip.MustParsePrefix(network).Contains(address) })
+}
+
+var errHostRefused = errors.New("the sandbox does not allow it; the user can add it to Sandbox.AllowHosts")
+
+// dial checks the very address that it connects to, so a name cannot lead elsewhere after the check.
+func (l allowList) dial(ctx context.Context, _, target string) (net.Conn, error) {
+	host, portText, err := net.SplitHostPort(target)
+	port, _ := strconv.ParseUint(portText, 10, 16)
+	if host = canonicalHost(host); err != nil || !l.has(host, uint16(port)) {
+		return nil, fmt.Errorf("%q: %w", target, errHostRefused)
+	}
+	dialer := net.Dialer{Timeout: 30 * time.Second, Control: func(_, resolved string, _ syscall.RawConn) error {
+		to, err := netip.ParseAddrPort(resolved)
+		if err != nil || !isPublic(to.Addr()) && !l.has(to.Addr().Unmap().String(), to.Port()) {
+			return fmt.Errorf("%s has a private address: %w", host, errHostRefused)
+		}
+		return nil
+	}}
+	return dialer.DialContext(ctx, "tcp", net.JoinHostPort(host, strconv.FormatUint(port, 10)))
+}
+
+// serve starts the session's HTTP proxy. stop closes listener, and ends its connections.
+func (l allowList) serve(listener net.Listener) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	silent := log.New(io.Discard, "", 0)
+	forward := &httputil.ReverseProxy{
+		Rewrite:      func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery },
+		Transport:    &http.Transport{DialContext: l.dial, DisableKeepAlives: true, DisableCompression: true},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { proxyError(w, err) },
+		ErrorLog:     silent,
+	}
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodConnect {
+				l.tunnel(ctx, w, r)
+			} else {
+				forward.ServeHTTP(w, r)
+			}
+		}),
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Second, MaxHeaderBytes: 64 << 10, ErrorLog: silent,
+	}
+	// The bound spares the host's descriptors. Further connections wait.
+	listener = netutil.LimitListener(listener, min(128, max(4, DescriptorLimit()/64)))
+	go func() { _ = server.Serve(listener) }()
+	return func() {
+		cancel()
+		_, _ = server.Close(), listener.Close()
+	}
+}
+
+func (l allowList) tunnel(ctx context.Context, w http.ResponseWriter, r *http.Request) {
+	server, err := l.dial(ctx, "tcp", r.Host)
+	if err != nil {
+		proxyError(w, err)
+		return
+	}
+	defer func() { _ = server.Close() }()
+	client, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return
+	}
+	defer func() { _ = client.Close() }()
+	defer context.AfterFunc(ctx, func() { _, _ = server.Close(), client.Close() })()
+	_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
+	go func() {
+		_, _ = io.Copy(server, buffered)
+		_ = server.(*net.TCPConn).CloseWrite()
+	}()
+	_, _ = io.Copy(client, server)
+}
+
+func proxyError(w http.ResponseWriter, err error) {
+	status := http.StatusBadGateway
+	if errors.Is(err, errHostRefused) {
+		status = http.StatusForbidden
+	}
+	http.Error(w, err.Error(), status)
+}
+
+// proxyEnvironment leads programs to the session's proxy, for all but the session's own loopback.
+func proxyEnvironment() []string {
+	env := []string{"NODE_USE_ENV_PROXY=1"}
+	url := "http://127.0.0.1:" + strconv.Itoa(confine.ProxyPort)
+	for name, value := range map[string]string{"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1"} {
+		env = append(env, name+"="+value, strings.ToUpper(name)+"="+value)
+	}
+	return env
+}
