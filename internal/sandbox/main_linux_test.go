@@ -58,6 +58,7 @@ func TestLesserSystems(t *testing.T) {
 	}{
 		{name: "ordinary user", ordinary: true},
 		{name: "ordinary user on Linux 5.19", ordinary: true, abi: "2"},
+		{name: "ordinary user who may have namespaces, but no mounts", ordinary: true, refusals: []refusal{{unix.SYS_MOUNT, 0, unix.EPERM}}},
 		{name: "container", refusals: container, abi: "6"},
 		{name: "ordinary user in a container on Linux 5.19", ordinary: true, refusals: container, abi: "2"},
 	} {

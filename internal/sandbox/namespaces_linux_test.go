@@ -188,3 +188,25 @@ func TestKeptDaemonsNamespacesEndWithIt(t *testing.T) {
 	must.Eventually(t, func() bool { return children() == 0 })
 	must.Equal(t, string(must.Get(os.ReadFile(s.dir+"/out"))), "cat\n")
 }
+
+// These programs ignore TMPDIR or HOME, or need files in /proc.
+func TestProgramsThatNeedNamespaces(t *testing.T) {
+	needsNamespaces(t)
+	if testing.Short() {
+		t.Skip("starts large programs")
+	}
+	for _, c := range []struct{ program, script, want string }{
+		{"java", `echo 'class A { public static void main(String[] a) throws Exception {
+			System.out.print(java.io.File.createTempFile("abc", "").getParent() + System.getProperty("user.home").equals(System.getenv("HOME")));
+			} }' >A.java && java A.java`, "/tmptrue"},
+		{"mvn", `echo '<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>a</artifactId><version>1</version></project>' >pom.xml &&
+			mvn -o validate`, "BUILD SUCCESS"},
+		{"chromium", "chromium --version", "Chromium"},
+	} {
+		t.Run(c.program, func(t *testing.T) {
+			needs(t, c.program)
+			r := must.Get(open(t, byDefault).Run(t.Context(), sandbox.Command{Script: c.script}))
+			must.Contain(t, r.Stdout.Text+r.Stderr.Text, c.want)
+		})
+	}
+}
