@@ -23,7 +23,7 @@ var configurationPatterns = []string{
 	"/etc/gitconfig", "/etc/gitattributes", "/etc/pip.conf", "/etc/npmrc", "/etc/wgetrc",
 	"/etc/python*", "/etc/perl", "/etc/php", "/etc/R", "/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging",
 	"/etc/clang", "/etc/gdb", "/etc/vim", "/etc/groff", "/etc/manpath.config", "/etc/texmf", "/etc/xml", "/etc/ImageMagick-*",
-	"/etc/dpkg", "/var/lib/dpkg/status",
+	"/etc/chromium.d", "/etc/dpkg", "/var/lib/dpkg/status",
 }
 
 // identityFiles and trustedCertificates are readable even if they are mounted, as they are in containers.
