@@ -15,6 +15,8 @@ type Command struct {
 	Script string
 	// Env adds variables, as Sandbox.Env does. Pass untrusted text here, and not in the script.
 	Env []string
+	// Network gives this command the network, as Sandbox.Network does, whatever the policy says.
+	Network bool
 	// Timeout, if it is positive, ends the command's processes.
 	Timeout time.Duration
 }
@@ -30,8 +32,8 @@ type CommandResult struct {
 	Hint string
 }
 
-// Exec runs a command in the sandbox that a run with the same [WithAgent] and [WithWorkingDir] would get, for
-// example to test an agent's work. The command has its own home and temporary folder, and its processes end with it.
+// Exec runs a command in the sandbox that a run with the same [WithAgent], [WithWorkingDir] and [WithHome] would get,
+// for example to test an agent's work. The command has its own temporary folder, and its processes end with it.
 //
 // A command that fails or times out is not an error. Where nothing can
 // confine it, as on Windows, Exec gives errors.ErrUnsupported without NoSandbox.
@@ -44,7 +46,7 @@ func (h *Harness) Exec(ctx context.Context, command Command, opts ...RunOption) 
 	if err := h.host.CheckTenant(&o.Prompt); err != nil {
 		return CommandResult{}, err
 	}
-	box, err := h.host.NewSandbox(&o.Prompt, command.Env)
+	box, err := h.host.NewSandbox(&o.Prompt, command.Env, command.Network)
 	if err != nil {
 		return CommandResult{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}

@@ -73,6 +73,16 @@ func WithWorkingDir(dir string) RunOption {
 	}
 }
 
+// WithHome makes the folder dir the home of this run's confined commands, in place of one that ends with the session.
+// So what [Harness.Exec] installs there is kept for a run. It is not for stock runtimes, clusters or submitted runs.
+func WithHome(dir string) RunOption {
+	return func(o *runOptions) {
+		var err error
+		o.Home, err = filepath.Abs(dir)
+		o.err = errors.Join(o.err, err)
+	}
+}
+
 // MustResume gives [ErrSessionLost] if the conversation has no history to
 // resume. Use it for ids that an earlier program started.
 func MustResume() RunOption { return func(o *runOptions) { o.MustResume = true } }

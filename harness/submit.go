@@ -107,6 +107,8 @@ func (h *Harness) submission(o *runOptions) (*submitted.Submission, error) {
 		err = errors.New("a submitted run takes no WithObserver: use RunHandle.Updates")
 	case o.FirstIdle:
 		err = errors.New("a submitted run takes no UntilFirstIdle")
+	case o.Home != "":
+		err = errors.New("a submitted run takes no WithHome")
 	case !isText:
 		err = errors.New("the tenant, the working directory or the metadata is not UTF-8")
 	case metadataSize > maxMetadata:

@@ -29,6 +29,8 @@ type Prompt struct {
 	Attempt any `json:"-"`
 	// Dir, if set, becomes the session's working directory. It is absolute.
 	Dir string `json:"dir,omitempty"`
+	// Home, if set, is the home of the run's confined commands. It is absolute.
+	Home string `json:"home,omitempty"`
 	// TokenBudget, if set, cancels the run once it has used more tokens. Zero allows nothing.
 	TokenBudget *int `json:"tokenBudget,omitempty"`
 	// FirstIdle ends the run at the root's first idle, whatever its subagents do.

@@ -14,6 +14,8 @@ type Sandbox struct {
 	// AllowHosts are the only hosts that commands reach, through an HTTP proxy: "example.com", "*.example.com" or an
 	// address, with a port or else on 80 and 443. A name that leads to a private address needs that address listed too.
 	AllowHosts []string `json:"allowHosts,omitempty"`
+	// PackageCaches shows the user's caches of Go modules, and of Maven, Cargo, npm and pip. They are never changed.
+	PackageCaches bool `json:"packageCaches,omitempty"`
 	// ReadPaths and WritePaths are further files and folders that may be read, or read and written.
 	ReadPaths  []string `json:"readPaths,omitempty"`
 	WritePaths []string `json:"writePaths,omitempty"`

@@ -34,6 +34,7 @@ func (f *batchFlags) register(cmd *cobra.Command) {
 	f.jobs.register(cmd)
 	set.BoolVar(&f.isolation.Isolate, "isolate", false, "give each job a copy of its workspace, and save its changes as a patch (default with --repeat)")
 	set.StringVar(&f.isolation.Setup, "setup", "", "run `COMMAND` before each job, in its sandbox")
+	set.BoolVar(&f.isolation.SetupNetwork, "setup-network", false, "let --setup use the network, even if the agent may not")
 	set.StringVar(&f.isolation.Check, "check", "", "run `COMMAND` after each job, in its sandbox: the job passes if it exits with 0")
 	set.DurationVar(&f.isolation.Timeout, "check-timeout", isolate.DefaultTimeout, "time limit for each --setup and --check")
 	set.IntVar(&o.Retries, "retries", 0, "run a job that fails again, up to `N` times; its side effects may repeat")
@@ -87,6 +88,8 @@ func (f *batchFlags) check(command []string) error {
 		return usagef("--check-timeout must be above 0")
 	case f.changed("setup") != "" && strings.TrimSpace(f.isolation.Setup) == "":
 		return usagef("--setup is empty")
+	case f.isolation.SetupNetwork && f.isolation.Setup == "":
+		return usagef("--setup-network is for --setup")
 	case f.changed("check") != "" && strings.TrimSpace(f.isolation.Check) == "":
 		return usagef("--check is empty") // an unset shell variable must not let every job pass
 	case f.cluster.chosen() && f.workspaceFlag() != "":

@@ -227,6 +227,13 @@ func (c *conversation) workspaceOf(r *run) *builtin.Workspace {
 	return c.workspace
 }
 
+// openWorkspace returns nil if no built-in tool has run.
+func (c *conversation) openWorkspace() *builtin.Workspace {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.workspace
+}
+
 // closeWorkspace ends the processes that commands left running, and removes the session's private folders.
 func (c *conversation) closeWorkspace() {
 	c.mu.Lock()

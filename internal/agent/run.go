@@ -198,6 +198,9 @@ func (r *run) Err(end wire.TurnEnd) error {
 
 // Flush implements [driver.Turn]. It also frees the conversation for other replicas.
 func (r *run) Flush(ctx context.Context) error {
+	if workspace := r.conversation.openWorkspace(); workspace != nil {
+		workspace.EndRun()
+	}
 	if r.attempt != nil {
 		return r.settle(ctx)
 	}
@@ -210,11 +213,9 @@ func (r *run) Flush(ctx context.Context) error {
 func (r *run) Cancel(context.Context) error {
 	c := r.conversation
 	c.stop()
-	c.mu.Lock()
-	workspace := c.workspace
-	c.mu.Unlock()
-	if workspace != nil {
+	if workspace := c.openWorkspace(); workspace != nil {
 		workspace.StopProcesses()
+		workspace.EndRun()
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ const (
 	methodQuestion = "run/question"
 	methodAnswer   = "run/answer"
 	methodReplace  = "file/replace"
+	methodPrepare  = "tool/prepare"
 )
 
 // Service implements [driver.Server].
@@ -35,8 +36,29 @@ func (r *Runtime) Service(sessionID, method string) messages.Handler {
 		return t.judgeAnswer
 	case t != nil && method == methodReplace:
 		return t.replaceFile
+	case t != nil && method == methodPrepare:
+		return t.prepareTool
 	}
 	return nil
+}
+
+// prepareTool comes before each of dsh's tools that can write. Nothing reports the
+// end of one, so its changes in .git are undone before the next, and after the run.
+func (t *turn) prepareTool(ctx context.Context, _ string, params json.RawMessage) (any, error) {
+	var call wire.ToolRequest
+	if err := wire.Decode(params, &call); err != nil {
+		return nil, err
+	}
+	end, err := t.box.BeginWrite()
+	if err != nil {
+		return nil, err
+	}
+	end()
+	var arguments struct {
+		Command string `json:"command"`
+	}
+	_ = json.Unmarshal([]byte(call.Arguments), &arguments) // dsh itself refuses bad ones
+	return nil, t.box.FillCaches(ctx, arguments.Command)
 }
 
 // replaceFile puts the copy that one of dsh's file tools has changed in the file's place. No symlink can redirect that.

@@ -91,6 +91,7 @@ func (t *turn) Err(end wire.TurnEnd) error {
 
 func (t *turn) Flush(ctx context.Context) error {
 	t.pass.Revoke()
+	t.box.EndRun()
 	return t.Turn.Flush(ctx)
 }
 

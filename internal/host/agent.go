@@ -40,6 +40,8 @@ func (h *Host) Agent(prompt *messages.Prompt) *Agent {
 	}
 	if prompt.Remote {
 		a.Sandbox.WorkRoots = h.WorkRoots
+	} else {
+		a.Sandbox.Home = prompt.Home
 	}
 	if a.Listed == nil {
 		return a
@@ -69,6 +71,8 @@ func CompleteEndpoint(e, usual messages.Endpoint) messages.Endpoint {
 func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Options) error) error {
 	listed := prompt.Agent
 	switch {
+	case prompt.Remote && prompt.Home != "":
+		return driver.Unsupported("a home that a caller on another machine names")
 	case listed == nil:
 		return nil
 	case h.Provider != wire.HostedProvider && listed.Endpoint != messages.Endpoint{}:

@@ -12,8 +12,8 @@ import (
 	"github.com/troupe/troupe/messages"
 )
 
-// NewSandbox returns a sandbox like that of prompt's run, with env added. It keeps no daemons.
-func (h *Host) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.Sandbox, error) {
+// NewSandbox returns a sandbox like that of prompt's run, with env and perhaps the network added. It keeps no daemons.
+func (h *Host) NewSandbox(prompt *messages.Prompt, env []string, network bool) (*sandbox.Sandbox, error) {
 	dir, err := h.WorkingDir(cmp.Or(prompt.Dir, h.Workspace))
 	if err != nil {
 		return nil, fmt.Errorf("working directory: %w", err)
@@ -23,6 +23,9 @@ func (h *Host) NewSandbox(prompt *messages.Prompt, env []string) (*sandbox.Sandb
 		opts = withPolicy(opts, prompt.Agent.Sandbox)
 	}
 	opts.Policy.Env, opts.KeepDaemons = slices.Concat(opts.Policy.Env, env), false
+	if opts.Home = prompt.Home; network {
+		opts.Policy.Network, opts.Policy.AllowHosts = true, nil
+	}
 	h.LogSandbox(opts)
 	return sandbox.New(opts, dir), nil
 }
@@ -80,6 +83,9 @@ func (c *Config) excessOf(a *messages.Agent) string {
 	}
 	if most := sandbox.WithDefaultLimits(own); asked.MaxMemory > most.MaxMemory || asked.MaxProcesses > most.MaxProcesses || asked.MaxTemp > most.MaxTemp {
 		return "a higher MaxMemory, MaxProcesses or MaxTemp"
+	}
+	if asked.PackageCaches && !own.PackageCaches {
+		return "the package caches"
 	}
 	if own.ReadOnly && !asked.ReadOnly {
 		return "writing, since it is not ReadOnly"

@@ -9,6 +9,7 @@ import (
 
 	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/sandbox/confine"
+	"github.com/troupe/troupe/internal/tempdir"
 )
 
 // An access is what a session may reach, apart from its own folder. Symlinks are resolved once, when it is made.
@@ -19,6 +20,14 @@ type access struct {
 	private     []string
 	links       []string // the symlinks by which programs reach all those
 	variables   []string // what the toolchains need, since the home folder is another
+	home        string   // Options.Home
+
+	goSeeds string   // may be read, even if it lies in a private folder
+	caches  []string // the user's, which are among system
+
+	guarded []string // folders whose repositories are restored
+	pinned  []string // git directories that cannot be renamed, where there are mounts
+	fixed   []string // and their parts that are read-only there
 }
 
 func newAccess(opts Options, workDir string) (*access, error) {
@@ -64,8 +73,45 @@ func newAccess(opts Options, workDir string) (*access, error) {
 	} else {
 		a.write = append(a.write, a.workDir)
 	}
+	if a.home, err = givenHome(opts.Home, untrusted, a.private); err != nil {
+		return nil, fmt.Errorf("sandbox: home %q: %w", opts.Home, err)
+	}
+	if a.goSeeds = defaults.goSeeds; opts.Policy.PackageCaches {
+		a.caches = userCaches(opts.Environ, untrusted)
+		a.caches = slices.DeleteFunc(a.caches, func(dir string) bool { return disk.WithinAny(dir, a.private) })
+		a.system = slices.Concat(a.system, a.caches)
+	}
+	a.addRepository(opts)
 	return a, nil
 }
+
+// givenHome resolves and checks Options.Home, all of which the session reaches.
+func givenHome(path string, untrusted, private []string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	home, err := resolve(path)
+	if err != nil {
+		return "", err
+	}
+	if link := home.linkIn(untrusted); link != "" {
+		return "", untrustedLink(link)
+	}
+	for _, dir := range tempdir.Candidates() {
+		if disk.Within(disk.Resolve(dir), home.path) {
+			return "", errors.New("it contains other sessions' folders")
+		}
+	}
+	if disk.WithinAny(home.path, private) || containsAny(home.path, private) {
+		return "", errPrivate
+	}
+	return home.path, nil
+}
+
+var errPrivate = errors.New("no session may reach the state folder or the runtime's installation")
+
+// isOwnFolder reports whether dir lies in a folder that [WorkPrefix] names.
+func isOwnFolder(dir string) bool { return strings.Contains(filepath.Dir(dir), separator+WorkPrefix) }
 
 // paths returns what the session may reach now. It changes when a folder that contains a private one gains an entry.
 func (a *access) paths(f *folder) confine.Paths {
@@ -75,7 +121,7 @@ func (a *access) paths(f *folder) confine.Paths {
 			return slices.Clip(roots) // the usual case, in which all sessions share the system's list
 		}
 		for _, root := range roots {
-			if root == a.workDir && strings.Contains(filepath.Dir(root), separator+WorkPrefix) {
+			if root == a.workDir && isOwnFolder(root) {
 				paths = append(paths, root)
 			} else {
 				paths = append(paths, without(root, hidden)...)
@@ -83,10 +129,19 @@ func (a *access) paths(f *folder) confine.Paths {
 		}
 		return paths
 	}
-	return confine.Paths{
+	paths := confine.Paths{
 		System: visible(a.system), Read: visible(a.read), Write: append(visible(a.write), f.home(), f.temp()),
 		SharedMemory: f.sharedMemory(),
 	}
+	if a.goSeeds != "" {
+		paths.System = append(paths.System, a.goSeeds)
+	}
+	for _, path := range slices.Concat(a.pinned, a.fixed) {
+		if disk.WithinAny(path, paths.Write) {
+			paths.Mounts = append(paths.Mounts, confine.Mount{Source: path, Target: path, ReadOnly: slices.Contains(a.fixed, path)})
+		}
+	}
+	return paths
 }
 
 // policyPaths resolves and checks the policy's paths. They may not pass through a symlink in untrusted or in one that is writable.
@@ -105,7 +160,7 @@ func policyPaths(opts Options, untrusted []string) (read, write []string, err er
 			if link := r.linkIn(untrusted); err == nil && link != "" {
 				err = untrustedLink(link)
 			} else if err == nil && disk.WithinAny(r.path, private) {
-				err = errors.New("no session may reach the state folder or the runtime's installation")
+				err = errPrivate
 			}
 			if err != nil {
 				return nil, fmt.Errorf("sandbox: %s %q: %w", setting, path, err)

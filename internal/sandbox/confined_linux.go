@@ -93,5 +93,6 @@ func (c confined) limitHint(tree *proc.Tree) string {
 func (c confined) stopTree(tree *proc.Tree) { c.session.StopTree(tree) }
 func (c confined) waitTree(tree *proc.Tree) { c.session.WaitTree(tree) }
 
-func (c confined) stop()  { c.session.Stop() }
-func (c confined) close() { c.session.Close() }
+func (c confined) idle() bool { return c.session.Idle() }
+func (c confined) stop()      { c.session.Stop() }
+func (c confined) close()     { c.session.Close() }

@@ -19,6 +19,7 @@ type defaults struct {
 	paths     []string // the outermost of roots, which sessions share
 	links     []string // the symlinks outside paths by which programs reach them
 	variables []string
+	goSeeds   string
 }
 
 // defaultsLifetime is how long it takes for a new toolchain or mount to be noticed.
@@ -52,7 +53,7 @@ func findDefaults(opts Options) *defaults {
 	}
 	if known.byKey[key] == nil {
 		search.run()
-		d := &defaults{variables: search.variables}
+		d := &defaults{variables: search.variables, goSeeds: goSeeds(search.path)}
 		secrets := secretMounts()
 		for _, root := range slices.Concat(search.found, resolveAll(systemFolders)) {
 			// A whole toolchain may well lie in a mount that is kept in memory.
@@ -72,6 +73,9 @@ func findDefaults(opts Options) *defaults {
 
 func (d *defaults) add(roots []resolved, hidden []string) {
 	for _, root := range roots {
+		if hasMavenCredentials(root.path) {
+			continue
+		}
 		d.links = append(d.links, root.links...)
 		for _, path := range without(root.path, hidden) {
 			// Most symlinks on PATH lead to what is readable already.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -25,7 +26,7 @@ var (
 		"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy",
 	}
 	certificateVariables = []string{
-		"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO",
+		"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT",
 	}
 )
 
@@ -33,7 +34,8 @@ var (
 var plainOutput = []string{"NO_COLOR=1", "TERM=dumb", "PAGER=cat", "GIT_PAGER=cat"}
 
 // environment returns a command's variables. Of two with one name, the later one counts.
-func environment(opts Options, a *access, f *folder) []string {
+// ownPasswd says that the command has a /tmp and an /etc/passwd of its own.
+func environment(opts Options, a *access, f *folder, ownPasswd bool) []string {
 	if opts.Unconfined {
 		return slices.Concat(opts.Environ, plainOutput, policyVariables(opts))
 	}
@@ -42,6 +44,18 @@ func environment(opts Options, a *access, f *folder) []string {
 		if name, _, _ := strings.Cut(entry, "="); passed(name, opts.Policy) {
 			env = append(env, entry)
 		}
+	}
+	if usesRegistries(opts.Policy) {
+		env = append(env, registryVariables(opts.Environ)...)
+	}
+	if path, ok := lookup(env, "PATH"); ok && a.home != "" { // where earlier commands may have installed programs
+		for _, dir := range []string{".local/bin", "go/bin", ".cargo/bin"} {
+			path += string(filepath.ListSeparator) + filepath.Join(a.home, dir)
+		}
+		env = append(env, "PATH="+path)
+	}
+	if !ownPasswd { // Java ignores HOME and TMPDIR
+		env = append(env, `JAVA_TOOL_OPTIONS=-Duser.home="`+f.home()+`" -Djava.io.tmpdir="`+f.temp()+`"`)
 	}
 	env = append(env, "HOME="+f.home(), "TMPDIR="+f.temp())
 	if shell, err := findBash(); err == nil { // or bash would look up the user's, which may be nologin

@@ -76,10 +76,11 @@ func (s *Sandbox) External(dshHome string) (*External, error) {
 	if err := os.MkdirAll(s.folder.output(), 0o700); err != nil {
 		return nil, fmt.Errorf("sandbox: %w", err)
 	}
+	s.external = true
 	e := &External{
 		Mode: modeUnconfined, WorkDir: s.access.workDir, Output: s.folder.output(),
 		Refusals: pathRefusals,
-		Env:      byName(environment(s.opts, s.access, s.folder)), AddedEnv: byName(policyVariables(s.opts)),
+		Env:      byName(environment(s.opts, s.access, s.folder, false)), AddedEnv: byName(policyVariables(s.opts)),
 	}
 	if s.opts.Unconfined {
 		e.Read, e.Write = systemRoots(), systemRoots()

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -19,15 +20,16 @@ const gitIdentity = "[user]\n\tname = Agent\n\temail = agent@localhost\n"
 type folder struct {
 	parent *parent
 	path   string
+	given  string // a home that lies elsewhere, and is not removed
 }
 
 // newFolder makes a folder in the first temporary folder that has room.
-func newFolder() (*folder, error) {
+func newFolder(home string) (*folder, error) {
 	var failures error
 	for _, dir := range tempdir.Candidates() {
 		p, err := useParent(dir)
 		if err == nil {
-			f := &folder{parent: p, path: filepath.Join(p.Path, rand.Text()[:10])} // short, as a socket's path must be
+			f := &folder{parent: p, given: home, path: filepath.Join(p.Path, rand.Text()[:10])} // short, as a socket's path must be
 			if err = f.create(); err == nil {
 				return f, nil
 			}
@@ -38,7 +40,7 @@ func newFolder() (*folder, error) {
 	return nil, fmt.Errorf("sandbox: cannot make the session's temporary folder (TMPDIR says where): %w", failures)
 }
 
-func (f *folder) home() string { return filepath.Join(f.path, "home") }
+func (f *folder) home() string { return cmp.Or(f.given, filepath.Join(f.path, "home")) }
 func (f *folder) temp() string { return filepath.Join(f.path, "tmp") }
 
 // output holds what dsh stores for the session. It is made when it is first needed.

@@ -35,11 +35,17 @@ func hint(opts Options, a *access, r Result) string {
 	has := func(phrase string) bool { return strings.Contains(output, phrase) }
 
 	const paths = "Sandbox.ReadPaths or Sandbox.WritePaths allows other paths."
+	lacksPackage := func(c *packageCache) bool { return slices.ContainsFunc(c.failures, has) }
 	switch {
 	case slices.ContainsFunc(forkRefusals, has):
 		return "The session may have reached its limit of processes and threads, which Sandbox.MaxProcesses sets."
 	case len(opts.Policy.AllowHosts) > 0 && (slices.ContainsFunc(networkRefusals, has) || has("403")):
 		return "The sandbox reaches only the hosts in Sandbox.AllowHosts, through the proxy in $HTTPS_PROXY."
+	case r.ExitCode != 0 && !reachesOut(opts.Policy) && !opts.Policy.PackageCaches && slices.ContainsFunc(packageCaches, lacksPackage):
+		return "The sandbox has no network and few packages. Sandbox.PackageCaches shows those that the user has downloaded, " +
+			"and Sandbox.Network allows downloads."
+	case has(".git/") && (has("config") && has("resource busy") || has("hooks") && has("read-only file system")):
+		return "Git's settings and hooks are read-only, because git could run them outside the sandbox. Use git -c or git config --global."
 	case !opts.Policy.Network && slices.ContainsFunc(networkRefusals, has):
 		return "The sandbox reaches no network, nor the host's loopback, unless Sandbox.Network or Sandbox.AllowHosts is set."
 	case !slices.ContainsFunc(fileRefusals, has) && !hidden && (runtime.GOOS != "darwin" || !has("operation not permitted")):

@@ -22,6 +22,8 @@ type Options struct {
 	Private []string
 	// WorkRoots, unless it is nil, holds the folders that the working directory must lie in. They have no symlinks.
 	WorkRoots []string
+	// Home, if set, is the home of confined commands, in place of one that ends with the session.
+	Home string
 	// Environ holds the host's variables.
 	Environ []string
 }

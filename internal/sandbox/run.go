@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,7 +31,7 @@ type Result struct {
 	Signal         string // such as "SIGKILL"
 	TimedOut       bool
 	// Hint is set if the output looks like a refusal by the sandbox. It names the setting that would allow it.
-	// It is also set if processes had to be ended, as for passing a limit.
+	// It is also set if processes had to be ended, as for passing a limit, or if a change in .git was undone.
 	Hint string
 }
 
@@ -43,6 +44,19 @@ func (s *Sandbox) Run(ctx context.Context, c Command) (Result, error) {
 	if err := ctx.Err(); err != nil {
 		return Result{}, err
 	}
+	if err := s.FillCaches(ctx, c.Script); err != nil {
+		return Result{}, err
+	}
+	end, err := s.BeginWrite()
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := s.run(ctx, c)
+	result.Hint = strings.TrimSpace(end() + " " + result.Hint)
+	return result, err
+}
+
+func (s *Sandbox) run(ctx context.Context, c Command) (Result, error) {
 	select {
 	case slots() <- struct{}{}:
 		defer func() { <-slots() }()

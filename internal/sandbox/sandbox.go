@@ -28,8 +28,11 @@ type Sandbox struct {
 	running   sync.WaitGroup // calls of Run; added to under mu
 	outputs   outputStore
 	lingering chan struct{} // has an element for each command that has left processes running
+	filling   chan struct{} // has an element while the caches are being filled
+	git       gitGuards
 
 	mu        sync.Mutex
+	external  bool    // dsh runs the commands, and a shell of its may outlast a run
 	access    *access // nil until first used
 	folder    *folder // nil until first used
 	processes processes
@@ -38,6 +41,7 @@ type Sandbox struct {
 // processes starts a session's commands, and knows what they left running. It is called under the Sandbox's lock.
 type processes interface {
 	start(cmd *exec.Cmd, a *access, f *folder) (*proc.Tree, error)
+	idle() bool // false unless it is certain that none is left
 	stop()
 	close()
 
@@ -50,28 +54,36 @@ type processes interface {
 
 // New returns a Sandbox for a session that works in workDir. It touches nothing until it is first used.
 func New(opts Options, workDir string) *Sandbox {
-	s := &Sandbox{opts: opts, workDir: workDir, processes: newProcesses(opts)}
+	s := &Sandbox{opts: opts, workDir: workDir, processes: newProcesses(opts), filling: make(chan struct{}, 1)}
 	s.lingering = make(chan struct{}, min(maxLingering, max(1, cap(hostLingering())/4)))
 	s.closed, s.cancel = context.WithCancel(context.Background())
 	return s
 }
 
-// prepare works out the session's access, and makes its folder, again if someone has removed it.
-func (s *Sandbox) prepare() (err error) {
+func (s *Sandbox) prepareAccess() (err error) {
 	if s.closed.Err() != nil {
 		return ErrClosed
 	}
 	if s.access == nil {
-		if s.access, err = newAccess(s.opts, s.workDir); err != nil {
-			return err
-		}
+		s.access, err = newAccess(s.opts, s.workDir)
+	}
+	return err
+}
+
+// prepare works out the session's access, and makes its folder, again if someone has removed it.
+func (s *Sandbox) prepare() (err error) {
+	if err := s.prepareAccess(); err != nil {
+		return err
 	}
 	if s.folder != nil && s.folder.repair() {
 		return nil
 	}
 	old := s.folder
-	s.folder, err = newFolder()
+	s.folder, err = newFolder(s.access.home)
 	old.remove()
+	if err == nil && !s.opts.Unconfined && usesRegistries(s.opts.Policy) {
+		writeRegistries(s.opts.Environ, s.folder.home())
+	}
 	return err
 }
 
@@ -124,6 +136,7 @@ func (s *Sandbox) Close() {
 		s.running.Wait()
 		s.StopProcesses()
 		s.processes.close()
+		s.git.settle(func() bool { return true })
 		s.folder.remove()
 	})
 }

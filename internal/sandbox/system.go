@@ -21,7 +21,8 @@ var configurationPatterns = []string{
 	"/etc/shells", "/etc/profile", "/etc/bash.bashrc", "/etc/bashrc", "/etc/login.defs", "/etc/xattr.conf",
 	"/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf", "/etc/crypto-policies", "/etc/gnutls/config",
 	"/etc/gitconfig", "/etc/gitattributes", "/etc/pip.conf", "/etc/npmrc", "/etc/wgetrc",
-	"/etc/python*", "/etc/perl", "/etc/php", "/etc/R", "/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging",
+	"/etc/python*", "/etc/perl", "/etc/php", "/etc/R", "/etc/java*",
+	"/etc/maven/m2.conf", "/etc/maven/logging", "/etc/maven/settings.xml", "/etc/maven/toolchains.xml",
 	"/etc/clang", "/etc/gdb", "/etc/vim", "/etc/groff", "/etc/manpath.config", "/etc/texmf", "/etc/xml", "/etc/ImageMagick-*",
 	"/etc/chromium.d", "/etc/dpkg", "/var/lib/dpkg/status",
 }

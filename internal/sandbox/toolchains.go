@@ -22,7 +22,7 @@ var layouts = []struct {
 }{
 	{"pkg/tool", []string{"pkg", "src", "api", "misc", "go.env", "VERSION"}},                            // Go
 	{"lib/modules", []string{"conf", "jmods", "release"}},                                               // Java
-	{"boot", []string{"boot", "conf/logging"}},                                                          // Maven
+	{"boot", []string{"boot", "conf/logging", "conf/settings.xml", "conf/toolchains.xml"}},              // Maven
 	{"pyvenv.cfg", []string{"pyvenv.cfg"}},                                                              // a Python environment
 	{"conda-meta", []string{"conda-meta", "ssl", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"}},  // conda
 	{"shims", []string{"versions", "version", "installs", "plugins", "pyenv.d", "rbenv.d", "nodenv.d"}}, // pyenv and its kin

@@ -25,7 +25,8 @@ func (u *unconfined) stop() {
 	u.trees = nil
 }
 
-func (*unconfined) close() {}
+func (u *unconfined) idle() bool { return !u.keep && len(u.trees) == 0 }
+func (*unconfined) close()       {}
 
 func (*unconfined) limitHint(*proc.Tree) string { return "" }
 

@@ -40,6 +40,8 @@ func (s *Session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 		return nil, driver.Unsupported("a token budget, as it cannot cancel a run")
 	case run.Agent != nil || run.Answer != nil:
 		return nil, driver.Unsupported("an Agent or a typed answer")
+	case run.Home != "":
+		return nil, driver.Unsupported("a home per run")
 	case run.Dir != "" && !s.Runtime.announced.WorkingDir:
 		// The official dsh has a method for it, which leaves the workspace as the only writable folder.
 		return nil, driver.Unsupported("a working directory per session")

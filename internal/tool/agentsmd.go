@@ -3,18 +3,31 @@ package tool
 import (
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/sandbox/gitguard"
 )
 
 const maxAgentsMD = 128 << 10
 
-// AgentsMD returns a section of instructions with the AGENTS.md in dir, or "" if there is none.
-// An agent may have written the file, so it is not followed out of dir, nor waited for if it is a pipe.
+// AgentsMD returns sections of instructions with the AGENTS.md in dir, after those above it in its repository.
 func AgentsMD(dir string) string {
+	var sections strings.Builder
+	dir = disk.Resolve(dir)
+	for _, path := range gitguard.Find(dir).Above(dir, "AGENTS.md") {
+		sections.WriteString(agentsMD(filepath.Dir(path), filepath.Dir(path)))
+	}
+	return sections.String() + agentsMD(dir, "your working directory")
+}
+
+// agentsMD returns "" if dir has no such file. An agent may have written it, so it is not followed out of dir, nor waited for if it is a pipe.
+func agentsMD(dir, where string) string {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return ""
@@ -36,5 +49,5 @@ func AgentsMD(dir string) string {
 	case len(content) == maxAgentsMD:
 		text += "\n[The file goes on. Read the rest if you need it.]"
 	}
-	return "\n\nThe AGENTS.md in your working directory has these instructions:\n\n" + text
+	return "\n\nThe AGENTS.md in " + where + " has these instructions:\n\n" + text
 }

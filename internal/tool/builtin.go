@@ -26,7 +26,7 @@ func NewWorkspace(opts sandbox.Options, dir string) *Workspace {
 
 // Has reports whether the Workspace was made for that policy and working directory.
 func (w *Workspace) Has(opts sandbox.Options, dir string) bool {
-	return w.dir == dir && w.opts.Unconfined == opts.Unconfined && reflect.DeepEqual(w.opts.Policy, opts.Policy)
+	return w.dir == dir && w.opts.Unconfined == opts.Unconfined && w.opts.Home == opts.Home && reflect.DeepEqual(w.opts.Policy, opts.Policy)
 }
 
 // Find returns the built-in tool of that name, or nil.
@@ -51,7 +51,19 @@ var builtin = sync.OnceValue(func() []*Tool {
 })
 
 func fileTool[Args any](name, description string, readOnly bool, method func(*files.Files, context.Context, string, Args) (string, error)) *Tool {
-	return define(name, description, readOnly, func(ctx context.Context, w *Workspace, sessionID string, args Args) (string, error) {
+	return define(name, description, readOnly, func(ctx context.Context, w *Workspace, sessionID string, args Args) (result string, err error) {
+		if readOnly {
+			return method(w.files, ctx, sessionID, args)
+		}
+		end, err := w.BeginWrite()
+		if err != nil {
+			return "", err
+		}
+		defer func() {
+			if note := end(); note != "" && err == nil {
+				result += "\n[sandbox: " + note + "]"
+			}
+		}()
 		return method(w.files, ctx, sessionID, args)
 	})
 }

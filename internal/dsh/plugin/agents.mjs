@@ -75,6 +75,7 @@ export function bindAgents() {
     const isKnown = run && offers(run, call.name) && ctx.tools.get(call.name, call.agent);
     if (!isKnown) return { kind: 'deny', reason: `unknown tool "${call.name}"` };
     if (run.verdict?.accepted && roots.has(call.agent.id)) return { kind: 'deny', reason: 'the answer has been given' };
+    if (/^(bash|workflow|write|edit)$/.test(call.name)) await request('tool/prepare', describe(call), call.signal);
     const decision = await next();
     if (!run.approvals || call.name === run.answer || !['allow', 'ask'].includes(decision.kind)) return decision;
     const { outcome } = await request('approval/request', { ...describe(call), reason: decision.reason }, call.signal);

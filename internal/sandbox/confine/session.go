@@ -195,6 +195,13 @@ func (s *Session) Stop() {
 	stop(commands...)
 }
 
+// Idle reports whether the session has no processes.
+func (s *Session) Idle() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !slices.ContainsFunc(slices.Collect(maps.Values(s.commands)), (*command).hasProcesses)
+}
+
 // StopTree is [Session.Stop] for one command.
 func (s *Session) StopTree(tree *proc.Tree) {
 	if c := s.command(tree.Mark()); c != nil {

@@ -38,3 +38,6 @@ func (*Session) WaitTree(*proc.Tree) {}
 
 // Close does nothing.
 func (*Session) Close() {}
+
+// Idle reports that there are no processes.
+func (*Session) Idle() bool { return true }

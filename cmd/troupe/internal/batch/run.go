@@ -49,6 +49,9 @@ func (j *job) runAgent(ctx context.Context, cancel func()) (*harness.Result, Usa
 	if dir := j.workspace.dir(); dir != "" {
 		opts = append(opts, harness.WithWorkingDir(dir))
 	}
+	if open := j.workspace.open; open != nil {
+		opts = append(opts, open.Options()...)
+	}
 	result, err := Within(ctx, cmp.Or(j.Timeout, b.Timeout), func(ctx context.Context) (*harness.Result, error) {
 		return j.send(ctx, j.Prompt, opts...)
 	})

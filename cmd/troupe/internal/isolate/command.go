@@ -35,17 +35,17 @@ func (r *Result) failure(timeout time.Duration) string {
 	return fmt.Sprintf("failed with exit code %d", r.ExitCode)
 }
 
-// run runs script in the agent's sandbox, unless it is empty. More holds further variables.
-func (w *Workspace) run(ctx context.Context, flag, script string, job Job, more map[string]string) (*Result, error) {
-	if script == "" {
+// run runs command in the agent's sandbox, unless its script is empty. More holds further variables.
+func (w *Workspace) run(ctx context.Context, flag string, command harness.Command, job Job, more map[string]string) (*Result, error) {
+	if command.Script == "" {
 		return nil, nil
 	}
-	env, err := variables(script, job, more)
+	env, err := variables(command.Script, job, more)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
-	command := harness.Command{Script: "exec 2>&1; " + script, Env: env, Timeout: w.all.cfg.Timeout}
-	r, err := w.all.cfg.Harness.Exec(ctx, command, append(slices.Clip(job.Options), harness.WithWorkingDir(w.Dir()))...)
+	command.Script, command.Env, command.Timeout = "exec 2>&1; "+command.Script, env, w.all.cfg.Timeout
+	r, err := w.all.cfg.Harness.Exec(ctx, command, append(slices.Concat(job.Options, w.Options()), harness.WithWorkingDir(w.Dir()))...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}

@@ -33,6 +33,7 @@ type Config struct {
 	Exclude []string
 	// Setup and Check are scripts that Harness runs, each within Timeout.
 	Setup, Check string
+	SetupNetwork bool
 	Timeout      time.Duration
 	Harness      *harness.Harness
 }
@@ -41,7 +42,7 @@ type Config struct {
 type Workspaces struct {
 	cfg     Config
 	git     string       // the program
-	temp    *tempdir.Dir // nil without Isolate
+	temp    *tempdir.Dir // for the copies and the homes; nil if there are none
 	exclude map[string]bool
 }
 
@@ -55,10 +56,10 @@ func New(cfg Config) (ws *Workspaces, err error) {
 			return nil, fmt.Errorf("--setup and --check: %w", err)
 		}
 	}
-	if !cfg.Isolate {
+	if !cfg.Isolate && cfg.Setup == "" {
 		return ws, nil
 	}
-	if ws.git, err = exec.LookPath("git"); err != nil {
+	if ws.git, err = exec.LookPath("git"); err != nil && cfg.Isolate {
 		return nil, fmt.Errorf("--isolate needs git: %w", err)
 	}
 	launch := harness.BackendOf(cfg.Harness).Config().Launch           // a copy must not open what the sandbox hides
@@ -76,7 +77,7 @@ func New(cfg Config) (ws *Workspaces, err error) {
 		}
 		failures = errors.Join(failures, err)
 	}
-	return nil, fmt.Errorf("--isolate cannot make a folder for the copies (TMPDIR says where): %w", failures)
+	return nil, fmt.Errorf("cannot make a folder for the jobs' copies and homes (TMPDIR says where): %w", failures)
 }
 
 // Close removes the copies that are left. No agent may still be running.
@@ -102,6 +103,7 @@ type Workspace struct {
 	all     *Workspaces
 	source  string
 	tracker *tracker // nil unless there is a copy
+	home    string   // that the setup, the agent and the check share; empty without a setup
 }
 
 // Open returns a Workspace for the folder dir. It does nothing until it is prepared.
@@ -115,6 +117,14 @@ func (w *Workspace) Dir() string {
 	return w.source
 }
 
+// Options returns what a run needs, beside its working directory, to find what the setup has installed.
+func (w *Workspace) Options() []harness.RunOption {
+	if w.home == "" {
+		return nil
+	}
+	return []harness.RunOption{harness.WithHome(w.home)}
+}
+
 // refreshIndex has git record the inodes of a copy's files. Until then, "git apply --index" and others take all for changed.
 const refreshIndex = "git -c core.fsmonitor= -c core.hooksPath=/dev/null status --untracked-files=no --no-renames"
 
@@ -126,9 +136,15 @@ func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err er
 		if w.tracker, err = w.all.copy(ctx, w.source); err != nil {
 			return nil, fmt.Errorf("cannot copy the workspace: %w", err)
 		}
-		_, _ = w.run(ctx, "", refreshIndex, Job{Options: job.Options}, nil) // most of git works without it
+		_, _ = w.run(ctx, "", harness.Command{Script: refreshIndex}, Job{Options: job.Options}, nil) // most of git works without it
 	}
-	if setup, err = w.run(ctx, "--setup", w.all.cfg.Setup, job, nil); err == nil && setup != nil && !setup.Passed {
+	if w.all.cfg.Setup != "" && w.home == "" {
+		if w.home, err = os.MkdirTemp(w.all.temp.Path, "home-"); err != nil {
+			return nil, fmt.Errorf("cannot make the job's home: %w", err)
+		}
+	}
+	command := harness.Command{Script: w.all.cfg.Setup, Network: w.all.cfg.SetupNetwork}
+	if setup, err = w.run(ctx, "--setup", command, job, nil); err == nil && setup != nil && !setup.Passed {
 		err = fmt.Errorf("--setup %s", setup.failure(w.all.cfg.Timeout))
 	}
 	if err != nil || w.tracker == nil {
@@ -173,11 +189,15 @@ func (w *Workspace) WritePatch(ctx context.Context, out io.Writer) error {
 
 // Check runs the check command, whose result is nil if there is no such command. Response is the agent's answer.
 func (w *Workspace) Check(ctx context.Context, job Job, response string) (*Result, error) {
-	return w.run(ctx, "--check", w.all.cfg.Check, job, map[string]string{"TROUPE_RESPONSE": response})
+	return w.run(ctx, "--check", harness.Command{Script: w.all.cfg.Check}, job, map[string]string{"TROUPE_RESPONSE": response})
 }
 
-// Close removes the copy.
+// Close removes the copy and the home.
 func (w *Workspace) Close() {
+	if w.home != "" {
+		tempdir.RemoveAll(w.home)
+		w.home = ""
+	}
 	if w.tracker != nil {
 		w.tracker.remove()
 		w.tracker = nil
