@@ -155,7 +155,9 @@ func (s *sessionActor) cancel() {
 func (s *sessionActor) finish(m runOutcome) {
 	run := s.run
 	run.endSteering()
-	if m.turn == turnEnded && !run.isAnswered() && !s.isOneShot() && s.link.driver.Capabilities().Flush {
+	writer, ok := run.turn.(driver.Writer)
+	needsFlush := !s.isOneShot() || ok && writer.MayHaveWritten()
+	if m.turn == turnEnded && !run.isAnswered() && needsFlush && s.link.driver.Capabilities().Flush {
 		run.collected = m
 		s.startStep(sessionFlushing, func(ctx context.Context) any {
 			if err := run.turn.Flush(ctx); err != nil {

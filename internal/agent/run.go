@@ -201,6 +201,9 @@ func (r *run) Flush(ctx context.Context) error {
 	if workspace := r.conversation.openWorkspace(); workspace != nil {
 		workspace.EndRun()
 	}
+	if messages.IsOneShot(r.conversation.id) {
+		return nil
+	}
 	if r.attempt != nil {
 		return r.settle(ctx)
 	}
@@ -208,6 +211,9 @@ func (r *run) Flush(ctx context.Context) error {
 	defer c.log.unlock(r)
 	return c.flush()
 }
+
+// MayHaveWritten implements [driver.Writer].
+func (r *run) MayHaveWritten() bool { return r.conversation.openWorkspace() != nil }
 
 // Cancel implements [driver.Turn].
 func (r *run) Cancel(context.Context) error {

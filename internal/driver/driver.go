@@ -119,3 +119,7 @@ type Request interface {
 	// Forget stops waiting for the response.
 	Forget()
 }
+
+// A Writer is a [Turn] whose tools can write files. If they may have, even a one-shot run is flushed
+// before it is answered, so that the runtime can undo what they left in .git. The method does not block.
+type Writer interface{ MayHaveWritten() bool }

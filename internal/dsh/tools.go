@@ -54,6 +54,7 @@ func (t *turn) prepareTool(ctx context.Context, _ string, params json.RawMessage
 		return nil, err
 	}
 	end()
+	t.prepared.Store(true)
 	var arguments struct {
 		Command string `json:"command"`
 	}

@@ -28,6 +28,7 @@ type turn struct {
 	output  string // the box's folder for what dsh stores
 
 	badAnswers atomic.Int32
+	prepared   atomic.Bool // for a tool that can write
 }
 
 type promptParams struct {
@@ -92,8 +93,13 @@ func (t *turn) Err(end wire.TurnEnd) error {
 func (t *turn) Flush(ctx context.Context) error {
 	t.pass.Revoke()
 	t.box.EndRun()
+	if messages.IsOneShot(t.session.ID) {
+		return nil
+	}
 	return t.Turn.Flush(ctx)
 }
+
+func (t *turn) MayHaveWritten() bool { return t.prepared.Load() }
 
 func (t *turn) Release() {
 	t.end()

@@ -40,7 +40,7 @@ func checkBubblewrap(opts Options) error {
 }
 
 // confineCommands has dsh's plugin start each command in namespaces of its own.
-func (s *Sandbox) confineCommands(e *External) error {
+func (s *Sandbox) confineCommands(e *External, dshHome string, over []confine.Mount) error {
 	program, err := findBubblewrap(s.opts)
 	if err != nil {
 		return err
@@ -49,10 +49,20 @@ func (s *Sandbox) confineCommands(e *External) error {
 		return fmt.Errorf("sandbox: an agent could replace %s, which confines its commands; install bubblewrap elsewhere", program)
 	}
 	policy := s.opts.Policy
-	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(slices.Clone(s.access.links), e.Read)); err != nil {
+	etcArgs, mounts, links, err := s.mountEtc(filepath.Join(dshHome, "troupe-etc"), e.Read, s.access.links)
+	if err != nil {
 		return err
 	}
-	e.Bwrap.Before = slices.Concat(e.Bwrap.Before, s.folder.ownDevices(), []string{"--dir", e.WorkDir})
+	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(slices.Clone(links), e.Read)); err != nil {
+		return err
+	}
+	e.Bwrap.Mounts, e.Bwrap.Writable = slices.Clone(mounts), slices.Clone(e.Write)
+	for _, m := range over {
+		if e.Bwrap.Mounts = append(e.Bwrap.Mounts, m.Target); !m.ReadOnly {
+			e.Bwrap.Writable = append(e.Bwrap.Writable, m.Target)
+		}
+	}
+	e.Bwrap.Before = slices.Concat(e.Bwrap.Before, etcArgs, s.folder.ownDevices(), []string{"--dir", e.WorkDir})
 
 	e.Notice = "Tools run in a sandbox. Use $TMPDIR for temporary files, since /tmp is read-only. " +
 		"A command's processes end when its shell exits."

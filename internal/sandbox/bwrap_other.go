@@ -2,10 +2,12 @@
 
 package sandbox
 
+import "github.com/troupe/troupe/internal/sandbox/confine"
+
 func checkBubblewrap(Options) error { return nil }
 
 // confineCommands leaves commands to dsh's own sandbox, which cannot take these tools' processes.
-func (*Sandbox) confineCommands(e *External) error {
+func (*Sandbox) confineCommands(e *External, _ string, _ []confine.Mount) error {
 	e.Withheld = append(e.Withheld, "grep", "glob", "workflow")
 	return nil
 }

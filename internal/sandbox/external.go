@@ -42,7 +42,7 @@ type External struct {
 	WorkDir string `json:"workDir"`
 	// Output is a folder that the runtime writes to, and commands can only read.
 	Output   string            `json:"output"`
-	Read     []string          `json:"read"` // ends with Write, which is mounted over the rest
+	Read     []string          `json:"read"` // ends with Write
 	Write    []string          `json:"write"`
 	Refusals map[string]string `json:"refusals"`
 	// A tool's own variables replace those of Env, but not those of AddedEnv.
@@ -63,6 +63,9 @@ var pathRefusals = map[string]string{
 type bwrapArgs struct {
 	Before []string `json:"before"`
 	After  []string `json:"after"`
+	// Mounts are made in order, each at its own path. Those that are not Writable are read-only.
+	Mounts   []string `json:"mounts"`
+	Writable []string `json:"writable"`
 }
 
 // External returns the session's policy for dsh's plugin to apply. Of dsh's home, it allows the user's skills and
@@ -103,7 +106,7 @@ func (s *Sandbox) External(dshHome string) (*External, error) {
 	if runtime.GOOS == "darwin" {
 		e.Env["TMPDIR"] = "/tmp" // dsh's Seatbelt profile cannot be given the session's own
 	}
-	return e, s.confineCommands(e)
+	return e, s.confineCommands(e, dshHome, paths.Mounts)
 }
 
 // mountable drops /proc and /dev, of which a command has its own.

@@ -20,7 +20,7 @@ var layouts = []struct {
 	marker string
 	needs  []string
 }{
-	{"pkg/tool", []string{"pkg", "src", "api", "misc", "go.env", "VERSION"}},                            // Go
+	{"pkg/tool", []string{"pkg", "src", "misc", "go.env", "VERSION"}},                                   // Go
 	{"lib/modules", []string{"conf", "jmods", "release"}},                                               // Java
 	{"boot", []string{"boot", "conf/logging", "conf/settings.xml", "conf/toolchains.xml"}},              // Maven
 	{"pyvenv.cfg", []string{"pyvenv.cfg"}},                                                              // a Python environment

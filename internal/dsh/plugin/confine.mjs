@@ -19,16 +19,16 @@ function pin(path) {
 }
 
 /** Wraps a command in bwrap. enter.sh checks each mount's identity. @type {(spec: Params, policy: Policy) => Params} */
-function inBwrap({ argv, cwd }, { bwrap, read, write }) {
+function inBwrap({ argv, cwd }, { bwrap }) {
   if (!bwrap) return {};
   const program = [process.execPath, `${process.execPath}-rg`].filter((path) => path === argv[0]); // workflow or grep
   const mounts = [];
   const identities = [];
-  for (const path of [...read, ...program].filter(fs.existsSync)) {
+  for (const path of [...bwrap.mounts, ...program].filter(fs.existsSync)) {
     using file = pin(path);
     if (file.real !== path) continue;
     const { dev, ino } = fs.statSync(file.key, { bigint: true });
-    mounts.push(write.includes(path) ? '--dev-bind' : '--ro-bind', path, path);
+    mounts.push(bwrap.writable.includes(path) ? '--dev-bind' : '--ro-bind', path, path);
     identities.push(path, `${dev}:${ino}`);
   }
   return { argv: [...bwrap.before, ...mounts, '--chdir', cwd, ...bwrap.after, ...identities, '--', ...argv], cwd: '/' };

@@ -127,7 +127,7 @@ interface Policy {
   env: Params;
   addedEnv: Params;
   notice: string;
-  bwrap?: { before: string[]; after: string[] };
+  bwrap?: { before: string[]; after: string[]; mounts: string[]; writable: string[] };
 }
 
 /** One that replaces a method of an upstream class. */
