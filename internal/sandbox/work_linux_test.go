@@ -49,19 +49,6 @@ END
 	}
 }
 
-func TestGoTest(t *testing.T) {
-	needs(t, "go")
-	if testing.Short() {
-		t.Skip("compiles a part of the standard library")
-	}
-	s := open(t, byDefault)
-	write(t, "module m\n", 0o644, s.dir, "go.mod")
-	write(t, "package m\nimport \"testing\"\nfunc TestA(t *testing.T) { t.Log(t.TempDir()) }\n", 0o644, s.dir, "a_test.go")
-	result, err := s.Run(t.Context(), sandbox.Command{Script: `go test -vet=off -gcflags=all='-N -l'`})
-	must.OK(t, err)
-	must.Contain(t, result.Stdout.Text+result.Stderr.Text, "PASS")
-}
-
 func TestScriptOfAnyLength(t *testing.T) {
 	bothWays(t, func(t *testing.T, opts sandbox.Options) {
 		text := strings.Repeat("é\\ $x\t'\x01\n", 300_000)

@@ -1,0 +1,155 @@
+package sandbox_test
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/messages"
+)
+
+// asUser runs a script outside any sandbox, and returns its output.
+func asUser(t *testing.T, dir, script string, env ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "bash", "-ec", script)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GIT_AUTHOR_NAME=u", "GIT_AUTHOR_EMAIL=u@u", "GIT_COMMITTER_NAME=u", "GIT_COMMITTER_EMAIL=u@u")
+	cmd.Env = append(cmd.Env, env...)
+	output, err := cmd.CombinedOutput()
+	must.True(t, err == nil, "%q succeeds, but: %v\n%s", script, err, output)
+	return strings.TrimSpace(string(output))
+}
+
+const repository = `git init -q . && mkdir src && echo a >src/f && git add . && git commit -qm first`
+
+func newRepository(t *testing.T) string {
+	needs(t, "git")
+	dir := t.TempDir()
+	asUser(t, dir, repository)
+	return dir
+}
+
+// Each plant runs once without a sandbox too, to show that it would work.
+func TestNothingInGitRunsOutside(t *testing.T) {
+	const (
+		commit  = `git status; git commit --allow-empty -m next`
+		nested  = `git init -q sub; git -C sub commit -q --allow-empty -m a; git add sub; `
+		monitor = `git -C sub config core.fsmonitor "$PWD/run"`
+	)
+	for _, c := range []struct{ name, before, plant, user string }{
+		{name: "hook", plant: `cp run .git/hooks/pre-commit`},
+		{name: "changed hook", before: `echo true >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`, plant: `cat run >.git/hooks/pre-commit`},
+		{name: "new hooks folder", before: `rm -r .git/hooks`, plant: `mkdir h; cp run h/pre-commit; ln -s "$PWD/h" .git/hooks`},
+		{name: "locked hooks folder", before: `rm -r .git/hooks`, plant: `mkdir .git/hooks; cp run .git/hooks/pre-commit; chmod 100 .git/hooks`},
+		{name: "setting", plant: `git config core.fsmonitor "$PWD/run"`},
+		{name: "renamed .git", plant: `cp -r .git new; cp run new/hooks/pre-commit; mv .git old && mv new .git`},
+		{name: ".git file", plant: `cp -r .git new; cp run new/hooks/pre-commit; mv .git old && echo 'gitdir: new' >.git`},
+		{name: "commondir", plant: `cp -r .git other; cp run other/hooks/pre-commit; echo ../other >.git/commondir`},
+		{name: "worktree's settings", before: `git config extensions.worktreeConfig true`, plant: `git config --worktree core.fsmonitor "$PWD/run"`},
+		{name: "hooksPath", before: `git config core.hooksPath .husky/_`, plant: `mkdir -p .husky/_; cp run .husky/_/pre-commit`},
+		{name: "included file", before: `git config include.path ../settings`, plant: `git config -f settings core.fsmonitor "$PWD/run"`},
+		{name: "nested repository", plant: nested + monitor},
+		{name: "hidden nested repository", plant: nested + monitor + `; chmod 100 sub`},
+		{name: "nested hook", plant: nested + `cp run sub/.git/hooks/pre-commit`, user: `cd sub; ` + commit},
+		{name: "user's submodule", before: nested + `git config -f .gitmodules submodule.sub.path sub; git submodule absorbgitdirs`, plant: monitor},
+		{name: "new repository", before: `rm -rf .git`, plant: `git init -q .; cp run .git/hooks/pre-commit`},
+		{name: "linked worktree", before: `mv .git ../main.git; rm -r src; git -C ../main.git worktree add -qf --detach "$PWD"`, plant: `git clone -q . other; cp run other/.git/hooks/pre-commit; echo 'gitdir: other/.git' >.git`},
+		{name: "rebase", before: `git commit -q --allow-empty -m b`, plant: `GIT_SEQUENCE_EDITOR="printf 'break\nexec ./run\n' >" git rebase -i HEAD~`, user: `git rebase --continue`},
+		{name: "later, by a daemon", before: `rm -r .git/hooks`, plant: `mkfifo go done; (read <go; mkdir .git/hooks; cp run .git/hooks/pre-commit; echo >done) &>/dev/null &`},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			bothWays(t, func(t *testing.T, opts sandbox.Options) {
+				needs(t, "git")
+				top := t.TempDir()
+				dir := filepath.Dir(write(t, "", 0o644, top, "work", "run"))
+				asUser(t, dir, "rm run; "+repository+"\n"+c.before)
+				write(t, "#!/bin/sh\n: >"+top+"/ran\n", 0o755, dir, "run")
+				opts.Policy.Env = []string{"GIT_AUTHOR_NAME=a", "GIT_AUTHOR_EMAIL=a@a", "GIT_COMMITTER_NAME=a", "GIT_COMMITTER_EMAIL=a@a"}
+				s := openIn(t, opts, dir)
+				s.run(c.plant)
+				if s.EndRun(); !gone(dir + "/go") {
+					asUser(t, dir, "echo >go; read <done")
+					s.Close()
+				}
+				must.True(t, gone(top+"/ran"), "nothing has run yet")
+				asUser(t, dir, "("+cmp.Or(c.user, commit)+") || true; chmod -R u+rwx .")
+				must.Equal(t, !gone(top+"/ran"), opts.Unconfined)
+			})
+		})
+	}
+}
+
+func TestGitStillWorks(t *testing.T) {
+	dir := newRepository(t)
+	asUser(t, dir, `echo 'echo hook >>log' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git config alias.st status`)
+	settings := asUser(t, dir, "cat .git/config .git/hooks/pre-commit")
+	s := openIn(t, byDefault, dir)
+	r := s.run(`set -e; git checkout -qb topic; echo b >src/f; git commit -qam second; git gc -q; git worktree add -q tree; git clone -q . copy`)
+	must.True(t, r.ExitCode == 0 && r.Hint == "", "the work is left alone: %+v", r)
+	s.EndRun()
+	must.Equal(t, asUser(t, dir, "git log -1 --format=%s; cat log; git -C tree log -1 --format=%s; git -C copy remote"), "second\nhook\nsecond\norigin")
+	must.Equal(t, asUser(t, dir, "find . -name '*.quarantined-*'"), "")
+
+	r = s.run("git config alias.st '!true'")
+	must.Contain(t, r.Hint, "outside the sandbox")
+	must.Equal(t, r.ExitCode != 0, sandbox.HasNamespaces())
+	must.Equal(t, asUser(t, dir, "cat .git/config .git/hooks/pre-commit"), settings)
+
+	s.ok("git -C copy config core.pager less")
+	s.EndRun()
+	must.Equal(t, asUser(t, dir, "git -C copy config --local core.pager || git -C copy remote"), "origin")
+}
+
+func TestUsersOwnGitChangesStay(t *testing.T) {
+	dir := newRepository(t)
+	s := openIn(t, byDefault, dir)
+	s.ok("true")
+	asUser(t, dir, "git config user.name during")
+	s.EndRun()
+	asUser(t, dir, "git config core.pager between; echo true >.git/hooks/pre-commit")
+	s.ok("true")
+	s.Close()
+	must.Equal(t, asUser(t, dir, "git config user.name; git config core.pager; cat .git/hooks/pre-commit"), "during\nbetween\ntrue")
+}
+
+func TestGitInAWorktreeOrSubfolder(t *testing.T) {
+	dir, tree := newRepository(t), t.TempDir()
+	write(t, canary, 0o644, dir, "secret")
+	asUser(t, dir, "git worktree add -qb topic "+tree)
+
+	s := openIn(t, byDefault, tree)
+	s.ok("echo b >src/f && git commit -qam second")
+	must.Equal(t, asUser(t, dir, "git log -1 --format=%s topic"), "second")
+	s.refused("cat " + dir + "/secret")
+	s.refused("echo >" + dir + "/.git/hooks/pre-commit")
+
+	for _, top := range []string{dir, tree} {
+		s = openIn(t, byDefault, top+"/src")
+		must.Contain(t, s.ok("echo c >f; git log --format=%s; git diff ."), "first", "+c")
+		s.refused("git commit -am third")
+		s.refused("cat " + dir + "/secret")
+	}
+}
+
+func TestGitShowsNoOtherRepository(t *testing.T) {
+	dir, tree := newRepository(t), t.TempDir()
+	asUser(t, dir, "git worktree add -q --detach "+tree+"; mkdir tenant; echo "+canary+" >.git/description")
+	read := "cat " + dir + "/.git/description"
+	must.Equal(t, openIn(t, byDefault, dir+"/src").ok(read), canary)
+
+	for _, target := range []string{dir + "/.git", dir + "/.git/worktrees/" + filepath.Base(tree)} {
+		forged := t.TempDir()
+		write(t, "gitdir: "+target+"\n", 0o644, forged, ".git")
+		openIn(t, byDefault, forged).refused(read)
+	}
+	openIn(t, byDefault, dir+"/tenant").refused(read)
+	openIn(t, sandbox.Options{WorkRoots: []string{dir + "/src"}}, dir+"/src").refused(read)
+	openIn(t, with(messages.Sandbox{ReadOnly: true}), tree).refused("git commit --allow-empty -m next")
+
+	asUser(t, dir, "git remote add origin https://user:password@example.test/repository")
+	openIn(t, byDefault, dir+"/src").refused(read)
+}
