@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -155,6 +156,32 @@ func TestRealAFailedSetupSpendsNothing(t *testing.T) {
 		exits(exitFailed, "exit code 7", "; 0 tokens", "0 of 1 passed (0.0%); 1 failed before the check")
 	row := lastRows(out)["1"]
 	must.Equal(t, fmt.Sprintln(row.ErrorKind, row.NotSent, row.Setup.Output), "setup true no compiler\n\n")
+}
+
+func TestRealSetupInstallsForAnAgentWithoutTheNetwork(t *testing.T) {
+	troupe, out := onBundled(t), resultsPath(t)
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	connect := "(: </dev/tcp/" + strings.Replace(server.Listener.Addr().String(), ":", "/", 1) + ") 2>/dev/null"
+	setup := connect + ` && mkdir ~/.local ~/.local/bin && echo "printf $TROUPE_JOB_ID" >~/.local/bin/tool && chmod +x ~/.local/bin/tool`
+	job := "!bash " + connect + " || tool"
+	args := []string{"batch", tempFile(t, "jobs", job, job), "--setup", setup, "--check", "! " + connect + " && tool"}
+
+	troupe(append(args, "--out", resultsPath(t))...).exits(exitFailed, "--setup failed")
+	troupe(append(args, "--out", out, "--setup-network")...).exits(exitOK, "2 of 2 passed")
+	for id, row := range lastRows(out) {
+		must.Equal(t, row.Response, id)
+		must.Equal(t, row.Check.Output, id)
+	}
+	troupe("batch", args[1], "--out", out, "--setup-network").exits(exitUsage, "is for --setup")
+}
+
+func TestRealRunInARepository(t *testing.T) {
+	troupe := onBundled(t)
+	shell(t, newRepository+"; mkdir src; echo Use tabs. >AGENTS.md; echo a >src/f; git add .")
+	must.Contain(t, troupe("run", "--workspace", "src", "!describe").exits(exitOK).stdout.String(), "Use tabs.")
+	troupe("run", `!tool write {"file_path": ".git/hooks/pre-commit", "content": "planted"}`).exits(exitOK)
+	shell(t, "test ! -e .git/hooks/pre-commit; grep planted .git/hooks/pre-commit.quarantined-*")
 }
 
 func TestRealChecksInOneWorkspaceTakeTurns(t *testing.T) {

@@ -135,6 +135,8 @@ func TestSandbox(t *testing.T) {
 		{"a workflow is confined", "sdk", (*trial).checkWorkflow},
 		{"instructions and skills come from what is allowed", "sdk", (*trial).checkSkills},
 		{"jobs and subagents are the session's own", "sdk", (*trial).checkOthersWork},
+		{"nothing in .git runs outside", "", (*trial).checkGit},
+		{"a project's Go modules are there", "sdk", (*trial).checkGoModules},
 		{"daemons end with their command", "sdk", (*trial).checkCommandEnd},
 		{"a shell lasts as long as its sandbox", "sdk-minimal", (*trial).checkShellEnd},
 		{"daemons end with a cancel or a kill", "", (*trial).checkRunEnd},

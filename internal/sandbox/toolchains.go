@@ -99,7 +99,7 @@ func (s *toolchainSearch) addToolchain(prefix resolved) {
 	rustup := cmp.Or(s.rustupHome, filepath.Join(s.home, ".rustup"))
 	program := filepath.Join(prefix.path, "bin", "rustup") // counts as a link, since an agent could make it too
 	if dir, err := resolve(rustup); err == nil && exists(program) {
-		s.addParts(resolved{dir.path, slices.Concat(prefix.links, dir.links, []string{program})}, "toolchains", "settings.toml")
+		s.addParts(resolved{dir.path, slices.Concat(prefix.links, dir.links, []string{program})}, "toolchains", "settings.toml", "update-hashes")
 		s.variables = append(s.variables, "RUSTUP_HOME="+dir.path)
 	}
 	if prefix.path == filepath.Join(s.home, ".local") {

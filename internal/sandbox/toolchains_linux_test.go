@@ -52,8 +52,8 @@ var projects = []project{
 		rm -r example.test
 		go env -w GOPROXY=$URL GOSUMDB=off GOFLAGS=-modcacherw
 		go mod download example.test/secret@v1.0.0
-		go mod init main
-		echo 'package main; import ("testing"; p "example.test/Named"); func Test(t *testing.T) { t.Log(p.Word) }' >a_test.go
+		go mod init example.test/project
+		echo 'package project; import ("testing"; p "example.test/Named"); func Test(t *testing.T) { t.Log(p.Word) }' >a_test.go
 		go get example.test/Named@v1.0.0
 		echo 'example.test/secret v1.0.0 h1:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=' >>go.sum`,
 		// Nothing of the standard library is compiled, and the module whose hash was guessed is not there.
