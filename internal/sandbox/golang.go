@@ -137,7 +137,7 @@ func findGo(dirs []string) string {
 }
 
 // seedScript also runs a test, since "go test" has vet study each package that a test imports.
-const seedScript = `cd "$TMPDIR" && go build std && echo 'module seed' >go.mod && cat >seed_test.go <<'END' && go test
+const seedScript = `cd ~ && go build std && echo 'module seed' >go.mod && cat >seed_test.go <<'END' && go test
 package seed
 
 import (

@@ -57,7 +57,7 @@ var projects = []project{
 		go get example.test/Named@v1.0.0
 		echo 'example.test/secret v1.0.0 h1:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=' >>go.sum`,
 		// Nothing of the standard library is compiled, and the module whose hash was guessed is not there.
-		build: `go test -x -v ./... 2>log && ! grep 'compile .* -std' log && ! find ~/go | grep secret && ! cat $USERS_HOME/go/pkg/mod/*/secret*/p.go`,
+		build: `go test -x -v ./... 2>log && ! grep -m1 -o 'compile .* -std' log && ! find ~/go | grep secret && ! cat $USERS_HOME/go/pkg/mod/*/secret*/p.go`,
 	},
 	{
 		name: "node", caches: true,
