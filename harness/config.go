@@ -145,10 +145,11 @@ type Endpoint = messages.Endpoint
 //
 //	ReadOnly   bool     // no writing to the working directory
 //	Network    bool     // the host's network, its loopback included
-//	PackageCaches bool  // the packages that the user has downloaded, read-only
 //	ReadPaths  []string // further files and folders to read
 //	WritePaths []string // and to write
 //	Env        []string // further variables: "NAME=value", or "NAME" for the host's value
+//
+//	PackageCaches bool // the packages that the user has downloaded, read-only
 //
 //	AllowHosts   []string // the only hosts to reach, through a proxy: "example.com", "*.example.com:8443"
 //	MaxMemory    int64    // half of the machine's: the bytes of a session's processes

@@ -74,7 +74,8 @@ func WithWorkingDir(dir string) RunOption {
 }
 
 // WithHome makes the folder dir the home of this run's confined commands, in place of one that ends with the session.
-// So what [Harness.Exec] installs there is kept for a run. It is not for stock runtimes, clusters or submitted runs.
+// So what [Harness.Exec] installs there is kept for a run. Sandbox.MaxTemp does not count it.
+// It is not for stock runtimes, clusters or submitted runs.
 func WithHome(dir string) RunOption {
 	return func(o *runOptions) {
 		var err error
