@@ -31,6 +31,7 @@ func (a *access) addRepository(opts Options) {
 	if !disk.Within(r.CommonDir, a.workDir) {
 		a.read = append(a.read, r.CommonDir)
 		a.read = append(a.read, r.Above(a.workDir, ".git", ".gitignore", ".gitattributes", "AGENTS.md")...)
+		a.variables = append(slices.Clip(a.variables), "GIT_DISCOVERY_ACROSS_FILESYSTEM=1") // the working directory is a mount
 	}
 	// In a subfolder the other files seem to be deleted, and a commit could record that.
 	if !writable || r.Top != a.workDir {
