@@ -176,10 +176,9 @@ func TestRealSetupInstallsForAnAgentWithoutTheNetwork(t *testing.T) {
 	troupe("batch", args[1], "--out", out, "--setup-network").exits(exitUsage, "is for --setup")
 }
 
-func TestRealRunInARepository(t *testing.T) {
+func TestRealAWrittenHookIsUndone(t *testing.T) {
 	troupe := onBundled(t)
-	shell(t, newRepository+"; mkdir src; echo Use tabs. >AGENTS.md; echo a >src/f; git add .")
-	must.Contain(t, troupe("run", "--workspace", "src", "!describe").exits(exitOK).stdout.String(), "Use tabs.")
+	shell(t, newRepository)
 	troupe("run", `!tool write {"file_path": ".git/hooks/pre-commit", "content": "planted"}`).exits(exitOK)
 	shell(t, "test ! -e .git/hooks/pre-commit; grep planted .git/hooks/pre-commit.quarantined-*")
 }

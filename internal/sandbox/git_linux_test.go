@@ -10,6 +10,7 @@ import (
 
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/internal/tool"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -128,6 +129,8 @@ func TestGitInAWorktreeOrSubfolder(t *testing.T) {
 	s.refused("echo >" + dir + "/.git/hooks/pre-commit")
 
 	for _, top := range []string{dir, tree} {
+		write(t, "Use tabs.", 0o644, top, "AGENTS.md")
+		must.Contain(t, tool.AgentsMD(top+"/src"), "Use tabs.")
 		s = openIn(t, byDefault, top+"/src")
 		must.Contain(t, s.ok("echo c >f; git log --format=%s; git diff ."), "first", "+c")
 		s.refused("git commit -am third")
