@@ -78,6 +78,8 @@ func TestRealNodeBoundsAnAgent(t *testing.T) {
 	must.OK(t, os.Symlink(data, filepath.Join(readable, "link")))
 	for excess, sandbox := range map[string]harness.Sandbox{
 		"ReadOnly":            {},
+		"the host localhost":  {ReadOnly: true, AllowHosts: []string{"localhost"}},
+		"MaxTemp":             {ReadOnly: true, MaxTemp: 11 << 30},
 		"network":             {ReadOnly: true, Network: true},
 		"reading":             {ReadOnly: true, ReadPaths: []string{filepath.Join(readable, "link")}},
 		"writing " + readable: {ReadOnly: true, WritePaths: []string{readable}},
@@ -91,7 +93,7 @@ func TestRealNodeBoundsAnAgent(t *testing.T) {
 	must.Is(t, runtest.Failure(t, tc, "!say x", with(own, harness.Endpoint{HTTPClient: new(http.Client)})), errors.ErrUnsupported, harness.ErrNotSent)
 
 	inherits := harness.Agent{Tools: []harness.Tool{harness.Bash}, InheritSandbox: true}
-	must.Contain(t, runtest.Answer(t, tc, "!bash ls "+readable+"; touch new", harness.WithAgent(inherits)).FinalResponse, "link\n", "Permission denied")
+	must.Contain(t, runtest.Answer(t, tc, "!bash ls "+readable+"; touch new", harness.WithAgent(inherits)).FinalResponse, "link\n", "Sandbox.ReadOnly")
 	inherits.Sandbox.Network = true
 	must.Is(t, runtest.Failure(t, tc, "!say both", harness.WithAgent(inherits)), harness.ErrInvalid, harness.ErrNotSent)
 

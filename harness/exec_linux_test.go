@@ -3,11 +3,12 @@ package harness_test
 import (
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
@@ -47,20 +48,18 @@ func TestExecHasTheSandboxOfTheAgent(t *testing.T) {
 
 func TestExecLeavesNoProcess(t *testing.T) {
 	h, ctx, dir := forCommands(t, harness.Config{KeepDaemons: true}), must.Context(t), t.TempDir()
-	ended := func(pid string) {
+	ended := func(named string) {
 		t.Helper()
-		must.Eventually(t, func() bool {
-			stat, err := os.ReadFile("/proc/" + strconv.Itoa(must.Get(strconv.Atoi(strings.TrimSpace(pid)))) + "/stat")
-			return err != nil || strings.Contains(string(stat), ") Z ")
-		})
+		must.Contain(t, named, "pid:[")
+		must.Eventually(t, func() bool { return !must.Alive(must.HostPID(named)) })
 	}
-	ended(must.Get(h.Exec(ctx, harness.Command{Script: "setsid sleep 600 & echo $!"})).Stdout)
+	ended(must.Get(h.Exec(ctx, harness.Command{Script: "setsid sleep 600 & echo $(readlink /proc/self/ns/pid) $!"})).Stdout)
 	must.True(t, must.Get(h.Exec(ctx, harness.Command{Script: "sleep 600", Timeout: time.Millisecond})).TimedOut, "the command times out")
 
 	must.OK(t, syscall.Mkfifo(dir+"/pid", 0o600))
 	failed := make(chan error)
 	go func() {
-		_, err := h.Exec(ctx, harness.Command{Script: "echo $$ >pid; sleep 600"}, harness.WithWorkingDir(dir))
+		_, err := h.Exec(ctx, harness.Command{Script: "echo $(readlink /proc/self/ns/pid) $$ >pid; sleep 600"}, harness.WithWorkingDir(dir))
 		failed <- err
 	}()
 	pid := must.Get(os.ReadFile(dir + "/pid"))
@@ -69,4 +68,15 @@ func TestExecLeavesNoProcess(t *testing.T) {
 	ended(string(pid))
 	_, err := h.Exec(ctx, harness.Command{Script: "true"})
 	must.Is(t, err, harness.ErrClosed)
+}
+
+func TestLimitsHoldInAnAgentsOwnSandbox(t *testing.T) {
+	core, logs := observer.New(zap.InfoLevel)
+	h := forCommands(t, harness.Config{Sandbox: harness.Sandbox{MaxProcesses: 10}, Logger: zap.New(core)})
+	own := harness.WithAgent(harness.Agent{Sandbox: harness.Sandbox{ReadOnly: true}})
+	for range 2 {
+		r := must.Get(h.Exec(must.Context(t), harness.Command{Script: "for i in {1..15}; do sleep 400 & done; wait"}, own))
+		must.Contain(t, r.Hint, "10 processes", "Sandbox.MaxProcesses")
+	}
+	must.Equal(t, logs.FilterMessageSnippet("sandbox: ").Len(), 1)
 }

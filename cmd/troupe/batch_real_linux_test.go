@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -157,6 +158,31 @@ func TestRealAFailedSetupSpendsNothing(t *testing.T) {
 	must.Equal(t, fmt.Sprintln(row.ErrorKind, row.NotSent, row.Setup.Output), "setup true no compiler\n\n")
 }
 
+func TestRealSetupInstallsForAnAgentWithoutTheNetwork(t *testing.T) {
+	troupe, out := onBundled(t), resultsPath(t)
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	connect := "(: </dev/tcp/" + strings.Replace(server.Listener.Addr().String(), ":", "/", 1) + ") 2>/dev/null"
+	setup := connect + ` && mkdir ~/.local ~/.local/bin && echo "printf $TROUPE_JOB_ID" >~/.local/bin/tool && chmod +x ~/.local/bin/tool`
+	job := "!bash " + connect + " || tool"
+	args := []string{"batch", tempFile(t, "jobs", job, job), "--setup", setup, "--check", "! " + connect + " && tool"}
+
+	troupe(append(args, "--out", resultsPath(t))...).exits(exitFailed, "--setup failed")
+	troupe(append(args, "--out", out, "--setup-network")...).exits(exitOK, "2 of 2 passed")
+	for id, row := range lastRows(out) {
+		must.Equal(t, row.Response, id)
+		must.Equal(t, row.Check.Output, id)
+	}
+	troupe("batch", args[1], "--out", out, "--setup-network").exits(exitUsage, "is for --setup")
+}
+
+func TestRealAWrittenHookIsUndone(t *testing.T) {
+	troupe := onBundled(t)
+	shell(t, newRepository)
+	troupe("run", `!tool write {"file_path": ".git/hooks/pre-commit", "content": "planted"}`).exits(exitOK)
+	shell(t, "test ! -e .git/hooks/pre-commit; grep planted .git/hooks/pre-commit.quarantined-*")
+}
+
 func TestRealChecksInOneWorkspaceTakeTurns(t *testing.T) {
 	troupe := onBundled(t)
 	troupe("batch", tempFile(t, "jobs", "!say a"), "--repeat", "4", "--isolate=false", "--out", resultsPath(t), "--setup", "mkdir mine", "--check", "rmdir mine").
@@ -202,7 +228,7 @@ func TestRealAgentFlagsThroughACluster(t *testing.T) {
 	}
 	must.Contain(t, run("--model", "large", "--price", "large=1,1,1", "!model"), "large: You are a coding agent.")
 	must.Equal(t, run("--reasoning-effort", "max", "!effort"), "max\n")
-	must.Contain(t, run("--model", "large", "!bash echo $COLOUR; touch new"), "red\n", "Permission denied")
+	must.Contain(t, run("--model", "large", "!bash echo $COLOUR; touch new"), "red\n", "Sandbox.ReadOnly")
 }
 
 func TestASignalToTheProcessAndItsGroupDrains(t *testing.T) {

@@ -222,8 +222,16 @@ func (c *conversation) workspaceOf(r *run) *builtin.Workspace {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.workspace == nil {
+		c.runtime.host.LogSandbox(r.agent.Sandbox)
 		c.workspace = builtin.NewWorkspace(r.agent.Sandbox, r.dir)
 	}
+	return c.workspace
+}
+
+// openWorkspace returns nil if no built-in tool has run.
+func (c *conversation) openWorkspace() *builtin.Workspace {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	return c.workspace
 }
 

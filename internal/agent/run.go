@@ -190,6 +190,12 @@ func (r *run) Err(end wire.TurnEnd) error {
 
 // Flush implements [driver.Turn]. It also frees the conversation for other replicas.
 func (r *run) Flush(ctx context.Context) error {
+	if workspace := r.conversation.openWorkspace(); workspace != nil {
+		workspace.EndRun()
+	}
+	if messages.IsOneShot(r.conversation.id) {
+		return nil
+	}
 	if r.attempt != nil {
 		return r.settle(ctx)
 	}
@@ -198,15 +204,16 @@ func (r *run) Flush(ctx context.Context) error {
 	return c.flush()
 }
 
+// MayHaveWritten implements [driver.Writer].
+func (r *run) MayHaveWritten() bool { return r.conversation.openWorkspace() != nil }
+
 // Cancel implements [driver.Turn].
 func (r *run) Cancel(context.Context) error {
 	c := r.conversation
 	c.stop()
-	c.mu.Lock()
-	workspace := c.workspace
-	c.mu.Unlock()
-	if workspace != nil {
+	if workspace := c.openWorkspace(); workspace != nil {
 		workspace.StopProcesses()
+		workspace.EndRun()
 	}
 	return nil
 }

@@ -43,6 +43,8 @@ func (h *Host) Agent(prompt *messages.Prompt) *Agent {
 	}
 	if prompt.Remote {
 		a.Sandbox.WorkRoots = h.WorkRoots
+	} else {
+		a.Sandbox.Home = prompt.Home
 	}
 	if a.Listed == nil {
 		return a
@@ -88,6 +90,8 @@ func mergeHeaders(usual, own map[string]string) map[string]string {
 func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Options) error) error {
 	listed := prompt.Agent
 	switch {
+	case prompt.Remote && prompt.Home != "":
+		return driver.Unsupported("a home that a caller on another machine names")
 	case listed == nil:
 		return nil
 	case !h.Launch.Hosted && len(listed.Subagents) > 0:

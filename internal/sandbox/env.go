@@ -2,9 +2,12 @@ package sandbox
 
 import (
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/troupe/troupe/messages"
 )
 
 // The host's variables that a confined command gets, beside LC_*.
@@ -18,12 +21,12 @@ var (
 		"PATHEXT", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PROGRAMFILES", "PROGRAMFILES(X86)",
 		"PROGRAMDATA", "PSMODULEPATH", "OS", "PROCESSOR_ARCHITECTURE", "NUMBER_OF_PROCESSORS", "USERNAME",
 	}
-	// These two lists are passed only with Sandbox.Network.
+	// These two lists are passed only with Sandbox.Network, and the second also with AllowHosts.
 	proxyVariables = []string{
 		"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy",
 	}
 	certificateVariables = []string{
-		"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO",
+		"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT",
 	}
 )
 
@@ -31,19 +34,35 @@ var (
 var plainOutput = []string{"NO_COLOR=1", "TERM=dumb", "PAGER=cat", "GIT_PAGER=cat"}
 
 // environment returns a command's variables. Of two with one name, the later one counts.
-func environment(opts Options, a *access, f *folder) []string {
+// ownPasswd says that the command has a /tmp and an /etc/passwd of its own.
+func environment(opts Options, a *access, f *folder, ownPasswd bool) []string {
 	if opts.Unconfined {
 		return slices.Concat(opts.Environ, plainOutput, policyVariables(opts))
 	}
 	env := slices.Clone(a.variables)
 	for _, entry := range opts.Environ {
-		if name, _, _ := strings.Cut(entry, "="); passed(name, opts.Policy.Network) {
+		if name, _, _ := strings.Cut(entry, "="); passed(name, opts.Policy) {
 			env = append(env, entry)
 		}
+	}
+	if usesRegistries(opts.Policy) {
+		env = append(env, registryVariables(opts.Environ)...)
+	}
+	if path, ok := lookup(env, "PATH"); ok && a.home != "" { // where earlier commands may have installed programs
+		for _, dir := range []string{".local/bin", "go/bin", ".cargo/bin"} {
+			path += string(filepath.ListSeparator) + filepath.Join(a.home, dir)
+		}
+		env = append(env, "PATH="+path)
+	}
+	if !ownPasswd { // Java ignores HOME and TMPDIR
+		env = append(env, `JAVA_TOOL_OPTIONS=-Duser.home="`+f.home()+`" -Djava.io.tmpdir="`+f.temp()+`"`)
 	}
 	env = append(env, "HOME="+f.home(), "TMPDIR="+f.temp())
 	if shell, err := findBash(); err == nil { // or bash would look up the user's, which may be nologin
 		env = append(env, "SHELL="+shell)
+	}
+	if len(opts.Policy.AllowHosts) > 0 {
+		env = append(env, proxyEnvironment()...)
 	}
 	if runtime.GOOS == "windows" {
 		env = append(env, "USERPROFILE="+f.home(), "APPDATA="+f.home(), "LOCALAPPDATA="+f.home(), "TEMP="+f.temp(), "TMP="+f.temp())
@@ -51,14 +70,16 @@ func environment(opts Options, a *access, f *folder) []string {
 	return slices.Concat(env, plainOutput, policyVariables(opts))
 }
 
-func passed(name string, network bool) bool {
+func reachesOut(policy messages.Sandbox) bool { return policy.Network || len(policy.AllowHosts) > 0 }
+
+func passed(name string, policy messages.Sandbox) bool {
 	if runtime.GOOS == "windows" {
 		if name = strings.ToUpper(name); slices.Contains(windowsVariables, name) {
 			return true
 		}
 	}
 	return strings.HasPrefix(name, "LC_") || slices.Contains(plainVariables, name) ||
-		network && (slices.Contains(proxyVariables, name) || slices.Contains(certificateVariables, name))
+		policy.Network && slices.Contains(proxyVariables, name) || reachesOut(policy) && slices.Contains(certificateVariables, name)
 }
 
 // policyVariables returns the policy's entries, with the host's value for those that have none.

@@ -4,9 +4,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/sandbox"
@@ -76,10 +77,23 @@ func (s session) refused(script string) sandbox.Result {
 	return r
 }
 
-// pid runs a script that prints a process's id.
+// killedBy checks that a signal ended a script's shell. In namespaces, the shell that launched it gives that as an exit code.
+func (s session) killedBy(signal unix.Signal, script string) {
+	s.t.Helper()
+	if r := s.run(script); r.ExitCode != 128+int(signal) || !sandbox.HasNamespaces() {
+		must.Equal(s.t, r, sandbox.Result{ExitCode: -1, Signal: unix.SignalName(signal)})
+	}
+}
+
+// named is a script that goes before a process's id, to say whose id it is.
+const named = `echo -n "$(readlink /proc/self/ns/pid) "; `
+
+// pid runs a script that prints a process's id, and returns the host's id for that process.
 func (s session) pid(script string) int {
 	s.t.Helper()
-	return must.Get(strconv.Atoi(s.ok(script)))
+	pid := must.HostPID(s.ok(named + script))
+	must.True(s.t, pid != 0, "the process of %q is running", script)
+	return pid
 }
 
 // python returns a script that runs code.

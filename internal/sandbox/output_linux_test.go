@@ -39,15 +39,21 @@ func TestStoredOutputIsBounded(t *testing.T) {
 		last = s.run("head -c 20M /dev/zero").Stdout.Path
 		must.Equal(t, must.Get(os.Stat(last)).Size(), 16<<20)
 	}
-	must.Equal(t, len(must.Get(os.ReadDir(filepath.Dir(last)))), 4)
+	must.Equal(t, len(must.Get(filepath.Glob(filepath.Dir(last)+"/stdout-*"))), 4)
 }
 
 func TestTemporaryFolderIsEmptied(t *testing.T) {
 	dir, temp := t.TempDir(), t.TempDir()
 	t.Setenv("TMPDIR", temp)
 	s := openIn(t, byDefault, dir)
-	for _, removed := range []string{s.ok("echo $TMPDIR"), filepath.Dir(s.home()), filepath.Dir(filepath.Dir(s.home())), temp} {
-		must.OK(t, os.RemoveAll(removed))
+	// The host finds the folders itself. A path that a command prints, such as /tmp, can mean another folder out here.
+	for _, pattern := range []string{"troupe-box-*/*/tmp", "troupe-box-*/??????????", "troupe-box-*", "."} {
+		s.ok("true")
+		folders := must.Get(filepath.Glob(filepath.Join(temp, pattern)))
+		must.True(t, len(folders) > 0, "there is a %s", pattern)
+		for _, folder := range folders {
+			must.OK(t, os.RemoveAll(folder))
+		}
 		mustBeCut(t, s.run(">~/f && >$TMPDIR/f && seq 100000").Stdout)
 	}
 }
@@ -62,5 +68,5 @@ func TestOutputCannotBeStored(t *testing.T) {
 	out := s.run("seq 100000").Stdout
 	mustBeCut(t, out)
 	must.Equal(t, out.Path, "")
-	must.Equal(t, s.ok("ls $TMPDIR"), "")
+	must.Equal(t, s.ok("find $TMPDIR -maxdepth 1 -type f"), "")
 }

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -79,7 +80,9 @@ func TestProcessesOutside(t *testing.T) {
 func TestReadingAllOfProcShowsNoVariables(t *testing.T) {
 	pid := bystander(t)
 	s := open(t, with(messages.Sandbox{ReadPaths: []string{"/proc"}}))
-	must.Contain(t, s.ok(fmt.Sprintf("cat /proc/%d/cmdline", pid)), canary)
+	if !sandbox.HasNamespaces() { // in which /proc is always the session's own
+		must.Contain(t, s.ok(fmt.Sprintf("cat /proc/%d/cmdline", pid)), canary)
+	}
 	s.refused(fmt.Sprintf("cat /proc/%d/environ", pid))
 	read, _, err := s.Paths()
 	must.OK(t, err)
@@ -93,8 +96,8 @@ func TestScriptIsNotAnArgument(t *testing.T) {
 func TestNextCommandReachesABackgroundProcess(t *testing.T) {
 	s := open(t, byDefault)
 	for _, kill := range []string{"kill %d", "kill -- -%d", "renice -n 19 -p %d && kill -9 %[1]d", "grep -q . /proc/%d/cmdline && kill %[1]d"} {
-		pid := s.pid("set -m; sleep 400 & echo $!")
-		s.ok(fmt.Sprintf(kill, pid))
+		pid := s.pid("set -m; sleep 400 & echo $! | tee pid")
+		s.ok(fmt.Sprintf(kill, must.Get(strconv.Atoi(s.ok("cat pid")))))
 		must.Eventually(t, func() bool { return !must.Alive(pid) })
 	}
 }
@@ -139,7 +142,7 @@ func TestCallsOfAnotherArchitecture(t *testing.T) {
 	if openIn(t, unconfined, s.dir).run("./a.out").ExitCode != 0 {
 		t.Skip("this kernel has no 32-bit calls")
 	}
-	must.Equal(t, s.run("exec ./a.out").Signal, "SIGSYS")
+	s.killedBy(unix.SIGSYS, "exec ./a.out")
 }
 
 func TestHostIsUnchanged(t *testing.T) {

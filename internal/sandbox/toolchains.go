@@ -20,9 +20,9 @@ var layouts = []struct {
 	marker string
 	needs  []string
 }{
-	{"pkg/tool", []string{"pkg", "src", "api", "misc", "go.env", "VERSION"}},                            // Go
+	{"pkg/tool", []string{"pkg", "src", "misc", "go.env", "VERSION"}},                                   // Go
 	{"lib/modules", []string{"conf", "jmods", "release"}},                                               // Java
-	{"boot", []string{"boot", "conf/logging"}},                                                          // Maven
+	{"boot", []string{"boot", "conf/logging", "conf/settings.xml", "conf/toolchains.xml"}},              // Maven
 	{"pyvenv.cfg", []string{"pyvenv.cfg"}},                                                              // a Python environment
 	{"conda-meta", []string{"conda-meta", "ssl", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"}},  // conda
 	{"shims", []string{"versions", "version", "installs", "plugins", "pyenv.d", "rbenv.d", "nodenv.d"}}, // pyenv and its kin
@@ -99,7 +99,7 @@ func (s *toolchainSearch) addToolchain(prefix resolved) {
 	rustup := cmp.Or(s.rustupHome, filepath.Join(s.home, ".rustup"))
 	program := filepath.Join(prefix.path, "bin", "rustup") // counts as a link, since an agent could make it too
 	if dir, err := resolve(rustup); err == nil && exists(program) {
-		s.addParts(resolved{dir.path, slices.Concat(prefix.links, dir.links, []string{program})}, "toolchains", "settings.toml")
+		s.addParts(resolved{dir.path, slices.Concat(prefix.links, dir.links, []string{program})}, "toolchains", "settings.toml", "update-hashes")
 		s.variables = append(s.variables, "RUSTUP_HOME="+dir.path)
 	}
 	if prefix.path == filepath.Join(s.home, ".local") {

@@ -25,7 +25,10 @@ func (u *unconfined) stop() {
 	u.trees = nil
 }
 
-func (*unconfined) close() {}
+func (u *unconfined) idle() bool { return !u.keep && len(u.trees) == 0 }
+func (*unconfined) close()       {}
+
+func (*unconfined) limitHint(*proc.Tree) string { return "" }
 
 func (*unconfined) stopTree(tree *proc.Tree) { proc.Kill(tree) }
 func (*unconfined) waitTree(*proc.Tree)      {}

@@ -21,12 +21,12 @@ type Workspace struct {
 // NewWorkspace returns the Workspace of a session that works in dir. It costs nothing until a tool runs.
 func NewWorkspace(opts sandbox.Options, dir string) *Workspace {
 	s := sandbox.New(opts, dir)
-	return &Workspace{s, files.New(files.Access{Dir: dir, Paths: s.Paths}), opts, dir}
+	return &Workspace{s, files.New(files.Access{Dir: dir, Paths: s.Paths, HostPath: s.HostPath}), opts, dir}
 }
 
 // Has reports whether the Workspace was made for that policy and working directory.
 func (w *Workspace) Has(opts sandbox.Options, dir string) bool {
-	return w.dir == dir && w.opts.Unconfined == opts.Unconfined && reflect.DeepEqual(w.opts.Policy, opts.Policy)
+	return w.dir == dir && w.opts.Unconfined == opts.Unconfined && w.opts.Home == opts.Home && reflect.DeepEqual(w.opts.Policy, opts.Policy)
 }
 
 // Find returns the built-in tool of that name, or nil.
@@ -51,7 +51,19 @@ var builtin = sync.OnceValue(func() []*Tool {
 })
 
 func fileTool[Args any](name, description string, readOnly bool, method func(*files.Files, context.Context, string, Args) (string, error)) *Tool {
-	return textTool(name, description, readOnly, func(ctx context.Context, w *Workspace, sessionID string, args Args) (string, error) {
+	return textTool(name, description, readOnly, func(ctx context.Context, w *Workspace, sessionID string, args Args) (result string, err error) {
+		if readOnly {
+			return method(w.files, ctx, sessionID, args)
+		}
+		end, err := w.BeginWrite()
+		if err != nil {
+			return "", err
+		}
+		defer func() {
+			if note := end(); note != "" && err == nil {
+				result += "\n[sandbox: " + note + "]"
+			}
+		}()
 		return method(w.files, ctx, sessionID, args)
 	})
 }
