@@ -62,7 +62,7 @@ func readWindow(ctx context.Context, path string, w *window) (version, error) {
 
 // Open opens a regular file that the session may read.
 func (f *Files) Open(path string) (*os.File, error) {
-	resolved, err := f.readable(f.abs(path))
+	resolved, _, err := f.readable(f.abs(path))
 	if err != nil {
 		return nil, err
 	}
