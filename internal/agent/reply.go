@@ -77,7 +77,8 @@ func (t *turn) announceModel() {
 // askModel makes one model call, and adds its reply to the history.
 func (t *turn) askModel() error {
 	request := t.newRequest(t.shownMessages())
-	request.ToolChoice, request.ValueSchema = t.toolChoice(), t.valueSchema()
+	request.ValueSchema = t.valueSchema()
+	t.setToolChoice(request)
 	deltas := deltaMerger{send: t.sendDelta, window: t.deltaWindow()}
 	defer deltas.endAttempt() // after a panic, its timer would send text into a later turn
 	var used wire.Usage       // by the latest attempt
@@ -131,14 +132,19 @@ func (t *turn) newRequest(history []model.Message) *model.Request {
 	return &request
 }
 
-// toolChoice forces a call only in the first reply to the prompt of the run or of a named subagent, or that could never end.
-func (t *turn) toolChoice() string {
-	choice := t.role().listed.ToolChoice
+// setToolChoice forces a call only in the first reply to the prompt of the run or of a named subagent, or that could never end.
+func (t *turn) setToolChoice(request *model.Request) {
 	isInherited := t.subagent != nil && t.subagent.role == t.subagent.parent.roleIn(t.run)
-	if messages.ForcesCall(choice) && (isInherited || t.history.repliedAfter(t.task)) {
-		return ""
+	switch choice := t.role().listed.ToolChoice; {
+	case !messages.ForcesCall(choice):
+		request.ToolChoice = choice
+	case isInherited || t.history.repliedAfter(t.task):
+	default:
+		request.ToolChoice = messages.ToolChoiceRequired
+		if choice != messages.ToolChoiceRequired { // llama.cpp ignores a name in tool_choice, so the tool is offered alone
+			request.Tools = slices.DeleteFunc(request.Tools, func(offered model.Tool) bool { return offered.Name != choice })
+		}
 	}
-	return choice
 }
 
 // call stores all that led to a model call, so that no crash can make it happen twice, and then makes it.

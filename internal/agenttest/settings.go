@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,15 +47,18 @@ func (s *site) settings(t *testing.T) {
 func (s *site) forcedToolChoice(t *testing.T) {
 	s.Handle("!forced", func(call *harnesstest.ModelCall) {
 		if choice := field(call.Body, "tool_choice"); choice != "" {
-			call.CallTool("echo", `{"choice":`+choice+`}`)
+			call.CallTool("echo", `{"choice":`+choice+`,"tools":"`+strings.Join(call.Tools, " ")+`"}`)
 		} else {
 			call.Say(call.ToolResults()...)
 		}
 	})
-	echo := harness.NewTool("echo", "", func(_ context.Context, in map[string]any) (any, error) { return in["choice"], nil })
+	echo := harness.NewTool("echo", "", func(_ context.Context, in map[string]any) (any, error) { return in, nil })
 	chat := s.Session("")
-	for choice, want := range map[string]string{"required": "required", "echo": `{"function":{"name":"echo"},"type":"function"}`} {
-		runtest.Expect(t, chat, "!forced", want, harness.WithAgent(harness.Agent{ToolChoice: choice, Tools: []harness.Tool{echo}, MaxSteps: 2}))
+	for choice, want := range map[string]string{
+		"required": `{"choice":"required","tools":"echo other"}`,
+		"echo":     `{"choice":"required","tools":"echo"}`,
+	} {
+		runtest.Expect(t, chat, "!forced", want, harness.WithAgent(harness.Agent{ToolChoice: choice, Tools: []harness.Tool{echo, action("other", nil)}, MaxSteps: 2}))
 	}
 }
 

@@ -107,7 +107,7 @@ type chatSettings struct {
 	Temperature   *float64          `json:"temperature,omitzero"`
 	TopP          *float64          `json:"top_p,omitzero"`
 	Seed          *int64            `json:"seed,omitzero"`
-	ToolChoice    any               `json:"tool_choice,omitzero"`
+	ToolChoice    string            `json:"tool_choice,omitzero"`
 	Format        any               `json:"response_format,omitzero"`
 	Stop          []string          `json:"stop,omitempty"`
 	MaxTokens     int               `json:"max_tokens,omitzero"`

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/troupe/troupe/messages"
 )
 
 // schemaPreface is needed because some servers only enforce a schema, and never show it to the model.
@@ -50,12 +48,8 @@ func (d *draft) dropSchema() bool {
 func (d *draft) setSettings(body *chatSettings) {
 	r := d.request
 	body.TopP, body.Seed = r.TopP, r.Seed
-	switch choice := r.ToolChoice; {
-	case choice == "" || len(d.tools) == 0: // servers refuse a choice among no tools
-	case messages.ForcesCall(choice) && choice != messages.ToolChoiceRequired:
-		body.ToolChoice = object{"type": "function", "function": object{"name": choice}}
-	default:
-		body.ToolChoice = choice
+	if len(d.tools) > 0 { // servers refuse a choice among none
+		body.ToolChoice = r.ToolChoice
 	}
 	if d.sendsSchema() {
 		body.Format = object{"type": "json_schema", "json_schema": object{"name": "answer", "schema": jsontext.Value(r.ValueSchema)}}

@@ -19,7 +19,7 @@ type Request struct {
 	Temperature     *float64
 	TopP            *float64
 	Seed            *int64
-	ToolChoice      string // as an agent's
+	ToolChoice      string // "auto", "none" or "required"
 	Stop            []string
 	System          string
 	Tools           []Tool
