@@ -116,8 +116,7 @@ func (s *sessionActor) Receive(ctx actor.Context) {
 		if m.err == nil {
 			s.run.History = driver.HistoryAnswered
 		}
-		s.become(sessionIdle)
-		s.release(s.makeAnswer(s.run.collected.result, errors.Join(s.run.collected.err, m.err)), nil)
+		s.endTurn(s.makeAnswer(s.run.collected.result, errors.Join(s.run.collected.err, m.err)), turnEnded)
 	case turnStopped:
 		s.become(sessionIdle)
 		s.release(nil, nil)

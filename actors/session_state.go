@@ -21,6 +21,6 @@ var sessionTransitions = map[sessionState][]sessionState{
 	sessionClosing:  {sessionDone, sessionIdle},
 	sessionOpening:  {sessionRunning, sessionStopping, sessionIdle},
 	sessionRunning:  {sessionFlushing, sessionStopping, sessionIdle},
-	sessionFlushing: {sessionIdle},
+	sessionFlushing: {sessionStopping, sessionIdle},
 	sessionStopping: {sessionIdle},
 }
