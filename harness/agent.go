@@ -38,7 +38,7 @@ type Agent struct {
 	Temperature, TopP *float64
 	Seed              *int64
 	// ToolChoice is "auto", "none", "required" or the name of one of Tools.
-	// The last two bind only the first reply to the run's prompt, so that the run can end.
+	// The last two bind only the first reply to its prompt, so that the run can end.
 	ToolChoice string
 	// Extra has further fields for the body of each request. One that Troupe depends on, or has a setting for, gives [ErrInvalid].
 	Extra map[string]any

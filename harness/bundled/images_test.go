@@ -136,3 +136,19 @@ func TestLimitsOfImages(t *testing.T) {
 	must.OK(t, os.WriteFile(outside, []byte(pngStart), 0o600))
 	must.Contain(t, runtest.Answer(t, h, `!tool read {"file_path":"`+filepath.ToSlash(outside)+`"}`, with(harness.Read)).FinalResponse, "cannot read")
 }
+
+func TestHooksSeeImagesAndCanTakeThemOut(t *testing.T) {
+	h := lookingSite(t).harness(harness.Config{})
+	agent := harness.Agent{Tools: []harness.Tool{camera(picture("tool"))}}
+	agent.AroundModel = func(ctx context.Context, call harness.ModelCall, next func(context.Context, harness.ModelCall) (harness.ModelReply, error)) (harness.ModelReply, error) {
+		call.Messages[0].Images = call.Messages[0].Images[1:]
+		return next(ctx, call)
+	}
+	for added, want := range map[string]string{"": "sees public tool", "redacted": "sees public"} {
+		agent.AroundTool = func(ctx context.Context, _ harness.ToolRequest, next func(context.Context) (string, error)) (string, error) {
+			text, err := next(ctx)
+			return text + added, err
+		}
+		runtest.Expect(t, h, "!shoot", want, harness.WithAgent(agent), pictures("secret", "public"))
+	}
+}

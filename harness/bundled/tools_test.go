@@ -87,3 +87,23 @@ func TestParallelToolsOverlapAndKeepTheirOrder(t *testing.T) {
 	}
 	must.Is(t, runtest.Failure(t, h, "!all", with(harness.Bash.Parallel())), harness.ErrInvalid)
 }
+
+func TestNamedSubagentHasItsOwnSettingsAndTheRunsHooks(t *testing.T) {
+	s, other := newSite(t), newSite(t)
+	requests := make(chan *harnesstest.ModelCall, 2)
+	other.Intercept(func(call *harnesstest.ModelCall) bool { requests <- call; return false })
+	clerk := harness.Agent{
+		Endpoint: harness.Endpoint{BaseURL: other.URL}, ToolChoice: "required",
+		Tools: []harness.Tool{action("look", func(context.Context) (string, error) { return "secret", nil })},
+	}
+	boss := harness.Agent{Endpoint: harness.Endpoint{APIKey: "the boss's"}, Tools: []harness.Tool{clerk.AsTool("clerk", "")}}
+	boss.AroundTool = func(ctx context.Context, call harness.ToolRequest, next func(context.Context) (string, error)) (string, error) {
+		text, err := next(ctx)
+		return call.Name + "(" + text + ")", err
+	}
+	runtest.Expect(t, s.harness(harness.Config{}), `!tool clerk {"prompt":"!tool look {}"}`, "clerk(look(secret))", harness.WithAgent(boss))
+	first, second := must.Receive(t, requests), must.Receive(t, requests)
+	must.Equal(t, first.Request.Header.Get("Authorization"), "")
+	must.Contain(t, string(first.Body), `"tool_choice":"required"`)
+	must.NotContain(t, string(second.Body), "tool_choice")
+}

@@ -41,7 +41,7 @@ type message struct {
 }
 
 func TestNextTurn(t *testing.T) {
-	for _, fixture := range []string{"state-v1", "stuck-v1", "state-v2", "logs-v2", "logs-v3"} {
+	for _, fixture := range []string{"state-v1", "stuck-v1", "state-v2", "logs-v2", "logs-v3", "logs-v4"} {
 		t.Run(fixture, func(t *testing.T) {
 			s, got := open(t, fixture), map[string]nextTurn{}
 			for info, err := range store.All(t.Context(), s.store) {

@@ -19,6 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/wire"
 )
 
 var writeTo = flag.String("write", "", "write a log of each scenario to this folder of testdata")
@@ -31,6 +32,22 @@ var scenarios = map[string]func(*site, *harness.Session) []byte{
 	"tools": func(s *site, chat *harness.Session) []byte {
 		s.callTogether("!both", "bash", `{"command":"echo one","description":"t"}`, `{"command":"echo é😀; exit 3","description":"t"}`)
 		return s.say(chat, `!tool write {"file_path":"a.txt","content":"<a> & b"}`, `!tool read {"file_path":"a.txt"}`, "!bash true", "!both", "!tool missing {}")
+	},
+	"images": func(s *site, chat *harness.Session) []byte {
+		must.OK(s, os.WriteFile(filepath.Join(s.dir, "a.gif"), []byte("GIF89a\x00file"), 0o600))
+		runtest.Answer(s, chat, `!tool read {"file_path":"a.gif"}`, harness.WithBlocks(harness.Image("image/gif", []byte("GIF89a\x00prompt"))))
+		return s.say(chat)
+	},
+	"imported-and-forked": func(s *site, chat *harness.Session) []byte {
+		source := s.Session("")
+		must.OK(s, source.Import(must.Context(s), []harness.Message{
+			{Role: "user", Text: "Pay twice."},
+			{Role: "assistant", Reasoning: "Hm.", ToolCalls: []wire.ToolCall{{ID: "1", Name: "pay", Arguments: "{}"}, {ID: "2", Name: "pay", Arguments: "{}"}}},
+			{Role: "tool", CallID: "1", Text: "paid"},
+			{Role: "tool", CallID: "2", Text: "paid again", ID: "last"},
+		}))
+		must.Get(source.ForkBefore(must.Context(s), "last", chat.ID()))
+		return s.say(chat)
 	},
 	"reasoning": func(s *site, chat *harness.Session) []byte {
 		s.model.Handle("!think", func(call *harnesstest.ModelCall) {
