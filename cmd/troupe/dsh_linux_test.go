@@ -59,7 +59,7 @@ func TestFlagsThatDshCannotServe(t *testing.T) {
 func TestRealDshRunsAndKeepsSessions(t *testing.T) {
 	troupe := onDsh(t)
 	troupe("run", "--session", "talk", "!bash echo hi").exits(exitOK, "→ bash", "← hi")
-	must.Equal(t, troupe("run", "--session", "talk", "!recall").answer(), "!bash echo hi")
+	must.Equal(t, troupe("run", "--continue", "!recall").answer(), "!bash echo hi")
 	troupe("run", "--session", "small", "--profile", "sdk-minimal", "hi").exits(exitOK) // the profiles share a home
 
 	t.Setenv(keyVariable, "")

@@ -39,6 +39,23 @@ func TestHostThatHasLostItsLockStartsNothing(t *testing.T) {
 	})
 }
 
+func TestNamedSubagentAndImagesSurviveTheirHost(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.agent.Tools = []harness.Tool{harness.Agent{Tools: w.agent.Tools}.AsTool("clerk", "")}
+		task := foreground(calls{use("pay", "a")}, calls{use("book", "b")})
+		task.Name = "clerk"
+		first := w.replica()
+		w.submit(first, script(calls{task}), harness.WithBlocks(harness.Image("image/gif", []byte("GIF89a"))))
+		w.untilStarted("b")
+		first.cut()
+		w.succeeds(w.replica().run)
+		must.Equal(t, len(w.effects("a")), 1)
+		must.Equal(t, len(w.effects("b")), 2)
+		last := locked(w, func() history { return w.requests[len(w.requests)-1] })
+		must.Equal(t, len(last[0].Images), 1)
+	})
+}
+
 func TestShutdownHandsOverAtTheNextStep(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.toolTakes = time.Minute

@@ -104,7 +104,8 @@ export async function storeImages(blocks, { provider, model }) {
 
 /** Returns the blocks of a result with images. The call has had its effect, so it must not fail. @type {ShowResult} */
 async function showResult({ text, images }, run) {
-  const note = (/** @type {Error} */ error) => [{ type: 'text', text: `[The result's images are left out: ${error.message}]` }];
+  /** @param {Error} error */
+  const note = (error) => [{ type: 'text', text: `[The result's images are left out: ${error.message}]` }];
   return [...(text ? [{ type: 'text', text }] : []), ...await storeImages(images, run.call).catch(note)];
 }
 
