@@ -128,11 +128,12 @@ func (s *Store) writeState(ctx context.Context, id string, next logState, part [
 		msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
 	}
 	ack, err := s.conn.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(next.seq), jetstream.WithRetryAttempts(0))
-	if isConflict(err) {
+	switch {
+	case isConflict(err):
 		return next, errConflict
-	} else if isAtLimit(err) {
+	case isAtLimit(err):
 		return next, permanentError{errFull}
-	} else if err != nil {
+	case err != nil:
 		return next, err
 	}
 	return next.at(ack.Sequence), nil

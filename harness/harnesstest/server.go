@@ -64,7 +64,7 @@ func (s *server) handle(frame wire.Frame) {
 		respond(frame, result, err)
 	case frame.Method == wire.MethodShutdown:
 		respond(frame, object{}, nil)
-		os.Exit(0)
+		os.Exit(0) //nolint:gocritic // the lock ends with the process
 	case frame.Method == wire.MethodPrompt:
 		if err := s.prompt(frame); err != nil {
 			respond(frame, nil, err)

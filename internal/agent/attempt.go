@@ -135,7 +135,7 @@ func (r *run) tend(cutShort context.CancelFunc) {
 			return
 		case <-handover:
 			handover = nil
-			defer time.AfterFunc(handoverGrace, cutShort).Stop() //nolint:revive // it happens once
+			defer time.AfterFunc(handoverGrace, cutShort).Stop()
 		case <-at.InboxChanged:
 			unread = true
 		case <-ticker.C:

@@ -217,7 +217,7 @@ func (a *agent) noteLostSubagents() {
 }
 
 // partlyDone keeps a parent from repeating a subagent's side effects.
-const partlyDone = "\nIt may have done a part of its task, so check before you repeat that."
+const partlyDone = "\nIt may have done a part of its task, so check before you repeat that"
 
 func outcomeMessage(id string, result outcome) message {
 	text := "Subagent " + id + " has finished. Its last message:\n" + result.text

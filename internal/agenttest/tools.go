@@ -106,7 +106,7 @@ func (s *site) namedSubagents(t *testing.T) {
 	must.Equal(t, result.Usage.OutputTokens, 4*5)
 	must.Contain(t, runtest.Answer(t, s, ask(`!tool write {"file_path":"filed","content":""}`), opts...).FinalResponse, "cannot write")
 	must.Contain(t, runtest.Answer(t, s, `!tool write {}`, opts...).FinalResponse, "unknown tool")
-	must.As[*harness.LimitError](t, runtest.Failure(t, s, ask("!tool whose {}"), append(opts, harness.WithTokenBudget(20))...))
+	_ = must.As[*harness.LimitError](t, runtest.Failure(t, s, ask("!tool whose {}"), append(opts, harness.WithTokenBudget(20))...))
 
 	for _, bad := range []harness.Agent{{Sandbox: harness.Sandbox{Network: true}}, {MaxSteps: 1}, {MaxTokens: -1}} {
 		must.Is(t, runtest.Failure(t, s, "!say no", with(bad.AsTool("bad", ""))), harness.ErrInvalid, harness.ErrNotSent)

@@ -11,10 +11,11 @@ import (
 )
 
 const (
-	// MaxImageBytes and MaxImages bound the images of a message, and those that a request
+	// MaxImageBytes bounds the images of a message, and those that a request
 	// sends. In base64 that leaves a third of DeepSeek's 48 MiB for the text.
 	MaxImageBytes = 24 << 20
-	MaxImages     = 100
+	// MaxImages bounds their number.
+	MaxImages = 100
 	// imageTokens is the most that DeepSeek counts for an image.
 	imageTokens = 1024
 	// resultImages precedes the images of a tool's result, which servers take only from the user.

@@ -24,7 +24,7 @@ func Traffic(t *testing.T, h *harness.Harness, prompt string, release func()) []
 		}
 	}))
 	if err != nil {
-		must.As[*harness.TurnError](t, err)
+		_ = must.As[*harness.TurnError](t, err)
 	}
 	return result.Notifications
 }

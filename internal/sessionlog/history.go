@@ -103,9 +103,10 @@ func (e *entry) message(event wire.Event) (m messages.Message, ok bool) {
 	case wire.EventAssistantMessage:
 		m = messages.Message{Role: "assistant", Text: text(blocks), Usage: e.Data.Usage, Interrupted: e.Data.Interrupted}
 		for _, b := range blocks {
-			if b.Type == "reasoning" {
+			switch b.Type {
+			case "reasoning":
 				m.Reasoning += b.Text
-			} else if b.Type == "tool-call" {
+			case "tool-call":
 				m.ToolCalls = append(m.ToolCalls, wire.ToolCall{ID: b.ID, Name: b.Name, Arguments: b.Arguments})
 			}
 		}

@@ -22,7 +22,7 @@ func TestSuspendedRunsHoldNothing(t *testing.T) {
 		goroutines := runtime.NumGoroutine()
 		for i := range runs {
 			id := fmt.Sprint("chat-", i)
-			w.suspends(must.Get(r.Session(id).Submit(w.ctx, "run", script(calls{background(calls{use("refund", id)})}))))
+			_ = w.suspends(must.Get(r.Session(id).Submit(w.ctx, "run", script(calls{background(calls{use("refund", id)})}))))
 			time.Sleep(time.Second)
 			must.True(t, w.db.row(id).holder == nil && w.db.row(id).inboxRevision == "", "it has no lock, and needs no claim")
 		}
@@ -152,7 +152,7 @@ func TestResultIsStoredWhileTheNextCallAwaitsApproval(t *testing.T) {
 
 func TestCancelInEachState(t *testing.T) {
 	underWay := func(w *world, _ *replica) { w.untilStarted("a") }
-	suspended := func(w *world, host *replica) { w.suspends(host.run) }
+	suspended := func(w *world, host *replica) { _ = w.suspends(host.run) }
 	for name, test := range map[string]struct {
 		prompt string
 		reach  func(w *world, host *replica)
@@ -202,7 +202,7 @@ func TestCancelBeforeARunsTurnOrAfterItsEnd(t *testing.T) {
 		second, third := must.Get(r.chat.Submit(w.ctx, "second", paysOnce)), must.Get(r.chat.Submit(w.ctx, "third", script()))
 		must.OK(t, second.Cancel(w.ctx))
 		must.Is(t, w.failure(second), context.Canceled)
-		w.suspends(r.run)
+		_ = w.suspends(r.run)
 
 		must.OK(t, r.run.Cancel(w.ctx))
 		w.succeeds(third)

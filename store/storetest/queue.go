@@ -19,8 +19,9 @@ func (t *tester) send(q store.Queue, id, data string) {
 	t.ok("Send to "+id, q.Send(t.ctx, id, []byte(data)))
 }
 
-// wantInbox fails unless there is an inbox with that content, and returns its revision.
-func (t *tester) wantInbox(q store.Queue, id, want string) string {
+// wantInbox fails unless the conversation "c" has an inbox with that content, and returns its revision.
+func (t *tester) wantInbox(q store.Queue, want string) string {
+	const id = "c"
 	t.Helper()
 	data, revision, err := q.Inbox(t.ctx, id)
 	t.ok("Inbox of "+id, err)
@@ -55,8 +56,9 @@ func (t *tester) stat(q store.Queue, id string) store.Status {
 	return all[1]
 }
 
-// wantRuns fails unless a conversation has that revision of its inbox, and that mark.
-func (t *tester) wantRuns(q store.Queue, id, revision string, suspended bool) {
+// wantRuns fails unless the conversation "c" has that revision of its inbox, and that mark.
+func (t *tester) wantRuns(q store.Queue, revision string, suspended bool) {
+	const id = "c"
 	t.Helper()
 	_, got, err := q.Inbox(t.ctx, id)
 	t.ok("Inbox of "+id, err)
@@ -94,13 +96,13 @@ func (t *tester) awaitClaim(q store.Queue, id string) {
 func inboxKeepsOrder(t *tester) {
 	a, b := t.queue(), t.queue()
 	t.lock(a, "c") // Send needs no lock
-	t.wantRuns(b, "c", "", false)
-	var want string
+	t.wantRuns(b, "", false)
+	var want strings.Builder
 	var revisions []string
 	for i, data := range []string{"same", "same", "\x00\xff", noise(3 << 20)} {
 		t.send([]store.Queue{a, b}[i%2], "c", data)
-		want += data
-		revision := t.wantInbox(b, "c", want)
+		want.WriteString(data)
+		revision := t.wantInbox(b, want.String())
 		if slices.Contains(revisions, revision) {
 			t.Fatalf("Send left the revision %q, which the inbox has had before", revision)
 		}
@@ -119,20 +121,20 @@ func settleGivesState(t *tester) {
 	for _, state := range []store.State{store.Suspended, store.Suspended, store.Ready, store.Suspended, store.Finished, store.Finished} {
 		marked := t.stat(b, "c").Suspended
 		t.send(b, "c", "one")
-		revision := t.wantInbox(a, "c", "one")
+		revision := t.wantInbox(a, "one")
 		for _, stale := range old {
 			t.wantSettled(a, "c", stale, state, false)
 		}
-		t.wantRuns(b, "c", revision, marked)
+		t.wantRuns(b, revision, marked)
 		old = append(old, revision)
 
 		t.wantSettled(a, "c", revision, state, true)
 		if state == store.Ready {
-			t.wantInbox(b, "c", "")
+			t.wantInbox(b, "")
 		} else {
 			revision = ""
 		}
-		t.wantRuns(b, "c", revision, state == store.Suspended)
+		t.wantRuns(b, revision, state == store.Suspended)
 	}
 }
 
@@ -194,13 +196,13 @@ func deleteRemovesRuns(t *tester) {
 	t.settle(a, "c", store.Suspended)
 	t.send(a, "c", "two")
 	t.remove(b, "c")
-	t.wantRuns(a, "c", "", false)
+	t.wantRuns(a, "", false)
 	t.wantClaim(a, 1)
 
 	w := t.lock(b, "c")
 	t.send(a, "c", "after the Lock")
 	t.ok("Delete", w.Delete(t.ctx))
-	t.wantInbox(a, "c", "after the Lock")
+	t.wantInbox(a, "after the Lock")
 }
 
 func claimInOrder(t *tester) {
@@ -250,7 +252,7 @@ func claimFromPaused(t *tester) {
 	t.ok("Lock of what Claim gave", lockOnce(ctx, b, "c"))
 	resume()
 	t.is("Delete by a paused holder", t.untilSettled(func() error { return old.Delete(t.ctx) }), store.ErrLockLost)
-	t.wantInbox(b, "c", "one")
+	t.wantInbox(b, "one")
 }
 
 func suspendedPages(t *tester) {

@@ -148,7 +148,7 @@ func (g *Guard) read(path string) state {
 }
 
 func (g *Guard) restore(nested bool) {
-	for i := 0; i < len(g.order); i++ { // which grows as files are found
+	for i := 0; i < len(g.order); i++ { //nolint:intrange // it grows as files are found
 		if w := g.order[i]; nested || !w.nested {
 			g.restoreOne(w)
 		}
