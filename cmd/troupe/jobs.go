@@ -25,7 +25,7 @@ type jobsFlags struct {
 func (f *jobsFlags) register(cmd *cobra.Command) {
 	o, set := &f.options, pflag.NewFlagSet("jobs", pflag.ContinueOnError)
 	set.SortFlags = false
-	set.StringVar(&o.Format, "format", "", "read FILE as `jsonl`, json, csv, tsv or text (default by its name and content)")
+	set.StringVar(&o.Format, "format", "", "read FILE as `jsonl`, json, csv, tsv or text (default by its extension, or else its first line)")
 	f.template.register(set, "template", "a Go template for each job's prompt, such as 'Fix {{.issue}}'")
 	set.StringVar(&o.IDField, "id-field", "", "take each job's id from `FIELD` (default id)")
 	set.StringSliceVar(&o.DataFields, "data-field", nil, "take `FIELD` as data, although it is named id, session, workspace, model or timeout")

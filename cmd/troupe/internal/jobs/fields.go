@@ -91,9 +91,6 @@ func (b *builder) add(rec record) (err error) {
 	if b.Template != nil && b.Template.isConstant() && job.Workspace == "" && job.Model == "" {
 		return missingError{"workspace", "the template uses no field, such as {{.prompt}}, so jobs must differ in workspace or model", own}
 	}
-	if b.Limit > 0 && len(b.jobs) == b.Limit {
-		return nil // its workspace need not exist yet
-	}
 	for name, value := range own {
 		b.seen[name] = b.seen[name] || value.Kind() != 'n' && string(value) != `""`
 	}
@@ -196,7 +193,7 @@ func (b *builder) notes() (notes []string) {
 			data = append(data, name)
 		}
 	}
-	if len(data) > 0 && b.Template == nil {
+	if len(data) > 0 && b.Template == nil && !b.Scripted {
 		notes = append(notes, "these fields are only copied to the results: "+strings.Join(data, ", "))
 	}
 	if len(data) > 0 && len(set) > 0 {

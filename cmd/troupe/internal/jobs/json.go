@@ -4,13 +4,25 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"regexp"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// stringOrNaN finds the NaN that Python writes for a missing number. It matches strings too, so as to skip one inside them.
+var stringOrNaN = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*"|\bNaN\b`)
+
 func jsonRecords(text string) iter.Seq[record] {
+	if strings.Contains(text, "NaN") {
+		text = stringOrNaN.ReplaceAllStringFunc(text, func(match string) string {
+			if match == "NaN" {
+				return "null"
+			}
+			return match
+		})
+	}
 	if strings.HasPrefix(strings.TrimSpace(text), "[") {
 		return arrayRecords(text)
 	}

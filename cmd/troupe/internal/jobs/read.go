@@ -6,6 +6,7 @@ import (
 	"io"
 	"iter"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -13,7 +14,7 @@ import (
 
 const (
 	maxProblems = 10        // bad lines in one report
-	maxRepeated = 1_000_000 // jobs are held in memory
+	maxJobs     = 1_000_000 // jobs are held in memory
 )
 
 // Options say how to read a file. The zero value detects the format, and takes each job's "prompt".
@@ -26,6 +27,7 @@ type Options struct {
 	Repeat     int       // attempts at each job; zero to leave the ids as they are
 	Dir        string    // what a relative workspace starts from
 	Remote     bool      // the workspaces are on other machines
+	Scripted   bool      // a setup or a check gets the fields
 }
 
 // A File is a checked file of jobs.
@@ -55,7 +57,10 @@ func Read(r io.Reader, name string, opts Options) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	text = withoutFence(lineEnds.Replace(text))
+	if strings.Contains(text, "\r") || strings.Contains(text, "\uFEFF") { // Replace always makes a copy
+		text = lineEnds.Replace(text)
+	}
+	text = withoutFence(text)
 	if !utf8.ValidString(text) {
 		return nil, fmt.Errorf("%s, line %d: not UTF-8: save the file as UTF-8 (in Excel, as CSV UTF-8)", name, firstInvalidLine(text))
 	}
@@ -67,6 +72,12 @@ func Read(r io.Reader, name string, opts Options) (*File, error) {
 	b := newBuilder(opts, from.table != nil)
 	var problems []error
 	for rec := range from.records {
+		if opts.Limit > 0 && len(b.jobs) == opts.Limit {
+			break
+		}
+		if len(b.jobs) == maxJobs {
+			return nil, fmt.Errorf("%s has more than the limit of %d jobs: split it, or add --limit", name, maxJobs)
+		}
 		if rec.err == nil {
 			rec.err = b.add(rec)
 		}
@@ -103,8 +114,8 @@ func repeated(jobs []Job, n int) ([]Job, error) {
 	if n == 0 {
 		return jobs, nil
 	}
-	if n > maxRepeated/len(jobs) {
-		return nil, fmt.Errorf("--repeat %d gives more than the limit of %d jobs", n, maxRepeated)
+	if n > maxJobs/len(jobs) {
+		return nil, fmt.Errorf("--repeat %d gives more than the limit of %d jobs", n, maxJobs)
 	}
 	all := make([]Job, 0, n*len(jobs))
 	for round := 1; round <= n; round++ {

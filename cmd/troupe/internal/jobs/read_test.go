@@ -1,8 +1,13 @@
 package jobs
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"math"
+	"os"
+	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -79,14 +84,14 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		{"j", good + `{"prompt":"b"`, "j, line 2: bad JSON"},
 		{"j", good + `{"prompt":"b","prompt":"c"}`, "line 2: bad JSON: duplicate"},
 		{"j", good + `{"prompt":"b"}{"prompt":"c"}`, "line 2: bad JSON"},
-		{"j", "My jobs\n" + good, "line 1: not a JSON object"},
+		{"j.jsonl", "My jobs\n" + good, "line 1: not a JSON object"},
 		{"j", "{'prompt': 'a'}", "line 1: bad JSON"},
 		{"j", "['a', 'b']", "line 1: bad JSON"},
 		{"j", "[\n" + good + good + "]", "line 3: bad JSON"},
 		{"j", "[\n" + good, "bad JSON: unexpected EOF"},
 		{"j", "[\n" + good + "]\n[]", "line 4: bad JSON: more follows"},
 		{"j", "[\n\"a\",\n7]", "line 3: not a JSON object or string"},
-		{"j", "// mine\n[\n\"a\"\n]", "line 1: not a JSON object"},
+		{"j.json", "// mine\n[\n\"a\"\n]", "line 1: not a JSON object"},
 		{"j", "[]", "has no jobs"},
 		{"j", "{\n  \"prompt\": \"a\"\n  \"id\": 1\n}\n", "line 3: bad JSON"},
 		{"j", "{\n  \"jobs\": [\n" + good + "  ]\n}", `"prompt" is missing: add it, or make the prompt with --template '{{.FIELD}}' (the job has "jobs")`},
@@ -124,7 +129,7 @@ func TestJSONInEveryLayout(t *testing.T) {
 		"{\n  \"prompt\": \"a\"\n}\n{\n\"id\": \"x\",\n\"prompt\": \"b\", \"session\": \"s\"\n}",
 		`["a", {"id":"x","prompt":"b","session":"s"}]`,
 	} {
-		for _, name := range []string{"stdin", "j.txt", "j.json", "j.jsonl", "j.csv"} {
+		for _, name := range []string{"stdin", "j.txt", "j.json", "j.jsonl"} {
 			must.Equal(t, readJobs(t, name, "", text), want)
 		}
 	}
@@ -155,4 +160,38 @@ func TestRepeatKeepsAttemptsApartAndStable(t *testing.T) {
 		must.True(t, slices.ContainsFunc(more, same), "job %s is the same with a higher limit and more repeats", job.ID)
 	}
 	must.Contain(t, refusal("j", text, Options{Repeat: math.MaxInt}), "limit of 1000000 jobs")
+}
+
+func TestAFileOverTheLimitIsRefusedUnread(t *testing.T) {
+	file := must.Get(os.Create(filepath.Join(t.TempDir(), "jobs")))
+	defer func() { must.OK(t, file.Close()) }()
+	must.OK(t, file.Truncate(maxInput+1))
+	_, err := Read(file, "jobs", Options{})
+	must.Is(t, err, errTooLarge)
+	must.Equal(t, must.Get(file.Seek(0, io.SeekCurrent)), 0)
+}
+
+func TestLinesPastTheLimitCostOnlyTheirBytes(t *testing.T) {
+	const size = 10 << 20
+	path := filepath.Join(t.TempDir(), "jobs.txt")
+	must.OK(t, os.WriteFile(path, bytes.Repeat([]byte("a\n"), size/2), 0o600))
+	file := must.Get(os.Open(path))
+	defer func() { must.OK(t, file.Close()) }()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	got := must.Get(Read(file, path, Options{Limit: 1}))
+	runtime.ReadMemStats(&after)
+	must.Equal(t, len(got.Jobs), 1)
+	allocated := after.TotalAlloc - before.TotalAlloc
+	must.True(t, allocated < 2*size, "the file is held once, but %d bytes were allocated", allocated)
+}
+
+func TestPythonsNaNIsNull(t *testing.T) {
+	job := read(t, "j.jsonl", `{"prompt": "Why \"NaN\", NaN?", "hint": NaN, "scores": [NaN, 1]}`, Options{})[0]
+	must.Equal(t, string(job.Input), `{"prompt":"Why \"NaN\", NaN?","hint":null,"scores":[null,1]}`)
+}
+
+func TestAFieldThatACheckGetsIsNotCalledUnused(t *testing.T) {
+	file := must.Get(Read(strings.NewReader(`{"prompt":"a","expected":1}`), "j", Options{Scripted: true}))
+	must.Equal(t, len(file.Notes), 0)
 }

@@ -81,18 +81,6 @@ func rows(text string, separator rune) iter.Seq[row] {
 	}
 }
 
-// newTable returns the table that has header.
-func newTable(text string, separator rune, header row, hasTitle bool) *table {
-	t := &table{text: text, separator: separator, line: header.line, hasTitle: hasTitle}
-	for _, name := range header.cells {
-		if name = strings.TrimSpace(name); slices.Contains(knownFields, strings.ToLower(name)) {
-			name = strings.ToLower(name)
-		}
-		t.header = append(t.header, name)
-	}
-	return t
-}
-
 // records yields the rows below the header. A default id counts
 // rows and not lines, so that a title or a blank row does not change it.
 func (t *table) records(yield func(record) bool) {

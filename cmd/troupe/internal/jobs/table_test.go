@@ -29,6 +29,9 @@ func TestASavedTableReadsAsACleanOne(t *testing.T) {
 		"joined":        with("007", "repo,prompt\n007"),
 	} {
 		for _, name := range []string{"j.csv", "j.tsv", "j.txt", "stdin"} {
+			if strings.HasSuffix(kind, "title") && !strings.HasSuffix(name, "sv") {
+				continue // the first line decides
+			}
 			t.Run(kind+" "+name, func(t *testing.T) {
 				jobs := read(t, name, text, Options{})
 				must.Equal(t, brief(jobs), "[{1 Fix a, b; \"c\"\n{\"x\": 1} } {2 Say \"hi\" }]")
@@ -43,7 +46,6 @@ func TestOtherTables(t *testing.T) {
 		"Prompt\nFix a, b; c\n\"Say \"\"hi\"\", twice\"":        `[{1 Fix a, b; c } {2 Say "hi", twice }]`,
 		"| id | prompt |\n|---|---|\n| a | Fix it, now |":       "[{a Fix it, now }]",
 		"| id | prompt |\n|:-:|-|\n| a | b |":                   "[{a b }]",
-		"+--+--+\n| id | prompt |\n+--+--+\n| a | b |\n+--+--+": "[{a b }]",
 		",id,prompt\n0,a,b":                                     "[{a b }]",
 		"prompt,id,session\na,\nb,x,s":                          "[{1 a } {x b s}]",
 		"id\tprompt\n1\ta, b, c, d\n2\te, f, g, h":              "[{1 a, b, c, d } {2 e, f, g, h }]",
@@ -52,6 +54,7 @@ func TestOtherTables(t *testing.T) {
 		must.Equal(t, readJobs(t, "stdin", "", text), want)
 		must.Equal(t, readJobs(t, "j.csv", "", text), want)
 	}
+	must.Equal(t, readJobs(t, "stdin", "csv", "+--+--+\n| id | prompt |\n+--+--+\n| a | b |\n+--+--+"), "[{a b }]")
 }
 
 func TestPromptsWithSeparatorsAreText(t *testing.T) {
@@ -67,7 +70,9 @@ func TestPromptsWithSeparatorsAreText(t *testing.T) {
 		"Say hi\nprompt\nSay bye",
 		"\"Hello\" in French\n\"Goodbye, then\" in German",
 		"[1] Summarise\n[draft] Fix it",
-		"a,b",
+		"Say hi\nSay bye\nRename these columns: id,prompt,answer\nSort a,b,c",
+		"Rename these columns: id,prompt,answer\nSort a,b,c",
+		"Explain this line:\n{\"a\": 1}",
 		"你好,请总结这个文件的内容\n谢谢,请修复所有失败的测试",
 		"Say hi\nSort a,prompt,b\nSay bye",
 		"apple\npear",
@@ -84,34 +89,37 @@ func TestPromptsWithSeparatorsAreText(t *testing.T) {
 
 func TestBadTablesAreNeverText(t *testing.T) {
 	for text, says := range map[string]string{
-		"instance_id,problem_statement\na,Fix it":                "line 2: the field \"prompt\" is missing: add it, or make the prompt with --template '{{.problem_statement}}'",
-		"Name;What to do\na;Fix it":                              `"Name", "What to do"`,
-		"URL,What to do?\nhttp://a/b,Fix it":                     `"URL", "What to do?"`,
-		"name,Cost ($)\nAnn Lee,2":                               `"Cost ($)", "name"`,
-		"| Repo | What is wrong |\n|---|---|\n| r | It fails |":  `"Repo", "What is wrong"`,
-		" repo | what is wrong\n-----+---\n r | It fails":        `"repo", "what is wrong"`,
-		"name, description\nr, Fix it":                           `"description", "name"`,
-		"https://a.example/b,Fix this\ngit@a.example:c,Fix that": "first row must name its columns",
-		"repo,issue":                       "has no jobs",
-		"repo, task\nr, Fix it":            "{{.task}}",
-		"Jobs\n\nname,job\na,Fix it":       `"job", "name"`,
-		"1,Fix this\n2,Fix that":           "first row must name its columns",
-		"Fix this\tr1\nFix that\tr2":       "first row must name its columns",
-		"id,text,kind\na,b,prompt\nc,d,e":  `"prompt" is missing`,
-		"id,prompt\n1,Fix a, b":            "line 2: the row has 3 cells, but the header on line 1 has 2",
-		"id,prompt,,\n1,Fix a, b,":         "line 2: the row has 3 cells",
-		"id,prompt\n1,a\n2,\"b\n3,c\n":     "line 3: a cell that starts with a quote",
-		"id,prompt\n1,\"a\n2,b\n3,\"c\"\n": "line 2: a cell that starts with a quote",
-		"prompt,repo\nFix the\nbug,r":      "line 2: the row has 1 cell",
-		"编号,问题\n1,请修复":                     `"编号", "问题"`,
-		"prompt,Prompt\na,b":               `line 1: two columns are named "prompt"`,
-		"id,prompt\n1,\"a\nb\"\n2,\n":      "line 4: ",
-		"id,prompt\n1,caf\xe9":             "line 2: not UTF-8",
+		"instance_id,problem_statement\na,Fix it":               "line 2: the field \"prompt\" is missing: add it, or make the prompt with --template '{{.problem_statement}}'",
+		"Name;What to do\na;Fix it":                             `"Name", "What to do"`,
+		"URL,What to do?\nhttp://a/b,Fix it":                    `"URL", "What to do?"`,
+		"name,Cost ($)\nAnn Lee,2":                              `"Cost ($)", "name"`,
+		"| Repo | What is wrong |\n|---|---|\n| r | It fails |": `"Repo", "What is wrong"`,
+		" repo | what is wrong\n-----+---\n r | It fails":       `"repo", "what is wrong"`,
+		"name, description\nr, Fix it":                          `"description", "name"`,
+		"repo,issue":                                            "has no jobs",
+		"repo, task\nr, Fix it":                                 "{{.task}}",
+		"Fix this\tr1\nFix that\tr2":                            "first row must name its columns",
+		"id,text,kind\na,b,prompt\nc,d,e":                       `"prompt" is missing`,
+		"id,prompt\n1,Fix a, b":                                 "line 2: the row has 3 cells, but the header on line 1 has 2",
+		"id,prompt,,\n1,Fix a, b,":                              "line 2: the row has 3 cells",
+		"id,prompt\n1,a\n2,\"b\n3,c\n":                          "line 3: a cell that starts with a quote",
+		"id,prompt\n1,\"a\n2,b\n3,\"c\"\n":                      "line 2: a cell that starts with a quote",
+		"prompt,repo\nFix the\nbug,r":                           "line 2: the row has 1 cell",
+		"编号,问题\n1,请修复":                                          `"编号", "问题"`,
+		"prompt,Prompt\na,b":                                    `line 1: two columns are named "prompt"`,
+		"id,prompt\n1,\"a\nb\"\n2,\n":                           "line 4: ",
+		"id,prompt\n1,caf\xe9":                                  "line 2: not UTF-8",
 	} {
 		for _, name := range []string{"j.csv", "j.txt"} {
 			got := refusal(name, text, Options{})
 			must.Contain(t, got, says)
 			must.NotContain(t, got, "--format")
 		}
+	}
+}
+
+func TestATableWithoutAHeaderIsRefused(t *testing.T) {
+	for _, text := range []string{"https://a.example/b,Fix this\ngit@a.example:c,Fix that", "1,Fix this\n2,Fix that", "Jobs\n\nname,job\na,Fix it"} {
+		must.Contain(t, refusal("j.csv", text, Options{}), "first row must name its columns")
 	}
 }

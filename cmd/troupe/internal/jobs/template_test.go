@@ -66,7 +66,7 @@ func TestAnEmptyCellIsAMissingValue(t *testing.T) {
 
 func TestTemplatesOnTablesAndText(t *testing.T) {
 	for _, c := range []struct{ template, text, input string }{
-		{"Fix {{.problem_statement}}", "Report\nRepo;Problem Statement\nr;it", `{"Repo":"r","Problem Statement":"it"}`},
+		{"Fix {{.problem_statement}}", "Repo;Problem Statement\nr;it", `{"Repo":"r","Problem Statement":"it"}`},
 		{`Fix {{index . "problem statement"}}`, "Problem Statement\nit", `{"Problem Statement":"it"}`},
 		{"Fix {{.prompt}}", "it", `{"prompt":"it"}`},
 		{"Fix {{.}}", "it", `{"prompt":"it"}`},

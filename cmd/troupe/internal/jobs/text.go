@@ -3,6 +3,7 @@ package jobs
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"iter"
 	"regexp"
 	"strings"
@@ -22,13 +23,23 @@ var binaryFormats = map[string]string{
 	"\x1f\x8b":         "compressed: unpack it with gunzip",
 }
 
+var errTooLarge = errors.New("the input is over the limit of 1 GiB")
+
 // ReadText reads UTF-8, or UTF-16 that starts with a byte order mark.
 func ReadText(r io.Reader) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxInput+1))
-	if len(data) > maxInput {
-		return "", errors.New("the input is over the limit of 1 GiB")
+	var all strings.Builder
+	if file, ok := r.(fs.File); ok {
+		if info, err := file.Stat(); err == nil && info.Size() > maxInput {
+			return "", errTooLarge
+		} else if err == nil {
+			all.Grow(int(info.Size())) // or growing would take several times the memory
+		}
 	}
-	text := string(data)
+	_, err := io.Copy(&all, io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxInput+1))
+	text := all.String()
+	if len(text) > maxInput {
+		return "", errTooLarge
+	}
 	for start, what := range binaryFormats {
 		if strings.HasPrefix(text, start) {
 			return "", errors.New("the input is " + what)
