@@ -76,6 +76,7 @@ func (r *batchRun) run(ctx context.Context) (err error) {
 	if r.options.Workspace, err = filepath.Abs(r.runtime.config.Workspace); err != nil {
 		return usagef("the workspace: %w", err)
 	}
+	r.jobs.options.Scripted = r.changed("setup", "check") != ""
 	if r.all, err = r.jobs.read(a, r.path, r.cluster.chosen()); err != nil {
 		return err
 	}
@@ -135,6 +136,11 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 		}
 	}
 
+	if c := &r.runtime.config; !r.isolation.Isolate || c.NoSandbox || len(c.Sandbox.WritePaths) > 0 { // or agents reach only copies
+		if err := opts.Results.KeepEarlierFiles(); err != nil {
+			return fmt.Errorf("%s: %w", r.out, err)
+		}
+	}
 	target, err := r.open(r.app, r.command, min(opts.Parallel, len(plan)))
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package durable
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,97 +10,49 @@ import (
 	"strings"
 )
 
-// A folder holds the jobs' files.
-type folder struct {
-	stateDir  string
-	master    func() (string, error) // where they are written
-	published string                 // "" if they stay there
-	mode      fs.FileMode            // the same as the results have
-}
-
 // A File is a job's transcript or patch. What is written to it survives a kill. Close publishes it.
 type File struct {
-	file   *os.File
-	folder *folder
+	file    *os.File
+	results *Results
 }
 
 // Create makes a new file for the job id, whose name ends in ext. If the job has one, the new one gets a number.
 func (r *Results) Create(id, ext string) (*File, error) {
-	file, err := r.files.create(fileName(id) + ext)
-	for n := 2; errors.Is(err, fs.ErrExist); n++ {
-		file, err = r.files.create(fmt.Sprintf("%s+%d%s", fileName(id), n, ext))
+	dir, err := r.dir()
+	if err != nil {
+		return nil, err
 	}
-	return file, err
-}
-
-// Files returns the [File.Path] of each file so far, sorted.
-func (r *Results) Files() ([]string, error) {
-	if r.files.published == "" {
-		return nil, nil // nothing is resumed from the state folder
-	}
-	dir, _ := r.files.master()
-	return listFiles(dir, r.files.published)
-}
-
-func listFiles(dir, published string) (paths []string, err error) {
-	entries, err := os.ReadDir(dir + asFolder)
-	for _, entry := range entries {
-		if isJobFile(entry) {
-			paths = append(paths, filepath.Base(published)+"/"+entry.Name())
+	for name, n := fileName(id)+ext, 2; ; name, n = fmt.Sprintf("%s+%d%s", fileName(id), n, ext), n+1 {
+		if r.beside != nil && exists(filepath.Join(r.path+filesSuffix, name)) {
+			continue
+		}
+		file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, r.mode|0o600)
+		if err == nil {
+			return &File{file, r}, nil
+		} else if !errors.Is(err, fs.ErrExist) {
+			return nil, err
 		}
 	}
-	return paths, err
-}
-
-func isJobFile(entry fs.DirEntry) bool {
-	return entry.Type().IsRegular() && !strings.HasPrefix(entry.Name(), ".")
-}
-
-// Open opens a file by the path that a row has for it.
-func (r *Results) Open(path string) (io.ReadCloser, error) {
-	dir, err := r.files.master()
-	if err != nil {
-		return nil, err
-	}
-	if filepath.IsAbs(path) {
-		return openInState(r.files.stateDir, path)
-	}
-	return openIn(dir, filepath.Base(path))
-}
-
-func (f *folder) create(name string) (*File, error) {
-	dir, err := f.master()
-	if err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, f.mode|0o600)
-	if err != nil {
-		return nil, err
-	}
-	return &File{file, f}, nil
 }
 
 func (f *File) Write(p []byte) (int, error) { return f.file.Write(p) }
 
 // Path returns the file's path for a row: relative to the results and with slashes, or absolute for a stream.
 func (f *File) Path() string {
-	if f.folder.published == "" {
+	if f.results.beside == nil {
 		return f.file.Name()
 	}
-	return filepath.Base(f.folder.published) + "/" + filepath.Base(f.file.Name())
+	return f.results.pathOf(filepath.Base(f.file.Name()))
 }
 
 // Close closes the file, and puts it beside the results.
 func (f *File) Close() error {
-	if err := f.file.Close(); err != nil || f.folder.published == "" {
-		return err
-	}
-	// An agent may be in the way just now, and the Results try again when they close.
-	_ = inDir(f.folder.published, func(dir *os.Root) error {
+	err := f.file.Close()
+	if dir := f.results.beside; err == nil && dir != nil {
 		hideFromGit(dir)
-		return restore(f.file.Name(), dir, filepath.Base(f.file.Name()))
-	})
-	return nil
+		_ = restore(f.file.Name(), dir, filepath.Base(f.file.Name())) // if an agent has removed the folder, the batch's end restores it
+	}
+	return err
 }
 
 // hideFromGit keeps the files out of an agent's "git add -A".
@@ -112,48 +63,82 @@ func hideFromGit(dir *os.Root) {
 	}
 }
 
-// adoptFiles copies the files of earlier batches into the master.
-func (m *master) adoptFiles() error {
+// KeepEarlierFiles copies the files of earlier batches into the master. Call it before an agent can reach them.
+func (r *Results) KeepEarlierFiles() error {
+	if r.beside == nil {
+		return nil
+	}
+	names, err := listFiles(r.path + filesSuffix)
+	for _, name := range names {
+		file, err := openRegular(r.beside, name, os.O_RDONLY)
+		if err == nil {
+			err = errors.Join(keep(file, r.master.files(), name), file.Close())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// listFiles returns the names of the jobs' files in dir.
+func listFiles(dir string) (names []string, err error) {
+	entries, err := os.ReadDir(dir + asFolder)
+	for _, entry := range entries {
+		if entry.Type().IsRegular() && !strings.HasPrefix(entry.Name(), ".") {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+// setFilesAside is for results that have no rows: any files belong to results that have been removed or renamed.
+func (m *master) setFilesAside(opts Options) error {
 	if !exists(m.publishedFiles()) {
 		return nil
 	}
-	return inDir(m.publishedFiles(), func(dir *os.Root) error {
-		entries, err := fs.ReadDir(dir.FS(), ".")
-		for _, entry := range entries {
-			if !isJobFile(entry) {
-				continue
-			}
-			file, err := openRegular(dir, entry.Name(), os.O_RDONLY)
-			if err == nil {
-				err = errors.Join(keep(file, m.files(), entry.Name()), file.Close())
-			}
-			if err != nil {
-				return err
-			}
+	return inDir(filepath.Dir(m.path), func(dir *os.Root) error {
+		name, err := setAside(dir, filepath.Base(m.publishedFiles()))
+		if name != "" {
+			opts.notify("the files of earlier results are now in %s", name)
 		}
 		return err
 	})
 }
 
-// restoreFiles publishes each file that is missing or differs.
-func (m *master) restoreFiles() error {
-	entries, err := os.ReadDir(m.files())
+// publish restores the rows and each file, if they are missing or differ.
+func (m *master) publish(opts Options) error {
+	names, err := listFiles(m.files())
 	if err != nil {
 		return err
 	}
-	if len(entries) == 0 {
-		return inDir(filepath.Dir(m.path), func(dir *os.Root) error {
-			name := filepath.Base(m.publishedFiles())
-			if info, err := dir.Lstat(name); err == nil && info.IsDir() {
-				_ = dir.Remove(name) // only if it is empty
+	err = inDir(filepath.Dir(m.path), func(dir *os.Root) error {
+		name := filepath.Base(m.path)
+		if info, err := dir.Lstat(name + filesSuffix); len(names) == 0 && err == nil && info.IsDir() {
+			_ = dir.Remove(name + filesSuffix) // only if it is empty
+		}
+		if info, err := dir.Lstat(name); err == nil && info.Mode().IsRegular() && info.Mode()&0o600 != 0o600 {
+			_ = dir.Chmod(name, info.Mode()|0o600) // or --resume could not add to it
+		}
+		if _, whole := compare(dir, name, m.rows()); !whole {
+			if err := restore(m.rows(), dir, name); err != nil {
+				return err
 			}
-			return nil
-		})
+			opts.notify("%s was changed or removed during the batch, and has been restored", name)
+		}
+		file, err := openRegular(dir, name, os.O_RDWR)
+		if err != nil {
+			return err
+		}
+		return errors.Join(file.Sync(), file.Close())
+	})
+	if err != nil || len(names) == 0 {
+		return err
 	}
 	return inDir(m.publishedFiles(), func(dir *os.Root) error {
 		hideFromGit(dir)
-		for _, entry := range entries {
-			if err := restore(filepath.Join(m.files(), entry.Name()), dir, entry.Name()); err != nil {
+		for _, name := range names {
+			if err := restore(filepath.Join(m.files(), name), dir, name); err != nil {
 				return err
 			}
 		}

@@ -62,6 +62,7 @@ func (s *site) open(resume bool) *Results {
 	s.Helper()
 	r, err := Open(s.out, s.options(resume))
 	must.OK(s, err)
+	must.OK(s, r.KeepEarlierFiles())
 	return r
 }
 
@@ -95,7 +96,6 @@ func (s *site) has(n int) {
 // kill leaves things as a killed batch does: its locks are released, and nothing else happens.
 func kill(r *Results) {
 	f := r.rows.(*resultsFile)
-	_ = f.rows.Close()
 	f.release()
 	f.master.unlock()
 }

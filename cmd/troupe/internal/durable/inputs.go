@@ -37,7 +37,6 @@ func (m *master) keepInputs(opts Options) error {
 		if err != nil {
 			return err
 		}
-		_ = os.Remove(filepath.Join(m.dir, hash(path)))
 		if err := errors.Join(keep(file, m.dir, hash(path)), file.Close()); err != nil {
 			return err
 		}

@@ -167,12 +167,6 @@ func (m *master) remove() {
 	_ = os.Remove(m.dir)
 }
 
-// create starts the master with a copy of rows.
-func (m *master) create(rows *os.File) error {
-	m.empty()
-	return errors.Join(keep(rows, m.dir, rowsName), os.Mkdir(m.files(), 0o700))
-}
-
 // keep copies from into a folder of the master.
 func keep(from *os.File, path, name string) error {
 	dir, err := os.OpenRoot(path)
@@ -180,11 +174,7 @@ func keep(from *os.File, path, name string) error {
 		return err
 	}
 	defer dir.Close() //nolint:errcheck // closing a folder loses nothing
-	file, err := copyFile(from, dir, name)
-	if err != nil {
-		return err
-	}
-	return file.Close()
+	return replace(from, dir, name)
 }
 
 // load reads the master's paths, and reports whether it has any.

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 	"syscall"
 )
 
@@ -64,12 +63,7 @@ func reopenDir(path string) (dir *os.Root, err error) {
 	return dir, nil
 }
 
-// ensuring keeps one job from setting aside the folder that another has just made.
-var ensuring sync.Mutex
-
 func ensureDir(parent *os.Root, name string) (os.FileInfo, error) {
-	ensuring.Lock()
-	defer ensuring.Unlock()
 	info, err := parent.Lstat(name)
 	if err == nil && info.IsDir() {
 		if info.Mode()&0o500 != 0o500 {
@@ -137,44 +131,27 @@ func openRegular(dir *os.Root, name string, flag int) (*os.File, error) {
 	return nil, fmt.Errorf("%s: %w", name, errReplaced)
 }
 
-// publish replaces name with a copy of the file at source, and returns the copy, open.
-func publish(source string, dir *os.Root, name string) (*os.File, error) {
-	from, err := os.Open(source)
-	if err != nil {
-		return nil, err
-	}
-	defer from.Close() //nolint:errcheck // it is only read
-
-	temp := "." + name + ".new" // always the same, so that kills leave at most one
-	_ = dir.RemoveAll(temp)
-	file, err := copyFile(from, dir, temp)
-	if err == nil {
-		if info, statErr := dir.Lstat(name); statErr == nil && info.IsDir() {
-			_, _ = setAside(dir, name) // or the rename fails
-		}
-		err = dir.Rename(temp, name)
-	}
-	if err != nil {
-		_, _ = file.Close(), dir.Remove(temp)
-		return nil, err
-	}
-	return file, nil
-}
-
-// copyFile makes a new file with the content and the mode of from, and returns it, open.
-func copyFile(from *os.File, dir *os.Root, name string) (*os.File, error) {
+// replace makes name a new file with the content and the mode of from, in one step.
+func replace(from *os.File, dir *os.Root, name string) error {
 	info, err := from.Stat()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	file, err := dir.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, info.Mode().Perm()|0o600)
+	temp := "." + name + ".new" // always the same, so that kills leave at most one
+	_ = dir.RemoveAll(temp)
+	file, err := dir.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm()|0o600)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if _, err := io.Copy(file, from); err != nil {
-		return nil, errors.Join(err, file.Close())
+	_, err = io.Copy(file, from)
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = dir.Remove(temp)
+		return err
 	}
-	return file, nil
+	if info, err := dir.Lstat(name); err == nil && info.IsDir() {
+		_, _ = setAside(dir, name) // or the rename fails
+	}
+	return dir.Rename(temp, name)
 }
 
 // compare reports whether name holds the start of the file at source, and whether it holds the whole.
@@ -199,9 +176,9 @@ func restore(source string, dir *os.Root, name string) error {
 	if _, whole := compare(dir, name, source); whole {
 		return nil
 	}
-	file, err := publish(source, dir, name)
+	from, err := os.Open(source)
 	if err != nil {
 		return err
 	}
-	return file.Close()
+	return errors.Join(replace(from, dir, name), from.Close())
 }

@@ -1,11 +1,14 @@
 package durable
 
 import (
+	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/internal/disk"
@@ -57,18 +60,22 @@ func (s *Saved) openRows() (*os.File, error) {
 
 // Files returns the [File.Path] of each file beside the results, sorted.
 func (s *Saved) Files() ([]string, error) {
-	published := s.path + filesSuffix
+	names, err := listFiles(s.path + filesSuffix)
 	if s.master != nil {
-		if paths, err := listFiles(s.master.files(), published); !disk.Missing(err) {
-			return paths, err
-		}
+		kept, keptErr := listFiles(s.master.files())
+		names, err = append(names, kept...), keptErr // an agent may have damaged the published folder
 	}
-	paths, err := listFiles(published, published)
-	if disk.Missing(err) {
-		return nil, nil
+	if err != nil && !disk.Missing(err) {
+		return nil, err
 	}
-	return paths, err
+	for i, name := range names {
+		names[i] = s.pathOf(name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
 }
+
+func (s *Saved) pathOf(name string) string { return filepath.Base(s.path) + filesSuffix + "/" + name }
 
 // Open opens a file by the path that a row has for it. Whatever the
 // row says, that is a regular file under the results' folder, or one of a stream.
@@ -104,4 +111,37 @@ func openIn(path, name string) (io.ReadCloser, error) {
 		return nil, err
 	}
 	return file, nil
+}
+
+var errNotRow = errors.New("not a result of a batch")
+
+// scan calls row for each line that is not blank. It returns where the rows end, which is before a
+// last line that a kill cut short, and whether the last row lacks only its newline.
+func scan(r io.Reader, row func([]byte) error) (end int64, unterminated bool, err error) {
+	lines := bufio.NewReader(r)
+	for number := 1; ; number++ {
+		line, err := lines.ReadBytes('\n')
+		last := errors.Is(err, io.EOF)
+		if err != nil && !last {
+			return end, false, err
+		}
+		err = nil
+		if text := bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(text) > 0 {
+			err = row(text)
+		}
+		switch {
+		case last && errors.Is(err, io.ErrUnexpectedEOF) && startsLikeRow(line):
+			return end, false, nil
+		case err != nil:
+			return end, false, fmt.Errorf("line %d is %w", number, errNotRow)
+		}
+		if end += int64(len(line)); last {
+			return end, len(line) > 0, nil
+		}
+	}
+}
+
+func startsLikeRow(line []byte) bool {
+	start := []byte(`{"id":`)
+	return bytes.HasPrefix(line, start) || bytes.HasPrefix(start, line)
 }

@@ -1,14 +1,15 @@
 // Package durable keeps a batch's rows, transcripts and patches safe from its agents.
 //
-// The results often lie in a workspace, where an agent can remove or replace them. So all is first written to a
-// master in the state folder, which no sandbox reaches, and then published at the user's path. What is published
-// is repaired when it differs. The master is removed after a clean end, and otherwise the next batch takes it over.
+// The results often lie in a workspace, where an agent can remove or replace them. So all is written both to the user's
+// path and to a master in the state folder, which no sandbox reaches. When the batch ends, the master repairs
+// what differs, and is removed. After a kill, the next batch does that first.
 package durable
 
 import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -44,9 +45,11 @@ func (o *Options) notify(format string, args ...any) {
 // Results are rows that only grow, and the jobs' files. One batch at a time can have them open.
 // They are safe for concurrent use.
 type Results struct {
-	files *folder
-	paths []string
-	close func() error
+	Saved
+	dir    func() (string, error) // where the jobs' files are written
+	beside *os.Root               // where they are published; nil if they stay in dir
+	mode   fs.FileMode            // the same as the rows have
+	close  func() error
 
 	mu   sync.Mutex
 	rows io.Writer
@@ -144,7 +147,20 @@ func (r *Results) Append(line []byte) error {
 }
 
 // Paths returns where the rows and the files are published, and where earlier ones were set aside.
-func (r *Results) Paths() []string { return r.paths }
+func (r *Results) Paths() []string {
+	if r.master == nil {
+		return nil
+	}
+	paths := []string{r.path, r.path + filesSuffix}
+	entries, _ := os.ReadDir(filepath.Dir(r.path))
+	for _, entry := range entries {
+		path := filepath.Join(filepath.Dir(r.path), entry.Name())
+		if strings.HasPrefix(path, r.path+asideMark) || strings.HasPrefix(path, r.path+filesSuffix+asideMark) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
 
 // Close checks all that is published, and repairs it. No agent may still be running.
 func (r *Results) Close() error {

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -115,21 +114,12 @@ func TestReadOnlyResultsCanBeResumed(t *testing.T) {
 	s.has(2)
 }
 
-func TestJobsThatEndTogetherMakeOneFolder(t *testing.T) {
+func TestRowsAndFilesAreAddedLive(t *testing.T) {
 	s := newSite(t)
 	r := s.open(false)
-	for range 300 {
-		must.OK(t, os.RemoveAll(s.out+filesSuffix))
-		var jobs sync.WaitGroup
-		for range 8 {
-			jobs.Go(func() {
-				_ = inDir(s.out+filesSuffix, func(dir *os.Root) error { return dir.WriteFile("f", nil, 0o600) })
-			})
-		}
-		jobs.Wait()
-	}
+	s.finish(r, 1)
+	must.Equal(t, s.sh("cat out/results out/results.files/1.log"), line(1)+"transcript 1")
 	must.OK(t, r.Close())
-	must.Equal(t, s.sh("ls out"), "results\nresults.files\n")
 }
 
 func TestOlderCopyFromAStashIsReplaced(t *testing.T) {
@@ -138,7 +128,6 @@ func TestOlderCopyFromAStashIsReplaced(t *testing.T) {
 	s.finish(r, 1)
 	s.sh("git stash -qu")
 	s.finish(r, 2)
-	must.Equal(t, s.sh("cat out/results"), line(1)+line(2))
 	s.sh("git clean -qfd; git stash pop -q")
 	must.OK(t, r.Close())
 	s.has(2)
@@ -179,6 +168,16 @@ func TestAfterAKillNothingIsLost(t *testing.T) {
 	s.sh("rm out/results")
 	must.OK(t, s.open(false).Close())
 	s.has(0)
+}
+
+func TestFilesOfABatchKilledBeforeItsFirstRowStay(t *testing.T) {
+	s := newSite(t)
+	r := s.open(false)
+	must.OK(t, must.Get(r.Create("1", ".log")).Close())
+	kill(r)
+	r = s.open(true)
+	must.Equal(t, strings.Join(must.Get(r.Files()), " "), "results.files/1.log")
+	must.OK(t, r.Close())
 }
 
 func TestOneBatchAtATime(t *testing.T) {
@@ -245,21 +244,19 @@ func TestOtherFilesAreNotModified(t *testing.T) {
 	must.Equal(t, len(s.rows), 2)
 }
 
-func TestRepairsCopyABoundedAmountForEachRow(t *testing.T) {
+func TestResumingCopiesNoFileUntilAsked(t *testing.T) {
 	s := newSite(t)
 	r := s.open(false)
-	const rows = 200
-	row, copied := append(bytes.Repeat([]byte("x"), 50_000), '\n'), int64(0)
-	for range rows {
-		_ = os.Remove(s.out)
-		must.OK(t, r.Append(row))
-		if info, err := os.Stat(s.out); err == nil {
-			copied += info.Size()
-		}
-	}
+	s.finish(r, 1)
 	must.OK(t, r.Close())
-	must.True(t, copied > 0 && copied <= rows*repairPerRow, "repairs copy a bounded amount, not %d bytes", copied)
-	must.Equal(t, must.Get(os.Stat(s.out)).Size(), int64(rows*len(row)))
+	r = must.Get(Open(s.out, s.options(true)))
+	must.Equal(t, s.sh("ls "+r.master.files()), "")
+	earlier, err := r.Open("results.files/1.log")
+	must.Equal(t, read(t, earlier, err), "transcript 1")
+	again := must.Get(r.Create("1", ".log"))
+	must.Equal(t, again.Path(), "results.files/1+2.log")
+	must.OK(t, errors.Join(again.Close(), r.Close()))
+	s.has(1)
 }
 
 // The layout of a master is stored, so a later version must take this one over.

@@ -16,14 +16,14 @@ const streamPrefix = "stream-"
 
 // Stream returns Results whose rows go to w. Their files stay in the state folder.
 func Stream(w io.Writer, opts Options) *Results {
-	s := &stream{out: w, files: stateFolder(opts.StateDir)}
+	s := &stream{out: w, dir: streamDir(opts.StateDir)}
 	if file, ok := w.(*os.File); ok {
 		if path := disk.Resolve(file.Name()); isRegular(path) {
 			s.path = path
 			s.file, _ = file.Stat()
 		}
 	}
-	return &Results{files: s.files, rows: s, close: s.close}
+	return &Results{Saved: Saved{stateDir: opts.StateDir}, dir: s.dir, rows: s, close: s.close}
 }
 
 func openStream(path string, opts Options) (*Results, error) {
@@ -37,17 +37,16 @@ func openStream(path string, opts Options) (*Results, error) {
 	return r, nil
 }
 
-// stateFolder is for results that have no folder beside them. It is made when it is first used.
-func stateFolder(stateDir string) *folder {
-	master := sync.OnceValues(func() (string, error) { return makeDir(stateDir, streamPrefix+rand.Text()) })
-	return &folder{stateDir: stateDir, master: master, mode: 0o600}
+// streamDir is for results that have no folder beside them. It is made when it is first used.
+func streamDir(stateDir string) func() (string, error) {
+	return sync.OnceValues(func() (string, error) { return makeDir(stateDir, streamPrefix+rand.Text()) })
 }
 
 // A stream also keeps its rows with its files, since it may lead into a workspace, as through tee.
 type stream struct {
-	out   io.Writer
-	files *folder
-	kept  *os.File
+	out  io.Writer
+	dir  func() (string, error)
+	kept *os.File
 
 	// These are set if out is known to be a regular file, as after "> results".
 	path string
@@ -55,7 +54,7 @@ type stream struct {
 }
 
 func (s *stream) Write(line []byte) (int, error) {
-	if dir, err := s.files.master(); err == nil && s.kept == nil {
+	if dir, err := s.dir(); err == nil && s.kept == nil {
 		s.kept, _ = disk.Open(filepath.Join(dir, rowsName), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 	}
 	_, _ = s.kept.Write(line) // the row matters more than its copy
