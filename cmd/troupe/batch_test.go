@@ -191,6 +191,8 @@ func TestProgressLines(t *testing.T) {
 	must.Equal(t, count.progress()+"|"+count.cost(), "20/100, 2.0/s, 40s left, 1 failed|300 tokens, 2 restarts")
 	count.elapsed, count.restarts, count.checks.Passed, count.Spent.Cost, count.Spent.Priced = 10*time.Minute, -1, 12, 1.5, true
 	must.Equal(t, count.progress()+"|"+count.cost(), "20/100, 2.0/min, 40m0s left, 12 passed, 1 failed|300 tokens, cost 1.50")
+	count.checks.Failed = 7
+	must.Contain(t, count.progress(), "12 passed, 8 failed")
 
 	must.Equal(t, count.running()+count.waiting(), "0 running")
 	count.Running, count.Waiting, count.Wait.Status, count.Longest, count.LongestFor = 8, 3, 429, jobs.TextID("a\x1b\nb"), 62*time.Second

@@ -37,7 +37,7 @@ func (t batchCounts) progress() string {
 	}
 	ended := fmt.Sprintf("%d failed", t.failed)
 	if t.checks.Total() > 0 {
-		ended = fmt.Sprintf("%d passed, %s", t.checks.Passed, ended)
+		ended = fmt.Sprintf("%d passed, %d failed", t.checks.Passed, t.failed+t.checks.Failed)
 	}
 	return fmt.Sprintf("%d/%d, %s, %s", t.done(), t.total, pace, ended)
 }

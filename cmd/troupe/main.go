@@ -67,6 +67,7 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 	}
 	root.AddCommand(runCommand(a), batchCommand(a), showResultsCommand(a), sessionsCommand(a), installCommand(a))
 	root.AddCommand(clusterCommands(a)...)
+	root.SetUsageTemplate(withGroupedFlags(root.UsageTemplate()))
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
