@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -140,6 +141,9 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 		if err := opts.Results.KeepEarlierFiles(); err != nil {
 			return fmt.Errorf("%s: %w", r.out, err)
 		}
+	}
+	if dirs := r.workspaces(r.all); !slices.Contains(dirs, opts.Workspace) {
+		r.runtime.config.Workspace = dirs[0] // no job works in the current folder, which the runtime might refuse
 	}
 	target, err := r.open(r.app, r.command, min(opts.Parallel, len(plan)))
 	if err != nil {

@@ -246,12 +246,13 @@ func TestASignalToTheProcessAndItsGroupDrains(t *testing.T) {
 }
 
 func TestRealBatchRunsFromTheHomeFolder(t *testing.T) {
-	troupe := onBundled(t)
+	onBundled(t)
 	t.Setenv("HOME", must.Get(os.Getwd()))
 	shell(t, `mkdir -p repos/api .ssh; printf in-api > repos/api/name; printf 'id,workspace,issue\napi,repos/api,name\n' > repos.csv`)
 	for _, flags := range [][]string{nil, {"--isolate", "--check", "test -e name"}} {
 		out := fmt.Sprint("results", len(flags))
-		troupe(append([]string{"batch", "repos.csv", "--template", "!bash cat {{.issue}}", "--out", out}, flags...)...).exits(exitOK)
+		args := []string{"batch", "repos.csv", "--template", "!bash cat {{.issue}}", "--out", out, "--state-dir", ".local/state/troupe"}
+		invoke(t, append(args, flags...)...).exits(exitOK)
 		must.Equal(t, lastRows(out)["api"].Response, "in-api")
 	}
 }
