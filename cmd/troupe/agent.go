@@ -202,6 +202,7 @@ func (f *agentFlags) open(a *app, cfg harness.Config) (*agent, error) {
 		servers.close()
 		return nil, usageError{err}
 	}
+	g.Instructions += servers.instructions()
 	g.Tools, g.lost, g.close = slices.Concat(f.builtins, tools), servers.lost, servers.close
 	return g, nil
 }

@@ -5,37 +5,26 @@ import (
 	"fmt"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/troupe/troupe/internal/must"
 )
 
-func shortenExitGrace(t *testing.T) {
-	grace := mcpExitGrace
-	mcpExitGrace = 10 * time.Millisecond
-	t.Cleanup(func() { mcpExitGrace = grace })
-}
-
 func TestAServerIsDetachedAndNeverLeftBehind(t *testing.T) {
-	shortenExitGrace(t)
 	servers := must.Get(startServers(t, object{"a": stdioServer("stubborn")}))
 	var pid, child int
-	must.Get(fmt.Sscan(must.Get(callTool(t, servers.all[0], "expand", "$pid $CHILD")), &pid, &child))
+	must.Get(fmt.Sscan(callTool(t, servers.all[0], "expand", "$pid $CHILD"), &pid, &child))
 	must.Equal(t, must.Get(syscall.Getpgid(pid)), pid) // so Ctrl-C does not reach it
 	servers.close()
 	must.True(t, !must.Alive(pid) && !must.Alive(child), "the server and its child have ended")
 }
 
 func TestAServerThatNeverAnswersCanBeInterrupted(t *testing.T) {
-	shortenExitGrace(t)
 	a := quietApp(t)
 	var interrupt func()
 	a.draining, interrupt = context.WithCancel(a.draining)
 	interrupt()
-	server := new(mcpServer)
-	must.Is(t, server.start(a.draining, a, must.Get(readMCPFile(mcpFile(t, object{"a": stdioServer("mute")})))["a"]), context.Canceled)
-	server.link.close(server.session)
-	must.BeReaped(t, server.link.(*stdioLink).process.PID())
+	_, err := startMCPServers(a, must.Get(readMCPFile(mcpFile(t, object{"a": stdioServer("mute")}))))
+	must.Is(t, err, context.Canceled)
 }
 
 func TestRealAServerEndsWhenTheCommandIsKilled(t *testing.T) {

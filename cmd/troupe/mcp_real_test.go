@@ -23,7 +23,7 @@ func TestRealAgentFlagsHereAndOnACluster(t *testing.T) {
 	file := mcpFile(t, object{"s": stdioServer("plain")})
 	for _, troupe := range []func(...string) *invocation{here, onCluster} {
 		request := troupe("run", "!request", "--instructions", "Be brief.", "--tools", "grep,s__expand", "--mcp", file).exits(exitOK).stdout.String()
-		must.Contain(t, request, "Be brief.", `"name":"grep"`, `"name":"s__expand"`)
+		must.Contain(t, request, "Be brief.", "Expand sparingly.", `"name":"grep"`, `"name":"s__expand"`)
 		must.NotContain(t, request, `"name":"bash"`, `"name":"s__exit"`)
 
 		c := troupe("run", `!tool s__expand {"text":"hi"}`, "--mcp", file).exits(exitOK)

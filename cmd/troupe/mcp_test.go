@@ -18,8 +18,11 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 )
 
 // asMCPServer, when set, makes the test binary an MCP server. Its value says how that behaves.
@@ -55,7 +58,7 @@ func newMCPServer() *mcp.Server {
 	type arguments struct {
 		Text string `json:"text,omitempty"`
 	}
-	server := mcp.NewServer(&mcp.Implementation{Name: "test"}, nil)
+	server := mcp.NewServer(&mcp.Implementation{Name: "test"}, &mcp.ServerOptions{Instructions: "Expand sparingly."})
 	mcp.AddTool(server, &mcp.Tool{Name: "expand"}, func(_ context.Context, _ *mcp.CallToolRequest, in arguments) (*mcp.CallToolResult, any, error) {
 		own := map[string]string{"pid": fmt.Sprint(os.Getpid()), "cwd": must.Get(os.Getwd()), "args": fmt.Sprint(os.Args[1:])}
 		text := os.Expand(in.Text, func(name string) string { return cmp.Or(own[name], os.Getenv(name)) })
@@ -86,12 +89,12 @@ func startServers(t *testing.T, servers object) (*mcpServers, error) {
 	return startMCPServers(quietApp(t), must.Get(readMCPFile(mcpFile(t, servers))))
 }
 
-func callTool(t *testing.T, server *mcpServer, name, text string) (string, error) {
-	result, err := server.session.CallTool(must.Context(t), &mcp.CallToolParams{Name: name, Arguments: object{"text": text}})
-	if err != nil {
-		return "", err
-	}
-	return result.Content[0].(*mcp.TextContent).Text, nil
+// callTool returns what a model gets for a call of a server's tool.
+func callTool(t *testing.T, server mcpServer, name, text string) string {
+	h := must.Get(harness.New(harness.Config{Launch: dshtest.Start(t).Launch(t.TempDir())}))
+	defer func() { must.OK(t, h.Close()) }()
+	prompt := fmt.Sprintf("!tool %s__%s %s", server.name, name, must.Get(json.Marshal(object{"text": text})))
+	return runtest.Answer(t, h, prompt, harness.WithAgent(harness.Agent{Tools: server.Tools()})).FinalResponse
 }
 
 func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
@@ -105,12 +108,12 @@ func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
 	servers := must.Get(startServers(t, object{"a": plain, "b": keyed, "c": object{"command": "${ABSENT}", "disabled": true}}))
 
 	const secrets = "[$" + keyVariable + "$" + storeVariable + "$" + environ.BaseURL + "]"
-	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", secrets+"$MINE")), "[]a ${b}")
-	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", "$args")), "[a ${b} a ${b} c $MINE]")
-	must.Contain(t, must.Get(callTool(t, servers.all[0], "expand", "$cwd")), t.Name())
-	must.Equal(t, must.Get(callTool(t, servers.all[1], "expand", secrets)), "[key]")
+	must.Equal(t, callTool(t, servers.all[0], "expand", secrets+"$MINE"), "[]a ${b}")
+	must.Equal(t, callTool(t, servers.all[0], "expand", "$args"), "[a ${b} a ${b} c $MINE]")
+	must.Contain(t, callTool(t, servers.all[0], "expand", "$cwd"), t.Name())
+	must.Equal(t, callTool(t, servers.all[1], "expand", secrets), "[key]")
 	long := strings.Repeat("x", 100_000)
-	must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", long)), long)
+	must.Equal(t, callTool(t, servers.all[0], "expand", long), long)
 	servers.close()
 	must.OK(t, servers.lost.Err())
 }
@@ -118,8 +121,7 @@ func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
 func TestAServerThatEndsIsReported(t *testing.T) {
 	servers := must.Get(startServers(t, object{"a": stdioServer("plain")}))
 	defer servers.close()
-	_, err := callTool(t, servers.all[0], "exit", "")
-	must.True(t, err != nil, "the call fails")
+	callTool(t, servers.all[0], "exit", "")
 	must.Contain(t, fmt.Sprint(context.Cause(servers.lost)), `the MCP server "a" has ended`, "exit code 4")
 }
 
@@ -140,7 +142,7 @@ func TestAnHTTPServerHasEndedOnceCallsKeepFailing(t *testing.T) {
 	for _, fails := range []bool{true, true, false, false, false, true, true, true} {
 		must.OK(t, servers.lost.Err())
 		down.Store(fails)
-		_, _ = callTool(t, servers.all[0], "no such tool", "") // a refusal shows that the server is there
+		callTool(t, servers.all[0], "expand", "hi")
 	}
 	must.Contain(t, fmt.Sprint(context.Cause(servers.lost)), `"web" has ended`, "Bad Gateway")
 }
@@ -149,7 +151,7 @@ func TestAServerThatCannotStartIsOneError(t *testing.T) {
 	for says, server := range map[string]object{
 		"(exit code 3); its stderr ends:\n" + hostile + " no token": stdioServer("broken"),
 		"executable file not found":                                 {"command": "troupe-has-no-such-server"},
-		`its "cwd"`:                                                 {"command": "go", "cwd": "absent"},
+		"its working directory":                                     {"command": "go", "cwd": "absent"},
 	} {
 		_, err := startServers(t, object{"good": stdioServer("plain"), "bad": server})
 		must.Contain(t, fmt.Sprint(err), `the MCP server "bad" did not start`, says)
@@ -174,7 +176,7 @@ func TestHTTPServersGetTheirHeaders(t *testing.T) {
 
 		server["headers"] = object{"Authorization": "Bearer ${TOKEN}"}
 		servers := must.Get(startServers(t, object{"web": server}))
-		must.Equal(t, must.Get(callTool(t, servers.all[0], "expand", "hi")), "hi")
+		must.Equal(t, callTool(t, servers.all[0], "expand", "hi"), "hi")
 		servers.close()
 
 		web.Close()
@@ -215,19 +217,4 @@ func TestOtherClientsMCPFiles(t *testing.T) {
 	})))
 	must.Equal(t, len(servers), 2)
 	must.Equal(t, servers["on"].Type+" "+servers["local"].Type, "stdio stdio")
-}
-
-func TestHeadersGoOnlyToTheirServer(t *testing.T) {
-	echo := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.Header().Set("Got", r.Header.Get("Token")) })
-	own, other := httptest.NewServer(echo), httptest.NewServer(echo)
-	defer own.Close()
-	defer other.Close()
-	link := must.Get(newHTTPLink(mcpConfig{URL: own.URL, Headers: map[string]string{"Token": "secret"}}))
-	defer link.close(nil)
-	for url, want := range map[string]string{own.URL + "/messages": "secret", other.URL: ""} {
-		response, err := link.(*httpLink).RoundTrip(must.Get(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)))
-		must.OK(t, err)
-		must.OK(t, response.Body.Close())
-		must.Equal(t, response.Header.Get("Got"), want)
-	}
 }

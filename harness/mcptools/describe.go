@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -15,8 +16,11 @@ import (
 
 const (
 	draft7    = "http://json-schema.org/draft-07/schema#"
-	anyObject = `{"type":"object","additionalProperties":true}`
+	anyObject = `{"type":"object","properties":{},"additionalProperties":true}`
 )
+
+// notAtTheTop has the keywords for which OpenAI refuses the whole request, if they stand at the top of a tool's schema.
+var notAtTheTop = []string{"anyOf", "oneOf", "allOf", "enum", "not"}
 
 // describe returns what the model is told about a tool.
 func describe(tool *mcp.Tool) (description string, parameters json.RawMessage, err error) {
@@ -33,7 +37,8 @@ func describe(tool *mcp.Tool) (description string, parameters json.RawMessage, e
 		delete(fields, "$schema")
 	}
 	parameters, description = json.RawMessage(encode(fields)), cmp.Or(tool.Description, tool.Title)
-	if _, err := schema.Parse(parameters); err != nil {
+	refused := slices.ContainsFunc(notAtTheTop, func(keyword string) bool { return fields[keyword] != nil })
+	if _, err := schema.Parse(parameters); err != nil || refused {
 		description = fmt.Sprintf("%s\n\nIts arguments must pass this JSON Schema: %s", description, parameters)
 		parameters = json.RawMessage(anyObject)
 	}

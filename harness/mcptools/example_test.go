@@ -11,6 +11,17 @@ import (
 	"github.com/troupe/troupe/harness/mcptools"
 )
 
+func ExampleConnect() {
+	server, err := mcptools.Connect(context.Background(), mcptools.Config{Name: "tickets", Command: "tickets-server"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+
+	agent := harness.Agent{Instructions: "You sort support tickets.\n\n" + server.Instructions(), Tools: server.Tools()}
+	_ = harness.WithAgent(agent) // an option for any run
+}
+
 func ExampleList() {
 	ctx := context.Background()
 	client := mcp.NewClient(&mcp.Implementation{Name: "support", Version: "1"}, nil)

@@ -1,7 +1,7 @@
 // Package mcptools gives an agent the tools of a Model Context Protocol server.
 //
-// The program connects with the official SDK, and owns the session. So the calls are made
-// by the program, with its rights: an agent's sandbox does not confine the server.
+// [Connect] starts or reaches a server, and keeps it connected. [List] takes a session of the official SDK, which
+// the program owns. The calls are made by the program, with its rights: an agent's sandbox does not confine the server.
 package mcptools
 
 import (
@@ -21,8 +21,8 @@ import (
 // With a prefix, each is named prefix__name, so that an agent can use several servers. A name
 // that models don't accept is made valid, and ends in a hash of the original.
 //
-// A tool whose schema cannot be checked here, such as one with a lookahead in a pattern, has it
-// in its description instead, and the server does the checking. A tool whose arguments are not an
+// A schema that cannot be checked here (a lookahead in a pattern), or that providers refuse (anyOf at
+// the top), goes in the tool's description instead, and the server does the checking. A tool whose arguments are not an
 // object cannot be called: List then returns the others, with an error that names it.
 // The SDK itself drops a tool with invalid x-mcp-header annotations, and tells only the client's Logger.
 func List(ctx context.Context, session *mcp.ClientSession, prefix string) ([]harness.Tool, error) {
@@ -30,6 +30,17 @@ func List(ctx context.Context, session *mcp.ClientSession, prefix string) ([]har
 	if err != nil {
 		return nil, fmt.Errorf("mcptools: listing the tools: %w", err)
 	}
+	needsTask := func(string) bool { return false } // the SDK does not tell
+	return convert(all, prefix, needsTask, func(ctx context.Context, name string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
+		return session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: arguments})
+	})
+}
+
+// A callFunc calls a tool by the server's name for it.
+type callFunc func(ctx context.Context, name string, arguments json.RawMessage) (*mcp.CallToolResult, error)
+
+// convert returns the tools that can be called, and an error that names the others.
+func convert(all []*mcp.Tool, prefix string, needsTask func(name string) bool, call callFunc) ([]harness.Tool, error) {
 	var tools []harness.Tool
 	var unusable []error
 	taken := map[string]bool{}
@@ -40,11 +51,14 @@ func List(ctx context.Context, session *mcp.ClientSession, prefix string) ([]har
 		}
 		taken[name] = true
 		description, parameters, err := describe(listed)
+		if needsTask(listed.Name) {
+			err = errors.New("it runs only as a task, which is not supported")
+		}
 		if err != nil {
 			unusable = append(unusable, fmt.Errorf("mcptools: the tool %q: %w", listed.Name, err))
 			continue
 		}
-		tools = append(tools, harness.NewRawTool(name, description, parameters, caller(session, listed.Name)))
+		tools = append(tools, harness.NewRawTool(name, description, parameters, caller(call, listed.Name)))
 	}
 	return tools, errors.Join(unusable...)
 }
@@ -68,9 +82,9 @@ func listAll(ctx context.Context, session *mcp.ClientSession) (all []*mcp.Tool, 
 	return nil, errors.New("the list never ends")
 }
 
-func caller(session *mcp.ClientSession, name string) func(context.Context, json.RawMessage) (string, error) {
+func caller(call callFunc, name string) func(context.Context, json.RawMessage) (string, error) {
 	return func(ctx context.Context, arguments json.RawMessage) (string, error) {
-		result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: arguments})
+		result, err := call(ctx, name, arguments)
 		switch {
 		case err != nil:
 			return "", err

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -18,14 +20,33 @@ func text(result *mcp.CallToolResult) string {
 	for _, content := range result.Content {
 		parts = append(parts, contentText(content))
 	}
-	if result.StructuredContent != nil {
-		// Most servers repeat it as text, and once is enough.
-		structured := encode(result.StructuredContent)
-		if !slices.ContainsFunc(parts, func(part string) bool { return reencode(part) == structured }) {
-			parts = append(parts, structured)
-		}
+	if result.StructuredContent != nil && !isRepeated(result.StructuredContent, parts) {
+		parts = append(parts, encode(result.StructuredContent))
 	}
 	return cmp.Or(strings.Join(parts, "\n"), "(no output)")
+}
+
+// isRepeated reports whether parts have all of a result's structured content, as they do with most servers.
+// Many wrap a text or a list in an object of one field, and give each item of a list a part of its own.
+func isRepeated(structured any, parts []string) bool {
+	said := map[string]bool{}
+	for _, part := range parts {
+		said[encode(part)], said[reencode(part)] = true, true
+	}
+	var has func(value any) bool
+	has = func(value any) bool {
+		if said[encode(value)] {
+			return true
+		}
+		switch value := value.(type) {
+		case map[string]any:
+			return len(value) == 1 && has(slices.Collect(maps.Values(value))[0])
+		case []any:
+			return len(value) > 0 && !slices.ContainsFunc(value, func(item any) bool { return !has(item) })
+		}
+		return false
+	}
+	return has(structured)
 }
 
 func contentText(content mcp.Content) string {
@@ -39,10 +60,10 @@ func contentText(content mcp.Content) string {
 	case *mcp.AudioContent:
 		return omitted("audio", c.MIMEType, c.Data)
 	case *mcp.EmbeddedResource:
-		if r := c.Resource; r != nil && len(r.Blob) > 0 {
+		if r := c.Resource; r != nil && (!utf8.Valid(r.Blob) || slices.Contains(r.Blob, 0)) {
 			return omitted("the resource "+r.URI, r.MIMEType, r.Blob)
 		} else if r != nil {
-			return fmt.Sprintf("[resource %s]\n%s", r.URI, r.Text)
+			return fmt.Sprintf("[resource %s]\n%s%s", r.URI, r.Text, r.Blob)
 		}
 	}
 	return "[not shown: content that is not text]"

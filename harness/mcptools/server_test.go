@@ -24,6 +24,10 @@ func TestMain(m *testing.M) {
 		_ = newServer().Run(context.Background(), &mcp.StdioTransport{})
 		return
 	}
+	if os.Getenv(beScripted) != "" {
+		serveScriptedStdio()
+		return
+	}
 	goleak.VerifyTestMain(m)
 }
 
