@@ -1,8 +1,12 @@
 package mcptools_test
 
 import (
+	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"image"
+	"image/png"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -195,6 +199,22 @@ func TestWhatTheModelReadsOfAResult(t *testing.T) {
 		`{"content":[{"type":"resource","resource":{"uri":"f:1","blob":"AAE="}}]}`: "[not shown: the resource f:1, of unknown type, 2 bytes]",
 	} {
 		must.Equal(t, r.do(order{Result: json.RawMessage(result)}), want)
+	}
+}
+
+func TestAnImageReachesTheModel(t *testing.T) {
+	var file bytes.Buffer
+	must.OK(t, png.Encode(&file, image.NewGray(image.Rect(0, 0, 2, 2))))
+	data := base64.StdEncoding.EncodeToString(file.Bytes())
+	r := newRig(t, mcptools.Config{URL: startWebServer(t).URL})
+	r.model.Handle("!request", func(call *harnesstest.ModelCall) { call.Say(string(call.Body)) })
+	for _, content := range []string{
+		`{"type":"image","mimeType":"image/png","data":"` + data + `"}`,
+		`{"type":"resource","resource":{"uri":"f:1","mimeType":"image/png","blob":"` + data + `"}}`,
+	} {
+		chat := r.h.Session("")
+		runtest.Answer(t, chat, order{Result: json.RawMessage(`{"content":[` + content + `]}`)}.prompt(), r.agent)
+		must.Contain(t, runtest.Answer(t, chat, "!request", r.agent).FinalResponse, "data:image/png;base64,"+data)
 	}
 }
 

@@ -82,15 +82,15 @@ func listAll(ctx context.Context, session *mcp.ClientSession) (all []*mcp.Tool, 
 	return nil, errors.New("the list never ends")
 }
 
-func caller(call callFunc, name string) func(context.Context, json.RawMessage) (string, error) {
-	return func(ctx context.Context, arguments json.RawMessage) (string, error) {
+func caller(call callFunc, name string) func(context.Context, json.RawMessage) ([]harness.Block, error) {
+	return func(ctx context.Context, arguments json.RawMessage) ([]harness.Block, error) {
 		result, err := call(ctx, name, arguments)
 		switch {
 		case err != nil:
-			return "", err
+			return nil, err
 		case result.IsError:
-			return "", errors.New(text(result))
+			return nil, errors.New(text(result))
 		}
-		return text(result), nil
+		return blocks(result), nil
 	}
 }

@@ -54,7 +54,7 @@ func TestTwoServersOnTheRealRuntime(t *testing.T) {
 			must.Equal(t, call("empty", "{}"), "(no output)")
 			must.Equal(t, call("structured", "{}"), `{"id":9007199254740993}`)
 			must.Equal(t, call("both", "{}"), `{ "id": 9007199254740993 }`)
-			must.Equal(t, call("media", "{}"), "[not shown: an image, image/png, 3 bytes]\n[resource note:1]\na note")
+			must.Contain(t, call("media", "{}"), "[an image, image/png]\n[resource note:1]\na note")
 
 			for tool, failure := range map[string]string{"refuse": "out of stock", "broken": "no database", "empty": ""} {
 				chat := h.Session("")

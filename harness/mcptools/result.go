@@ -11,8 +11,33 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/schema"
 )
+
+// blocks returns a result as the model gets it: its text, and then its images.
+func blocks(result *mcp.CallToolResult) []harness.Block {
+	all := []harness.Block{harness.Text(strings.ToValidUTF8(text(result), "\uFFFD"))}
+	for _, content := range result.Content {
+		if mimeType, data := image(content); data != nil {
+			all = append(all, harness.Image(mimeType, data))
+		}
+	}
+	return all
+}
+
+// image returns content's image, or nil data if it has none. SVG is text.
+func image(content mcp.Content) (mimeType string, data []byte) {
+	switch c := content.(type) {
+	case *mcp.ImageContent:
+		return c.MIMEType, c.Data
+	case *mcp.EmbeddedResource:
+		if r := c.Resource; r != nil && strings.HasPrefix(r.MIMEType, "image/") && r.MIMEType != "image/svg+xml" {
+			return r.MIMEType, r.Blob
+		}
+	}
+	return "", nil
+}
 
 // text returns a result as the model reads it.
 func text(result *mcp.CallToolResult) string {
@@ -50,13 +75,14 @@ func isRepeated(structured any, parts []string) bool {
 }
 
 func contentText(content mcp.Content) string {
+	if mimeType, data := image(content); data != nil {
+		return fmt.Sprintf("[an image, %s]", mimeType)
+	}
 	switch c := content.(type) {
 	case *mcp.TextContent:
 		return c.Text
 	case *mcp.ResourceLink:
 		return fmt.Sprintf("[resource %q at %s]", c.Name, c.URI)
-	case *mcp.ImageContent:
-		return omitted("an image", c.MIMEType, c.Data)
 	case *mcp.AudioContent:
 		return omitted("audio", c.MIMEType, c.Data)
 	case *mcp.EmbeddedResource:
