@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -31,12 +32,16 @@ type meters struct {
 	unregister     func() error
 }
 
-func newTelemetry(cfg *Config, stats func() Stats) (t *telemetry, err error) {
+func newTelemetry(cfg *Config, baseURL string, stats func() Stats) (t *telemetry, err error) {
 	if cfg.TracerProvider == nil && cfg.MeterProvider == nil {
 		return nil, nil
 	}
+	provider := cfg.Provider
+	if provider == "deepseek-official" { // the default, whatever the endpoint
+		provider = model.ProviderAt(baseURL)
+	}
 	t = &telemetry{model: []attribute.KeyValue{
-		attribute.String("gen_ai.provider.name", strings.TrimSuffix(cfg.Provider, "-official")), // the conventions call it "deepseek"
+		attribute.String("gen_ai.provider.name", provider),
 		attribute.String("gen_ai.request.model", cfg.Model),
 	}}
 	if cfg.TracerProvider != nil {
@@ -91,8 +96,14 @@ func (t *telemetry) record(ctx context.Context, call messages.Call, run func(con
 		return run(ctx, call)
 	}
 	began, attributes := time.Now(), t.model
-	if agent := call.Request.Agent; agent != nil && agent.Model != "" {
-		attributes = []attribute.KeyValue{t.model[0], t.model[1].Key.String(agent.Model)}
+	if agent := call.Request.Agent; agent != nil {
+		attributes = slices.Clone(t.model)
+		if agent.Endpoint.BaseURL != "" {
+			attributes[0].Value = attribute.StringValue(model.ProviderAt(agent.Endpoint.BaseURL))
+		}
+		if agent.Model != "" {
+			attributes[1].Value = attribute.StringValue(agent.Model)
+		}
 	}
 	if t.tracer != nil {
 		var spans *runSpans

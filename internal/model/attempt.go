@@ -47,7 +47,7 @@ func (a *attempt) run(ctx context.Context) (*Reply, *failure) {
 }
 
 func (a *attempt) exchange(ctx context.Context, body io.ReadCloser, size int) (*Reply, *failure) {
-	reader := a.request.newReader(a.hooks)
+	reader := a.request.newReader(a.report.timed(a.hooks))
 	a.hooks.Usage(reader.usage(), false)
 
 	ctx, watch := startWatch(ctx, &a.account.reached)

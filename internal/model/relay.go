@@ -44,6 +44,7 @@ func (e *BrokenError) Unwrap() error { return e.Cause }
 func (c *Client) Relay(ctx context.Context, endpoint messages.Endpoint, call *Relayed, out io.Writer, hooks Hooks) (end []byte, err error) {
 	r := &relay{Relayed: call, out: out}
 	about := &Request{SessionID: call.SessionID, Purpose: call.Purpose, Tenant: call.Tenant, Begun: call.Begun, Model: call.Body.model}
+	about.unstreamed = !call.Body.Streamed
 	target, invalid := newTarget(endpoint, messagesURL, c.transport) // its own, since run adds headers
 	if _, err = c.open(ctx, target, invalid, about, hooks, r.run); err != nil {
 		return nil, err

@@ -34,6 +34,8 @@ type Request struct {
 	Begun bool
 	// Tenant names whose call it is. Tenants' waiting calls are served in turn.
 	Tenant string
+
+	unstreamed bool // for the span of a relayed call
 }
 
 // A Tool is a function that the model may call.
