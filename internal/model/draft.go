@@ -109,7 +109,6 @@ type chatSettings struct {
 	Seed          *int64            `json:"seed,omitzero"`
 	ToolChoice    string            `json:"tool_choice,omitzero"`
 	Format        any               `json:"response_format,omitzero"`
-	Stop          []string          `json:"stop,omitempty"`
 	MaxTokens     int               `json:"max_tokens,omitzero"`
 	MaxCompletion int               `json:"max_completion_tokens,omitzero"`
 }
@@ -120,7 +119,7 @@ type chatTool struct {
 }
 
 func (d *draft) encode(to *bytes.Buffer) error {
-	body := chatSettings{Stream: true, Temperature: d.request.Temperature, Stop: d.request.Stop, MaxTokens: d.maxTokens()}
+	body := chatSettings{Stream: true, Temperature: d.request.Temperature, MaxTokens: d.maxTokens()}
 	for _, tool := range d.tools {
 		body.Tools = append(body.Tools, chatTool{"function", tool})
 	}

@@ -29,9 +29,9 @@ func TestFieldsGoWhereUnderstood(t *testing.T) {
 		}, hello)
 	}
 	scripted(t, "settings", func(f *fixture) {
-		f.request.Temperature, f.request.Stop, f.request.MaxTokens = new(0.0), []string{"x"}, 7
+		f.request.Temperature, f.request.MaxTokens = new(0.0), 7
 		f.succeeds()
-		must.Contain(f, f.bodies[0], `"temperature":0,"stop":["x"],"max_tokens":7`)
+		must.Contain(f, f.bodies[0], `"temperature":0,"max_tokens":7`)
 	}, hello)
 }
 

@@ -20,7 +20,6 @@ type Request struct {
 	TopP            *float64
 	Seed            *int64
 	ToolChoice      string // "auto", "none" or "required"
-	Stop            []string
 	System          string
 	Tools           []Tool
 	Messages        []Message
