@@ -56,25 +56,31 @@ func TestARefusedKeyIsNoOutage(t *testing.T) {
 	must.Equal(t, result.Model, "own")
 }
 
-func TestABusyModelIsWaitedForIfItsFallbackIsDown(t *testing.T) {
-	s := newSite(t)
-	var spareCalled atomic.Bool
-	s.Intercept(func(call *harnesstest.ModelCall) bool {
-		switch {
-		case call.Model == "spare":
-			spareCalled.Store(true)
-			call.Fail(http.StatusServiceUnavailable, "down")
-		case !spareCalled.Load():
-			call.ResponseWriter().Header().Set("Retry-After", "6") // longer than a model with a fallback is waited for
-			call.Fail(http.StatusRequestTimeout, "busy")
-		default:
-			return false
-		}
-		return true
-	})
-	agent := harness.Agent{Model: "own", Fallbacks: []harness.Fallback{{Model: "spare", Endpoint: harness.Endpoint{MaxWait: time.Nanosecond}}}}
-	must.Equal(t, runtest.Answer(t, s.harness(harness.Config{}), "hi", harness.WithAgent(agent)).Model, "own")
-	must.True(t, spareCalled.Load(), "the fallback was tried")
+func TestABusyModelIsWaitedForIfItsFallbackFails(t *testing.T) {
+	for _, status := range []int{http.StatusServiceUnavailable, http.StatusUnauthorized, http.StatusBadRequest} {
+		t.Run(http.StatusText(status), func(t *testing.T) {
+			s := lookingSite(t)
+			var spareCalled atomic.Bool
+			s.Intercept(func(call *harnesstest.ModelCall) bool {
+				switch {
+				case call.Model == "spare":
+					spareCalled.Store(true)
+					call.Fail(status, "no")
+				case !spareCalled.Load():
+					call.ResponseWriter().Header().Set("Retry-After", "6") // longer than a model with a fallback is waited for
+					call.Fail(http.StatusRequestTimeout, "busy")
+				default:
+					return false
+				}
+				return true
+			})
+			agent := harness.Agent{Model: "own", Fallbacks: []harness.Fallback{{Model: "spare", Endpoint: harness.Endpoint{MaxWait: time.Nanosecond}}}}
+			result := runtest.Answer(t, s.harness(harness.Config{}), "!look", harness.WithAgent(agent), pictures("photo"))
+			must.Equal(t, result.Model, "own")
+			must.Equal(t, result.FinalResponse, "sees photo")
+			must.True(t, spareCalled.Load(), "the fallback was tried")
+		})
+	}
 }
 
 func TestConfigsHeadersStayWithItsServerAndKey(t *testing.T) {

@@ -43,7 +43,7 @@ func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.
 	busy := -1 // the first that was left although a longer wait might have helped
 	for left := models - 1; left > 0; left-- {
 		reply, err := t.callBriefly(ctx, request, hooks)
-		outage := outageOf(err)
+		outage := outageOf(err, busy >= 0)
 		if outage == nil {
 			return reply, err
 		}
@@ -53,15 +53,18 @@ func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.
 		t.switchTo((t.fallback+1)%models, outage, hooks)
 	}
 	reply, err := t.callModel(ctx, request, hooks, 0)
-	if outage := outageOf(err); outage != nil && busy >= 0 { // a fallback must not fail a run that would have succeeded without it
+	if outage := outageOf(err, true); outage != nil && busy >= 0 {
 		t.switchTo(busy, outage, hooks)
 		return t.callModel(ctx, request, hooks, 0)
 	}
 	return reply, err
 }
 
-func outageOf(err error) *model.Error {
-	if failure, ok := errors.AsType[*model.Error](err); ok && slices.Contains(outageCodes, failure.Code) {
+// outageOf returns the failure for which another model is called, or nil. If a busy one can still be waited for, that is any but
+// an overflow, which the loop mends: a fallback that refuses its key or an image must not fail a run that would succeed without it.
+func outageOf(err error, canWait bool) *model.Error {
+	failure, ok := errors.AsType[*model.Error](err)
+	if ok && (slices.Contains(outageCodes, failure.Code) || canWait && failure.Code != messages.CodeContextOverflow) {
 		return failure
 	}
 	return nil
