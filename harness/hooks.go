@@ -13,7 +13,8 @@ import (
 // The reply that it returns is the one that is shown, stored and acted on. Its error fails the run, and its panic does so
 // with a [*PanicError]. No text is shown before it returns, unless it sets the call's Stream. Text that it then changes or rejects is retracted.
 //
-// Calls may overlap. Their context is as a tool's, but a run that is started with it does not get the hooks.
+// Calls may overlap. Their context has the run's values, and ends with it. A run that is started
+// with that context is nested as a tool's is, but does not get this hook.
 type ModelHook = func(ctx context.Context, call ModelCall, next func(context.Context, ModelCall) (ModelReply, error)) (ModelReply, error)
 
 // A ToolHook wraps each call of a tool, built-in or not, once that is approved. next runs the call as it was
@@ -51,15 +52,18 @@ type ModelReply = messages.ModelReply
 //	CallID, Key     string // as in a [Call]
 type ToolRequest = wire.ToolRequest
 
-// hookKey is for the outerRun whose hook has the context.
-type hookKey struct{}
+// These are for the outerRun whose hook has the context.
+type (
+	modelHookKey struct{}
+	toolHookKey  struct{}
+)
 
 func markModelHook(hook ModelHook) ModelHook {
 	if hook == nil {
 		return nil
 	}
 	return func(ctx context.Context, call ModelCall, next func(context.Context, ModelCall) (ModelReply, error)) (ModelReply, error) {
-		return hook(context.WithValue(ctx, hookKey{}, outerRunOf(ctx)), call, next)
+		return hook(context.WithValue(ctx, modelHookKey{}, outerRunOf(ctx)), call, next)
 	}
 }
 
@@ -68,8 +72,11 @@ func markToolHook(hook ToolHook) ToolHook {
 		return nil
 	}
 	return func(ctx context.Context, call ToolRequest, next func(context.Context) (string, error)) (string, error) {
-		return hook(context.WithValue(ctx, hookKey{}, outerRunOf(ctx)), call, func(ctx context.Context) (string, error) {
-			return next(context.WithValue(ctx, hookKey{}, nil)) // the tool's own runs do get the hooks
+		run := outerRunOf(ctx)
+		return hook(context.WithValue(ctx, toolHookKey{}, run), call, func(ctx context.Context) (string, error) {
+			// Whatever context the hook passes, the tool's own runs are nested in this one, and get the hook.
+			ctx = context.WithValue(ctx, outerRunKey{}, run)
+			return next(context.WithValue(ctx, toolHookKey{}, nil))
 		})
 	}
 }

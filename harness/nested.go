@@ -61,8 +61,11 @@ func (r *runner) inherit(ctx context.Context, o *runOptions) {
 	if o.agent != nil && ctx.Value(approvingKey{}) == outer {
 		parent.OnApproval = nil // an agent that judges calls would have its own judged, without end
 	}
-	if ctx.Value(hookKey{}) == outer {
-		parent.AroundModel, parent.AroundTool = nil, nil // likewise
+	if ctx.Value(modelHookKey{}) == outer {
+		parent.AroundModel = nil // likewise
+	}
+	if ctx.Value(toolHookKey{}) == outer {
+		parent.AroundTool = nil
 	}
 	WithAgent(parent.inner(o.agent))(o)
 }

@@ -193,6 +193,68 @@ func TestHooksBindSubagentsAndTheRunsOfTools(t *testing.T) {
 	must.Contain(t, err.Error(), "in subagent-")
 }
 
+func TestARunThatOneHookStartsGetsTheOther(t *testing.T) {
+	h := newSite(t).harness(harness.Config{})
+	judged := make(chan string, 1)
+	runtest.Answer(t, h, "!tool leak {}", harness.WithAgent(harness.Agent{
+		Tools: []harness.Tool{leak}, AroundModel: onReply(false, redactReply),
+		AroundTool: func(ctx context.Context, _ harness.ToolRequest, next nextTool) (string, error) {
+			text, err := next(ctx)
+			judged <- must.Get(h.Run(ctx, "!say "+text, with())).FinalResponse
+			return text, err
+		},
+	}))
+	must.Equal(t, must.Receive(t, judged), "a ***")
+}
+
+func TestAToolStaysInItsRunWhateverContextItsHookPasses(t *testing.T) {
+	h := newSite(t).harness(harness.Config{})
+	whose := action("whose", func(ctx context.Context) (string, error) {
+		call, _ := harness.CallInfo(ctx)
+		return call.Tenant, nil
+	})
+	nested := action("nested", func(ctx context.Context) (string, error) {
+		return must.Get(h.Run(ctx, "!tool whose {}", with(whose))).FinalResponse, nil
+	})
+	runtest.Expect(t, h, "!tool nested {}", "[[acme]]", harness.WithTenant("acme"), harness.WithAgent(harness.Agent{
+		Tools: []harness.Tool{nested},
+		AroundTool: func(_ context.Context, _ harness.ToolRequest, next nextTool) (string, error) {
+			text, err := next(t.Context())
+			return "[" + text + "]", err
+		},
+	}))
+}
+
+func TestAHookCanStopASubagent(t *testing.T) {
+	s := newSite(t)
+	limited, expire := context.WithCancel(t.Context())
+	defer expire()
+	s.Handle("!slow", func(call *harnesstest.ModelCall) { expire(); <-call.Context().Done() })
+	result := runtest.Answer(t, s.harness(harness.Config{}), `!tool clerk {"prompt":"!slow"}`, harness.WithAgent(harness.Agent{
+		Tools:      []harness.Tool{harness.Agent{}.AsTool("clerk", "")},
+		AroundTool: func(_ context.Context, _ harness.ToolRequest, next nextTool) (string, error) { return next(limited) },
+	}))
+	must.Contain(t, result.FinalResponse, "the subagent was stopped")
+}
+
+func TestAHooksErrorIsARejectionWhateverItWraps(t *testing.T) {
+	agent := harness.Agent{Tools: []harness.Tool{harness.Subagent}, AroundModel: onReply(false, func(reply *harness.ModelReply) error {
+		if reply.Text == "no" {
+			return fmt.Errorf("%w: %w", errBlocked, context.Canceled)
+		}
+		return nil
+	})}
+	h := newSite(t).harness(harness.Config{AgentFor: func(context.Context, harness.RunInfo) (harness.Agent, error) { return agent, nil }})
+	ctx := must.Context(t)
+	must.OK(t, h.Start(ctx))
+	for _, prompt := range []string{"!say no", "!fg !say no"} {
+		must.Is(t, runtest.Failure(t, h, prompt, harness.WithAgent(agent)), errBlocked)
+		result, err := must.Get(h.Session("").Submit(ctx, "run", prompt)).Wait(ctx)
+		must.Contain(t, fmt.Sprint(err), "AroundModel", "blocked")
+		must.Equal(t, result.FinishReason, "error")
+	}
+}
+
 func TestAHookSeesFailuresAndSummaries(t *testing.T) {
 	s := newSite(t)
 	s.Intercept(func(call *harnesstest.ModelCall) bool {

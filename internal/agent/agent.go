@@ -285,12 +285,12 @@ func (t *turn) endOf(err error) wire.TurnEnd {
 	switch {
 	case err == nil:
 		end.Kind = completed
+	case isRejection(err): // first, since a hook's error may wrap any other
+		end.Error.Code, end.Error.Message = errRejected.Code, errRejected.Message
 	case errors.Is(err, errMaxTokens):
 		end.Kind = maxTokens
 	case errors.Is(err, context.Canceled), errors.As(err, new(stopError)):
 		end.Kind = aborted
-	case isRejection(err):
-		end.Error.Code, end.Error.Message = errRejected.Code, errRejected.Message
 	case isLimit:
 		end.Error.Code, end.Error.Message = host.CodeOf(limit), limit.Error()
 	case isCall:

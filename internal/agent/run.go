@@ -165,7 +165,7 @@ func (r *run) Usage() wire.Usage { return r.meter.Total() }
 
 // failure returns why the loop has stopped all the run's work, or nil if it has not.
 func (r *run) failure() error {
-	if cause := context.Cause(r.ctx); !errors.Is(cause, context.Canceled) {
+	if cause := context.Cause(r.ctx); !errors.Is(cause, context.Canceled) || isRejection(cause) {
 		return cause
 	}
 	return nil

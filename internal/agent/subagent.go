@@ -77,34 +77,36 @@ func (t *turn) assign(call pendingCall, as *role, given task) outcome {
 	if !given.Background {
 		awaited = make(chan outcome, 1)
 	}
-	id, err := t.spawn(call, as, given, awaited)
+	child, err := t.spawn(call, as, given, awaited)
 	switch {
 	case err != nil:
 		return outcome{err: err}
 	case awaited == nil:
-		return outcome{text: "started subagent " + id}
+		return outcome{text: "started subagent " + child.id}
 	}
-	return <-awaited // stopping the turn stops the subagent too
+	defer context.AfterFunc(t.ctx, child.subagent.cancel)() // AroundTool may end the call before the turn
+	return <-awaited
 }
 
 // spawn starts the subagent of a call, or finds the one that an earlier attempt has started for it.
-func (t *turn) spawn(call pendingCall, as *role, given task, awaited chan outcome) (id string, err error) {
+func (t *turn) spawn(call pendingCall, as *role, given task, awaited chan outcome) (*agent, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	id = "subagent-" + call.key
-	switch child := t.findRestored(id); {
+	id := "subagent-" + call.key
+	child := t.findRestored(id)
+	switch {
 	case t.ctx.Err() != nil:
-		return "", t.ctx.Err()
+		return nil, t.ctx.Err()
 	case child != nil && awaited != nil:
 		t.adopt(t.run, child, as, awaited)
 		t.run.resume(child)
 	case child != nil: // it was resumed with its parent
 	case t.subagent != nil && t.subagent.depth >= maxDepth:
-		return "", fmt.Errorf("subagents nest at most %d deep, so do this yourself", maxDepth)
+		return nil, fmt.Errorf("subagents nest at most %d deep, so do this yourself", maxDepth)
 	case t.run.subagents >= maxSubagentsAtOnce:
-		return "", fmt.Errorf("a run has at most %d subagents at once, so wait for some to finish", maxSubagentsAtOnce)
+		return nil, fmt.Errorf("a run has at most %d subagents at once, so wait for some to finish", maxSubagentsAtOnce)
 	case t.run.subagentsStarted >= maxSubagents:
-		return "", fmt.Errorf("a run starts at most %d subagents, so do this yourself", maxSubagents)
+		return nil, fmt.Errorf("a run starts at most %d subagents, so do this yourself", maxSubagents)
 	default:
 		t.run.subagentsStarted++
 		child = &agent{conversation: t.conversation, id: id}
@@ -120,7 +122,7 @@ func (t *turn) spawn(call pendingCall, as *role, given task, awaited chan outcom
 		}
 		t.startedBy[call.ID] = id
 	}
-	return id, nil
+	return child, nil
 }
 
 // adopt makes child a subagent of a, under a run. The caller has mu.
