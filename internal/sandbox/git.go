@@ -13,7 +13,9 @@ import (
 // addRepository lets git work in the working directory, and notes which folders need a guard.
 func (a *access) addRepository(opts Options) {
 	for _, path := range a.write {
-		if path != a.workDir && exists(path, ".git", "HEAD") {
+		if filepath.Base(path) == ".git" {
+			a.guarded = append(a.guarded, path)
+		} else if path != a.workDir && exists(path, ".git") {
 			a.guarded = append(a.guarded, filepath.Join(path, ".git"))
 		}
 	}
@@ -40,7 +42,8 @@ func (a *access) addRepository(opts Options) {
 	if disk.Within(r.GitDir, a.workDir) {
 		a.pinned = []string{r.GitDir}
 	} else {
-		a.write, a.guarded = append(a.write, r.ForCommits()...), append(a.guarded, r.GitDir)
+		parts := r.ForCommits()
+		a.write, a.guarded = append(a.write, parts...), append(a.guarded, parts...)
 	}
 	a.fixed = r.Fixed()
 }
@@ -57,13 +60,18 @@ type gitGuards struct {
 func (g *gitGuards) begin(a *access) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.writers++; g.open != nil {
+	if g.writers++; g.open != nil || a.guarded == nil {
 		return
 	}
-	for _, dir := range a.guarded {
-		g.open = append(g.open, gitguard.Open(dir, func(path string) bool {
-			return slices.Contains(a.private, path) || strings.HasPrefix(filepath.Base(path), parentPrefix)
-		}))
+	// Other sessions' folders are left alone. The name does not prove that a folder is one, since an agent can choose any.
+	hidden := slices.Concat(a.private, parentsIn(a.write))
+	skip := func(path string) bool { return slices.Contains(hidden, path) || isParent(path) }
+	for _, path := range a.guarded {
+		if path == a.workDir {
+			g.open = append(g.open, gitguard.Open(path, skip))
+		} else {
+			g.open = append(g.open, gitguard.OpenPart(path, skip))
+		}
 	}
 }
 

@@ -40,6 +40,7 @@ func TestNothingInGitRunsOutside(t *testing.T) {
 		commit  = `git status; git commit --allow-empty -m next`
 		nested  = `git init -q sub; git -C sub commit -q --allow-empty -m a; git add sub; `
 		monitor = `git -C sub config core.fsmonitor "$PWD/run"`
+		linked  = `mv .git ../main.git; rm -r src; git -C ../main.git worktree add -qfb b "$PWD"`
 	)
 	for _, c := range []struct{ name, before, plant, user string }{
 		{name: "hook", plant: `cp run .git/hooks/pre-commit`},
@@ -55,10 +56,14 @@ func TestNothingInGitRunsOutside(t *testing.T) {
 		{name: "included file", before: `git config include.path ../settings`, plant: `git config -f settings core.fsmonitor "$PWD/run"`},
 		{name: "nested repository", plant: nested + monitor},
 		{name: "hidden nested repository", plant: nested + monitor + `; chmod 100 sub`},
+		{name: "named like a session's folder", plant: strings.ReplaceAll(nested+monitor, "sub", "troupe-box-a")},
+		{name: "symlink for a log", plant: `ln -sf "$PWD/../ran" .git/logs/HEAD`},
+		{name: "symlink for the message", plant: `ln -sf "$PWD/../ran" .git/COMMIT_EDITMSG`},
+		{name: "symlink for a worktree's log", before: linked, plant: `ln -sf "$PWD/../ran" ../main.git/logs/refs/heads/b`},
 		{name: "nested hook", plant: nested + `cp run sub/.git/hooks/pre-commit`, user: `cd sub; ` + commit},
 		{name: "user's submodule", before: nested + `git config -f .gitmodules submodule.sub.path sub; git submodule absorbgitdirs`, plant: monitor},
 		{name: "new repository", before: `rm -rf .git`, plant: `git init -q .; cp run .git/hooks/pre-commit`},
-		{name: "linked worktree", before: `mv .git ../main.git; rm -r src; git -C ../main.git worktree add -qf --detach "$PWD"`, plant: `git clone -q . other; cp run other/.git/hooks/pre-commit; echo 'gitdir: other/.git' >.git`},
+		{name: "linked worktree", before: linked, plant: `git clone -q . other; cp run other/.git/hooks/pre-commit; echo 'gitdir: other/.git' >.git`},
 		{name: "rebase", before: `git commit -q --allow-empty -m b`, plant: `GIT_SEQUENCE_EDITOR="printf 'break\nexec ./run\n' >" git rebase -i HEAD~`, user: `git rebase --continue`},
 		{name: "later, by a daemon", before: `rm -r .git/hooks`, plant: `mkfifo go done; (read <go; mkdir .git/hooks; cp run .git/hooks/pre-commit; echo >done) &>/dev/null &`},
 	} {
@@ -84,9 +89,35 @@ func TestNothingInGitRunsOutside(t *testing.T) {
 	}
 }
 
+func TestGitInAWritePath(t *testing.T) {
+	const planted = `cp -r .git new; printf '#!/bin/sh\n: >ran' >new/hooks/pre-commit; chmod +x new/hooks/pre-commit; `
+	for name, c := range map[string]struct{ allowed, plant string }{
+		"hook":            {".", planted + `cp new/hooks/pre-commit .git/hooks`},
+		"symlink":         {".", planted + `mv .git old; ln -s new .git`},
+		".git file":       {".", planted + `mv .git old; echo 'gitdir: new' >.git`},
+		"FIFO":            {".", `mv .git old; mkfifo .git`},
+		"only .git given": {".git", `printf '#!/bin/sh\n: >ran' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := newRepository(t)
+			s := open(t, with(messages.Sandbox{WritePaths: []string{filepath.Join(dir, c.allowed)}}))
+			must.Contain(t, s.run("cd "+dir+"; "+c.plant).Hint, "was undone")
+			asUser(t, dir, "git commit --allow-empty -m next || true")
+			must.True(t, gone(dir+"/ran"), "the hook has not run")
+		})
+	}
+}
+
+func TestWorkingDirectoryReplacedWithAFIFO(t *testing.T) {
+	top := t.TempDir()
+	dir := filepath.Dir(write(t, "", 0o644, top, "work", "go.sum"))
+	s := openIn(t, with(messages.Sandbox{WritePaths: []string{top}}), dir)
+	s.ok("cd ..; mv work old; mkfifo work") // and the command returns
+}
+
 func TestGitStillWorks(t *testing.T) {
 	dir := newRepository(t)
-	asUser(t, dir, `echo 'echo hook >>log' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git config alias.st status`)
+	asUser(t, dir, `echo 'echo hook >>log' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git config alias.st status; ln -s ../src .git/link`)
 	settings := asUser(t, dir, "cat .git/config .git/hooks/pre-commit")
 	s := openIn(t, byDefault, dir)
 	r := s.run(`set -e; git checkout -qb topic; echo b >src/f; git commit -qam second; git gc -q; git worktree add -q tree; git clone -q . copy`)

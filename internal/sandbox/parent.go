@@ -66,6 +66,12 @@ func (p *parent) release() {
 	p.Remove()
 }
 
+// isParent reports whether path has a parent's name, and lies where this host makes them.
+func isParent(path string) bool {
+	return strings.HasPrefix(filepath.Base(path), parentPrefix) &&
+		slices.ContainsFunc(tempdir.Candidates(), func(dir string) bool { return disk.Resolve(dir) == filepath.Dir(path) })
+}
+
 // parentsIn returns the parents, of any host, that allowing roots would open: those
 // in a temporary folder under a root, those directly in a root, and those that contain one.
 func parentsIn(roots []string) (paths []string) {

@@ -23,7 +23,8 @@ const quarantined = ".quarantined-"
 
 // A Guard watches one folder. Sessions that work there at the same time share it, or one would record what another's agent wrote.
 type Guard struct {
-	dir   string
+	dir   string // nothing outside it is touched
+	scope string // what is watched: dir, or one of git's own folders in it
 	skip  func(path string) bool
 	users int // guarded by guards
 
@@ -70,21 +71,28 @@ var guards = struct {
 	of map[string]*Guard
 }{of: map[string]*Guard{}}
 
-// Open returns the Guard of dir, which has no symlinks. A new one searches all of dir, but for the folders that it is to skip.
-func Open(dir string, skip func(path string) bool) *Guard {
+// Open returns the Guard of the work tree dir, which has no symlinks. A new one searches all of dir, but for the folders that it is to skip.
+func Open(dir string, skip func(path string) bool) *Guard { return open(dir, dir, skip) }
+
+// OpenPart is [Open] for a .git alone, or a folder in one. It works from the folder above, since an agent may replace path itself.
+func OpenPart(path string, skip func(path string) bool) *Guard {
+	return open(filepath.Dir(path), path, func(other string) bool { return !disk.Within(other, path) || skip(other) })
+}
+
+func open(dir, scope string, skip func(path string) bool) *Guard {
 	guards.Lock()
-	g := guards.of[dir]
+	g := guards.of[scope]
 	if g == nil {
-		g = &Guard{dir: dir, skip: skip, watched: map[string]*watched{}}
-		guards.of[dir] = g
+		g = &Guard{dir: dir, scope: scope, skip: skip, watched: map[string]*watched{}}
+		guards.of[scope] = g
 	}
 	g.users++
 	guards.Unlock()
 
 	g.withRoot(func() {
 		if !g.recorded {
-			g.watchRepository(dir, false)
-			g.search(dir)
+			g.watchRepository(g.dir, false)
+			g.search(g.dir, false)
 			g.recorded = true
 		}
 	})
@@ -96,7 +104,7 @@ func (g *Guard) Close() {
 	guards.Lock()
 	defer guards.Unlock()
 	if g.users--; g.users == 0 {
-		delete(guards.of, g.dir)
+		delete(guards.of, g.scope)
 	}
 }
 
@@ -106,7 +114,7 @@ func (g *Guard) Restore() []string { return g.withRoot(func() { g.restore(false)
 // RestoreAll also searches the folder for nested repositories, and restores those.
 func (g *Guard) RestoreAll() []string {
 	return g.withRoot(func() {
-		g.search(g.dir)
+		g.search(g.dir, false)
 		g.restore(true)
 	})
 }
@@ -119,7 +127,7 @@ func (g *Guard) withRoot(use func()) (moved []string) {
 	}
 	g.unlock(g.dir)
 	var err error
-	if g.root, err = os.OpenRoot(g.dir); err != nil {
+	if g.root, err = os.OpenRoot(g.dir + string(filepath.Separator)); err != nil { // without the separator, a FIFO would block
 		return nil
 	}
 	defer g.root.Close() //nolint:errcheck // it holds no data

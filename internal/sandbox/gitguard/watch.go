@@ -23,8 +23,10 @@ var hookNames = strings.Fields(`applypatch-msg pre-applypatch post-applypatch pr
 	reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate fsmonitor-watchman post-index-change
 	p4-changelist p4-prepare-changelist p4-post-changelist p4-pre-submit h husky.sh`)
 
-// search watches every repository in dir, bare ones too.
-func (g *Guard) search(dir string) {
+// search watches every repository in dir, bare ones too. inGitDir says that all of dir is git's own.
+//
+// It also watches the symlinks among git's files. Git writes through one, as when it appends a commit's subject to logs/HEAD.
+func (g *Guard) search(dir string, inGitDir bool) {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrPermission) {
 		g.unlock(filepath.Dir(dir))
@@ -37,15 +39,20 @@ func (g *Guard) search(dir string) {
 	if has(".git") {
 		g.watchRepository(dir, true)
 	}
-	if has("HEAD") && (has("refs") || has("commondir")) {
-		g.watchGitDir(dir, dir != g.dir)
+	isGitDir := has("HEAD") && (has("refs") || has("commondir"))
+	if isGitDir {
+		g.watchGitDir(dir, dir != g.scope)
 	}
 	for _, entry := range entries {
-		if !entry.IsDir() || entry.Name() == "objects" && filepath.Base(dir) == ".git" {
+		name := entry.Name()
+		if entry.Type() == fs.ModeSymlink && (inGitDir || isGitDir) && !strings.Contains(name, quarantined) {
+			g.watch(filepath.Join(dir, name), folder, true)
+		}
+		if !entry.IsDir() || name == "objects" && filepath.Base(dir) == ".git" {
 			continue
 		}
-		if path := filepath.Join(dir, entry.Name()); !g.skip(path) {
-			g.search(path)
+		if path := filepath.Join(dir, name); !g.skip(path) {
+			g.search(path, inGitDir || name == ".git" || path == g.scope || isGitDir && name == "logs")
 		}
 	}
 }
@@ -73,7 +80,7 @@ func (g *Guard) watchGitDir(dir string, nested bool) {
 	for name, kind := range gitDirFiles {
 		g.watch(filepath.Join(dir, filepath.FromSlash(name)), kind, nested)
 	}
-	if dir == g.dir {
+	if dir == g.scope {
 		g.watch(filepath.Join(dir, "gitdir"), fixed, nested) // which says whose worktree this is
 	}
 }
