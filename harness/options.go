@@ -75,7 +75,7 @@ func WithWorkingDir(dir string) RunOption {
 }
 
 // WithHome makes the folder dir the home of this run's confined commands, in place of one that ends with the session.
-// So what [Harness.Exec] installs there is kept for a run. Sandbox.MaxTemp does not count it.
+// So what [Harness.Exec] installs there is kept for a run. It may not lie in a folder that the session can write to.
 // It is not for stock runtimes, clusters or submitted runs.
 func WithHome(dir string) RunOption {
 	return func(o *runOptions) {

@@ -75,7 +75,9 @@ func (c confined) start(cmd *exec.Cmd, a *access, f *folder) (*proc.Tree, error)
 		return nil, err
 	}
 	paths := a.paths(f)
-	paths.Folder = f.path
+	if paths.Temp = []string{f.path}; f.given != "" {
+		paths.Temp = append(paths.Temp, f.given)
+	}
 	if HasNamespaces() {
 		paths = a.withOwnFiles(paths, f)
 	}

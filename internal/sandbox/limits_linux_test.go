@@ -62,7 +62,8 @@ func TestKernelBoundsProcesses(t *testing.T) {
 	before := string(must.Get(os.ReadFile(pidMax)))
 	s, bound, want := open(t, with(messages.Sandbox{MaxProcesses: 100})), "ulimit -u", 133
 	if os.Geteuid() == 0 {
-		bound, want = "cat "+pidMax, 433
+		s = open(t, with(messages.Sandbox{MaxProcesses: 4000}))
+		bound, want = "cat "+pidMax, 5308 // above the least that a kernel for 512 CPUs accepts
 	}
 	got := s.ok(bound)
 	must.Equal(t, string(must.Get(os.ReadFile(pidMax))), before)
@@ -93,4 +94,9 @@ func TestSettingsThatCannotHold(t *testing.T) {
 	if !sandbox.HasNamespaces() {
 		must.Is(t, sandbox.Check(with(messages.Sandbox{AllowHosts: []string{"localhost"}})), errors.ErrUnsupported)
 	}
+}
+
+func TestGivenHomeCountsTowardsMaxTemp(t *testing.T) {
+	s := open(t, sandbox.Options{Home: t.TempDir(), Policy: messages.Sandbox{MaxTemp: 1 << 20}})
+	must.Contain(t, s.run("head -c 6M /dev/zero >~/a; sleep 400").Hint, "Sandbox.MaxTemp")
 }

@@ -11,15 +11,13 @@ import (
 
 func TestMounts(t *testing.T) {
 	needsNamespaces(t)
-	dir, cache := t.TempDir(), t.TempDir()+"/a,b:c"
+	dir := t.TempDir()
 	write(t, "old", 0o644, dir, "point", "fixed")
-	write(t, "old", 0o644, cache, "f")
 	system := []string{"/bin", "/lib", "/lib64", "/usr"}
 	paths := confine.Paths{System: system, Links: system, Write: []string{dir}, Mounts: []confine.Mount{
 		{Source: dir + "/point/fixed", Target: dir + "/point/fixed", ReadOnly: true},
 		{Source: dir + "/point", Target: dir + "/point"},
 		{Source: dir + "/missing", Target: dir + "/missing"},
-		{Source: cache, Target: "/cache", Overlay: t.TempDir() + "/overlay"},
 	}}
 	var s confine.Session
 	defer s.Close()
@@ -27,12 +25,11 @@ func TestMounts(t *testing.T) {
 	defer func() { must.OK(t, null.Close()) }()
 	for script, want := range map[string]bool{
 		"echo a >point/new": true, "mv point other": false, "echo a >point/fixed": false, "rm point/fixed": false,
-		"test -e missing": false, "grep old /cache/f && echo new >/cache/f && grep new /cache/f": true,
+		"test -e missing": false,
 	} {
 		cmd := &exec.Cmd{Path: "/bin/bash", Args: []string{"bash", "-c", script}, Dir: dir, Stdin: null, Stdout: null, Stderr: null}
 		tree := must.Get(s.Start(cmd, paths))
 		must.True(t, tree.Wait().Success() == want, "the success of %q is %t", script, want)
 		s.Passed(tree)
 	}
-	must.Equal(t, string(must.Get(os.ReadFile(cache+"/f"))), "old")
 }

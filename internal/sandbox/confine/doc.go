@@ -26,8 +26,8 @@ type Paths struct {
 	// SharedMemory is a folder, out of the command's reach, that stands in for /dev/shm in the fallback. It need not exist.
 	SharedMemory string
 
-	// Folder is the one whose size Limits.Temp bounds.
-	Folder string
+	// Temp are the folders whose total size Limits.Temp bounds.
+	Temp []string
 
 	// The fallback ignores the rest.
 
@@ -44,9 +44,6 @@ type Paths struct {
 type Mount struct {
 	Source, Target string
 	ReadOnly       bool
-	// Overlay, if set, is a folder out of the commands' reach that takes their changes, so that Source stays
-	// as it is. It need not exist. Commands fail to start if its file system cannot be an overlay's upper layer.
-	Overlay string
 }
 
 // Options are what all of a session's commands have in common.

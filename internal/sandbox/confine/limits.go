@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -177,26 +178,29 @@ func memoryOf(pid int) int64 {
 	return residentMemoryOf(pid)
 }
 
-// A tempMeter knows how much a session's folder may hold by now, so that it seldom has to walk it.
+// A tempMeter knows how much a session's folders may hold by now, so that it seldom has to walk them.
 type tempMeter struct {
 	sync.Mutex
-	folder    string
+	folders   []string
 	bound     int64 // the size at the last walk, and all that the disk has lost since
 	free      int64 // on the disk, at the last check
 	tolerated int64 // a size beyond the limit that has been reported, and from which commands may clean up
 	walked    time.Time
 }
 
-// walkPeriod is how long others can hide a session's writes, by freeing as much.
+// walkPeriod is the longest time between walks. Free space alone misses a session's writes while others delete as much.
 const walkPeriod = 30 * time.Second
 
 func (m *tempMeter) hasGrownPast(limit int64) bool {
-	free := freeSpace(m.folder)
+	free := freeSpace(m.folders)
 	m.bound, m.free = m.bound+max(0, m.free-free), free
 	if m.bound <= limit && time.Since(m.walked) < walkPeriod {
 		return false
 	}
-	size := sizeOf(m.folder)
+	var size int64
+	for _, folder := range m.folders {
+		size += sizeOf(folder)
+	}
 	m.bound, m.walked = size, time.Now()
 	allowed := max(limit, m.tolerated)
 	switch {
@@ -208,10 +212,14 @@ func (m *tempMeter) hasGrownPast(limit int64) bool {
 	return size > allowed
 }
 
-func freeSpace(folder string) int64 {
-	var stat unix.Statfs_t
-	_ = unix.Statfs(folder, &stat)
-	return int64(stat.Bfree) * stat.Bsize
+// freeSpace counts a disk once for each of the folders on it, which only brings a walk forward.
+func freeSpace(folders []string) (free int64) {
+	for _, folder := range folders {
+		var stat unix.Statfs_t
+		_ = unix.Statfs(folder, &stat)
+		free += int64(stat.Bfree) * stat.Bsize
+	}
+	return free
 }
 
 // sizeOf returns the space that a folder takes. A file that has several names counts once.
@@ -238,21 +246,37 @@ func (l Limits) hardProcesses() int64 { return l.Processes + l.Processes/4 + 8 }
 // limitPIDs bounds the processes of root, whom RLIMIT_NPROC does not bind. The child must be the first of a new pid namespace.
 func (c *child) limitPIDs(limits Limits) {
 	const reserved, most = 300, 4 << 20 // the kernel does not reuse the lowest ids
-	if n := limits.hardProcesses() + reserved; limits.Processes > 0 && n <= most && !needsUserNamespace() && hasOwnPIDMax() {
+	if limits.Processes == 0 || needsUserNamespace() {
+		return
+	}
+	if least, ok := ownPIDMax(); ok {
+		n := min(max(limits.hardProcesses()+reserved, least), most)
 		c.writeFile(pidMax, strconv.FormatInt(n, 10))
 	}
 }
 
 const pidMax = "/proc/sys/kernel/pid_max"
 
-// hasOwnPIDMax reports whether a pid namespace can set its own pid_max. Before Linux 6.14 it would set the machine's.
-var hasOwnPIDMax = sync.OnceValue(func() bool {
+var ownPIDMax = sync.OnceValues(func() (least int64, ok bool) {
 	var name unix.Utsname
-	var major, minor int
 	_ = unix.Uname(&name)
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
-	return (major > 6 || major == 6 && minor >= 14) && unix.Access(pidMax, unix.W_OK) == nil
+	cpus, _ := os.ReadFile("/sys/devices/system/cpu/possible")
+	least, ok = leastPIDMax(unix.ByteSliceToString(name.Release[:]), string(cpus))
+	return least, ok && unix.Access(pidMax, unix.W_OK) == nil
 })
+
+// leastPIDMax returns the lowest pid_max that the kernel accepts, which is 8 for each of the CPUs in a list such as "0-127".
+// ok is false if a pid namespace has no pid_max of its own: before Linux 6.14 it would set the machine's.
+func leastPIDMax(release, possibleCPUs string) (least int64, ok bool) {
+	var major, minor int
+	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor)
+	last := possibleCPUs[strings.LastIndexAny(possibleCPUs, ",-")+1:]
+	highest, err := strconv.ParseInt(strings.TrimSpace(last), 10, 64)
+	if err != nil || major < 6 || major == 6 && minor < 14 {
+		return 0, false
+	}
+	return 8 * (highest + 1), true
+}
 
 // limitProcesses bounds those of an ordinary user. The child must be in the session's user namespace, where they are counted apart.
 func (c *child) limitProcesses(limits Limits) {

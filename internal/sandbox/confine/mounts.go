@@ -162,12 +162,9 @@ func (t *tree) mount(m mount) {
 	t.make(m.Target, kind, "")
 
 	var detached uintptr
-	switch {
-	case m.Overlay != "":
-		detached = t.create(t.overlay(m))
-	case m.Source == "":
+	if m.Source == "" {
 		detached = t.create(m)
-	default:
+	} else {
 		const flags = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_RECURSIVE | unix.AT_EMPTY_PATH
 		detached = t.opening("bind "+m.Source, unix.SYS_OPEN_TREE, t.open(0, m.Source), t.empty, flags)
 		if m.ReadOnly {
@@ -178,30 +175,13 @@ func (t *tree) mount(m mount) {
 	t.mounted[m.Target] = m
 }
 
-// overlay names the layers by descriptors, so that their paths need no escaping, and cannot be swapped.
-func (t *tree) overlay(m mount) mount {
-	m.system, m.options = "overlay", []string{"lowerdir=" + pathOf(int(t.open(0, m.Source)))}
-	for _, name := range []string{"upperdir", "workdir"} {
-		dir := filepath.Join(m.Overlay, name)
-		_ = os.MkdirAll(dir, 0o700) // or opening it fails
-		m.options = append(m.options, name+"="+pathOf(int(t.open(0, dir))))
-	}
-	if needsUserNamespace() {
-		m.options = append(m.options, "userxattr")
-	}
-	return m
-}
-
 // create returns a new file system, which is not yet attached.
 func (t *tree) create(m mount) uintptr {
 	name := "mount " + m.system + " " + m.Target
 	context := t.opening(name, unix.SYS_FSOPEN, t.text(m.system), unix.FSOPEN_CLOEXEC)
 	for _, option := range append([]string{"source=" + m.system}, m.options...) {
-		if key, value, ok := strings.Cut(option, "="); ok {
-			t.add(name, unix.SYS_FSCONFIG, context, unix.FSCONFIG_SET_STRING, t.text(key), t.text(value))
-		} else {
-			t.add(name, unix.SYS_FSCONFIG, context, unix.FSCONFIG_SET_FLAG, t.text(key))
-		}
+		key, value, _ := strings.Cut(option, "=")
+		t.add(name, unix.SYS_FSCONFIG, context, unix.FSCONFIG_SET_STRING, t.text(key), t.text(value))
 	}
 	t.add(name, unix.SYS_FSCONFIG, context, unix.FSCONFIG_CMD_CREATE)
 	return t.opening(name, unix.SYS_FSMOUNT, context, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID)
@@ -238,7 +218,7 @@ func (t *tree) make(path string, kind fs.FileMode, target string) {
 			t.add("create "+path, unix.SYS_MKNODAT, t.root, name, unix.S_IFREG|0o644)
 		}
 	case m.Source == top && kind == fs.ModeSymlink: // the host's own is there
-	case m.Source != "" && m.Overlay == "" && !m.ReadOnly:
+	case m.Source != "" && !m.ReadOnly:
 		if err := makeIn(m.Source, path[len(top)+1:], kind, target); err != nil && !errors.Is(err, fs.ErrExist) {
 			t.err = fmt.Errorf("making %s: %w", path, err)
 		}

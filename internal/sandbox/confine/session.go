@@ -60,8 +60,8 @@ func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.releaseIfIdle()
-	if s.Limits.Temp > 0 && (s.temp == nil || s.temp.folder != paths.Folder) {
-		s.temp = &tempMeter{folder: paths.Folder, free: freeSpace(paths.Folder), walked: time.Now()}
+	if s.Limits.Temp > 0 && (s.temp == nil || !slices.Equal(s.temp.folders, paths.Temp)) {
+		s.temp = &tempMeter{folders: paths.Temp, free: freeSpace(paths.Temp), walked: time.Now()}
 	}
 	c := &command{session: s, paths: paths, done: make(chan struct{})}
 	c.variant = variant{abi: mode.Landlock, network: s.Network, keepDaemons: s.KeepDaemons}
