@@ -127,3 +127,12 @@ func TestCertificatesNamedByTheHost(t *testing.T) {
 	opts.Policy.Network = true
 	must.Equal(t, open(t, opts).ok(`cat $SSL_CERT_FILE`), canary)
 }
+
+func TestSocketInAToolchainsFolder(t *testing.T) {
+	bin := filepath.Dir(write(t, "", 0o755, t.TempDir(), "bin", "tool"))
+	script := readUnix(t, serve(t, "unix", bin+"/s").String())
+	s := open(t, sandbox.Options{Environ: []string{"PATH=" + bin + ":" + os.Getenv("PATH")}})
+	s.ok("test -S " + bin + "/s")
+	s.refused(script)
+	must.Equal(t, open(t, unconfined).ok(script), canary)
+}

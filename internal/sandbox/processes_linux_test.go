@@ -164,3 +164,9 @@ func TestHostIsUnchanged(t *testing.T) {
 	s.Close()
 	must.Eventually(t, func() bool { return state() == before })
 }
+
+func TestShellSurvivesSignallingItsGroup(t *testing.T) {
+	s := open(t, byDefault)
+	must.Equal(t, s.ok("trap '' TERM; sleep 0; kill 0; echo alive"), "alive")
+	s.killedBy(unix.SIGTERM, "kill 0")
+}

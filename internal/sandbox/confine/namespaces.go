@@ -36,7 +36,7 @@ type namespaces struct {
 	guardSockets bool
 }
 
-// The scripts of the first process. With kept daemons it stays while there is any other.
+// The scripts of the first process. Both wait for the host to close the pipe. The second then waits until no other process is left.
 const (
 	awaitHost    = `read -r _`
 	awaitDaemons = `read -r _; while kill -0 -1; do sleep 1; done`
@@ -49,7 +49,7 @@ func needsUserNamespace() bool { return os.Geteuid() != 0 }
 func newNamespaces(abi int, opts Options, paths Paths, shell string) (*namespaces, error) {
 	n := &namespaces{
 		flags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC, pidfd: -1, ruleset: -1,
-		ended: make(chan struct{}), key: keyOf(paths), guardSockets: exposesSockets(abi, opts, paths),
+		ended: make(chan struct{}), key: keyOf(paths), guardSockets: exposesSockets(abi, paths),
 	}
 	if !opts.Network {
 		n.flags |= unix.CLONE_NEWNET
@@ -71,15 +71,13 @@ func newNamespaces(abi int, opts Options, paths Paths, shell string) (*namespace
 }
 
 // exposesSockets reports whether a command could connect to a socket of the host. A read-only mount does not prevent that.
-func exposesSockets(abi int, opts Options, paths Paths) bool {
-	if opts.Network && abi < abiScopes {
-		return true
+func exposesSockets(abi int, paths Paths) bool {
+	// Landlock gives a mount the rights of the folder that it lies in, such as the session's /tmp.
+	inherits := func(path string) bool {
+		inOwnMount := slices.ContainsFunc(paths.Mounts, func(m Mount) bool { return !m.ReadOnly && disk.Within(path, m.Target) })
+		return (inOwnMount || disk.Within(path, "/dev/shm")) && !disk.WithinAny(path, paths.Write)
 	}
-	return slices.ContainsFunc(paths.Read, func(path string) bool {
-		// Landlock gives a mount the rights of the folder that it lies in, such as the session's /tmp.
-		inherits := slices.ContainsFunc(paths.Mounts, func(m Mount) bool { return !m.ReadOnly && disk.Within(path, m.Target) })
-		return !disk.WithinAny(path, paths.Write) && (abi < abiUnixSockets || inherits || disk.Within(path, "/dev/shm"))
-	})
+	return abi < abiUnixSockets || slices.ContainsFunc(slices.Concat(paths.Read, paths.System), inherits)
 }
 
 // start starts the first process, and returns a socket in its network.
@@ -220,7 +218,8 @@ func launcher(cmd *exec.Cmd) *exec.Cmd {
 	if others != nil {
 		script += "; set -- /usr/bin/env -- " + strings.Join(others, " ") + ` "$@"`
 	}
-	script = "(" + script + "; unset " + strings.Join(names, " ") + `; exec "$@"); exit`
+	// It is in the command's process group, and must outlast a "kill 0" that the command survives. A subshell drops these traps.
+	script = "trap : HUP INT QUIT USR1 USR2 ALRM TERM; (" + script + "; unset " + strings.Join(names, " ") + `; exec "$@"); exit`
 	return &exec.Cmd{
 		Path: "/bin/sh", Args: slices.Concat([]string{"sh", "-c", script, "sh", cmd.Path}, cmd.Args[1:]),
 		Env: env, Dir: cmd.Dir, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,
