@@ -22,10 +22,10 @@ type access struct {
 	variables   []string // what the toolchains need, since the home folder is another
 	home        string   // Options.Home
 
-	goSeeds string   // may be read, even if it lies in a private folder
+	goSeeds string   // is private, yet may be read
 	caches  []string // the user's, which are among system
 
-	guarded []string // folders whose repositories are restored
+	guarded []string // what is restored: the working directory's repositories, and git's own folders elsewhere
 	pinned  []string // git directories that cannot be renamed, where there are mounts
 	fixed   []string // and their parts that are read-only there
 }
@@ -73,10 +73,13 @@ func newAccess(opts Options, workDir string) (*access, error) {
 	} else {
 		a.write = append(a.write, a.workDir)
 	}
-	if a.home, err = givenHome(opts.Home, untrusted, a.private); err != nil {
+	if a.home, err = a.givenHome(opts.Home, untrusted); err != nil {
 		return nil, fmt.Errorf("sandbox: home %q: %w", opts.Home, err)
 	}
-	if a.goSeeds = defaults.goSeeds; opts.Policy.PackageCaches {
+	if a.goSeeds = defaults.goSeeds; a.goSeeds != "" && !disk.Within(a.workDir, a.goSeeds) { // only a seed's builder writes there
+		a.private = append(a.private, a.goSeeds)
+	}
+	if opts.Policy.PackageCaches {
 		a.caches = userCaches(opts.Environ, untrusted)
 		a.caches = slices.DeleteFunc(a.caches, func(dir string) bool { return disk.WithinAny(dir, a.private) })
 		a.system = slices.Concat(a.system, a.caches)
@@ -86,7 +89,7 @@ func newAccess(opts Options, workDir string) (*access, error) {
 }
 
 // givenHome resolves and checks Options.Home, all of which the session reaches.
-func givenHome(path string, untrusted, private []string) (string, error) {
+func (a *access) givenHome(path string, untrusted []string) (string, error) {
 	if path == "" {
 		return "", nil
 	}
@@ -102,8 +105,12 @@ func givenHome(path string, untrusted, private []string) (string, error) {
 			return "", errors.New("it contains other sessions' folders")
 		}
 	}
-	if disk.WithinAny(home.path, private) || containsAny(home.path, private) {
+	if disk.WithinAny(home.path, a.private) || containsAny(home.path, a.private) {
 		return "", errPrivate
+	}
+	// The host fills the home by its path.
+	if disk.WithinAny(filepath.Dir(home.path), a.write) && !isOwnFolder(home.path) {
+		return "", errors.New("it lies in a folder that the session may write to, where a command could replace it with a symlink")
 	}
 	return home.path, nil
 }

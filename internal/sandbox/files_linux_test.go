@@ -298,3 +298,9 @@ func TestAnotherHostsSessionFolders(t *testing.T) {
 	s.refused("cat " + secret)
 	must.Equal(t, s.ok("cat "+other), canary)
 }
+
+func TestHomeThatCommandsCouldReplace(t *testing.T) {
+	dir := t.TempDir()
+	_, _, err := openIn(t, sandbox.Options{Home: filepath.Dir(write(t, "", 0o644, dir, "home", "f"))}, dir).Paths()
+	must.Contain(t, fmt.Sprint(err), "could replace it with a symlink")
+}

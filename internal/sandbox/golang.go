@@ -26,11 +26,11 @@ import (
 // fillGoCaches gives a session the compiled standard library, and the modules that its project names.
 // The user's own caches would show it the code of every other project.
 func fillGoCaches(ctx context.Context, opts Options, a *access, home *os.Root) {
-	if _, moved := lookup(policyVariables(opts), "GOCACHE"); moved {
-		return
-	}
 	if !opts.Policy.PackageCaches {
 		copyModules(opts, a, home)
+	}
+	if _, moved := lookup(policyVariables(opts), "GOCACHE"); moved {
+		return
 	}
 	if seed := warmSeed(ctx, opts, a); seed != "" {
 		dir := cacheHome() + "/go-build"
@@ -93,7 +93,7 @@ func copyModules(opts Options, a *access, home *os.Root) {
 
 // goSums returns the go.sum files of the working directory, and of the modules up to two folders below it.
 func goSums(a *access) string {
-	project, err := os.OpenRoot(a.workDir)
+	project, err := os.OpenRoot(a.workDir + separator) // without the separator, a FIFO would block
 	if err != nil {
 		return ""
 	}

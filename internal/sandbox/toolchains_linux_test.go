@@ -197,3 +197,27 @@ func TestGivenHome(t *testing.T) {
 	_, err := open(t, opts).Run(t.Context(), sandbox.Command{Script: "true"})
 	must.True(t, err != nil && strings.Contains(err.Error(), "state folder"), "a home with a private folder is refused: %v", err)
 }
+
+func TestNoPolicyLetsASessionChangeGosSeeds(t *testing.T) {
+	cache, bin := t.TempDir(), filepath.Dir(write(t, "", 0o755, t.TempDir(), "bin", "go"))
+	t.Setenv("TROUPE_CACHE_DIR", cache)
+	seed, other := write(t, "compiled", 0o644, cache, "go", "seed", "f"), write(t, "", 0o644, cache, "other")
+	opts := with(messages.Sandbox{WritePaths: []string{cache}})
+	opts.Environ = []string{"PATH=/usr/bin:/bin:" + bin}
+	s := open(t, opts)
+	must.Equal(t, s.ok("echo >"+other+" && cat "+seed), "compiled")
+	s.refused("echo >" + seed)
+	s.refused("mv " + cache + "/go .")
+}
+
+func TestModulesWithAnotherBuildCache(t *testing.T) {
+	const zip = "/cache/download/example.test/a/@v/v1.0.0.zip"
+	modules := t.TempDir()
+	write(t, "code", 0o644, modules+zip)
+	write(t, "h1:a", 0o644, modules+zip+"hash")
+	opts := with(messages.Sandbox{Env: []string{"GOCACHE=off"}})
+	opts.Environ = []string{"PATH=/usr/bin:/bin", "GOMODCACHE=" + modules}
+	s := open(t, opts)
+	write(t, "example.test/a v1.0.0 h1:a\n", 0o644, s.dir, "go.sum")
+	must.Equal(t, s.ok("cat ~/go/pkg/mod"+zip+" # go build"), "code")
+}
