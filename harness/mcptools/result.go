@@ -4,13 +4,40 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/schema"
 )
+
+// blocks returns a result as the model gets it: its text, and then its images.
+func blocks(result *mcp.CallToolResult) []harness.Block {
+	all := []harness.Block{harness.Text(strings.ToValidUTF8(text(result), "\uFFFD"))}
+	for _, content := range result.Content {
+		if mimeType, data := image(content); data != nil {
+			all = append(all, harness.Image(mimeType, data))
+		}
+	}
+	return all
+}
+
+// image returns content's image, or nil data if it has none. SVG is text.
+func image(content mcp.Content) (mimeType string, data []byte) {
+	switch c := content.(type) {
+	case *mcp.ImageContent:
+		return c.MIMEType, c.Data
+	case *mcp.EmbeddedResource:
+		if r := c.Resource; r != nil && strings.HasPrefix(r.MIMEType, "image/") && r.MIMEType != "image/svg+xml" {
+			return r.MIMEType, r.Blob
+		}
+	}
+	return "", nil
+}
 
 // text returns a result as the model reads it.
 func text(result *mcp.CallToolResult) string {
@@ -18,31 +45,51 @@ func text(result *mcp.CallToolResult) string {
 	for _, content := range result.Content {
 		parts = append(parts, contentText(content))
 	}
-	if result.StructuredContent != nil {
-		// Most servers repeat it as text, and once is enough.
-		structured := encode(result.StructuredContent)
-		if !slices.ContainsFunc(parts, func(part string) bool { return reencode(part) == structured }) {
-			parts = append(parts, structured)
-		}
+	if result.StructuredContent != nil && !isRepeated(result.StructuredContent, parts) {
+		parts = append(parts, encode(result.StructuredContent))
 	}
 	return cmp.Or(strings.Join(parts, "\n"), "(no output)")
 }
 
+// isRepeated reports whether parts have all of a result's structured content, as they do with most servers.
+// Many wrap a text or a list in an object of one field, and give each item of a list a part of its own.
+func isRepeated(structured any, parts []string) bool {
+	said := map[string]bool{}
+	for _, part := range parts {
+		said[encode(part)], said[reencode(part)] = true, true
+	}
+	var has func(value any) bool
+	has = func(value any) bool {
+		if said[encode(value)] {
+			return true
+		}
+		switch value := value.(type) {
+		case map[string]any:
+			return len(value) == 1 && has(slices.Collect(maps.Values(value))[0])
+		case []any:
+			return len(value) > 0 && !slices.ContainsFunc(value, func(item any) bool { return !has(item) })
+		}
+		return false
+	}
+	return has(structured)
+}
+
 func contentText(content mcp.Content) string {
+	if mimeType, data := image(content); data != nil {
+		return fmt.Sprintf("[an image, %s]", mimeType)
+	}
 	switch c := content.(type) {
 	case *mcp.TextContent:
 		return c.Text
 	case *mcp.ResourceLink:
 		return fmt.Sprintf("[resource %q at %s]", c.Name, c.URI)
-	case *mcp.ImageContent:
-		return omitted("an image", c.MIMEType, c.Data)
 	case *mcp.AudioContent:
 		return omitted("audio", c.MIMEType, c.Data)
 	case *mcp.EmbeddedResource:
-		if r := c.Resource; r != nil && len(r.Blob) > 0 {
+		if r := c.Resource; r != nil && (!utf8.Valid(r.Blob) || slices.Contains(r.Blob, 0)) {
 			return omitted("the resource "+r.URI, r.MIMEType, r.Blob)
 		} else if r != nil {
-			return fmt.Sprintf("[resource %s]\n%s", r.URI, r.Text)
+			return fmt.Sprintf("[resource %s]\n%s%s", r.URI, r.Text, r.Blob)
 		}
 	}
 	return "[not shown: content that is not text]"

@@ -20,7 +20,6 @@ type Request struct {
 	TopP            *float64
 	Seed            *int64
 	ToolChoice      string // "auto", "none" or "required"
-	Stop            []string
 	System          string
 	Tools           []Tool
 	Messages        []Message
@@ -34,6 +33,8 @@ type Request struct {
 	Begun bool
 	// Tenant names whose call it is. Tenants' waiting calls are served in turn.
 	Tenant string
+
+	unstreamed bool // for the span of a relayed call
 }
 
 // A Tool is a function that the model may call.
