@@ -27,19 +27,30 @@ var errTooLarge = errors.New("the input is over the limit of 1 GiB")
 
 // ReadText reads UTF-8, or UTF-16 that starts with a byte order mark.
 func ReadText(r io.Reader) (string, error) {
-	var all strings.Builder
+	// It reads in parts, and a file in one, since a buffer that grows takes several times its size.
+	step := int64(1 << 20)
 	if file, ok := r.(fs.File); ok {
 		if info, err := file.Stat(); err == nil && info.Size() > maxInput {
 			return "", errTooLarge
 		} else if err == nil {
-			all.Grow(int(info.Size())) // or growing would take several times the memory
+			step = max(step, info.Size()+1)
 		}
 	}
-	_, err := io.Copy(&all, io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxInput+1))
-	text := all.String()
-	if len(text) > maxInput {
-		return "", errTooLarge
+	r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	var parts []string
+	for size, n := int64(0), step; n == step; {
+		var part strings.Builder
+		part.Grow(int(step))
+		var err error
+		if n, err = io.Copy(&part, io.LimitReader(r, step)); err != nil {
+			return "", err
+		}
+		if size += n; size > maxInput {
+			return "", errTooLarge
+		}
+		parts = append(parts, part.String())
 	}
+	text := strings.Join(parts, "")
 	for start, what := range binaryFormats {
 		if strings.HasPrefix(text, start) {
 			return "", errors.New("the input is " + what)
@@ -48,7 +59,7 @@ func ReadText(r io.Reader) (string, error) {
 	if strings.Contains(text, "\x00") {
 		return "", errors.New("the input holds NUL bytes: save it as UTF-8 text")
 	}
-	return text, err
+	return text, nil
 }
 
 // lineEnds also removes the byte order mark that each of several concatenated files may start with.
