@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
+	"github.com/troupe/troupe/internal/disk"
 )
 
 func batchCommand(a *app) *cobra.Command {
@@ -137,7 +139,7 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 		}
 	}
 
-	if c := &r.runtime.config; !r.isolation.Isolate || c.NoSandbox || len(c.Sandbox.WritePaths) > 0 { // or agents reach only copies
+	if r.agentsReach(opts.Results.Paths()) {
 		if err := opts.Results.KeepEarlierFiles(); err != nil {
 			return fmt.Errorf("%s: %w", r.out, err)
 		}
@@ -164,6 +166,19 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 		noteContinuedSessions(r.app, target.saved, plan.NewSessions())
 	}
 	return r.runPlan(ctx, plan, target)
+}
+
+// agentsReach reports whether an agent might write to one of paths, which have no symlinks.
+func (r *batchRun) agentsReach(paths []string) bool {
+	if r.cluster.chosen() || len(r.command) > 0 || r.runtime.config.NoSandbox || r.agent.servers != nil {
+		return true // this program does not confine all of their tools
+	}
+	writable := r.runtime.writable(r.workspaces(r.all)...)
+	if r.isolation.Isolate || r.runtime.fake {
+		writable = r.runtime.writable()
+	}
+	folders := slices.Collect(maps.Keys(batch.NewFolders(writable)))
+	return slices.ContainsFunc(paths, func(path string) bool { return disk.WithinAny(path, folders) })
 }
 
 func (r *batchRun) runPlan(ctx context.Context, plan batch.Plan, target *target) error {

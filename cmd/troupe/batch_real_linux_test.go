@@ -256,3 +256,11 @@ func TestRealBatchRunsFromTheHomeFolder(t *testing.T) {
 		must.Equal(t, lastRows(out)["api"].Response, "in-api")
 	}
 }
+
+func TestRealEarlierTranscriptsSurviveAResumedBatch(t *testing.T) {
+	troupe := onBundled(t)
+	troupe("batch", tempFile(t, "jobs", "!say one"), "--out", "results").exits(exitOK)
+	transcript := shell(t, "cat results.files/1.jsonl")
+	troupe("batch", tempFile(t, "jobs", "!say one", "!bash rm -r results*"), "--out", "results", "--resume").exits(exitOK, "has been restored")
+	must.Equal(t, shell(t, "cat results.files/1.jsonl"), transcript)
+}
