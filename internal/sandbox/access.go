@@ -21,6 +21,7 @@ type access struct {
 	links       []string // the symlinks by which programs reach all those
 	variables   []string // what the toolchains need, since the home folder is another
 	home        string   // Options.Home
+	keepDaemons bool
 
 	goSeeds string   // is private, yet may be read
 	caches  []string // the user's, which are among system
@@ -42,7 +43,7 @@ func newAccess(opts Options, workDir string) (*access, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sandbox: working directory %q: %w", workDir, err)
 	}
-	a := &access{workDir: dir.path, private: privatePaths(opts)}
+	a := &access{workDir: dir.path, private: privatePaths(opts), keepDaemons: opts.KeepDaemons}
 	if opts.Unconfined {
 		return a, nil
 	}

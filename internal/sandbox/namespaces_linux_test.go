@@ -182,7 +182,7 @@ func TestKeptDaemonsNamespacesEndWithIt(t *testing.T) {
 	}
 	needsNamespaces(t)
 	s := open(t, sandbox.Options{KeepDaemons: true})
-	s.ok("mkfifo go; (read <go; cat /proc/self/comm >out) &")
+	s.ok(`mkfifo go; (read <go; cat /proc/self/comm >"$PWD/out") &`) // by its full path, which lies in /tmp
 	s.Close()
 	write(t, "\n", 0, s.dir, "go")
 	must.Eventually(t, func() bool { return children() == 0 })

@@ -18,6 +18,10 @@ const sessionTemp = "/tmp"
 
 // ownsTemp reports whether the session's /tmp is its own, which takes namespaces and a policy that does not allow the host's.
 func (a *access) ownsTemp() bool {
+	// The folder is removed when the session closes, which would unmount the allowed paths in it under a kept daemon.
+	if a.keepDaemons && containsAny(sessionTemp, slices.Concat(a.read, a.write, a.system)) {
+		return false
+	}
 	return !disk.WithinAny(sessionTemp, a.read) && !disk.WithinAny(sessionTemp, a.write) && HasNamespaces()
 }
 
