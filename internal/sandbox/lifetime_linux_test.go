@@ -68,6 +68,9 @@ func TestBackgroundProcessMayGoOnPrinting(t *testing.T) {
 }
 
 func TestKeepDaemons(t *testing.T) {
+	if !alone(t) {
+		return
+	}
 	bothWays(t, func(t *testing.T, opts sandbox.Options) {
 		opts.KeepDaemons = true
 		s := open(t, opts)
@@ -76,6 +79,9 @@ func TestKeepDaemons(t *testing.T) {
 		s.Close()
 		must.True(t, must.Alive(pid), "the daemon lives on")
 		must.OK(t, unix.Kill(pid, unix.SIGKILL))
+		if !opts.Unconfined && sandbox.HasNamespaces() { // whose first process takes up to a second to notice
+			must.Eventually(t, func() bool { return children() == 0 })
+		}
 	})
 }
 
