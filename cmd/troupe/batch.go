@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
+	"github.com/troupe/troupe/cmd/troupe/internal/score"
 	"github.com/troupe/troupe/internal/disk"
 )
 
@@ -161,6 +162,10 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 		if opts.Workspaces, err = isolate.New(r.isolation); err != nil {
 			return usageError{err}
 		}
+		if err := r.checkFiles.checkHidden(ctx, target.local, r.runtime.config.Sandbox, r.workspaces(r.all)); err != nil {
+			return err
+		}
+		opts.CheckOptions = r.checkFiles.options(r.runtime.config)
 	}
 	if target.saved != nil {
 		noteContinuedSessions(r.app, target.saved, plan.NewSessions())
@@ -215,10 +220,8 @@ var errChecksFailed = errors.New("failed the check")
 // report prints the summary, and returns the error that decides the exit code.
 func (r *batchRun) report() error {
 	r.app.stderr.printf("%s", r.count.summary())
-	var checks batch.PassRate
-	if checks.Add(r.history.RowsOf(r.all)...); checks.Total() > 0 {
-		r.app.stderr.printf("check: %s", describePassRate(checks))
-	}
+	scores := score.Summarize(r.history.RowsOf(r.all))
+	printScores(r.app, scores)
 	see, resume := "see the rows", ""
 	if r.out != "-" {
 		see, resume = "see 'troupe show "+r.out+"'", ", and add --resume to run those"
@@ -234,8 +237,8 @@ func (r *batchRun) report() error {
 		return fmt.Errorf("%d of %d jobs did not succeed: %s%s", left, len(r.all), see, resume)
 	case errors.Is(r.stopped, batch.ErrNoTranscript):
 		return r.stopped
-	case checks.Failed > 0:
-		return fmt.Errorf("%d of %d jobs %w: %s", checks.Failed, len(r.all), errChecksFailed, see)
+	case scores.Passed < scores.Checked:
+		return fmt.Errorf("%d of %d jobs %w: %s", scores.Checked-scores.Passed, len(r.all), errChecksFailed, see)
 	}
 	return nil
 }

@@ -17,9 +17,10 @@ import (
 
 type batchFlags struct {
 	targetFlags
-	jobs      jobsFlags
-	options   batch.Options
-	isolation isolate.Config
+	jobs       jobsFlags
+	options    batch.Options
+	isolation  isolate.Config
+	checkFiles checkFiles
 
 	out                  string
 	resume, allowChanges bool
@@ -37,6 +38,7 @@ func (f *batchFlags) register(cmd *cobra.Command) {
 	set.BoolVar(&f.isolation.SetupNetwork, "setup-network", false, "let --setup use the network, even if the agent may not")
 	set.StringVar(&f.isolation.Check, "check", "", "run `COMMAND` after each job, in its sandbox: the job passes if it exits with 0")
 	set.DurationVar(&f.isolation.Timeout, "check-timeout", isolate.DefaultTimeout, "time limit for each --setup and --check")
+	f.checkFiles.register(set)
 	set.IntVar(&o.Retries, "retries", 0, "run a job that fails again, up to `N` times; its side effects may repeat")
 	set.IntVar(&o.MaxFailures, "max-failures", 10, "stop once `N` jobs have failed in a row; 0 never stops")
 	set.IntVar(&o.TotalTokens, "total-tokens", 0, "stop once the results have used `N` tokens, earlier batches included")
@@ -92,6 +94,8 @@ func (f *batchFlags) check(command []string) error {
 		return usagef("--setup-network is for --setup")
 	case f.changed("check") != "" && strings.TrimSpace(f.isolation.Check) == "":
 		return usagef("--check is empty") // an unset shell variable must not let every job pass
+	case f.checkFiles != "" && f.isolation.Check == "":
+		return usagef("--check-files is for --check")
 	case f.cluster.chosen() && f.workspaceFlag() != "":
 		return usagef("%s cannot work with --nats, since the workspaces are on the nodes", f.workspaceFlag())
 	}

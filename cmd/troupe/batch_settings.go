@@ -19,6 +19,7 @@ func (f *batchFlags) settings(command []string) batch.Settings {
 	s := batch.Settings{
 		batch.SettingModel: c.Model, "provider": c.Provider, "reasoning-effort": c.ReasoningEffort, batch.SettingWorkspace: f.options.Workspace,
 		"agent": f.agent.digest(), batch.SettingSetup: batch.Digest(f.isolation.Setup), batch.SettingCheck: batch.Digest(f.isolation.Check),
+		batch.SettingCheckFiles: string(f.checkFiles),
 	}
 	if f.agent.set.Changed("temperature") {
 		s["temperature"] = fmt.Sprint(f.agent.temperature)

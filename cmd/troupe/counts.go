@@ -100,14 +100,6 @@ func describeSpending(s batch.Spending) string {
 	return fmt.Sprintf("%s, cost %.*f", tokens, decimals, s.Cost)
 }
 
-func describePassRate(p batch.PassRate) string {
-	text := fmt.Sprintf("%d of %d passed (%.1f%%)", p.Passed, p.Total(), 100*float64(p.Passed)/float64(p.Total()))
-	if p.Unchecked > 0 {
-		text += fmt.Sprintf("; %d failed before the check", p.Unchecked)
-	}
-	return text
-}
-
 func plural(n int, noun string) string {
 	if n != 1 {
 		noun += "s"

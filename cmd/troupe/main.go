@@ -65,7 +65,7 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(a), batchCommand(a), showResultsCommand(a), sessionsCommand(a), installCommand(a))
+	root.AddCommand(runCommand(a), batchCommand(a), showResultsCommand(a), checkCommand(a), reportCommand(a), sessionsCommand(a), installCommand(a))
 	root.AddCommand(clusterCommands(a)...)
 	root.SetUsageTemplate(withGroupedFlags(root.UsageTemplate()))
 	root.SetArgs(args)

@@ -10,16 +10,25 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/cmd/troupe/internal/durable"
+	"github.com/troupe/troupe/cmd/troupe/internal/score"
 )
 
-const listedJobs = 5 // in each list of a summary
+const (
+	listedJobs  = 5 // in each list of a summary
+	listedTasks = 50
+
+	savedStateUsage = "the batch's state `folder`, which has its results while it runs"
+)
 
 func showResultsCommand(a *app) *cobra.Command {
 	var stateDir string
+	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "show RESULTS [ID]",
 		Short: "Print a summary of a batch's results, or one job's transcript",
@@ -27,114 +36,171 @@ func showResultsCommand(a *app) *cobra.Command {
 of the job ID. The batch may still be running.`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(_ *cobra.Command, args []string) error {
-			saved, err := durable.Read(args[0], stateDir)
-			if err != nil {
-				return usageError{err}
+			if asJSON && len(args) == 2 {
+				return usagef("--json is for the summary: a job's row and transcript are JSON already")
 			}
-			var history batch.History
-			var last *batch.Row // of the job ID
-			err = saved.Rows(func(line []byte) error {
-				row, err := batch.ParseRow(line)
-				if err != nil {
-					return err
-				}
-				if history.Add(row); len(args) == 2 && row.ID.String() == args[1] {
-					last = &row
-				}
-				return nil
-			})
+			saved, history, err := readResults(args[0], stateDir, func(id string) bool { return slices.Contains(args[1:], id) })
 			if err != nil {
-				return usageError{err}
+				return err
 			}
 			unfinished, err := history.Unfinished(saved)
 			if err != nil {
 				return err
 			}
 			if len(args) == 2 {
-				return showJob(a.stdout, saved, args[1], last, &history, unfinished)
+				return showJob(a.stdout, saved, args[1], history, unfinished)
 			}
-			_, err = io.WriteString(a.stdout, summarize(&history, unfinished))
+			s := summarize(history, unfinished)
+			if !asJSON {
+				_, err = io.WriteString(a.stdout, s.text(history.Rows()))
+				return err
+			}
+			encoded, err := json.Marshal(s, json.Deterministic(true))
+			if err == nil {
+				_, err = a.stdout.Write(batch.JSONLine(jsontext.Value(encoded)))
+			}
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&stateDir, "state-dir", "", "the batch's state `folder`, which has the transcripts of running jobs")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary, with all tasks, as one JSON object")
+	cmd.Flags().StringVar(&stateDir, "state-dir", "", savedStateUsage)
 	return cmd
 }
 
-// summarize describes the last row of each job, and what all rows and transcripts have spent.
-func summarize(history *batch.History, unfinished []batch.Unfinished) string {
+// readResults reads the rows at path. Whole is [batch.History.Whole].
+func readResults(path, stateDir string, whole func(id string) bool) (*durable.Saved, *batch.History, error) {
+	saved, err := durable.Read(path, stateDir)
+	if err != nil {
+		return nil, nil, usageError{err}
+	}
+	history := &batch.History{Whole: whole}
+	err = saved.Rows(func(line []byte) error {
+		row, err := batch.ParseRow(line)
+		if err == nil {
+			history.Add(row)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, nil, usageError{err}
+	}
+	return saved, history, nil
+}
+
+// A summary describes the last row of each job, and what all rows and transcripts have spent.
+type summary struct {
+	score.Summary
+	Unfinished []string       `json:"unfinished"`
+	Spent      batch.Spending `json:"spent"`
+}
+
+func summarize(history *batch.History, unfinished []batch.Unfinished) *summary {
+	s := &summary{Summary: *score.Summarize(history.Rows()), Spent: history.Spent}
+	for _, job := range unfinished {
+		if s.Spent = s.Spent.Plus(job.Spent); job.Latest && !slices.Contains(s.Unfinished, job.ID.String()) {
+			s.Unfinished = append(s.Unfinished, job.ID.String())
+		}
+	}
+	return s
+}
+
+func (s *summary) text(rows []*batch.Row) string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	line := func(format string, args ...any) { _, _ = fmt.Fprintf(table, format+"\n", args...) }
-	rows, spent := history.Rows(), history.Spent
 
-	var open []string
-	for _, job := range unfinished {
-		if spent = spent.Plus(job.Spent); job.Latest && !slices.Contains(open, job.ID.String()) {
-			open = append(open, job.ID.String())
-		}
-	}
-	outcomes, models := map[string][]string{}, map[string]int{}
+	outcomes := map[string][]string{}
 	for _, row := range rows {
-		outcome := outcomeOf(row)
+		outcome := score.Outcome(row)
 		outcomes[outcome] = append(outcomes[outcome], row.ID.String())
-		if row.Model != "" {
-			models[row.Model]++
-		}
 	}
-
-	line("%s", plural(len(rows), "job"))
-	for _, good := range []string{succeeded, passed} {
+	line("%s", plural(s.Jobs, "job"))
+	for _, good := range []string{score.Succeeded, score.Passed} {
 		if len(outcomes[good]) > 0 {
 			line("  %s\t%d", good, len(outcomes[good]))
 		}
 		delete(outcomes, good)
 	}
 	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
-		line("  %s\t%d: %s", outcome, len(outcomes[outcome]), listIDs(outcomes[outcome]))
+		line("  %s\t%d: %s", oneLine(outcome), len(outcomes[outcome]), listIDs(outcomes[outcome]))
 	}
 	line("")
-	if len(open) > 0 {
-		line("Unfinished\t%d, running or killed: %s", len(open), listIDs(open))
+	if len(s.Unfinished) > 0 {
+		line("Unfinished\t%d, running or killed: %s", len(s.Unfinished), listIDs(s.Unfinished))
 	}
-	var checks batch.PassRate
-	if checks.Add(rows...); checks.Total() > 0 {
-		line("Check\t%s", describePassRate(checks))
-	}
-	u := spent.Usage
-	line("Spent\t%s (%d input, %d cached input, %d output)", describeSpending(spent), u.InputTokens+u.CacheWriteTokens, u.CacheReadTokens, u.OutputTokens)
-	for _, model := range slices.Sorted(maps.Keys(models)) {
-		line("Model\t%s (%s)", oneLine(model), plural(models[model], "job"))
+	describeScores(&s.Summary, func(name, value string) { line("%s\t%s", name, value) })
+	u := s.Spent.Usage
+	line("Spent\t%s (%d input, %d cached input, %d output)", describeSpending(s.Spent), u.InputTokens+u.CacheWriteTokens, u.CacheReadTokens, u.OutputTokens)
+	for _, model := range slices.Sorted(maps.Keys(s.Models)) {
+		line("Model\t%s (%s)", oneLine(model), plural(s.Models[model], "job"))
 	}
 
 	if len(rows) > 0 {
+		listTasks(s.Tasks, line)
 		line("\nSlowest")
 	}
 	slices.SortStableFunc(rows, func(a, b *batch.Row) int { return cmp.Compare(b.DurationMS, a.DurationMS) })
 	for _, row := range rows[:min(len(rows), listedJobs)] {
-		line("  %s\t%v\t%s\t%s", oneLine(row.ID.String()), roundDuration(row.Duration()), plural(row.Usage.Total(), "token"), outcomeOf(row))
+		line("  %s\t%v\t%s\t%s", oneLine(row.ID.String()), roundDuration(row.Duration()), plural(row.Usage.Total(), "token"), oneLine(score.Outcome(row)))
 	}
 	_ = table.Flush() // a strings.Builder never fails
 	return sanitize(text.String())
 }
 
-// The outcomes that are not a kind of error.
-const (
-	succeeded   = "succeeded"
-	passed      = "passed the check"
-	failedCheck = "failed the check"
-)
-
-func outcomeOf(row *batch.Row) string {
-	switch {
-	case row.Error != "":
-		return "failed (" + cmp.Or(oneLine(row.ErrorKind), "other") + ")"
-	case row.Check == nil:
-		return succeeded
-	case row.Check.Passed:
-		return passed
+// listTasks writes a table of the tasks with the most failures.
+func listTasks(tasks []*score.Task, line func(format string, args ...any)) {
+	failures := func(t *score.Task) int { return max(t.Errors, t.Checked-t.Passed) }
+	slices.SortStableFunc(tasks, func(a, b *score.Task) int { return failures(b) - failures(a) })
+	line("\nTask\tPassed\tErrors\tScore\tTokens\tCost")
+	for _, t := range tasks[:min(len(tasks), listedTasks)] {
+		passed := "-"
+		if t.Checked > 0 {
+			passed = fmt.Sprintf("%d/%d", t.Passed, t.Checked)
+		}
+		line("%s\t%s\t%d\t%s\t%d\t%s", oneLine(t.ID), passed, t.Errors, figure(t.MeanScore), t.Tokens, figure(t.Cost))
 	}
-	return failedCheck
+	if len(tasks) > listedTasks {
+		line("… and %d more, which --json lists", len(tasks)-listedTasks)
+	}
+}
+
+func figure(value *float64) string {
+	if value == nil {
+		return "-"
+	}
+	return fmt.Sprintf("%.4g", *value)
+}
+
+// describeScores passes each figure of the checks to line.
+func describeScores(s *score.Summary, line func(name, value string)) {
+	if s.Checked == 0 {
+		return
+	}
+	text := fmt.Sprintf("%d of %d passed (%.1f%%)", s.Passed, s.Checked, *s.PassRate*100)
+	if s.Stderr != nil {
+		text += fmt.Sprintf(", standard error %.1f%% over %d tasks", *s.Stderr*100, len(s.Tasks))
+	}
+	if unchecked := s.Checked - s.Passed - s.Outcomes[score.FailedCheck]; unchecked > 0 {
+		text += fmt.Sprintf("; %d failed before the check", unchecked)
+	}
+	line("Check", text)
+
+	var chances []string
+	for k := 1; k <= len(s.PassAt); k++ {
+		if k <= 5 || k == 10 || k == 100 || k == len(s.PassAt) {
+			chances = append(chances, fmt.Sprintf("pass@%d %.1f%%", k, 100*s.PassAt[k]))
+		}
+	}
+	if len(chances) > 1 {
+		line("Repeats", strings.Join(chances, ", "))
+	}
+	if s.Scored > 0 {
+		line("Score", fmt.Sprintf("mean %s of %s, standard error %s", figure(s.MeanScore), plural(s.Scored, "job"), figure(s.ScoreStderr)))
+	}
+}
+
+func printScores(a *app, s *score.Summary) {
+	describeScores(s, func(name, value string) { a.stderr.printf("%s: %s", strings.ToLower(name), value) })
 }
 
 func listIDs(ids []string) string {

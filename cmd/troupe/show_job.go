@@ -12,20 +12,25 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/report"
+	"github.com/troupe/troupe/cmd/troupe/internal/score"
 )
 
-// showJob prints the latest transcript of the job id, and then its row, which is nil if it has none.
-func showJob(out io.Writer, files batch.Files, id string, row *batch.Row, history *batch.History, unfinished []batch.Unfinished) error {
-	page := &page{out: out, subagents: map[string]int{}}
+// showJob prints the latest transcript of the job id, and then its row.
+func showJob(out io.Writer, files batch.Files, id string, history *batch.History, unfinished []batch.Unfinished) error {
+	page := &page{out: out, subagents: subagentNumbers{}}
 	for _, job := range slices.Backward(unfinished) {
 		if job.Latest && job.ID.String() == id {
 			err := batch.ReadTranscript(files, job.Transcript, page.entry)
 			return errors.Join(err, page.section("job "+oneLine(id)+" is running, or its batch was killed"))
 		}
 	}
-	if row == nil {
-		return unknownID(id, history)
+	rows := history.Rows()
+	index := slices.IndexFunc(rows, func(row *batch.Row) bool { return row.ID.String() == id })
+	if index < 0 {
+		return unknownID(id, rows)
 	}
+	row := rows[index]
 	var err error
 	if row.Transcript != "" {
 		err = batch.ReadTranscript(files, row.Transcript, page.entry)
@@ -33,16 +38,16 @@ func showJob(out io.Writer, files batch.Files, id string, row *batch.Row, histor
 	if (row.Transcript == "" || err != nil) && row.Response != "" {
 		_ = page.section("response", row.Response) // the next write reports a failure
 	}
-	if err := page.section("job "+oneLine(id)+": "+outcomeOf(row), describeRow(row)...); err != nil {
+	if err := page.section("job "+oneLine(id)+": "+oneLine(score.Outcome(row)), describeRow(row)...); err != nil {
 		return err
 	}
 	return err
 }
 
 // unknownID names the ids that may be meant, such as those that --repeat made of id.
-func unknownID(id string, history *batch.History) error {
+func unknownID(id string, rows []*batch.Row) error {
 	var similar []string
-	for _, row := range history.Rows() {
+	for _, row := range rows {
 		if strings.Contains(row.ID.String(), id) {
 			similar = append(similar, row.ID.String())
 		}
@@ -56,7 +61,7 @@ func unknownID(id string, history *batch.History) error {
 // A page prints a transcript.
 type page struct {
 	out       io.Writer
-	subagents map[string]int // their numbers, by session
+	subagents subagentNumbers
 }
 
 // section indents all but its heading, so that no text can pass for another section.
@@ -77,6 +82,19 @@ func indented(heading string, parts ...string) string {
 }
 
 func (p *page) entry(e batch.Entry) error {
+	for _, s := range p.subagents.sections(e) {
+		if err := p.section(e.Time.Local().Format(time.TimeOnly)+"  "+s.Title, s.Text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// subagentNumbers are by session, in the order in which a transcript first has each.
+type subagentNumbers map[string]int
+
+// sections lays out the next entry of a transcript for reading.
+func (n subagentNumbers) sections(e batch.Entry) (sections []report.Section) {
 	title, text := strings.ReplaceAll(e.Type, "_", " "), e.Text
 	switch {
 	case e.Type == batch.EntryPrompt && e.Attempt > 1:
@@ -94,22 +112,24 @@ func (p *page) entry(e batch.Entry) error {
 	case e.Type == batch.EntrySummary:
 		title = "the history was summarized"
 	}
-	heading := e.Time.Local().Format(time.TimeOnly) + "  "
+	var who string
 	if e.Subagent != "" {
-		if p.subagents[e.Subagent] == 0 {
-			p.subagents[e.Subagent] = len(p.subagents) + 1
+		if n[e.Subagent] == 0 {
+			n[e.Subagent] = len(n) + 1
 		}
-		heading += fmt.Sprintf("subagent %d  ", p.subagents[e.Subagent])
+		who = fmt.Sprintf("subagent %d  ", n[e.Subagent])
 	}
 	if e.Reasoning != "" {
-		if err := p.section(heading+"reasoning", e.Reasoning); err != nil {
-			return err
-		}
+		sections = append(sections, report.Section{Kind: "reasoning", Title: who + "reasoning", Text: e.Reasoning})
 	}
 	if text == "" && (e.Type == batch.EntryReply || e.Type == batch.EntryEnd) {
-		return nil
+		return sections
 	}
-	return p.section(heading+oneLine(title), text)
+	kind := e.Type
+	if e.IsError {
+		kind = "error"
+	}
+	return append(sections, report.Section{Kind: kind, Title: who + oneLine(title), Text: text})
 }
 
 // readableArguments lists a tool's arguments by name, with strings unquoted, so that code reads as code.
@@ -130,6 +150,17 @@ func readableArguments(arguments string) string {
 	return text.String()
 }
 
+func describeCheck(row *batch.Row) string {
+	switch check := row.Check; {
+	case check.TimedOut:
+		return "not done within --check-timeout"
+	case check.Score != nil:
+		return fmt.Sprintf("exit code %d, score %v", check.ExitCode, *check.Score)
+	default:
+		return fmt.Sprint("exit code ", check.ExitCode)
+	}
+}
+
 func describeRow(row *batch.Row) (lines []string) {
 	add := func(name, value string) {
 		if value != "" {
@@ -138,8 +169,8 @@ func describeRow(row *batch.Row) (lines []string) {
 	}
 	add("error", row.Error)
 	add("value", string(row.Value))
-	if row.Check != nil && row.Check.TimedOut {
-		add("check", "not done within --check-timeout")
+	if row.Check != nil {
+		add("check", describeCheck(row))
 	}
 	add("patch", row.Patch)
 	add("model", row.Model)

@@ -23,6 +23,13 @@ func copyFixture(t *testing.T, name, path string) (content string) {
 	return string(stored)
 }
 
+// storedResults makes a copy of a fixture the current folder.
+func storedResults(t *testing.T, name string) {
+	dir := t.TempDir()
+	must.OK(t, os.CopyFS(dir, os.DirFS(filepath.Join("..", "..", "testdata", name))))
+	t.Chdir(dir)
+}
+
 func TestStoredResultsV1Resume(t *testing.T) {
 	jobs, out := filepath.Join(t.TempDir(), "jobs.jsonl"), resultsPath(t)
 	copyFixture(t, "results-v1/jobs.jsonl", jobs)
@@ -63,9 +70,7 @@ func TestStoredClusterKeyV1Connects(t *testing.T) {
 }
 
 func TestStoredResultsV2Resume(t *testing.T) {
-	dir := t.TempDir()
-	must.OK(t, os.CopyFS(dir, os.DirFS(filepath.Join("..", "..", "testdata", "results-v2"))))
-	t.Chdir(dir)
+	storedResults(t, "results-v2")
 	for line := range strings.Lines(string(must.Get(os.ReadFile("results.jsonl")))) {
 		must.Equal(t, string(batch.JSONLine(must.Get(batch.ParseRow([]byte(line))))), line)
 	}

@@ -30,6 +30,7 @@ type Options struct {
 	Workspace     string              // of the jobs that have none of their own
 	MoveSessions  bool                // sessions that began elsewhere move to Workspace
 	Workspaces    *isolate.Workspaces // nil if jobs have no copy, setup or check
+	CheckOptions  []harness.RunOption // added to a job's own for its check
 	Writable      Folders             // on this machine, by sandboxed agents
 	OnePerFolder  bool                // jobs with the same workspace take turns
 	Parallel      int                 // jobs in flight; at least 1

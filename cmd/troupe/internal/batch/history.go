@@ -14,8 +14,10 @@ import (
 // A History is what the rows of a results file say. The zero value has no rows.
 type History struct {
 	Spent Spending // by all rows, also those that a later one replaces
+	// Whole, if set, says which jobs' rows keep their long texts. The others drop them, to save memory.
+	Whole func(id string) bool
 
-	last        map[string]*Row // by id, without their long texts
+	last        map[string]*Row // by id
 	rows        map[string]int  // how many each id has
 	transcripts map[string]bool // that the rows name
 }
@@ -33,11 +35,13 @@ func (h *History) Add(row Row) {
 	if h.last == nil {
 		h.last, h.rows, h.transcripts = map[string]*Row{}, map[string]int{}, map[string]bool{}
 	}
-	row.Response, row.Value, row.Input, row.Setup = "", nil, nil, nil
-	if row.Check != nil {
-		row.Check = &isolate.Result{Passed: row.Check.Passed}
-	}
 	id := row.ID.String()
+	if h.Whole == nil || !h.Whole(id) {
+		row.Response, row.Value, row.Input, row.Setup = "", nil, nil, nil
+		if row.Check != nil {
+			row.Check = &isolate.Result{Passed: row.Check.Passed, Score: row.Check.Score}
+		}
+	}
 	if from := row.MovedFrom.String(); from == "" {
 		h.rows[id]++
 		h.Spent = h.Spent.Plus(row.Spending())

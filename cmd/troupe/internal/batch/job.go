@@ -48,7 +48,7 @@ type job struct {
 func newJob(b *Batch, spec jobs.Job, place *workspace, send runFunc) *job {
 	return &job{
 		Job: spec, batch: b, workspace: place, send: send, price: b.Prices[spec.Model], began: time.Now(),
-		row:   Row{ID: spec.ID, Repeat: spec.Repeat, Input: spec.Input, Settings: b.Settings.of(spec), JobHash: spec.Hash()},
+		row:   Row{ID: spec.ID, Repeat: spec.Repeat, Workspace: spec.Workspace, Input: spec.Input, Settings: b.Settings.of(spec), JobHash: spec.Hash()},
 		waits: map[string]wire.ModelWait{},
 	}
 }

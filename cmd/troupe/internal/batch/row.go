@@ -25,6 +25,7 @@ type Row struct {
 	Patch      string          `json:"patch,omitzero"`
 	Transcript string          `json:"transcript,omitzero"`
 	Repeat     int             `json:"repeat,omitzero"`
+	Workspace  string          `json:"workspace,omitzero"` // only one of its own
 	Input      jsontext.Value  `json:"input,omitzero"`
 	Settings   Settings        `json:"settings,omitzero"`
 	JobHash    string          `json:"job_hash"`

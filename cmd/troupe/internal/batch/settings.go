@@ -15,11 +15,12 @@ type Settings map[string]string
 
 // The settings that this package reads.
 const (
-	SettingModel     = "model"
-	SettingWorkspace = "workspace"
-	SettingSetup     = "setup"
-	SettingCheck     = "check"
-	SettingFields    = "fields" // a job's, if a setup or a check gets them
+	SettingModel      = "model"
+	SettingWorkspace  = "workspace"
+	SettingSetup      = "setup"
+	SettingCheck      = "check"
+	SettingCheckFiles = "check-files"
+	SettingFields     = "fields" // a job's, if a setup or a check gets them
 )
 
 // Digest returns a setting's value for text that may be long or secret. It is empty if text is.

@@ -54,9 +54,9 @@ func (p *Price) Cost(u Usage) *float64 {
 
 // Spending is a sum of tokens, and of what those that have a price cost.
 type Spending struct {
-	Usage  Usage
-	Cost   float64
-	Priced bool // some of them have a price
+	Usage  Usage   `json:"usage"`
+	Cost   float64 `json:"cost,omitzero"`
+	Priced bool    `json:"-"` // some of them have a price
 }
 
 func spending(usage Usage, cost *float64) Spending {

@@ -70,7 +70,9 @@ func (w *workspace) conclude(ctx context.Context, j *job, result *harness.Result
 	if err := cmp.Or(runErr, failure(ctx, kindPatch, patchErr)); err != nil {
 		return err
 	}
-	check, err := w.open.Check(ctx, describe(j), cmp.Or(string(result.Value), result.FinalResponse))
+	described := describe(j)
+	described.Options = append(described.Options, w.batch.CheckOptions...)
+	check, err := w.open.Check(ctx, described, cmp.Or(string(result.Value), result.FinalResponse))
 	if err != nil {
 		return failure(ctx, kindCheck, err)
 	}
@@ -112,14 +114,19 @@ func failure(ctx context.Context, kind string, err error) error {
 
 // describe returns what the setup and the check are told of j.
 func describe(j *job) isolate.Job {
+	fields := fieldsOf(j.Input)
+	fields["prompt"] = j.Prompt
+	return isolate.Job{ID: j.ID.String(), Fields: fields, Options: j.batch.RunOptions(j.Model)}
+}
+
+func fieldsOf(input jsontext.Value) map[string]string {
 	var values map[string]jsontext.Value
-	_ = json.Unmarshal(j.Input, &values) // a job without fields has none
+	_ = json.Unmarshal(input, &values) // a job without fields has none
 	fields := map[string]string{}
 	for name, value := range values {
 		fields[name] = Unquoted(value)
 	}
-	fields["prompt"] = j.Prompt
-	return isolate.Job{ID: j.ID.String(), Fields: fields, Options: j.batch.RunOptions(j.Model)}
+	return fields
 }
 
 // Unquoted returns the text of a JSON string, and any other value as it is.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -26,6 +28,22 @@ type Result struct {
 	// Output is the last 64,000 bytes of stdout and stderr together.
 	Output   string `json:"output"`
 	TimedOut bool   `json:"timed_out,omitzero"`
+	// Score is the number in a last line of the form "TROUPE_SCORE=0.75".
+	Score *float64 `json:"score,omitzero"`
+}
+
+// readScore looks only at the last line, since earlier ones may come from the agent's code.
+func (r *Result) readScore() {
+	output := strings.TrimSpace(r.Output)
+	text, found := strings.CutPrefix(output[strings.LastIndexByte(output, '\n')+1:], "TROUPE_SCORE=")
+	if !found || r.TimedOut {
+		return
+	}
+	if score, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && math.Abs(score) < 1e100 { // so that sums stay finite
+		r.Score = &score
+	} else {
+		r.Passed, r.Output = false, r.Output+"\n[troupe] TROUPE_SCORE is not a number between -1e100 and 1e100\n"
+	}
 }
 
 func (r *Result) failure(timeout time.Duration) string {
@@ -50,6 +68,7 @@ func (w *Workspace) run(ctx context.Context, flag string, command harness.Comman
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	result := &Result{Passed: r.ExitCode == 0 && !r.TimedOut, ExitCode: r.ExitCode, Output: r.Stdout + r.Stderr, TimedOut: r.TimedOut}
+	result.readScore()
 	if !result.Passed && r.Hint != "" {
 		result.Output += "\n[troupe] " + r.Hint + "\n"
 	}

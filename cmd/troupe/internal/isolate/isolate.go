@@ -94,7 +94,7 @@ type Job struct {
 	Fields map[string]string
 	// Options are those of the job's run, so that the commands get the agent's sandbox.
 	Options []harness.RunOption
-	// Earlier, if set, is the last patch of the job's session, which was made in another copy.
+	// Earlier, if set, is a patch from another copy to start with, such as the last one of the job's session.
 	Earlier io.Reader
 }
 
@@ -161,7 +161,7 @@ func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err er
 	}
 	if fresh && job.Earlier != nil {
 		if err := w.tracker.apply(ctx, job.Earlier); err != nil {
-			return setup, fmt.Errorf("cannot apply the session's earlier patch: %w", err)
+			return setup, fmt.Errorf("cannot apply the saved patch: %w", err)
 		}
 	}
 	return setup, nil

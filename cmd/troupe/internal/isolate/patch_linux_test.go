@@ -150,7 +150,7 @@ func TestSessionKeepsItsChanges(t *testing.T) {
 	must.Equal(t, s.sh("cd w/sub; head -n 1 a; tail -n 2 a; cat b; ls"), "1\none\ntwo\nb\na\nb\nc\nd\nmade\none.log\n")
 
 	_, err := s.Open(s.dir+"/w/sub").Prepare(ctx, Job{Earlier: strings.NewReader(first)})
-	must.Contain(t, fmt.Sprint(err), "cannot apply the session's earlier patch")
+	must.Contain(t, fmt.Sprint(err), "cannot apply the saved patch")
 }
 
 func TestChangesThatAreTooLargeAreRefused(t *testing.T) {

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/report"
+	"github.com/troupe/troupe/cmd/troupe/internal/score"
+)
+
+func reportCommand(a *app) *cobra.Command {
+	var out, stateDir string
+	cmd := &cobra.Command{
+		Use:   "report RESULTS... --out FILE",
+		Short: "Write a web page of a batch's results, or compare several",
+		Long: `Write one HTML page that works offline, with the summary, the tasks, and each job's
+transcript, patch and check. Further results are compared with the first, task by task.`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, paths []string) error {
+			if err := checkReportPath(out); err != nil {
+				return err
+			}
+			var all []report.Results
+			for _, path := range paths {
+				saved, history, err := readResults(path, stateDir, func(string) bool { return true })
+				if err != nil {
+					return err
+				}
+				sections := func(row *batch.Row) []report.Section { return jobSections(saved, row) }
+				all = append(all, report.Results{Name: path, Summary: score.Summarize(history.Rows()), Sections: sections})
+			}
+			var page bytes.Buffer
+			if err := report.Write(&page, all); err != nil {
+				return err
+			}
+			if out == "-" {
+				_, err := page.WriteTo(a.stdout)
+				return err
+			}
+			return os.WriteFile(out, page.Bytes(), 0o666)
+		},
+	}
+	cmd.Flags().StringVarP(&out, "out", "o", "", "the `file` for the page, or - for stdout; only an earlier report is overwritten")
+	cmd.Flags().StringVar(&stateDir, "state-dir", "", savedStateUsage)
+	return cmd
+}
+
+// checkReportPath keeps a slip of the hand from replacing results with a page.
+func checkReportPath(path string) error {
+	if path == "" {
+		return usagef("give --out, the file for the page")
+	}
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return nil
+	}
+	text, err := os.ReadFile(path)
+	if err == nil && !report.IsPage(text) {
+		return usagef("%s is not a report, and is left as it is: choose another --out", path)
+	}
+	return err
+}
+
+// jobSections returns what the page shows of a job. It says in place that a file cannot be read.
+func jobSections(files batch.Files, row *batch.Row) []report.Section {
+	var sections []report.Section
+	add := func(kind, title, text string) {
+		if text != "" {
+			sections = append(sections, report.Section{Kind: kind, Title: title, Text: text})
+		}
+	}
+	add("error", "error", row.Error)
+	if row.Setup != nil {
+		add(batch.EntrySetup, "setup", row.Setup.Output)
+	}
+	if row.Check != nil {
+		sections = append(sections, report.Section{Kind: batch.EntryCheck, Title: "check: " + describeCheck(row), Text: row.Check.Output})
+	}
+	add("value", "value", string(row.Value))
+	if row.Patch != "" {
+		patch, err := readPatch(files, row.Patch)
+		if add("patch", "patch", patch); err != nil {
+			add("error", "the patch cannot be read", err.Error())
+		}
+	}
+
+	err, subagents := fs.ErrNotExist, subagentNumbers{}
+	if row.Transcript != "" {
+		err = batch.ReadTranscript(files, row.Transcript, func(e batch.Entry) error {
+			if e.Type != batch.EntryCheck {
+				sections = append(sections, subagents.sections(e)...)
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		add(batch.EntryReply, "response", row.Response)
+		if row.Transcript != "" {
+			add("error", "the transcript cannot be read", err.Error())
+		}
+	}
+	return sections
+}
+
+func readPatch(files batch.Files, path string) (string, error) {
+	file, err := files.Open(path)
+	if err != nil {
+		return "", err
+	}
+	text, err := io.ReadAll(io.LimitReader(file, report.MaxSectionText+1)) // one more, so that the page says it is cut
+	return string(text), errors.Join(err, file.Close())
+}
