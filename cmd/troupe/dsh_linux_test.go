@@ -155,7 +155,9 @@ func TestRealDshServesAnotherUserReadOnlyWithoutPip(t *testing.T) {
 	must.Contain(t, troupe("run", "hi"), "not installed in "+i.path("cache"))
 
 	// An image's last stage copies the installation too.
-	installed := invoke(t, "install", "--runtime", "dsh").answer()
+	install := invoke(t, "install", "--runtime", "dsh")
+	installed := install.answer()
+	must.True(t, !strings.Contains(install.stderr.String(), "bubblewrap"), "bubblewrap is on PATH, but: %s", &install.stderr)
 	dir := i.path("cache/" + filepath.Base(installed))
 	must.OK(t, exec.Command("install", "-d", "-m", "755", i.path("cache")).Run())
 	must.OK(t, exec.Command("cp", "-a", installed, dir).Run())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -49,7 +50,7 @@ func install(a *app, choice *runtimeChoice) (dir string, err error) {
 		return "", err
 	}
 	// This is no failure, since an image is often built where bubblewrap cannot work.
-	if err := sandbox.CheckExternal(sandbox.Options{}); err != nil {
+	if err := sandbox.CheckExternal(sandbox.Options{Environ: os.Environ()}); err != nil {
 		a.stderr.notef("dsh is installed, but would not start here: %v", err)
 	}
 	return dir, nil

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
@@ -26,13 +25,6 @@ func newSite(t *testing.T, profile string, patches ...string) *site {
 	return &site{Model: dshtest.Start(t), Options: dsh.Options{Home: t.TempDir(), Profile: profile, Patches: patches}, workspace: realTempDir(t)}
 }
 
-// onBothProfiles runs test once on each of dsh's profiles.
-func onBothProfiles(t *testing.T, test func(*testing.T, *site)) {
-	for _, profile := range []string{"sdk", "sdk-minimal"} {
-		t.Run(profile, func(t *testing.T) { test(t, newSite(t, profile)) })
-	}
-}
-
 // harness returns a Harness with one runtime, which lasts as long as t.
 func (s *site) harness(t *testing.T, cfg harness.Config) *harness.Harness {
 	t.Helper()
@@ -42,11 +34,6 @@ func (s *site) harness(t *testing.T, cfg harness.Config) *harness.Harness {
 	must.OK(t, err)
 	t.Cleanup(func() { must.OK(t, h.Close()) })
 	return h
-}
-
-// logs returns the folder of each session that has a log.
-func (s *site) logs() []string {
-	return must.Get(filepath.Glob(filepath.Join(s.Home, "sessions", "*", "*")))
 }
 
 func realTempDir(t *testing.T) string { return must.Get(filepath.EvalSymlinks(t.TempDir())) }
@@ -64,15 +51,4 @@ func userPlugin(t *testing.T, body string) string {
 	t.Helper()
 	plugin := tempFile(t, "user.mjs", "export async function apply(ctx) {"+body+"}")
 	return tempFile(t, "user.yml", fmt.Sprintf("- insert: [{id: user, name: %q, inject: [tools]}]", plugin))
-}
-
-func transcript(t *testing.T, chat *harness.Session) string {
-	t.Helper()
-	history, err := chat.History(must.Context(t))
-	must.OK(t, err)
-	var lines []string
-	for _, m := range history {
-		lines = append(lines, m.Role+": "+strings.TrimSpace(m.Text))
-	}
-	return strings.Join(lines, "|")
 }
