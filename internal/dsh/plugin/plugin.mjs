@@ -3,8 +3,7 @@ import { bindAgents, useGateway } from './agents.mjs';
 import { confine } from './confine.mjs';
 import { api, connect, ctx, load, transport } from './dsh.mjs';
 import { roots } from './runs.mjs';
-import { sessionMethods } from './sessions.mjs';
-import { logs, skipOneShots, storeMethods } from './store.mjs';
+import { logs, sessionMethods, skipOneShots } from './sessions.mjs';
 
 const SERVICES = ['agents', 'llm', 'sessions', 'systemPrompt', 'tools'];
 
@@ -40,7 +39,6 @@ async function setUp() {
   bindAgents();
   return {
     ...sessionMethods,
-    ...storeMethods,
     async initialize(params) {
       await ctx.loader.await();
       if (!ctx.get('agentLoop') || !logs()) throw new Error('it lacks the agent loop, or the session logs');
