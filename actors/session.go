@@ -62,6 +62,7 @@ type sessionActor struct {
 	stepDone chan struct{}
 	// handlerCtx is the context of the session's requests to the host. It ends when a
 	// run fails, but outlasts one that succeeds, which may leave subagents working.
+	// cleanUp ends it too, which costs less than making it a child of life.
 	handlerCtx  context.Context
 	endHandlers context.CancelFunc
 }
@@ -80,7 +81,7 @@ func (s *sessionActor) Receive(ctx actor.Context) {
 	switch m := message.(type) {
 	case *actor.Started:
 		s.life, s.endLife = context.WithCancel(context.Background())
-		s.handlerCtx, s.endHandlers = context.WithCancel(s.life)
+		s.handlerCtx, s.endHandlers = context.WithCancel(context.Background())
 
 	// From the Runtime.
 	case *incoming:
@@ -214,6 +215,7 @@ func (s *sessionActor) HandleFailure(_ *actor.ActorSystem, parent actor.Supervis
 // reports whatever the Pool is waiting for.
 func (s *sessionActor) cleanUp() {
 	s.endLife()
+	s.endHandlers()
 	if s.stepDone != nil {
 		<-s.stepDone // wait, so that the step cannot change the claim after a restart
 	}

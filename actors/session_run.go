@@ -47,7 +47,7 @@ func (s *sessionActor) begin(m startRun) {
 		panic("a session was given two runs at once")
 	}
 	if s.handlerCtx.Err() != nil {
-		s.handlerCtx, s.endHandlers = context.WithCancel(s.life)
+		s.handlerCtx, s.endHandlers = context.WithCancel(context.Background())
 	}
 	caller := orBackground(m.request.Context)
 	run := &sessionRun{
@@ -93,7 +93,9 @@ func (s *sessionActor) opened(m sessionOpened) {
 
 func (s *sessionActor) sendPrompt() {
 	run, link, self, session := s.run, s.link, s.self, s.id
-	s.handlers = run.Handlers
+	if link.pid != 0 { // a runtime without a process calls them itself
+		s.handlers = run.Handlers
+	}
 	collector := &collector{request: run.Run.Run, limit: link.cfg.Limits.HistoryBytes, turn: run.turn, result: messages.Result{SessionID: s.id}}
 	run.actor = s.ctx.Spawn(link.cfg.childProps(func() actor.Actor {
 		return &runActor{link: link, session: self, id: run.id, root: session, isStock: link.pid != 0 && !link.driver.Capabilities().Plugin, collector: collector}

@@ -38,16 +38,22 @@ type Endpoint struct {
 
 // Check reports what is wrong with e. Its error quotes neither the key nor the URL.
 func (e Endpoint) Check() error {
-	u, err := url.Parse(e.BaseURL)
 	switch {
-	case e.BaseURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https"):
+	case e.BaseURL != "" && !isHTTP(e.BaseURL):
 		return errors.New("BaseURL is not an http or https URL")
 	case !fitsHeader(e.APIKey):
 		return errors.New("APIKey has a character that cannot go in an HTTP header")
 	case min(e.ContextWindow, e.MaxCalls, e.RequestsPerMinute, e.TokensPerMinute) < 0 || e.MaxWait < 0:
 		return errors.New("a number is negative")
+	case len(e.Headers) > 0:
+		return e.checkHeaders()
 	}
-	return e.checkHeaders()
+	return nil
+}
+
+func isHTTP(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
 var (

@@ -36,7 +36,7 @@ func (f *Feed[T]) Push(item T) error {
 		f.err = &LimitError{Limit: "Limits.BacklogBytes", Max: f.limit}
 		return f.err
 	}
-	if len(f.items) == cap(f.items) && f.head > len(f.items)/2 {
+	if f.head == len(f.items) || len(f.items) == cap(f.items) && f.head > len(f.items)/2 {
 		unread := copy(f.items, f.items[f.head:])
 		clear(f.items[unread:])
 		f.items, f.head = f.items[:unread], 0

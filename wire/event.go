@@ -199,6 +199,9 @@ type TurnEnd struct {
 
 // TurnEnd decodes an [EventTurnEnd].
 func (e Event) TurnEnd() (TurnEnd, bool) {
+	if e.Type == EventTurnEnd && bytes.HasSuffix(e.Data, []byte(`,"reason":{"kind":"completed"}}`)) { // as most turns end
+		return TurnEnd{Kind: "completed"}, true
+	}
 	data, ok := decodeAs[struct {
 		Reason TurnEnd `json:"reason"`
 	}](e, EventTurnEnd)

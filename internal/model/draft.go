@@ -100,7 +100,7 @@ func (d *draft) isSummary() bool { return d.request.Purpose == PurposeCompaction
 type chatSettings struct {
 	Tools         []chatTool        `json:"tools,omitempty"`
 	Stream        bool              `json:"stream"`
-	StreamOptions map[string]bool   `json:"stream_options,omitempty"`
+	StreamOptions streamOptions     `json:"stream_options,omitzero"`
 	Thinking      map[string]string `json:"thinking,omitempty"`
 	Template      map[string]bool   `json:"chat_template_kwargs,omitempty"`
 	Effort        string            `json:"reasoning_effort,omitempty"`
@@ -113,6 +113,10 @@ type chatSettings struct {
 	MaxCompletion int               `json:"max_completion_tokens,omitzero"`
 }
 
+type streamOptions struct {
+	IncludeUsage bool `json:"include_usage"`
+}
+
 type chatTool struct {
 	Type     string `json:"type"`
 	Function Tool   `json:"function"`
@@ -123,9 +127,7 @@ func (d *draft) encode(to *bytes.Buffer) error {
 	for _, tool := range d.tools {
 		body.Tools = append(body.Tools, chatTool{"function", tool})
 	}
-	if d.sends(fieldStreamOptions) {
-		body.StreamOptions = map[string]bool{"include_usage": true}
-	}
+	body.StreamOptions.IncludeUsage = d.sends(fieldStreamOptions)
 	d.setEffort(&body)
 	d.setSettings(&body)
 	if !d.sends(fieldMaxTokens) {

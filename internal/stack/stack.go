@@ -8,6 +8,11 @@ import "runtime"
 //
 //go:noinline
 func Grow() {
-	var room [8 << 10]byte
-	runtime.KeepAlive(&room)
+	if never { // the frame has the room all the same, and it is not cleared
+		var room [8 << 10]byte
+		runtime.KeepAlive(&room)
+	}
 }
+
+// never is a variable so that the compiler keeps what depends on it.
+var never bool
