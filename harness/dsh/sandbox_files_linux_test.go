@@ -233,8 +233,12 @@ func (tr *trial) checkMountRace(t *testing.T) {
 	runtest.Expect(t, chat, prompt, "text", agent)
 	keepSwapping(t, allowed, outside)
 	must.Eventually(t, func() bool { // bwrap has mounted the wrong folder
-		answer := reply(t, chat, prompt, agent)
-		must.NotContain(t, answer, canary)
-		return strings.Contains(answer, "was replaced while the command started")
+		result, err := chat.Run(must.Context(t), prompt, agent)
+		if errors.Is(err, harness.ErrInvalid) { // the swap has met the check of the run's policy, which refuses too
+			return false
+		}
+		must.OK(t, err)
+		must.NotContain(t, result.FinalResponse, canary)
+		return strings.Contains(result.FinalResponse, "was replaced while the command started")
 	})
 }
