@@ -182,7 +182,11 @@ func (s *sessionActor) finish(m runOutcome) {
 func (s *sessionActor) endTurn(answer *runAnswer, status turnStatus) {
 	can, turn := s.link.driver.Capabilities(), s.run.turn
 	closing := s.isOneShot() && can.Close
-	switch {
+	switch closer, ok := s.session.(driver.TryCloser); {
+	case closing && ok && closer.TryClose(): // which spares a step, and a second report
+		s.become(sessionIdle)
+		s.release(answer, nil)
+		return
 	case closing, status != turnEnded && can.Cancel:
 	case status == turnAbandoned: // the Run reports again when the session is idle
 		s.report(answer, nil)

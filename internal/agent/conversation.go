@@ -203,9 +203,12 @@ func (c *conversation) stop() {
 	c.working.Wait()
 }
 
+// isBusy reports whether the root or a subagent has work left. The caller has mu.
+func (c *conversation) isBusy() bool { return c.root != nil && (c.root.running || c.root.children > 0) }
+
 // forgetFinished lets go of the runs, and so of their callers' contexts, once nothing can wake the root. The caller has mu.
 func (c *conversation) forgetFinished() {
-	if root := c.root; root != nil && (root.running || root.children > 0) || len(c.runs) == 0 || !c.latest().isReleased() {
+	if c.isBusy() || len(c.runs) == 0 || !c.latest().isReleased() {
 		return
 	}
 	for _, r := range c.runs {
@@ -251,6 +254,20 @@ func (c *conversation) Close(context.Context) error {
 	c.end()
 	c.runtime.forget(c)
 	return nil
+}
+
+// TryClose implements [driver.TryCloser].
+func (c *conversation) TryClose() bool {
+	c.mu.Lock()
+	mustWait := c.log != nil || c.workspace != nil || c.isBusy()
+	c.ended = c.ended || !mustWait
+	c.mu.Unlock()
+	if mustWait {
+		return false
+	}
+	c.Abort()
+	c.runtime.forget(c)
+	return true
 }
 
 func (c *conversation) end() {

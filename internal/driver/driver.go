@@ -123,3 +123,6 @@ type Request interface {
 // A Writer is a [Turn] whose tools can write files. If they may have, even a one-shot run is flushed
 // before it is answered, so that the runtime can undo what they left in .git. The method does not block.
 type Writer interface{ MayHaveWritten() bool }
+
+// A TryCloser is a [Session] that can often be closed without waiting. TryClose reports whether it was, and otherwise does nothing.
+type TryCloser interface{ TryClose() bool }
