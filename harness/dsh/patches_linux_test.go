@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
@@ -73,9 +72,6 @@ func TestAWorkspacesDotEnvIsNotLoaded(t *testing.T) {
 }
 
 func TestAMissingPluginFailsTheStart(t *testing.T) {
-	if runtime.GOOS == "windows" {
-		t.Skip("needs sh")
-	}
 	s := newSite(t, "sdk-minimal")
 	launch := dshtest.Launch(t, s.Options)
 	launch.Command, launch.Args = "sh", []string{"-c", `exec "$0" --profile sdk-minimal`, launch.Command} // which drops Troupe's patch

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"syscall"
 	"time"
 
@@ -135,7 +136,7 @@ func (r *messageReader) next() ([]byte, error) {
 			return nil, err
 		}
 		if len(line) > maxMessage {
-			line, cut = append(line[:idRoom], line[len(line)-idRoom:]...), true
+			line, cut = slices.Concat(line[:idRoom], line[len(line)-idRoom:]), true
 		}
 	}
 	if !messageStart.Match(line) {
@@ -144,7 +145,7 @@ func (r *messageReader) next() ([]byte, error) {
 	if !cut {
 		return line, nil
 	}
-	ends := append(line[:idRoom], line[len(line)-idRoom:]...)
+	ends := slices.Concat(line[:idRoom], line[len(line)-idRoom:])
 	id := replyID.FindSubmatch(bytes.Join(bytes.Fields(ends), nil))
 	if id == nil {
 		return nil, errTooLarge
