@@ -80,7 +80,7 @@ func clientCost() {
 
 func memory() {
 	w := workload{runs: 5000, parallel: 5000, script: script{deltas: 50, gap: time.Second / 25, hold: 5000}}
-	compare("KB a run in flight", 1, goStacks(), func(s stack) float64 { return s.kilobytes(w.job(), w.script) })
+	compare("KB a run in flight", 3, goStacks(), func(s stack) float64 { return s.kilobytes(w.job(), w.script) })
 }
 
 // width is on HTTP/2, where runs share connections, so that it needs no high limit on open files.

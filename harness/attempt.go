@@ -49,7 +49,7 @@ func (h *Harness) attempt(ctx context.Context, sessionID string, attempt *submit
 	job := attempt.Job
 	if job == nil || attempt.Failure != nil { // it only brings the log up to date, so it needs no room, and is not counted as a run
 		prompt := messages.Prompt{SessionID: sessionID, Agent: new(messages.Agent), Nested: true, WaitForRoom: true, Attempt: attempt}
-		return BackendOf(h).run(ctx, messages.Call{Request: messages.CallRequest{Prompt: prompt}}).Err
+		return BackendOf(h).run(ctx, &messages.Call{Request: messages.CallRequest{Prompt: prompt}}).Err
 	}
 	agent, err := h.agentFor(attempt.Serving, RunInfo{SessionID: sessionID, RunID: job.ID, Tenant: job.Tenant, Metadata: maps.Clone(job.Metadata)})
 	if err != nil {
@@ -64,7 +64,7 @@ func (h *Harness) attempt(ctx context.Context, sessionID string, attempt *submit
 		return err
 	}
 	o.Dir, o.TokenBudget, o.WaitForRoom, o.Attempt, o.runID = job.Dir, job.TokenBudget, true, attempt, job.ID
-	_, err = h.call(ctx, o, o.CallRequest)
+	_, err = h.call(ctx, o, new(o.CallRequest))
 	return err
 }
 

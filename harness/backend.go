@@ -43,14 +43,14 @@ func (b LocalBackend) Room() *Subscription[messages.Room] {
 
 // Call implements [Backend].
 func (b LocalBackend) Call(ctx context.Context, call messages.Call) (outcome messages.Outcome, err error) {
-	switch request := call.Request; {
+	switch request := &call.Request; {
 	case request.Close:
 		return outcome, b.closeSession(ctx, request.SessionID)
 	case request.Store != nil:
 		outcome.Store, err = b.askStore(ctx, request.Prompt, *request.Store)
 		return outcome, err
 	}
-	done := b.h.telemetry.record(ctx, call, b.run)
+	done := b.h.telemetry.record(ctx, &call, b.run)
 	if result := done.Result; result != nil && (result.Model == "" || !b.h.config.Launch.Hosted) {
 		result.Model = b.h.config.Model
 		if agent := call.Request.Agent; agent != nil {
@@ -68,7 +68,7 @@ func (b LocalBackend) closeSession(ctx context.Context, id string) error {
 	return err
 }
 
-func (b LocalBackend) run(ctx context.Context, call messages.Call) *messages.RunDone {
+func (b LocalBackend) run(ctx context.Context, call *messages.Call) *messages.RunDone {
 	reply := make(chan *messages.RunDone, 1)
 	run := &messages.Run{Prompt: call.Request.Prompt, Context: ctx, Handlers: call.Handlers(), Steering: call.Steering, Reply: reply}
 	if call.Observe == nil {

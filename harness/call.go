@@ -19,7 +19,7 @@ import (
 )
 
 // call makes one attempt at a run, within the budgets of the runs that it comes from.
-func (r *runner) call(ctx context.Context, o *runOptions, request messages.CallRequest) (*Result, error) {
+func (r *runner) call(ctx context.Context, o *runOptions, request *messages.CallRequest) (*Result, error) {
 	if err := r.checkOuterRuns(ctx, request.SessionID); err != nil {
 		return nil, messages.NotSent(err)
 	}
@@ -46,7 +46,7 @@ func (r *runner) call(ctx context.Context, o *runOptions, request messages.CallR
 }
 
 // serve sends the request, and serves its tools, handlers and steering meanwhile.
-func (r *runner) serve(caller context.Context, o *runOptions, request messages.CallRequest) (*Result, error) {
+func (r *runner) serve(caller context.Context, o *runOptions, request *messages.CallRequest) (*Result, error) {
 	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
 
@@ -61,7 +61,7 @@ func (r *runner) serve(caller context.Context, o *runOptions, request messages.C
 		handlers[wire.MethodCallerAnswer] = o.answer.handler(func(valid json.RawMessage) { value.Store(&valid) })
 	}
 	request.Serves = slices.Sorted(maps.Keys(handlers))
-	call := messages.Call{Request: request, Observe: toUpdates(o.observers)}
+	call := messages.Call{Request: *request, Observe: toUpdates(o.observers)}
 	returned := make(chan struct{})
 	defer close(returned)
 	call.Handle = func(handlerCtx context.Context, method string, params json.RawMessage) (result any, err error) {

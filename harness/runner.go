@@ -77,7 +77,7 @@ func (r *runner) run(ctx context.Context, sessionID, prompt string, opts []RunOp
 		if request.TokenBudget != nil && spent.Total() > 0 {
 			request.TokenBudget = new(max(0, *request.TokenBudget-spent.Total()))
 		}
-		result, err := r.call(ctx, o, request)
+		result, err := r.call(ctx, o, &request)
 		if result != nil {
 			spent = spent.Plus(result.Usage)
 			result.Usage = spent

@@ -91,7 +91,7 @@ func (t *telemetry) close() error {
 }
 
 // record calls run, and reports its span and its metrics.
-func (t *telemetry) record(ctx context.Context, call messages.Call, run func(context.Context, messages.Call) *messages.RunDone) (done *messages.RunDone) {
+func (t *telemetry) record(ctx context.Context, call *messages.Call, run func(context.Context, *messages.Call) *messages.RunDone) (done *messages.RunDone) {
 	if t == nil {
 		return run(ctx, call)
 	}

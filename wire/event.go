@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // The event types that Troupe reads. A runtime may send others too.
@@ -90,6 +92,13 @@ type Chunk struct {
 
 // Chunk decodes an [EventAssistantChunk]. dsh sends none without Troupe's plugin.
 func (e Event) Chunk() (Chunk, bool) {
+	// Most events are text deltas in this very form, which needs no reflection.
+	if _, rest, ok := bytes.Cut(e.Data, []byte(`,"chunk":{"type":"text-delta","text":`)); ok && e.Type == EventAssistantChunk {
+		quoted, closed := bytes.CutSuffix(rest, []byte("}}"))
+		if text, err := jsontext.AppendUnquote(nil, quoted); closed && err == nil {
+			return Chunk{Type: "text-delta", Text: string(text)}, true
+		}
+	}
 	data, ok := decodeAs[struct {
 		Chunk Chunk `json:"chunk"`
 	}](e, EventAssistantChunk)

@@ -112,3 +112,18 @@ func TestCheckSessionID(t *testing.T) {
 		must.Contain(t, fmt.Sprint(wire.CheckSessionID(id)), want)
 	}
 }
+
+func TestChunkReadsEveryForm(t *testing.T) {
+	for data, want := range map[string]wire.Chunk{
+		`{"turn":1,"chunk":{"type":"text-delta","text":"a\"}}\n"}}`:          {Type: "text-delta", Text: "a\"}}\n"},
+		`{"turn":1,"chunk":{"type":"text-delta","text":"a","index":"0"}}`:    {Type: "text-delta", Text: "a"},
+		`{"turn":1,"chunk":{"type":"text-delta","text":"a"},"b":{"c":"d"}}`:  {Type: "text-delta", Text: "a"},
+		`{"turn":1,"chunk":{"type":"text-delta","text":"\ud800"}}`:           {Type: "text-delta", Text: "\uFFFD"},
+		`{"chunk":{"text":"a","type":"reasoning-delta"}}`:                    {Type: "reasoning-delta", Text: "a"},
+		`{"inner":{"turn":1,"chunk":{"type":"text-delta","text":"nested"}}}`: {},
+	} {
+		got, ok := wire.Event{Type: wire.EventAssistantChunk, Data: []byte(data)}.Chunk()
+		must.True(t, ok, "%s is read", data)
+		must.Equal(t, got, want)
+	}
+}
