@@ -48,7 +48,7 @@ var (
 
 // ErrorKind names err's kind with a stable word, for labels and reports, such as
 // "deadline", "session_lost" or "turn". It is "ok" for nil, and "other" for an
-// error that is not Troupe's. docs/failures.md lists them all.
+// error that is not Troupe's. docs/operations.md lists them all.
 func ErrorKind(err error) string { return messages.ErrorKind(err) }
 
 // A LaunchError means that the runtime's command could not be executed. It is [messages.LaunchError].

@@ -12,7 +12,7 @@ import (
 	"github.com/troupe/troupe/internal/must"
 )
 
-// An image is the file system that docs/containers.md builds, in a temporary folder.
+// An image is the file system that docs/operations.md describes, in a temporary folder.
 type image struct {
 	t    *testing.T
 	root string

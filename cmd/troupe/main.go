@@ -1,5 +1,5 @@
 // Troupe runs prompts on agents, one at a time or from a file.
-// Run "troupe help", or see docs/cli.md.
+// Run "troupe help", or see docs/runtimes.md.
 package main
 
 import (
