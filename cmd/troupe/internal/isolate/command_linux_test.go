@@ -35,7 +35,8 @@ func TestCommandsAreBounded(t *testing.T) {
 	s := newSite(t, "mkdir w", Config{Setup: "echo no; exit 3", Check: "seq 100000"})
 	w := s.Open(s.dir + "/w")
 	setup, err := w.Prepare(must.Context(t), Job{})
-	must.Equal(t, fmt.Sprint(*setup, err), "{false 3 no\n false} --setup failed with exit code 3")
+	must.Equal(t, *setup, Result{ExitCode: 3, Output: "no\n"})
+	must.Equal(t, fmt.Sprint(err), "--setup failed with exit code 3")
 	check := must.Get(w.Check(must.Context(t), Job{}, ""))
 	must.True(t, check.Passed && len(check.Output) == 64_000 && strings.HasSuffix(check.Output, "\n100000\n"), "the end of the output is kept")
 
