@@ -32,6 +32,9 @@ func TestPassingALimit(t *testing.T) {
 			r := s.run(c.script)
 			must.Contain(t, r.Hint, "The command was ended", setting)
 			must.Equal(t, r.Signal, "SIGKILL")
+			if c.policy.MaxProcesses > 0 { // the kernel counts a killed process until it has been reaped
+				must.Eventually(t, func() bool { return s.run(":").ExitCode == 0 })
+			}
 			must.Equal(t, s.run(c.cleanUp), sandbox.Result{})
 			must.True(t, must.Alive(others), "another session's process lives on")
 		})
