@@ -6,11 +6,10 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/troupe/troupe/internal/gitignore"
 )
 
 // ignoreFiles are where a folder has its rules. A later file overrides an earlier one.
@@ -19,18 +18,10 @@ var ignoreFiles = []struct{ entry, below string }{{".git", "info/exclude"}, {".g
 // maxIgnore bounds the bytes of the ignore files that apply to one folder, and so the time of a match.
 const maxIgnore = 1 << 20
 
-// An ignore holds the rules that apply to a folder, in the format of gitignore(5). The last that matches decides.
+// An ignore holds the rules that apply to a folder, and the size of their files.
 type ignore struct {
-	rules []rule
+	rules gitignore.Rules
 	size  int64
-}
-
-type rule struct {
-	glob    string
-	literal string // a part of all that glob matches, which is much quicker to look for
-	base    int    // the length of the path of the rule's folder, with its last slash
-
-	anchored, negated, foldersOnly bool
 }
 
 // read returns the rules for the folder at path: its own, after those from above unless it is a repository.
@@ -39,7 +30,6 @@ func (ig ignore) read(ctx context.Context, path string, has func(name string) bo
 	if has(".git") {
 		ig = ignore{}
 	}
-	base := len(withSlash(path))
 	for _, file := range ignoreFiles {
 		if !has(file.entry) {
 			continue
@@ -48,12 +38,7 @@ func (ig ignore) read(ctx context.Context, path string, has func(name string) bo
 		if err != nil && file.below == "" && !errors.Is(err, fs.ErrNotExist) { // a worktree's .git is a file
 			failed = err
 		}
-		ig = ignore{slices.Clip(ig.rules), ig.size + int64(len(text))}
-		for line := range strings.Lines(text) {
-			if r, ok := parseRule(line, base); ok {
-				ig.rules = append(ig.rules, r)
-			}
-		}
+		ig = ignore{ig.rules.With(withSlash(path), text), ig.size + int64(len(text))}
 	}
 	return ig, failed
 }
@@ -76,47 +61,9 @@ func readText(ctx context.Context, path string, limit int64) (string, error) {
 	return text.String(), nil
 }
 
-var (
-	// Braces mean nothing to git.
-	escapeBraces = strings.NewReplacer(`\\`, `\\`, `\{`, `\{`, `\}`, `\}`, `{`, `\{`, `}`, `\}`)
-	notLiteral   = regexp.MustCompile(`\[.*\]|[*?/\\]`)
-)
-
-func parseRule(line string, base int) (rule, bool) {
-	line = strings.TrimRight(line, "\r\n")
-	glob := strings.TrimRight(line, " ")
-	if strings.HasSuffix(glob, `\`) && glob != line {
-		glob += " "
-	}
-	r := rule{base: base}
-	glob, r.negated = strings.CutPrefix(glob, "!")
-	glob, r.foldersOnly = strings.CutSuffix(glob, "/")
-	r.anchored = strings.Contains(glob, "/")
-	if strings.HasSuffix(glob, "/**") {
-		glob += "/*" // what is in the folder, but not the folder
-	}
-	r.glob = escapeBraces.Replace(strings.TrimPrefix(glob, "/"))
-	for _, part := range notLiteral.Split(r.glob, -1) {
-		if len(part) > len(r.literal) {
-			r.literal = part
-		}
-	}
-	return r, glob != "" && line[0] != '#' && doublestar.ValidatePattern(r.glob)
-}
-
 // matches reports whether an entry of the folder dir is ignored.
 func (ig ignore) matches(dir, name string, isFolder bool) bool {
-	path := withSlash(dir) + name
-	for _, r := range slices.Backward(ig.rules) {
-		subject := name
-		if r.anchored {
-			subject = path[r.base:]
-		}
-		if (isFolder || !r.foldersOnly) && strings.Contains(subject, r.literal) && doublestar.MatchUnvalidated(r.glob, subject) {
-			return !r.negated
-		}
-	}
-	return false
+	return ig.rules.Match(withSlash(dir), name, isFolder)
 }
 
 func withSlash(dir string) string { return strings.TrimSuffix(filepath.ToSlash(dir), "/") + "/" }

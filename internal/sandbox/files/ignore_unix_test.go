@@ -59,7 +59,7 @@ func TestIgnoreRulesAgreeWithGit(t *testing.T) {
 	for _, rules := range []string{
 		"", "*.log", "/*.log", "*.log\n!/keep.log", "out/", "a/", "/out", "sub/out", "sub/*.c", "**/deep/a", "sub/**/a", "sub/**\n!sub/a",
 		"other\n!other/a", "*\n!*/\n!*.c", "#c", `\#c`, `\!d`, `e\ `, "a  ", " a", "{a,b}", "[a-b].*", "[!a].*", `\[x]`, "[x", "?.c", "é",
-		"!local", "/", "!", `a\`, "**/out/", "**/out/**", "sub/**/", "o**t", "\uFEFFa\r\nout/\r\n",
+		"[[:lower:]].c", "[![:digit:]a].*", "!local", "/", "!", `a\`, "**/out/", "**/out/**", "sub/**/", "o**t", "\uFEFFa\r\nout/\r\n",
 	} {
 		t.Run(fmt.Sprintf("%q", rules), func(t *testing.T) {
 			s := sessionIn(t, s.dir)

@@ -24,21 +24,25 @@ type Repository struct {
 // write in dir cannot make it another: the repository must itself say that dir is its own.
 func Find(dir string) Repository {
 	for top := dir; top != filepath.Dir(top); top = filepath.Dir(top) {
-		entry := filepath.Join(top, ".git")
-		info, err := os.Lstat(entry)
-		if err != nil {
+		if _, err := os.Lstat(filepath.Join(top, ".git")); err != nil {
 			continue
 		}
-		r := Repository{top, entry, entry}
-		if !info.IsDir() {
-			r = follow(entry)
-		}
+		r := At(top)
 		if r.Top == "" || top != dir && !r.tracks(dir) || r.GitDir != filepath.Join(dir, ".git") && r.hasCredentials() {
 			break
 		}
 		return r
 	}
 	return Repository{}
+}
+
+// At returns the repository that the .git in top is, or names. As with [Find], it must say that top is its own.
+func At(top string) Repository {
+	entry := filepath.Join(top, ".git")
+	if info, err := os.Lstat(entry); err == nil && info.IsDir() {
+		return Repository{top, entry, entry}
+	}
+	return follow(entry)
 }
 
 // follow returns the repository that a .git file names, if that points back, as a linked worktree's or a submodule's does.
@@ -55,7 +59,8 @@ func follow(entry string) Repository {
 			return Repository{top, dir, common}
 		}
 	}
-	settings, _ := parseConfig(readSmall(filepath.Join(dir, "config")))
+	// A sparse checkout moves core.worktree to the second file.
+	settings, _ := parseConfig(slices.Concat(readSmall(filepath.Join(dir, "config")), readSmall(filepath.Join(dir, "config.worktree"))))
 	if slices.ContainsFunc(settings, func(s setting) bool { return s.key == "core.worktree" && disk.Resolve(absolute(dir, s.value)) == top }) {
 		return Repository{top, dir, dir}
 	}
