@@ -133,7 +133,7 @@ const refreshIndex = "git -c core.fsmonitor= -c core.hooksPath=/dev/null status 
 func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err error) {
 	fresh := w.all.cfg.Isolate && w.tracker == nil
 	if fresh {
-		if w.tracker, err = w.all.copy(ctx, w.source); err != nil {
+		if err := w.copy(ctx); err != nil {
 			return nil, fmt.Errorf("cannot copy the workspace: %w", err)
 		}
 		_, _ = w.run(ctx, "", harness.Command{Script: refreshIndex}, Job{Options: job.Options}, nil) // most of git works without it
@@ -151,10 +151,13 @@ func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err er
 		return setup, err
 	}
 
-	if fresh {
-		err = w.tracker.finishSetup(ctx, setup != nil)
-	} else {
+	if !fresh {
 		err = w.tracker.look(ctx, maxChanged) // what the last check and this setup made stays out of the patch
+	} else if setup != nil {
+		err = w.tracker.finishSetup(ctx)
+	}
+	if err == nil && fresh {
+		err = w.tracker.ensureRepository(ctx)
 	}
 	if err != nil {
 		return setup, fmt.Errorf("cannot read the copy of the workspace: %w", err)
@@ -167,6 +170,18 @@ func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err er
 	return setup, nil
 }
 
+func (w *Workspace) copy(ctx context.Context) error {
+	private, err := os.MkdirTemp(w.all.temp.Path, "")
+	if err != nil {
+		return err
+	}
+	w.tracker = &tracker{git: git{program: w.all.git, private: private}, source: w.source, exclude: w.all.exclude}
+	if err = w.tracker.fill(ctx); err != nil {
+		w.Close()
+	}
+	return err
+}
+
 // Collect records what the agent has changed since Prepare. It reports
 // whether there is a patch, which also has the changes of the session's earlier jobs.
 func (w *Workspace) Collect(ctx context.Context) (changed bool, err error) {
@@ -176,15 +191,12 @@ func (w *Workspace) Collect(ctx context.Context) (changed bool, err error) {
 	if err := w.tracker.collect(ctx); err != nil {
 		return false, fmt.Errorf("cannot make the patch: %w", err)
 	}
-	return len(w.tracker.changedPaths()) > 0, nil
+	return len(w.tracker.changes) > 0, nil
 }
 
 // WritePatch writes the patch that Collect reported.
 func (w *Workspace) WritePatch(ctx context.Context, out io.Writer) error {
-	if err := w.tracker.writePatch(ctx, out); err != nil {
-		return fmt.Errorf("cannot write the patch: %w", err)
-	}
-	return nil
+	return w.tracker.writePatch(ctx, out)
 }
 
 // Check runs the check command, whose result is nil if there is no such command. Response is the agent's answer.
@@ -202,37 +214,4 @@ func (w *Workspace) Close() {
 		w.tracker.remove()
 		w.tracker = nil
 	}
-}
-
-// copy makes a copy of the folder source, and records what is in it.
-func (ws *Workspaces) copy(ctx context.Context, source string) (_ *tracker, err error) {
-	if source, err = filepath.Abs(source); err != nil {
-		return nil, err
-	}
-	if source, err = filepath.EvalSymlinks(source); err != nil {
-		return nil, err
-	}
-	for path := range ws.exclude {
-		if disk.Within(source, path) {
-			return nil, fmt.Errorf("no job may work in %s", path)
-		}
-	}
-	private, err := os.MkdirTemp(ws.temp.Path, "")
-	if err != nil {
-		return nil, err
-	}
-	t, err := newTracker(git{program: ws.git, private: private}, source, ws.exclude)
-	defer func() {
-		if err != nil {
-			t.remove()
-		}
-	}()
-	if err != nil {
-		return nil, err
-	}
-	c := copier{ctx: ctx, git: t.git, workspace: source, exclude: ws.exclude}
-	if err := c.entries(source, t.root); err != nil {
-		return nil, err
-	}
-	return t, t.start(ctx)
 }

@@ -1,13 +1,10 @@
 package isolate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -16,177 +13,130 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/gitignore"
 )
 
 const (
-	maxPath     = 4096
-	maxMetadata = 256 << 20 // of an index, or of all the ignore rules
+	maxPath  = 4096
+	maxRules = 8 << 20 // bytes in all of a copy's .gitignore files
 )
 
-// A listing is the files and symlinks in a copy, and what git would make of them.
+// A listing is the files and symlinks in a copy, and what git would make of them. A folder's path is "" or ends in a slash.
 type listing struct {
 	files            map[string]fs.FileInfo
-	repositories     []string // their work trees: "" for the top, and otherwise ending in a slash
 	ignored, tracked map[string]bool
+	heads            map[string]string // each repository's commit, by its folder
+	rulesSize        int
 }
 
 // gitName matches the names that git takes for its own folder on some system, and refuses in a patch.
 var gitName = regexp.MustCompile(`(?i)(^|\\)(\.git|git~1)[. ]*($|[:\\])`)
 
 func (t *tracker) list(ctx context.Context) (*listing, error) {
-	l := &listing{files: map[string]fs.FileInfo{}, ignored: map[string]bool{}, tracked: map[string]bool{}}
-	top, err := os.Lstat(t.root.Name())
+	l := &listing{files: map[string]fs.FileInfo{}, ignored: map[string]bool{}, tracked: map[string]bool{}, heads: map[string]string{}}
+	_ = os.Chmod(t.root.Name(), 0o755) // an agent may have closed it, and a Root cannot open its own folder again
+	top, err := t.root.Stat(".")
 	if err != nil {
 		return nil, err
 	}
-	if top.Mode()&0o500 != 0o500 { // the Root cannot do this, since it must search the folder first
-		_ = os.Chmod(t.root.Name(), top.Mode()|0o500)
-	}
-	if err := t.walk(ctx, l, "", top); err != nil {
-		return nil, err
-	}
-	if err := t.findIgnored(ctx, l, "", t.rules); err != nil {
-		return nil, err
-	}
-	// Sorted, a submodule comes after the repository that tracks it.
-	l.repositories = slices.DeleteFunc(slices.Sorted(slices.Values(l.repositories)), func(tree string) bool {
-		if l.ignored[tree+".git"] {
-			if !l.tracked[path.Clean(tree)] {
-				return true
-			}
-			if err == nil {
-				err = t.findIgnored(ctx, l, tree, "") // a submodule in an ignored folder
-			}
-		}
-		for _, name := range t.git.readIndex(ctx, t.root, tree+".git/", tree+".git/") {
-			l.tracked[tree+name] = true
-		}
-		return false
-	})
-	return l, cmp.Or(err, ctx.Err())
+	return l, t.walk(ctx, l, "", top, gitignore.Rules{}.With("", t.rules))
 }
 
-func (t *tracker) walk(ctx context.Context, l *listing, prefix string, info fs.FileInfo) error {
-	if len(prefix) > maxPath {
-		return fmt.Errorf("the path %.80q... is over %d bytes long", prefix, maxPath)
+// walk adds the folder dir to l. Rules are those from above it.
+func (t *tracker) walk(ctx context.Context, l *listing, dir string, info fs.FileInfo, rules gitignore.Rules) error {
+	if len(dir) > maxPath {
+		return fmt.Errorf("the path %.80q... is over %d bytes long", dir, maxPath)
 	}
-	dir, err := openEntry(t.root, path.Clean(prefix), info)
+	folder, err := openEntry(t.root, path.Clean(dir), info)
 	if err != nil {
 		return err
 	}
-	entries, err := dir.Readdir(-1)
-	if err = errors.Join(err, dir.Close(), ctx.Err()); err != nil {
+	entries, err := folder.Readdir(-1)
+	if err = errors.Join(err, folder.Close(), ctx.Err()); err != nil {
 		return err
 	}
+	has := func(name string) bool {
+		return slices.ContainsFunc(entries, func(entry fs.FileInfo) bool { return entry.Name() == name })
+	}
+
+	if has(".git") && (!l.ignored[dir] || l.tracked[path.Clean(dir)]) { // a submodule counts even in an ignored folder
+		l.heads[dir], l.ignored[dir] = t.head(dir), false
+		for _, name := range t.git.readIndex(ctx, t.root.Name(), dir+".git", readIn(t.root.Name(), dir+".git/config")) {
+			l.tracked[dir+name] = true
+		}
+		if dir != "" {
+			rules = nil // those of one repository do not reach into another
+		}
+	}
+	if has(".gitignore") && !l.ignored[dir] {
+		text := readIn(t.root.Name(), dir+".gitignore")
+		if l.rulesSize += len(text); l.rulesSize > maxRules {
+			return fmt.Errorf("with %q, the ignore rules hold over %d MiB", dir+".gitignore", maxRules>>20)
+		}
+		rules = rules.With(dir, text)
+	}
+
 	for _, entry := range entries {
-		switch name := prefix + entry.Name(); {
-		case entry.Name() == ".git":
-			l.repositories = append(l.repositories, prefix)
+		name, ignored := dir+entry.Name(), l.ignored[dir] || rules.Match(dir, entry.Name(), entry.IsDir())
+		switch {
 		case gitName.MatchString(entry.Name()) || t.exclude[filepath.Join(t.source, name)]:
 		case entry.IsDir():
-			if err := t.walk(ctx, l, name+"/", entry); err != nil && !disk.Missing(err) {
+			l.ignored[name+"/"] = ignored
+			if err := t.walk(ctx, l, name+"/", entry, rules); err != nil && !disk.Missing(err) {
 				return err
 			}
 		case entry.Mode().IsRegular() || entry.Mode()&fs.ModeSymlink != 0 && !strings.EqualFold(entry.Name(), ".gitmodules"):
-			l.files[name] = entry
+			l.files[name], l.ignored[name] = entry, ignored
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
-// findIgnored decides what is ignored in the work tree top, whose rules that are in no .gitignore are exclude.
-// It asks git, in a work tree that has nothing but copies of the .gitignore files.
-func (t *tracker) findIgnored(ctx context.Context, l *listing, top, exclude string) error {
-	maps.DeleteFunc(l.ignored, func(name string, _ bool) bool { return strings.HasPrefix(name, top) })
-	rules := map[string]string{} // by folder
-	var names strings.Builder
-	for _, tree := range l.repositories {
-		if tree, ok := strings.CutPrefix(tree, top); ok && tree != "" {
-			rules[tree] = "!*\n" // the rules of a repository do not reach into another
-			names.WriteString("./" + tree + ".git\x00")
-		}
-	}
-	size := int64(0)
-	for name, info := range l.files {
-		name, ok := strings.CutPrefix(name, top)
-		if !ok {
-			continue
-		}
-		names.WriteString("./" + name + "\x00") // or a name that starts with a colon would be a pattern
-		if dir, base := path.Split(name); base == ".gitignore" && info.Mode().IsRegular() {
-			if size += info.Size(); size > maxMetadata {
-				return fmt.Errorf("with %q, the ignore rules hold over %d MiB", top+name, maxMetadata>>20)
+// readIndex returns the paths that the repository dir in root tracks, from a copy of its index. It
+// returns none if that is damaged, which loses only the new files that were added against the ignore rules.
+func (g git) readIndex(ctx context.Context, root, dir, config string) (paths []string) {
+	const sparse = "\tsparseCheckout = true\n\tsparseCheckoutCone = true\n[index]\n\tsparse = true\n"
+	entries, _ := os.ReadDir(filepath.Join(root, dir))
+	_ = g.inScratch(sparse+extension(config, "objectFormat"), func(g git, _ *os.Root) (err error) {
+		for _, entry := range entries {
+			if name := entry.Name(); name == "index" || strings.HasPrefix(name, "sharedindex.") { // an index may be split
+				_ = g.write(name, readIn(root, dir+"/"+name))
 			}
-			rules[dir] += strings.TrimPrefix(readIn(t.root, top+name), "\uFEFF")
-		}
-	}
-	if len(rules) == 0 && exclude == "" {
-		return nil
-	}
-	return t.git.withRepository("", func(r repository) error {
-		if err := r.write("info/exclude", exclude); err != nil {
-			return err
-		}
-		for dir, text := range rules {
-			dir = filepath.Join(r.tree, dir)
-			if err := os.MkdirAll(dir, 0o700); err != nil {
-				return err
-			}
-			if err := os.WriteFile(filepath.Join(dir, ".gitignore"), []byte(text), 0o600); err != nil {
-				return err
-			}
-		}
-		ignored, err := r.list(ctx, strings.NewReader(names.String()), "check-ignore", "--no-index", "--stdin", "-z")
-		for _, name := range ignored {
-			l.ignored[top+strings.TrimPrefix(name, "./")] = true
-		}
-		if exitedWith(err, 1) { // none is ignored
-			return nil
-		}
-		return err
-	})
-}
-
-// readIn returns the content of a regular file in root, or "".
-func readIn(root *os.Root, name string) string {
-	info, err := root.Lstat(name)
-	if err != nil || !info.Mode().IsRegular() || info.Size() > maxMetadata {
-		return ""
-	}
-	file, err := openEntry(root, name, info)
-	if err != nil {
-		return ""
-	}
-	defer file.Close() //nolint:errcheck // it is only read
-	text, _ := io.ReadAll(io.LimitReader(file, info.Size()))
-	return string(text)
-}
-
-// readIndex returns the paths that a repository in root tracks, from a copy of its index. It returns none if that
-// is damaged, which loses only the new files that were added against the ignore rules. Own and common end in slashes.
-func (g git) readIndex(ctx context.Context, root *os.Root, own, common string) (paths []string) {
-	index := readIn(root, own+"index")
-	if index == "" {
-		return nil
-	}
-	config := "\tsparseCheckout = true\n\tsparseCheckoutCone = true\n[index]\n\tsparse = true\n"
-	config += objectFormat(readIn(root, common+"config"))
-	_ = g.withRepository(config, func(r repository) (err error) {
-		_ = r.write("index", index)
-		if dir, err := root.Open(own + "."); err == nil {
-			names, _ := dir.Readdirnames(-1)
-			for _, name := range names {
-				if strings.HasPrefix(name, "sharedindex.") { // the rest of a split index
-					_ = r.write(name, readIn(root, own+name))
-				}
-			}
-			_ = dir.Close()
 		}
 		// A sparse index needs --sparse, which git knows since 2.35.
-		if paths, err = r.list(ctx, nil, "ls-files", "-z", "--sparse"); err != nil {
-			paths, _ = r.list(ctx, nil, "ls-files", "-z")
+		if paths, err = g.list(ctx, nil, "ls-files", "-z", "--sparse"); err != nil {
+			paths, _ = g.list(ctx, nil, "ls-files", "-z")
 		}
 		return nil
 	})
 	return paths
+}
+
+// head returns the commit that the repository in the folder dir has checked out, or "".
+func (t *tracker) head(dir string) string {
+	read := func(name string) string { return strings.TrimSpace(readIn(t.root.Name(), dir+".git/"+name)) }
+	ref, symbolic := strings.CutPrefix(read("HEAD"), "ref: ")
+	if !symbolic {
+		return ref
+	}
+	if commit := read(ref); commit != "" {
+		return commit
+	}
+	if before, _, packed := strings.Cut(read("packed-refs")+"\n", " "+ref+"\n"); packed {
+		return before[strings.LastIndexByte(before, '\n')+1:]
+	}
+	return read("reftable/tables.list") // which changes with any reference
+}
+
+// commitEntry matches a commit in the log of a reference, and captures the commits before and after it.
+var commitEntry = regexp.MustCompile(`(?m)^(\w+) (\w+) [^\t\n]*\t(?:commit|am)\b`)
+
+// descends reports whether head is base, or was reached from it only by making commits in the copy.
+func (t *tracker) descends(dir, head, base string) bool {
+	for _, entry := range slices.Backward(commitEntry.FindAllStringSubmatch(readIn(t.root.Name(), dir+".git/logs/HEAD"), -1)) {
+		if head != base && head == entry[2] {
+			head = entry[1]
+		}
+	}
+	return head == base
 }

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
-	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -17,7 +18,8 @@ import (
 // collect adds what has changed since the last look to the patch.
 func (t *tracker) collect(ctx context.Context) error {
 	before := t.current
-	if err := t.look(ctx, maxChanged); err != nil {
+	err := t.look(ctx, maxChanged)
+	if err != nil {
 		return err
 	}
 	names := maps.Clone(before)
@@ -30,61 +32,48 @@ func (t *tracker) collect(ctx context.Context) error {
 		if !ok {
 			patched = t.original[name]
 		}
-		merged, err := t.merge(ctx, patched, before[name], t.current[name])
-		if err != nil {
+		if t.changes[name], err = t.merge(ctx, patched, before[name], t.current[name]); err != nil {
 			return err
 		}
-		t.changes[name] = merged
 	}
+	maps.DeleteFunc(t.changes, func(name string, v version) bool { return v.same(t.original[name]) })
 	return nil
 }
 
 // merge makes the change from before to after in target. Target differs from before where a command has changed the
 // file too. If the two changes cannot be told apart, it returns after, so that the patch still applies and loses nothing.
-func (t *tracker) merge(ctx context.Context, target, before, after version) (merged version, err error) {
+func (t *tracker) merge(ctx context.Context, target, before, after version) (version, error) {
 	if target.same(before) || !target.regular() || !before.regular() || !after.regular() {
 		return after, nil
 	}
 	if after.mode == before.mode {
 		after.mode = target.mode
 	}
-	err = t.git.withRepository("", func(r repository) error {
-		err := inRoot(r.tree, func(tree *os.Root) error {
-			return errors.Join(t.spool.write(tree, "target", target), t.spool.write(tree, "before", before), t.spool.write(tree, "after", after))
-		})
-		var out bytes.Buffer
-		if err == nil {
-			err = r.run(ctx, nil, &out, "merge-file", "--stdout", "target", "before", "after")
+	var merged bytes.Buffer
+	err := t.git.inScratch("", func(g git, tree *os.Root) error {
+		if err := errors.Join(target.write(tree, "target"), before.write(tree, "before"), after.write(tree, "after")); err != nil {
+			return err
 		}
-		if _, conflict := errors.AsType[*exec.ExitError](err); conflict {
-			merged, err = after, nil
-		} else if err == nil {
-			merged, err = t.spool.add(after.mode, &out)
-		}
-		return err
+		return g.run(ctx, nil, &merged, "merge-file", "--stdout", "target", "before", "after")
 	})
-	return merged, err
-}
-
-func (t *tracker) changedPaths() (names []string) {
-	for name, v := range t.changes {
-		if !v.same(t.original[name]) {
-			names = append(names, name)
-		}
+	if _, conflict := errors.AsType[*exec.ExitError](err); conflict {
+		return after, nil
+	} else if err != nil {
+		return after, err
 	}
-	return names
+	return t.spool.add(after.mode, &merged)
 }
 
 func (t *tracker) writePatch(ctx context.Context, out io.Writer) error {
-	before, after := snapshot{}, snapshot{}
-	for _, name := range t.changedPaths() {
-		before[name], after[name] = t.original[name], t.changes[name]
+	before := snapshot{}
+	for name := range t.changes {
+		before[name] = t.original[name]
 	}
-	return t.git.withRepository(t.format, func(r repository) error {
-		if err := r.commit(ctx, t.spool, t.prefix, map[string]snapshot{"before": before, "after": after}); err != nil {
+	return t.git.inScratch(t.format, func(g git, _ *os.Root) error {
+		if err := g.commit(ctx, t.prefix, map[string]snapshot{"before": before, "after": t.changes}); err != nil {
 			return err
 		}
-		return r.run(ctx, nil, out, "diff-tree", "--patch", "--binary", "--no-renames", "before", "after")
+		return g.run(ctx, nil, out, "diff-tree", "--patch", "--binary", "--no-renames", "before", "after")
 	})
 }
 
@@ -94,39 +83,31 @@ func (t *tracker) apply(ctx context.Context, earlier io.Reader) error {
 	if err != nil {
 		return err
 	}
-	err = t.git.withRepository(t.format, func(r repository) error {
-		return inRoot(r.tree, func(tree *os.Root) error { return t.readChanges(ctx, r, tree, patch) })
-	})
+	err = t.git.inScratch(t.format, func(g git, tree *os.Root) error { return t.readChanges(ctx, g, tree, patch) })
 	if err != nil {
 		return err
 	}
-	names := slices.Collect(maps.Keys(t.changes))
-	slices.SortFunc(names, func(a, b string) int { return t.changes[a].mode - t.changes[b].mode }) // removals first, to free their names
-	for _, name := range names {
+	removalsFirst := func(a, b string) int { return t.changes[a].mode - t.changes[b].mode } // to free their names
+	for _, name := range slices.SortedFunc(maps.Keys(t.changes), removalsFirst) {
 		merged, err := t.merge(ctx, t.current[name], t.original[name], t.changes[name])
-		if err == nil {
-			err = t.spool.write(t.root, name, merged)
-		}
 		if err != nil {
+			return err
+		}
+		if err := merged.write(t.root, name); err != nil {
 			return err
 		}
 	}
 	return t.look(ctx, noLimit)
 }
 
-// readChanges applies patch to the originals of its files, in the work tree of r.
-func (t *tracker) readChanges(ctx context.Context, r repository, tree *os.Root, patch []byte) error {
-	// The patch may have a .gitattributes, which must not convert anything.
-	if err := r.write("info/attributes", noConversions); err != nil {
-		return err
-	}
-	lines, err := r.list(ctx, bytes.NewReader(patch), "apply", "--numstat", "-z")
+// readChanges applies patch to the originals of its files, in the empty work tree of g.
+func (t *tracker) readChanges(ctx context.Context, g git, tree *os.Root, patch []byte) error {
+	lines, err := g.list(ctx, bytes.NewReader(patch), "apply", "--numstat", "-z")
 	if err != nil {
 		return err
 	}
 	for _, line := range lines { // added, removed and path, with tabs between
-		fields := strings.SplitN(line, "\t", 3)
-		name, ok := strings.CutPrefix(fields[len(fields)-1], t.prefix)
+		name, ok := strings.CutPrefix(strings.SplitN(line, "\t", 3)[2], t.prefix)
 		if !ok {
 			return fmt.Errorf("%q is not in the workspace", name)
 		}
@@ -134,30 +115,19 @@ func (t *tracker) readChanges(ctx context.Context, r repository, tree *os.Root, 
 			return err
 		}
 		if t.changes[name] = (version{}); t.original[name].exists() {
-			if err := t.spool.write(tree, t.prefix+name, t.original[name]); err != nil {
+			if err := t.original[name].write(tree, t.prefix+name); err != nil {
 				return err
 			}
 		}
 	}
-	if err := r.run(ctx, bytes.NewReader(patch), nil, "apply", "--whitespace=nowarn"); err != nil {
+	if err := g.run(ctx, bytes.NewReader(patch), nil, "apply", "--whitespace=nowarn"); err != nil {
 		return err
 	}
-	for name := range t.changes {
-		if info, err := tree.Lstat(t.prefix + name); err == nil && !info.IsDir() && !behindSymlink(tree, t.prefix+name) {
-			if t.changes[name], err = t.spool.read(tree, t.prefix+name, info, version{}); err != nil {
-				return err
-			}
+	return filepath.Walk(g.tree, func(path string, info fs.FileInfo, err error) error {
+		if err == nil && !info.IsDir() {
+			name := filepath.ToSlash(path[len(g.tree)+1:])
+			t.changes[strings.TrimPrefix(name, t.prefix)], err = t.spool.read(tree, name, info, version{})
 		}
-	}
-	return nil
-}
-
-// behindSymlink reports whether one of the folders on the way to name is a symlink.
-func behindSymlink(root *os.Root, name string) bool {
-	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-		if _, err := root.Readlink(dir); err == nil {
-			return true
-		}
-	}
-	return false
+		return err
+	})
 }

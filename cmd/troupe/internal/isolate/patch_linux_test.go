@@ -155,11 +155,11 @@ func TestSessionKeepsItsChanges(t *testing.T) {
 
 func TestChangesThatAreTooLargeAreRefused(t *testing.T) {
 	s, ctx := newSite(t, repo, Config{Isolate: true, Check: "truncate -s 1T huge"}), must.Context(t)
-	for name, limit := range map[string]string{"huge": "1024 MiB", ".gitignore": "256 MiB"} {
+	for name, limit := range map[string]struct{ size, says string }{"huge": {"1T", "1024 MiB"}, ".gitignore": {"9M", "8 MiB"}} {
 		w := s.prepare("w", Job{})
-		s.agent(w, "truncate -s 1T "+name)
+		s.agent(w, "truncate -s "+limit.size+" "+name)
 		_, err := w.Collect(ctx)
-		must.Contain(t, fmt.Sprint(err), name, limit)
+		must.Contain(t, fmt.Sprint(err), name, limit.says)
 	}
 	w := s.prepare("w", Job{})
 	must.Get(w.Check(ctx, Job{}, "")) // which runs the agent's code

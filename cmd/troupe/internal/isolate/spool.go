@@ -3,6 +3,7 @@ package isolate
 import (
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -23,29 +24,29 @@ const (
 type version struct {
 	mode         int
 	sum          [sha256.Size]byte
-	offset, size int64 // in the spool
+	spool        *os.File
+	offset, size int64
 }
 
 func (v version) exists() bool            { return v.mode != 0 }
 func (v version) regular() bool           { return v.exists() && v.mode != symlinkMode }
 func (v version) same(other version) bool { return v.mode == other.mode && v.sum == other.sum }
+func (v version) open() io.Reader         { return io.NewSectionReader(v.spool, v.offset, v.size) }
 
 // A snapshot holds versions by their paths, which have slashes.
 type snapshot map[string]version
 
-// A spool is one file that holds the content of all of a copy's versions.
+// A spool is one file that holds the content of all of a copy's versions. It is several times quicker than git's objects.
 type spool struct {
 	file   *os.File
 	size   int64
 	buffer [64 << 10]byte
 }
 
-func (s *spool) open(v version) io.Reader { return io.NewSectionReader(s.file, v.offset, v.size) }
-
 func (s *spool) add(mode int, content io.Reader) (version, error) {
 	hash := sha256.New()
-	size, err := io.CopyBuffer(io.MultiWriter(hash, io.NewOffsetWriter(s.file, s.size)), content, s.buffer[:])
-	v := version{mode: mode, sum: [sha256.Size]byte(hash.Sum(nil)), offset: s.size, size: size}
+	size, err := io.CopyBuffer(io.MultiWriter(hash, s.file), content, s.buffer[:])
+	v := version{mode: mode, sum: [sha256.Size]byte(hash.Sum(nil)), spool: s.file, offset: s.size, size: size}
 	s.size += size
 	return v, err
 }
@@ -71,40 +72,16 @@ func (s *spool) read(root *os.Root, name string, info fs.FileInfo, known version
 	defer file.Close() //nolint:errcheck // it is only read
 	if known.exists() && known.size == info.Size() {
 		hash := sha256.New()
-		if _, err := io.CopyBuffer(hash, io.NewSectionReader(file, 0, known.size), s.buffer[:]); err != nil {
-			return version{}, err
-		}
-		if known.mode = mode; known.sum == [sha256.Size]byte(hash.Sum(nil)) {
-			return known, nil
+		_, err := io.CopyBuffer(hash, io.NewSectionReader(file, 0, known.size), s.buffer[:])
+		if known.mode = mode; err != nil || known.sum == [sha256.Size]byte(hash.Sum(nil)) {
+			return known, err
 		}
 	}
 	return s.add(mode, io.NewSectionReader(file, 0, info.Size()))
 }
 
-var errChanging = errors.New("it is being changed")
-
-// openEntry opens the file or folder that info describes, even if an agent has taken away the right to read it.
-func openEntry(root *os.Root, name string, info fs.FileInfo) (*os.File, error) {
-	if info.IsDir() && info.Mode()&0o500 != 0o500 {
-		_ = root.Chmod(name, info.Mode()|0o500)
-	}
-	const flag = os.O_RDONLY | syscall.O_NONBLOCK // it may have just become a FIFO
-	file, err := root.OpenFile(name, flag, 0)
-	if errors.Is(err, fs.ErrPermission) && root.Chmod(name, info.Mode()|0o400) == nil {
-		file, err = root.OpenFile(name, flag, 0)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if now, err := file.Stat(); err != nil || now.Mode().Type() != info.Mode().Type() {
-		_ = file.Close()
-		return nil, &fs.PathError{Op: "read", Path: name, Err: errChanging}
-	}
-	return file, nil
-}
-
 // write makes the file name in root hold v, or removes it.
-func (s *spool) write(root *os.Root, name string, v version) error {
+func (v version) write(root *os.Root, name string) error {
 	if _, err := root.Lstat(name); err == nil {
 		if err := root.RemoveAll(name); err != nil {
 			return err
@@ -117,7 +94,7 @@ func (s *spool) write(root *os.Root, name string, v version) error {
 		return err
 	}
 	if v.mode == symlinkMode {
-		target, err := io.ReadAll(s.open(v))
+		target, err := io.ReadAll(v.open())
 		if err != nil {
 			return err
 		}
@@ -127,6 +104,47 @@ func (s *spool) write(root *os.Root, name string, v version) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, s.open(v))
+	_, err = io.Copy(file, v.open())
 	return errors.Join(err, file.Close())
+}
+
+const readOnly = os.O_RDONLY | syscall.O_NONBLOCK // a file may have just become a FIFO
+
+// openEntry opens the file or folder that info describes, even if an agent has taken away the right to read it.
+func openEntry(root *os.Root, name string, info fs.FileInfo) (*os.File, error) {
+	if info.IsDir() && info.Mode()&0o500 != 0o500 {
+		_ = root.Chmod(name, info.Mode()|0o500)
+	} else if info.Mode()&0o400 == 0 {
+		_ = root.Chmod(name, info.Mode()|0o400)
+	}
+	file, err := root.OpenFile(name, readOnly, 0)
+	if err != nil {
+		return nil, err
+	}
+	if now, err := file.Stat(); err != nil || now.Mode().Type() != info.Mode().Type() {
+		_ = file.Close()
+		return nil, fmt.Errorf("%q is being changed", name)
+	}
+	return file, nil
+}
+
+// readIn returns the content of a regular file, such as an index, or "". It follows no link out of dir.
+func readIn(dir, name string) string {
+	const maxSize = 256 << 20
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return ""
+	}
+	defer root.Close() //nolint:errcheck // it is only read
+	info, err := root.Lstat(name)
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSize {
+		return ""
+	}
+	file, err := root.OpenFile(name, readOnly, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close() //nolint:errcheck // it is only read
+	text, _ := io.ReadAll(io.NewSectionReader(file, 0, info.Size()))
+	return string(text)
 }

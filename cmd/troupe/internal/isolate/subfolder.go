@@ -10,42 +10,60 @@ import (
 	"strings"
 )
 
-// inherit takes what a copy without a repository needs from one at or above the workspace:
-// the patch's prefix and the ignore rules. It returns the paths that are tracked in the workspace.
-func (t *tracker) inherit(ctx context.Context) (tracked []string, err error) {
-	var names []string // that lead from top to the workspace
-	top, d := t.source, findGitDir(t.source)
-	for ; d == nil; d = findGitDir(top) {
-		if top == filepath.Dir(top) {
-			return nil, nil
-		}
-		top, names = filepath.Dir(top), slices.Insert(names, 0, filepath.Base(top))
+func (t *tracker) hasRepository() bool {
+	_, err := t.root.Lstat(".git")
+	return err == nil
+}
+
+// ensureRepository gives a copy that has no .git a repository, with its files in one commit. No agent has run yet.
+func (t *tracker) ensureRepository(ctx context.Context) error {
+	if t.hasRepository() {
+		return nil
 	}
+	g := t.git.at(filepath.Join(t.root.Name(), ".git"))
+	if err := g.create(""); err != nil {
+		return err
+	}
+	if err := errors.Join(g.write("info/exclude", t.rules), g.commit(ctx, "", map[string]snapshot{"main": t.current})); err != nil {
+		return err
+	}
+	t.heads[""] = t.head("")
+	return g.run(ctx, nil, nil, "read-tree", "HEAD")
+}
+
+// inherit takes what a copy without a repository needs from one at or above
+// the workspace: the patch's prefix and format, the tracked files and the ignore rules.
+func (t *tracker) inherit(ctx context.Context) {
+	var names []string // that lead from top to the workspace
+	var found strings.Builder
+	top := t.source
+	for ; ; top, names = filepath.Dir(top), slices.Insert(names, 0, filepath.Base(top)) {
+		g := t.git.at(filepath.Join(top, ".git"))
+		if _, err := os.Lstat(g.dir); err == nil && g.run(ctx, nil, &found, "rev-parse", "--absolute-git-dir", "--git-common-dir") == nil {
+			break
+		}
+		if top == filepath.Dir(top) {
+			return
+		}
+	}
+	own, common, _ := strings.Cut(strings.TrimSuffix(found.String(), "\n"), "\n")
 	for _, name := range names {
 		t.prefix += name + "/" // even in a subfolder, "git apply" takes paths from the top
 	}
-
-	root, err := os.OpenRoot(d.common)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close() //nolint:errcheck // it is only read
-	t.format = objectFormat(readIn(root, "config"))
-	own, _ := filepath.Rel(d.common, d.own)
-	for _, name := range t.git.readIndex(ctx, root, filepath.ToSlash(own)+"/", "./") {
+	t.format = extension(readIn(common, "config"), "objectFormat")
+	for _, name := range t.git.readIndex(ctx, own, ".", t.format) {
 		if name, ok := strings.CutPrefix(name, t.prefix); ok {
-			tracked = append(tracked, name)
+			t.current[name] = version{} // known, so that no rule hides it
 		}
 	}
-	if len(tracked) == 0 { // the folder is no part of that repository, whose rules may ignore all in it
-		return nil, nil
+	if len(t.current) == 0 { // the folder is no part of that repository, whose rules may ignore all in it
+		return
 	}
-	t.rules = rulesBelow(readText(filepath.Join(d.common, "info", "exclude")), names)
+	t.rules = rulesBelow(readIn(common, "info/exclude"), names)
 	for i, name := range names {
-		t.rules += rulesBelow(readText(filepath.Join(top, ".gitignore")), names[i:])
+		t.rules += rulesBelow(readIn(top, ".gitignore"), names[i:])
 		top = filepath.Join(top, name)
 	}
-	return tracked, nil
 }
 
 // rulesBelow rewrites a folder's ignore rules for the subfolder that names lead to.
@@ -80,29 +98,4 @@ func patternsBelow(pattern string, names []string) []string {
 		return patternsBelow(rest, names[1:])
 	}
 	return nil
-}
-
-func (t *tracker) hasRepository() bool {
-	_, err := t.root.Lstat(".git")
-	return err == nil
-}
-
-// ensureRepository gives a copy that has no .git a repository, with its files in one commit. No agent has run yet.
-func (t *tracker) ensureRepository(ctx context.Context) error {
-	if t.hasRepository() {
-		return nil
-	}
-	r := repository{git: t.git, dir: filepath.Join(t.root.Name(), ".git"), tree: t.git.private}
-	if err := r.create(""); err != nil {
-		return err
-	}
-	err := errors.Join(
-		r.write("info/exclude", t.rules),
-		r.write("info/attributes", noConversions), // the commit has the files unconverted
-		r.commit(ctx, t.spool, "", map[string]snapshot{"main": t.current}),
-	)
-	if err != nil {
-		return err
-	}
-	return r.run(ctx, nil, nil, "read-tree", "HEAD")
 }
