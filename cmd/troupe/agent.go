@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -17,6 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/harness/mcptools"
 	"github.com/troupe/troupe/internal/schema"
 )
 
@@ -31,11 +33,10 @@ type agentFlags struct {
 	temperature         float64
 
 	// check sets these.
-	checked  bool
 	builtins []harness.Tool
 	mcpTools []string // those that --tools names
 	schema   []byte
-	servers  map[string]mcpConfig
+	servers  map[string]mcptools.Config
 }
 
 func (f *agentFlags) register(cmd *cobra.Command) {
@@ -50,67 +51,44 @@ func (f *agentFlags) register(cmd *cobra.Command) {
 	cmd.Flags().AddFlagSet(f.set)
 }
 
-// given returns the name of an agent flag that is set on the command line, or "" if none is.
-func (f *agentFlags) given() string { return givenFlag(f.set) }
-
 // describesAgent reports whether the flags say what the agent is, and not only what it may use.
 func (f *agentFlags) describesAgent() bool {
 	return f.instructions.text != "" || f.set.Changed("tools")
 }
 
-func givenFlag(set *pflag.FlagSet, except ...string) (name string) {
-	set.VisitAll(func(flag *pflag.Flag) {
-		if flag.Changed && !slices.Contains(except, flag.Name) {
-			name = "--" + flag.Name
+// check reads the files that the flags name, and starts nothing.
+func (f *agentFlags) check() (err error) {
+	if math.IsNaN(f.temperature) || math.IsInf(f.temperature, 0) {
+		return errors.New("--temperature must be a number from 0 up")
+	}
+	if f.schemaPath != "" {
+		if f.schema, err = readSchema(f.schemaPath); err != nil {
+			return fmt.Errorf("--schema %s: %w", f.schemaPath, err)
 		}
-	})
-	return name
+	}
+	if f.mcpPath != "" {
+		if f.servers, err = readMCPFile(f.mcpPath); err != nil {
+			return fmt.Errorf("--mcp %s: %w", f.mcpPath, err)
+		}
+	}
+	return errors.Join(f.instructions.load(), f.chooseTools())
 }
 
-// check reads the files that the flags name, and starts nothing. It reads them once, since one may be a pipe.
-func (f *agentFlags) check() error {
-	if f.checked {
-		return nil
-	}
-	if f.set.Changed("max-steps") && f.maxSteps < 1 {
-		return usagef("--max-steps must be at least 1")
-	}
-	if math.IsNaN(f.temperature) || f.temperature < 0 || math.IsInf(f.temperature, 0) {
-		return usagef("--temperature must be a number from 0 up")
-	}
-	if err := f.instructions.load(); err != nil {
-		return usageError{err}
-	}
-	if err := f.loadSchema(); err != nil {
-		return usageError{err}
-	}
-	if err := f.loadServers(); err != nil {
-		return usageError{err}
-	}
-	if err := f.chooseTools(); err != nil {
-		return usageError{err}
-	}
-	f.checked = true
-	return nil
-}
-
-func (f *agentFlags) loadSchema() error {
-	if !f.set.Changed("schema") {
-		return nil
-	}
-	text, err := readTextFile(f.schemaPath)
+func readSchema(path string) ([]byte, error) {
+	text, err := readTextFile(path)
 	if err != nil {
-		return fmt.Errorf("--schema: %w", err)
+		return nil, err
 	}
 	parsed, err := schema.Parse([]byte(text))
 	if err != nil {
-		return fmt.Errorf("--schema: %s: %w", f.schemaPath, err)
+		return nil, err
 	}
-	if checksNothing(parsed.JSON) {
-		return fmt.Errorf(`--schema: %s has no keyword such as "type" at its top, so every answer would pass: give the JSON Schema itself, not an example or a wrapper`, f.schemaPath)
+	var keys map[string]jsontext.Value
+	_ = json.Unmarshal(parsed.JSON, &keys) // a schema may also be a boolean
+	if len(keys) > 0 && !slices.ContainsFunc(constraints, func(keyword string) bool { return keys[keyword] != nil }) {
+		return nil, errors.New(`it has no keyword such as "type" at its top, so every answer would pass: give the JSON Schema itself, not an example or a wrapper`)
 	}
-	f.schema = parsed.JSON
-	return nil
+	return parsed.JSON, nil
 }
 
 // constraints are the keywords of JSON Schema that can make a value fail.
@@ -119,23 +97,6 @@ var constraints = strings.Fields(`type enum const format $ref $dynamicRef $recur
 	items prefixItems unevaluatedItems contains minItems maxItems uniqueItems
 	properties patternProperties additionalProperties unevaluatedProperties propertyNames
 	required minProperties maxProperties dependencies dependentRequired dependentSchemas`)
-
-// checksNothing reports whether a schema has only keys that a validator ignores. An empty one is taken as meant.
-func checksNothing(text []byte) bool {
-	var keys map[string]jsontext.Value
-	_ = json.Unmarshal(text, &keys) // a schema may also be a boolean
-	return len(keys) > 0 && !slices.ContainsFunc(constraints, func(keyword string) bool { return keys[keyword] != nil })
-}
-
-func (f *agentFlags) loadServers() (err error) {
-	if !f.set.Changed("mcp") {
-		return nil
-	}
-	if f.servers, err = readMCPFile(f.mcpPath); err != nil {
-		return fmt.Errorf("--mcp: %w", err)
-	}
-	return nil
-}
 
 func (f *agentFlags) chooseTools() error {
 	all, chosen := harness.CodingAgent().Tools, map[string]bool{}
@@ -172,38 +133,25 @@ type agent struct {
 	schema []harness.RunOption
 
 	// lost ends when an MCP server does, and its cause says why. Runs from then on would lack their tools.
-	lost  context.Context
-	close func()
+	lost context.Context
+	lose context.CancelCauseFunc
 }
 
-// open starts the MCP servers. The agent gets cfg's sandbox, which it would otherwise replace.
-func (f *agentFlags) open(a *app, cfg harness.Config) (*agent, error) {
-	if err := f.check(); err != nil {
-		return nil, err
-	}
-	g := &agent{Agent: harness.CodingAgent()}
-	g.always = f.describesAgent() || f.servers != nil || f.maxSteps > 0
-	g.Instructions, g.MaxSteps = cmp.Or(f.instructions.text, g.Instructions), f.maxSteps
+// open starts the MCP servers, once the flags are checked.
+func (f *agentFlags) open(a *app) (*agent, error) {
+	g := &agent{Agent: harness.CodingAgent(), always: givenFlag(f.set, flagNames(f.set, "schema")...) != ""}
+	g.lost, g.lose = context.WithCancelCause(context.Background())
+	g.Instructions, g.Tools = cmp.Or(f.instructions.text, g.Instructions), f.builtins
+	g.MaxSteps, g.InheritSandbox = f.maxSteps, true
 	if f.set.Changed("temperature") {
-		g.always, g.Temperature = true, &f.temperature
-	}
-	if g.Sandbox = cfg.Sandbox; cfg.NoSandbox {
-		g.Sandbox = harness.Sandbox{Env: cfg.Sandbox.Env} // any other setting would confine the agent
+		g.Temperature = &f.temperature
 	}
 	if f.schema != nil {
 		g.schema = []harness.RunOption{harness.WithSchema(f.schema)}
 	}
-	servers, err := startMCPServers(a, f.servers)
-	if err != nil {
-		return nil, a.inputError(err)
-	}
-	tools, err := servers.tools(f.mcpTools)
-	if err != nil {
-		servers.close()
+	if err := g.addServers(a, f.servers, f.mcpTools); err != nil {
 		return nil, usageError{err}
 	}
-	g.Instructions += servers.instructions()
-	g.Tools, g.lost, g.close = slices.Concat(f.builtins, tools), servers.lost, servers.close
 	return g, nil
 }
 

@@ -12,6 +12,13 @@ func TestRealAnUnconfinedAgentGetsItsVariables(t *testing.T) {
 	must.Contain(t, c.exits(exitOK).stdout.String(), "red seen")
 }
 
+func TestADescribedAgentKeepsTheSandboxFlags(t *testing.T) {
+	troupe, outside := onBundled(t), tempFile(t, "outside", "seen")
+	run := []string{"run", "--instructions", "Be brief.", "!bash cat " + outside}
+	must.NotContain(t, troupe(run...).exits(exitOK).stdout.String(), "seen")
+	must.Contain(t, troupe(append(run, "--allow-read", outside)...).exits(exitOK).stdout.String(), "seen")
+}
+
 func TestRealAnAgentCannotChooseAnotherJobsWorkspace(t *testing.T) {
 	troupe, out, outside := onBundled(t), resultsPath(t), t.TempDir()
 	shell(t, `mkdir a b; echo '{"prompt":"!bash rmdir a; ln -s `+outside+` a"}

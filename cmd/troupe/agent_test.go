@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 )
 
@@ -17,6 +16,12 @@ func parseAgentFlags(t *testing.T, args ...string) *agentFlags {
 	return f
 }
 
+func openAgent(t *testing.T, a *app, args ...string) (*agent, error) {
+	f := parseAgentFlags(t, args...)
+	must.OK(t, f.check())
+	return f.open(a)
+}
+
 func TestToolsChoosesAmongBuiltinAndMCPTools(t *testing.T) {
 	file := mcpFile(t, object{"a": stdioServer("plain"), "b": stdioServer("plain")})
 	for list, want := range map[string]string{
@@ -24,26 +29,18 @@ func TestToolsChoosesAmongBuiltinAndMCPTools(t *testing.T) {
 		"none":            "a__exit,a__expand,b__exit,b__expand",
 		"bash,a__expand":  "bash,a__expand,b__exit,b__expand",
 	} {
-		g := must.Get(parseAgentFlags(t, "--mcp", file, "--tools", list).open(quietApp(t), harness.Config{}))
-		g.close()
+		g := must.Get(openAgent(t, quietApp(t), "--mcp", file, "--tools", list))
 		must.Equal(t, toolNames(g.Tools), want)
 	}
-	_, err := parseAgentFlags(t, "--mcp", file, "--tools", "a__typo").open(quietApp(t), harness.Config{})
+	_, err := openAgent(t, quietApp(t), "--mcp", file, "--tools", "a__typo")
 	must.Contain(t, fmt.Sprint(err), `"a__typo"`, "a__expand")
 }
 
-func TestTheAgentKeepsTheSandboxFlags(t *testing.T) {
-	f, cfg := parseAgentFlags(t, "--instructions", "Be brief."), harness.Config{Sandbox: harness.Sandbox{Network: true}}
-	must.True(t, must.Get(f.open(quietApp(t), cfg)).Sandbox.Network, "the agent has the network")
-	cfg.NoSandbox = true
-	must.True(t, !must.Get(f.open(quietApp(t), cfg)).Sandbox.Network, "the agent's sandbox is empty, which leaves it unconfined")
-}
-
 func TestTheTemperatureIsSetOnlyByItsFlag(t *testing.T) {
-	g := must.Get(parseAgentFlags(t, "--temperature", "0").open(quietApp(t), harness.Config{}))
+	g := must.Get(openAgent(t, quietApp(t), "--temperature", "0"))
 	must.Equal(t, *g.Temperature, 0)
 	must.Equal(t, len(g.options("")), 1)
-	must.Equal(t, must.Get(parseAgentFlags(t).open(quietApp(t), harness.Config{})).Temperature, nil)
+	must.Equal(t, must.Get(openAgent(t, quietApp(t))).Temperature, nil)
 }
 
 func TestBadAgentFlags(t *testing.T) {
@@ -56,11 +53,11 @@ func TestBadAgentFlags(t *testing.T) {
 		`no tool is named "ls"`:   {"--tools", "bash,ls"},
 		"none alone":              {"--tools", "bash,none"},
 		"not a JSON Schema":       {"--schema", file},
-		"--mcp: ":                 {"--mcp", file},
+		"bad JSON":                {"--mcp", file},
 		"from 0 up":               {"--temperature", "NaN"},
-		"at least 1":              {"--max-steps", "0"},
+		"above 0":                 {"--max-steps", "0"},
 	} {
-		must.Contain(t, must.As[usageError](t, parseAgentFlags(t, args...).check()).Error(), says)
+		invoke(t, append([]string{"run", "hi"}, args...)...).exits(exitUsage, says)
 	}
 }
 
@@ -72,7 +69,7 @@ func TestASchemaThatChecksNothingIsRefused(t *testing.T) {
 		`{"verdict":"string","score":"number"}`,
 		`{"$defs":{"verdict":{"type":"object"}}}`,
 	} {
-		must.Contain(t, must.As[usageError](t, check(text)).Error(), "every answer would pass")
+		must.Contain(t, fmt.Sprint(check(text)), "every answer would pass")
 	}
 	for _, text := range []string{`{}`, `true`, `{"enum":[1],"x-note":1}`, `{"$ref":"#/$defs/a","$defs":{"a":{"type":"string"}}}`} {
 		must.OK(t, check(text))

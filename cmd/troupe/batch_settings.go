@@ -35,7 +35,7 @@ func (f *batchFlags) settings(command []string) batch.Settings {
 	case len(command) > 0:
 		s["runtime"] = "command"
 	case f.runtime.choice.isDsh():
-		s["runtime"], s["profile"], s["patch"] = "dsh", f.runtime.choice.profile, batch.Digest(strings.Join(f.runtime.choice.patches, "\x00"))
+		s["runtime"], s["profile"], s["patch"] = "dsh", f.runtime.choice.options.Profile, batch.Digest(strings.Join(f.runtime.choice.options.Patches, "\x00"))
 	}
 	maps.DeleteFunc(s, func(_, value string) bool { return value == "" })
 	return s

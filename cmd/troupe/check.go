@@ -130,7 +130,7 @@ func (r *checkRun) checkAll(ctx context.Context, rows []*batch.Row) (_ *batch.Hi
 		return nil, usageError{err}
 	}
 	defer func() { err = errors.Join(err, h.Close()) }()
-	r.app.harness.Store(h)
+	r.app.onExit(h.Close)
 	if c.To, err = durable.Open(r.out, durable.Options{StateDir: r.stateDir, Row: func([]byte) error { return nil }}); err != nil {
 		return nil, usageError{err}
 	}

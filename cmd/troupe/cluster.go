@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/url"
 	"slices"
@@ -16,24 +17,20 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cluster"
+	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/store"
 )
-
-// clusterCommands returns the commands that serve and inspect a cluster.
-func clusterCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{nodeCommand(a), statusCommand(a)}
-}
 
 // clusterFlags say where a cluster is, and how to authenticate to it.
 type clusterFlags struct {
-	cmd *cobra.Command
-
 	url, name, keyFile string
 	// For an external server:
 	creds, nkey, ca, cert, certKey string
+
+	conn *nats.Conn // nil until it is needed
 }
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
-	f.cmd = cmd
 	set := cmd.Flags()
 	set.StringVar(&f.url, "nats", "", "use the cluster on the NATS server at `URL`, or at any of several with commas between")
 	set.StringVar(&f.name, "cluster", "", "the cluster's `name`, where several share a server (default \"default\")")
@@ -43,73 +40,63 @@ func (f *clusterFlags) register(cmd *cobra.Command) {
 	set.StringVar(&f.ca, "nats-ca", "", "a `file` of the authorities that sign an external server's certificate")
 	set.StringVar(&f.cert, "nats-cert", "", "a client certificate `file` for an external server")
 	set.StringVar(&f.certKey, "nats-key", "", "the key `file` of --nats-cert")
+	cmd.MarkFlagsRequiredTogether("nats-cert", "nats-key")
 }
 
-// chosen reports whether the command line names a cluster. An empty --nats
-// counts, so that an unset shell variable does not make the work run locally.
-func (f *clusterFlags) chosen() bool {
-	return f.cmd.Flags().Changed("nats") || f.name != "" || f.keyFile != "" || f.external()
-}
+// chosen reports whether the command line names a cluster.
+func (f *clusterFlags) chosen() bool { return *f != clusterFlags{} }
 
 func (f *clusterFlags) external() bool {
 	return cmp.Or(f.creds, f.nkey, f.ca, f.cert, f.certKey) != "" || strings.Contains(f.url, "@")
 }
 
-// dial returns the cluster as a target. The context applies only to connecting.
-func (f *clusterFlags) dial(ctx context.Context, a *app) (*target, error) {
-	client, closeClient, err := f.client(ctx)
+// runner returns a client for running prompts, and reports whether any node has dsh.
+func (f *clusterFlags) runner(a *app) (_ harness.Runner, onDsh bool, _ error) {
+	client, err := f.client(a)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	answers := func(node cluster.NodeStatus) bool { return !node.Silent }
-	nodes, err := client.Nodes(ctx)
-	if err == nil && !slices.ContainsFunc(nodes, answers) {
+	nodes, err := client.Nodes(a.draining)
+	if err == nil && !slices.ContainsFunc(nodes, func(node cluster.NodeStatus) bool { return !node.Silent }) {
 		a.stderr.notef("the cluster has no node: work waits for one")
 	}
 	context.AfterFunc(a.draining, client.Drain)
-	onDsh := slices.ContainsFunc(nodes, func(node cluster.NodeStatus) bool { return node.Dsh })
-	return &target{Runner: client, close: closeClient, onDsh: onDsh}, nil
+	return client, slices.ContainsFunc(nodes, func(node cluster.NodeStatus) bool { return node.Dsh }), nil
 }
 
-func (f *clusterFlags) client(ctx context.Context) (*cluster.Client, func() error, error) {
-	conn, err := f.connect(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	client, err := cluster.Connect(ctx, conn, cluster.Config{Name: f.name})
-	if err != nil {
-		conn.Close()
-		return nil, nil, joinError(ctx, err)
-	}
-	return client, func() error { defer conn.Close(); return client.Close() }, nil
-}
+func (f *clusterFlags) client(a *app) (*cluster.Client, error) { return join(a, f, cluster.Connect) }
 
-// joinError classifies an error from joining a cluster, which decides the exit code.
-// It is a usage error, unless a signal arrived or the cluster is unavailable.
-func joinError(ctx context.Context, err error) error {
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case errors.Is(err, cluster.ErrUnavailable):
-		return err
+func (f *clusterFlags) openStore(a *app) (store.Store, error) { return join(a, f, cluster.OpenStore) }
+
+// join calls open, which is [cluster.Connect] or the like, with the connection to the cluster.
+func join[T io.Closer](a *app, f *clusterFlags, open func(context.Context, *nats.Conn, cluster.Config) (T, error)) (member T, err error) {
+	if f.conn == nil {
+		if f.conn, err = f.connect(a); err != nil {
+			return member, err
+		}
+		a.onExit(neverFails(f.conn.Close))
 	}
-	return usageError{err}
+	switch member, err = open(a.draining, f.conn, cluster.Config{Name: f.name}); {
+	case err == nil:
+		a.onExit(member.Close)
+	case !errors.Is(err, cluster.ErrUnavailable):
+		err = usageError{err}
+	}
+	return member, err
 }
 
 // serverWait is how long to retry connecting, since a script may have started the server just before.
 const serverWait = 3 * time.Second
 
-func (f *clusterFlags) connect(ctx context.Context) (*nats.Conn, error) {
+func (f *clusterFlags) connect(a *app) (*nats.Conn, error) {
 	switch {
 	case strings.Trim(f.url, ", ") == "":
 		return nil, usagef("give --nats a URL, such as %s", nats.DefaultURL)
 	case f.keyFile != "" && f.external():
 		return nil, usagef("--cluster-key is for an embedded server, which takes no other credential")
-	case (f.cert == "") != (f.certKey == ""):
-		return nil, usagef("--nats-cert and --nats-key go together")
 	}
-	for began := time.Now(); ; {
-		conn, err := f.connectOnce()
+	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		conn, err := f.connectOnce(a)
 		_, malformed := errors.AsType[*url.Error](err)
 		_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 		switch {
@@ -123,18 +110,15 @@ func (f *clusterFlags) connect(ctx context.Context) (*nats.Conn, error) {
 			return nil, fmt.Errorf("cannot connect to NATS: %w", err)
 		case time.Since(began) > serverWait:
 			return nil, errors.New("no NATS server answers at that address: 'troupe node --listen' starts one")
-		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+		case a.draining.Err() != nil:
+			return nil, errInterrupted
 		}
 	}
 }
 
 // connectOnce tries the user's key, unless the flags are for an external server.
 // With any other server the TLS handshake fails before the client sends its certificate.
-func (f *clusterFlags) connectOnce() (*nats.Conn, error) {
+func (f *clusterFlags) connectOnce(a *app) (*nats.Conn, error) {
 	if f.external() {
 		options, err := f.externalOptions()
 		if err != nil {
@@ -153,7 +137,7 @@ func (f *clusterFlags) connectOnce() (*nats.Conn, error) {
 	case f.keyFile != "" || errors.Is(err, nats.ErrNoServers):
 		return conn, err
 	case err != nil:
-		return f.connectWithoutKey()
+		return f.connectWithoutKey(a)
 	}
 	rememberServer(conn.ConnectedAddr())
 	return conn, nil
@@ -161,7 +145,7 @@ func (f *clusterFlags) connectOnce() (*nats.Conn, error) {
 
 // connectWithoutKey connects to a server that does not have the user's key, unless one at that address had it.
 // Whoever took an embedded server's port would otherwise get the user's prompts, or give commands to a node.
-func (f *clusterFlags) connectWithoutKey() (*nats.Conn, error) {
+func (f *clusterFlags) connectWithoutKey(a *app) (*nats.Conn, error) {
 	conn, err := connectNATS(f.url)
 	if err != nil {
 		return nil, err
@@ -171,7 +155,7 @@ func (f *clusterFlags) connectWithoutKey() (*nats.Conn, error) {
 		conn.Close()
 		return nil, fmt.Errorf("the server at %s does not have your cluster key, and an earlier one there did: if you trust it, delete %s", address, note)
 	}
-	f.cmd.PrintErrf("troupe: the server at %s does not have your cluster key, and is used without a credential\n", address)
+	a.stderr.notef("the server at %s does not have your cluster key, and is used without a credential", address)
 	return conn, nil
 }
 

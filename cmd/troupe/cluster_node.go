@@ -3,19 +3,23 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"os"
-	"path/filepath"
+	"fmt"
+	"net"
+	"net/http"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
+	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/sdk/metric"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
 	"github.com/troupe/troupe/cluster"
-	"github.com/troupe/troupe/store"
 )
 
 // nodeRunsPerRuntime is below the library's default, so that one node does not take a whole backlog before others join.
@@ -25,6 +29,8 @@ type nodeFlags struct {
 	listen, metrics string
 	cluster         clusterFlags
 	runtime         runtimeFlags
+
+	joined atomic.Pointer[cluster.Node] // nil until the node has joined
 }
 
 func nodeCommand(a *app) *cobra.Command {
@@ -46,15 +52,11 @@ first use. Whoever has that key can run commands on every node.`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			own, command := splitAtDash(cmd, args)
-			switch {
-			case len(own) > 0:
+			if len(own) > 0 {
 				return usagef("a runtime's command goes after --")
-			case (f.listen == "") == (f.cluster.url == ""):
-				return usagef("give either --listen or --nats")
-			case f.listen != "" && f.cluster.external():
-				return usagef("the --nats-* options are for an external server, not for --listen")
-			case cmd.Flags().Changed("metrics") && f.metrics == "":
-				return usagef("give --metrics an address, such as 127.0.0.1:9464")
+			}
+			if err := f.check(command); err != nil {
+				return err
 			}
 			return f.serve(cmd.Context(), a, command)
 		},
@@ -68,56 +70,49 @@ first use. Whoever has that key can run commands on every node.`,
 }
 
 func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err error) {
-	if err := f.check(command); err != nil {
-		return err
-	}
-	var node atomic.Pointer[cluster.Node] // nil until it has joined
+	cfg := &f.runtime.config
+	cfg.MaxRunsPerRuntime = cmp.Or(cfg.MaxRunsPerRuntime, nodeRunsPerRuntime)
 	if f.metrics != "" {
-		metrics, err := serveMetrics(f.metrics, node.Load)
-		if err != nil {
+		if cfg.MeterProvider, err = f.serveMetrics(a); err != nil {
 			return usagef("--metrics: %w", err)
 		}
-		defer metrics.stop()
-		f.runtime.config.MeterProvider = metrics.provider
-		a.stderr.notef("metrics are at http://%[1]s/metrics, and the health check at http://%[1]s/healthz", metrics.address)
 	}
-	conn, disconnect, err := f.connect(a)
-	if err != nil {
-		return err
-	}
-	defer disconnect()
-	if f.runtime.usesBundled(command) {
-		var closeStore func() error
-		if f.runtime.config.Store, closeStore, err = f.openStore(a.draining, conn); err != nil {
-			return joinError(a.draining, err)
+	if f.listen != "" {
+		if f.cluster.conn, err = listen(a, f.listen, f.cluster.keyFile); err != nil {
+			return usageError{err}
 		}
-		defer func() { err = errors.Join(err, closeStore()) }()
 	}
-	f.runtime.config.MaxRunsPerRuntime = cmp.Or(f.runtime.config.MaxRunsPerRuntime, nodeRunsPerRuntime)
+	if f.runtime.usesBundled(command) && f.runtime.database() == "" {
+		if cfg.Store, err = f.cluster.openStore(a); err != nil {
+			return err
+		}
+	}
 	h, err := f.runtime.start(a, command, 0)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, h.Close()) }()
-
-	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
-	logger := zap.New(zapcore.NewCore(encoder, zapcore.AddSync(a.stderr), zap.InfoLevel))
-	joined, err := cluster.Serve(a.draining, conn, h, cluster.Config{Name: f.cluster.name, Logger: logger})
+	node, err := join(a, &f.cluster, func(ctx context.Context, conn *nats.Conn, c cluster.Config) (*cluster.Node, error) {
+		c.Logger = a.stderr.logger(zap.InfoLevel)
+		return cluster.Serve(ctx, conn, h, c)
+	})
 	if err != nil {
-		return joinError(a.draining, err)
+		return err
 	}
-	node.Store(joined)
+	f.joined.Store(node)
 	select {
 	case <-a.draining.Done():
-	case <-joined.Done():
+	case <-node.Done():
 	}
-	if err = joined.Shutdown(ctx); errors.Is(err, context.Canceled) {
-		return context.Cause(ctx)
-	}
-	return err
+	return node.Shutdown(ctx)
 }
 
 func (f *nodeFlags) check(command []string) error {
+	switch {
+	case (f.listen == "") == (f.cluster.url == ""):
+		return usagef("give either --listen or --nats")
+	case f.listen != "" && f.cluster.external():
+		return usagef("the --nats-* options are for an external server, not for --listen")
+	}
 	if err := f.runtime.check(command); err != nil {
 		return err
 	}
@@ -136,63 +131,43 @@ func (f *nodeFlags) checkCredentials(command []string) error {
 	private, _ := clusterDir() // no tool reaches it, whatever is allowed
 	readable := slices.Concat([]string{f.runtime.workspace()}, cfg.Sandbox.ReadPaths, cfg.Sandbox.WritePaths)
 	for _, file := range []string{f.cluster.keyFile, f.cluster.creds, f.cluster.nkey, f.cluster.certKey} {
-		for _, folder := range readable {
-			if file != "" && liesIn(file, folder) && !liesIn(file, private) {
-				return usagef("agents could read the credential %s, because it is in the workspace or an allowed path: move it, for example to %s", file, private)
-			}
+		if file != "" && liesIn(file, readable...) && !liesIn(file, private) {
+			return usagef("agents could read the credential %s, because it is in the workspace or an allowed path: move it, for example to %s", file, private)
 		}
 	}
 	return nil
 }
 
-// liesIn reports whether path, once its symlinks are followed, is root or lies in it. The path need not exist yet.
-func liesIn(path, root string) bool {
-	rootInfo, err := os.Stat(root)
-	if err != nil {
-		return false
-	}
-	path, _ = filepath.Abs(path)
-	for previous := ""; path != previous; previous, path = path, filepath.Dir(path) {
-		if target, err := filepath.EvalSymlinks(path); err == nil {
-			path = target
-		}
-		if info, err := os.Stat(path); err == nil && os.SameFile(info, rootInfo) {
-			return true
-		}
-	}
-	return false
-}
+// maxSeries bounds each metric, because clients choose the model, which is a label.
+const maxSeries = 2000
 
-// openStore opens the store for the bundled runtime's conversations.
-func (f *nodeFlags) openStore(ctx context.Context, conn *nats.Conn) (_ store.Store, closeStore func() error, _ error) {
-	if database := f.runtime.store; database.given() != "" {
-		return openPostgres(ctx, database.given(), database.address())
-	}
-	s, err := cluster.OpenStore(ctx, conn, cluster.Config{Name: f.cluster.name})
+// serveMetrics serves the node's health check, and what is recorded with the provider that it returns.
+func (f *nodeFlags) serveMetrics(a *app) (*metric.MeterProvider, error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return s, s.Close, nil
-}
+	listener, err := net.Listen("tcp", f.metrics)
+	if err != nil {
+		return nil, err
+	}
 
-// connect connects to the server that the flags name. With --listen, it starts that server first.
-func (f *nodeFlags) connect(a *app) (conn *nats.Conn, disconnect func(), err error) {
-	if f.listen == "" {
-		conn, err = f.cluster.connect(a.draining)
-		return conn, func() { conn.Close() }, err
-	}
-	embedded, err := listen(f.listen, f.cluster.keyFile)
-	if err != nil {
-		return nil, nil, usageError{err}
-	}
-	if conn, err = connectNATS("", nats.InProcessServer(embedded)); err != nil {
-		embedded.stop()
-		return nil, nil, err
-	}
-	if f.cluster.keyFile == "" {
-		rememberServer(embedded.Addr().String())
-	}
-	key, _ := keyPath(f.cluster.keyFile) // cannot fail, because listen has already loaded the key
-	a.stderr.notef("listening at nats://%s for those who have the key %s", embedded.Addr(), key)
-	return conn, func() { conn.Close(); embedded.stop() }, nil
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if joined := f.joined.Load(); joined == nil {
+			http.Error(w, "the node is starting", http.StatusServiceUnavailable)
+		} else if err := joined.Health(); err != nil {
+			http.Error(w, sanitize(err.Error()), http.StatusServiceUnavailable)
+		} else {
+			_, _ = fmt.Fprintln(w, "ok")
+		}
+	})
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
+	go server.Serve(listener) //nolint:errcheck // it ends only at Close
+	a.onExit(server.Close)
+	a.stderr.notef("metrics are at http://%[1]s/metrics, and the health check at http://%[1]s/healthz", listener.Addr())
+	return metric.NewMeterProvider(metric.WithReader(exporter), metric.WithCardinalityLimit(maxSeries)), nil
 }

@@ -9,20 +9,16 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 
 	"github.com/troupe/troupe/internal/flock"
 )
 
 const handshakeTimeout = 10 * time.Second
 
-// An embeddedServer is a NATS server that accepts only clients that have the cluster key.
-type embeddedServer struct {
-	*server.Server
-	lock *os.File // keeps other servers out of its data folder
-}
-
-// listen starts a server at address. Its data, which has the cluster's conversations, is kept across restarts.
-func listen(address, keyFile string) (*embeddedServer, error) {
+// listen starts a NATS server that accepts only clients that have the cluster key, and connects to it.
+// Its data, which has the cluster's conversations, is kept across restarts.
+func listen(a *app, address, keyFile string) (*nats.Conn, error) {
 	// Listening here first gives a clear error if the address is in use, and turns port 0 into a real port.
 	probe, err := net.Listen("tcp", address)
 	if err != nil {
@@ -40,33 +36,43 @@ func listen(address, keyFile string) (*embeddedServer, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.onExit(func() error {
+		flock.Unlock(lock)
+		return lock.Close()
+	})
 
-	s, failure := &embeddedServer{lock: lock}, make(fatalErrorLogger, 1)
-	s.Server, err = server.NewServer(&server.Options{
+	s, err := server.NewServer(&server.Options{
 		Host: at.IP.String(), Port: at.Port, NoSigs: true, JetStream: true, StoreDir: filepath.Dir(lock.Name()),
 		TLSConfig: key, TLSVerify: true, TLSTimeout: handshakeTimeout.Seconds(),
 		SyncAlways: true, // so that an answered turn outlasts a power cut
 	})
 	if err != nil {
-		return nil, errors.Join(err, lock.Close())
+		return nil, err
 	}
+	a.onExit(func() error {
+		s.Shutdown()
+		s.WaitForShutdown()
+		return nil
+	})
+	failure := make(fatalErrorLogger, 1)
 	s.SetLogger(failure, false, false)
 	s.Start()
 	if len(failure) == 0 && !s.ReadyForConnections(time.Minute) {
 		failure.Fatalf("it is not ready after a minute")
 	}
 	if len(failure) > 0 {
-		s.stop()
 		return nil, fmt.Errorf("the embedded NATS server did not start: %w", <-failure)
 	}
-	return s, nil
-}
-
-func (s *embeddedServer) stop() {
-	s.Shutdown()
-	s.WaitForShutdown()
-	flock.Unlock(s.lock)
-	_ = s.lock.Close()
+	if keyFile == "" {
+		rememberServer(s.Addr().String())
+	}
+	keyFile, _ = keyPath(keyFile) // the key was loaded from there
+	a.stderr.notef("listening at nats://%s for those who have the key %s", s.Addr(), keyFile)
+	conn, err := connectNATS("", nats.InProcessServer(s))
+	if err == nil {
+		a.onExit(neverFails(conn.Close))
+	}
+	return conn, err
 }
 
 // lockStore locks the data folder that was last served at address, or else the first that no other server of this

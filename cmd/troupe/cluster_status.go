@@ -2,8 +2,8 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,15 +30,12 @@ func statusCommand(a *app) *cobra.Command {
 that does not answer within a second is "silent". Without --nats, the server is
 ` + nats.DefaultURL + `.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if !cmd.Flags().Changed("nats") {
-				f.url = nats.DefaultURL
-			}
-			client, closeClient, err := f.client(a.draining)
+		RunE: func(*cobra.Command, []string) error {
+			f.url = cmp.Or(f.url, nats.DefaultURL)
+			client, err := f.client(a)
 			if err != nil {
 				return err
 			}
-			defer func() { err = errors.Join(err, closeClient()) }()
 			var backlog int
 			var nodes []cluster.NodeStatus
 			if onlyBacklog || !asJSON {
@@ -49,7 +46,7 @@ that does not answer within a second is "silent". Without --nats, the server is
 			}
 			switch {
 			case err != nil:
-				return joinError(a.draining, err)
+				return err
 			case onlyBacklog:
 				_, err = fmt.Fprintln(a.stdout, backlog)
 			case asJSON:

@@ -70,7 +70,7 @@ func TestBadMetricsAddress(t *testing.T) {
 	becomeNewUser(t)
 	busy := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer func() { must.OK(t, busy.Close()) }()
-	for _, address := range []string{"", "9464", "127.0.0.1:99999", busy.Addr().String()} {
+	for _, address := range []string{"9464", "127.0.0.1:99999", busy.Addr().String()} {
 		c := invoke(t, "node", "--fake", "--listen", "127.0.0.1:0", "--metrics", address).exits(exitUsage, "--metrics")
 		must.Equal(t, strings.Count(c.stderr.String(), "\n"), 1)
 	}

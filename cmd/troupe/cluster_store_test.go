@@ -31,9 +31,9 @@ func TestRealNodesShareTheirConversations(t *testing.T) {
 	url := listeningAt.FindString(staying.stderr.String())
 	invoke(t, "sessions", "copy", "--from", released, "--to", "cluster", "--nats", url).exits(exitOK, "copied 1 session")
 
-	client, closeClient, err := (&clusterFlags{url: url}).client(must.Context(t))
-	must.OK(t, err)
-	defer func() { must.OK(t, closeClient()) }()
+	a := quietApp(t)
+	client := must.Get((&clusterFlags{url: url}).client(a))
+	defer func() { must.OK(t, a.closeAll()) }()
 	before := len(must.Get(client.Session("stored").History(must.Context(t))))
 	must.True(t, before > 0, "the released conversation opens on the node")
 	invoke(t, "run", "--nats", url, "--session", "new", "!say one").exits(exitOK)

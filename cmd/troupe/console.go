@@ -8,6 +8,8 @@ import (
 	"sync"
 	"unicode"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 	"golang.org/x/term"
 )
 
@@ -35,6 +37,11 @@ func (c *console) printf(format string, args ...any) { _, _ = fmt.Fprintf(c, for
 
 // notef writes a line that starts with "troupe: ".
 func (c *console) notef(format string, args ...any) { c.printf("troupe: "+format, args...) }
+
+// logger writes the entries of level and above.
+func (c *console) logger(level zapcore.Level) *zap.Logger {
+	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig()), zapcore.AddSync(c), level))
+}
 
 // redirect sends later writes to what next returns. No write happens while next runs.
 func (c *console) redirect(next func() io.Writer) {

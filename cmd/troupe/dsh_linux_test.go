@@ -35,12 +35,12 @@ func TestFlagsThatDshCannotServe(t *testing.T) {
 	jobs := tempFile(t, "jobs.jsonl", `{"prompt":"a","workspace":"`+must.Get(filepath.Abs("other"))+`"}`)
 	for _, c := range []struct{ says, args string }{
 		{"give bundled or dsh", "run hi --runtime 4"},
-		{"only one of --runtime", "run hi --runtime dsh --fake"},
+		{"--runtime is not for --fake", "run hi --runtime dsh --fake"},
 		{"--store is for the bundled", "run hi --runtime dsh --store " + url},
 		{"--store is for the bundled", "node --listen 127.0.0.1:0 --runtime dsh --store " + url},
 		{"--store is for the bundled", "sessions --runtime dsh --store " + url},
 		{"for --runtime dsh only", "run hi --cache-dir cache"},
-		{"for --runtime dsh only", "run hi --cache-dir cache --fake"},
+		{"not for --fake", "run hi --cache-dir cache --fake"},
 		{"for --runtime dsh only", "install --cache-dir cache"},
 		{"for --runtime dsh only", "run hi --profile sdk"},
 		{"for --runtime dsh only", "install --wheel x.whl"},

@@ -40,7 +40,7 @@ func (f *jobsFlags) register(cmd *cobra.Command) {
 func (f *jobsFlags) read(a *app, path string, remote bool) ([]jobs.Job, error) {
 	file, err := interruptibly(a.draining, func() (*jobs.File, error) { return f.readFile(a, path, remote) })
 	if err != nil {
-		return nil, a.inputError(err)
+		return nil, usageError{err}
 	}
 	for _, note := range file.Notes {
 		a.stderr.notef("%s", oneLine(note))

@@ -18,7 +18,7 @@ func TestDryRunPrintsThePrompts(t *testing.T) {
 func TestBadJobsFlags(t *testing.T) {
 	for says, args := range map[string][]string{
 		"--limit must be":     {"--limit", "0"},
-		"--repeat must be":    {"--repeat", "-1"},
+		"--repeat is negative":    {"--repeat", "-1"},
 		"--id-field is empty": {"--id-field", ""},
 		"unclosed action":     {"--template", "{{.a"},
 		`--format is "xlsx"`:  {"--format", "xlsx"},

@@ -9,11 +9,11 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
-	"sync/atomic"
+	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
-	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/sandbox"
@@ -41,7 +41,35 @@ type app struct {
 	// draining is cancelled by the first signal, after which no new run starts. A command's
 	// own context is cancelled by the second signal, which cancels the runs in flight.
 	draining context.Context
-	harness  atomic.Pointer[harness.Harness] // nil until a local Harness is created
+
+	mu      sync.Mutex
+	closers []func() error
+}
+
+// onExit has closeAll call closer, before it closes what was opened earlier.
+func (a *app) onExit(closer func() error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.closers = append(a.closers, closer)
+}
+
+// neverFails adapts a closer that has no result.
+func neverFails(closer func()) func() error {
+	return func() error {
+		closer()
+		return nil
+	}
+}
+
+// closeAll closes what the command has opened. A command calls it only if it cannot wait until it returns.
+func (a *app) closeAll() (err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, closer := range slices.Backward(a.closers) {
+		err = errors.Join(err, closer())
+	}
+	a.closers = nil
+	return err
 }
 
 // execute runs one command line, and returns its exit code.
@@ -58,35 +86,38 @@ func execute(args []string, stdin io.Reader, stdout, stderr io.Writer, signals <
 }
 
 func (a *app) dispatch(ctx context.Context, args []string) int {
+	accepted := false // cobra's errors have no type, so this tells them from a command's
 	root := &cobra.Command{
 		Use:           "troupe",
 		Short:         "Run prompts on Troupe's own agent loop, or on DeepSeek Harness",
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), checkValues(cmd.Flags()))
+			accepted = err == nil
+			return err
+		},
 	}
-	root.AddCommand(runCommand(a), batchCommand(a), showResultsCommand(a), checkCommand(a), reportCommand(a), sessionsCommand(a), installCommand(a))
-	root.AddCommand(clusterCommands(a)...)
-	root.SetUsageTemplate(withGroupedFlags(root.UsageTemplate()))
+	root.AddCommand(runCommand(a), batchCommand(a), showResultsCommand(a), checkCommand(a), reportCommand(a))
+	root.AddCommand(sessionsCommand(a), installCommand(a), nodeCommand(a), statusCommand(a))
+	groupFlagsInHelp(root)
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
-	began := false
-	notifyOnRun(root, func() { began = true })
 
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
+	if a.draining.Err() != nil && (errors.Is(err, context.Canceled) || errors.As(err, new(usageError))) {
+		err = errInterrupted
+	}
+	if err = errors.Join(err, a.closeAll()); err == nil {
 		return exitOK
 	}
-	a.stderr.notef("%v", err)
-	if advice := adviceFor(err); advice != "" {
-		a.stderr.printf("%s", advice)
-	}
-	if !began {
+	a.stderr.notef("%v%s", err, adviceFor(err))
+	switch {
+	case !accepted:
 		a.stderr.printf("See '%s --help'.", cmd.CommandPath())
 		return exitUsage
-	}
-	switch {
 	case errors.As(err, new(usageError)):
 		return exitUsage
 	case errors.Is(err, errChecksFailed):
@@ -95,15 +126,15 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 	return exitFailed
 }
 
-// adviceFor names the flag that mends an error of the library, which knows only its own settings.
+// adviceFor returns a further line for an error of the library, which cannot name the flag that mends it.
 func adviceFor(err error) string {
 	switch {
 	case errors.Is(err, sandbox.ErrCannotConfine):
-		return "--no-sandbox runs commands unconfined."
+		return "\n--no-sandbox runs commands unconfined."
 	case errors.Is(err, host.ErrWorkingDir):
-		return "--workspace moves the conversation."
+		return "\n--workspace moves the conversation."
 	case errors.Is(err, host.ErrNeedsAgent):
-		return "A flag such as --tools gives the turn an agent."
+		return "\nA flag such as --tools gives the turn an agent."
 	}
 	return ""
 }
@@ -116,34 +147,12 @@ func version() string {
 	return "(devel)"
 }
 
-// notifyOnRun calls began once cobra has accepted the command line.
-// Cobra's usage errors have no type, so this is the only way to tell them from a command's errors.
-func notifyOnRun(cmd *cobra.Command, began func()) {
-	if run := cmd.RunE; run != nil {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			began()
-			return run(cmd, args)
-		}
-	}
-	for _, sub := range cmd.Commands() {
-		notifyOnRun(sub, began)
-	}
-}
-
 // A usageError is a mistake in the command line or the input, and gives exit code 2. Any other error gives 1.
 type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-// inputError returns err as a usage error, or errInterrupted if a signal has arrived.
-func (a *app) inputError(err error) error {
-	if a.draining.Err() != nil {
-		return errInterrupted
-	}
-	return usageError{err}
-}
 
 // splitAtDash separates a command's own arguments from the runtime's command after "--".
 func splitAtDash(cmd *cobra.Command, args []string) (own, command []string) {

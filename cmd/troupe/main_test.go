@@ -185,7 +185,7 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 		"--session is empty":        {"run", "--fake", "--session", "", "hi"},
 		"only printable ASCII":      {"run", "--fake", "--session", "会话", "hi"},
 		"not both":                  onObedient("run", "--fake", "hi"),
-		"runtime and dsh only":      {"run", "--fake", "--state-dir", "x", "hi"},
+		"--state-dir is not for":    {"run", "--fake", "--state-dir", "x", "hi"},
 		"Workspace":                 {"run", "--fake", "--workspace", jobs, "hi"},
 		"--runs-per-runtime":        {"run", "--fake", "--runs-per-runtime", "0", "hi"},
 		"cannot launch":             {"batch", jobs, "--out", out, "--", out + "-missing"},
@@ -195,7 +195,7 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 		"absent":                    {"batch", out + "-absent", "--out", out},
 		"it is not empty":           {"batch", jobs, "--fake", "--out", jobs},
 		"line 1 is not a result":    {"batch", jobs, "--fake", "--out", jobs, "--resume"},
-		"requires at least 1 arg":   {"sessions", "rm"},
+		"either ids or --idle":      {"sessions", "rm"},
 		keyVariable + " is not set": {"batch", jobs, "--out", out},
 	} {
 		t.Run(says, func(t *testing.T) {

@@ -1,113 +1,162 @@
 package main
 
 import (
-	"context"
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/mcptools"
 )
 
-// mcpServers are the running servers of --mcp. All runs share them.
-type mcpServers struct {
-	all  []mcpServer
-	lost context.Context // ends, with the reason, when a server ends before close
-	lose context.CancelCauseFunc
+// An mcpEntry is one server of an "mcpServers" object.
+type mcpEntry struct {
+	Type     string `json:"type"`
+	Disabled bool   `json:"disabled"`
+	Enabled  *bool  `json:"enabled"`
+
+	Command string            `json:"command"`
+	Args    []string          `json:"args"`
+	Env     map[string]string `json:"env"`
+	Cwd     string            `json:"cwd"`
+
+	URL     string            `json:"url"`
+	Headers map[string]string `json:"headers"`
+
+	// Other has the fields of other clients.
+	Other map[string]any `json:",embed"` //nolint:staticcheck // it knows only encoding/json's tags
 }
 
-type mcpServer struct {
-	*mcptools.Server // nil if it did not start
-	name             string
-}
-
-// startMCPServers starts the servers in parallel. If one fails, it stops the others and returns that one's error.
-func startMCPServers(a *app, configs map[string]mcpConfig) (*mcpServers, error) {
-	ctx, cancel := context.WithCancel(a.draining)
-	defer cancel()
-	s := &mcpServers{all: make([]mcpServer, len(configs))}
-	s.lost, s.lose = context.WithCancelCause(context.Background())
-	var starting sync.WaitGroup
-	var first sync.Once
-	var failure error
-	for i, name := range slices.Sorted(maps.Keys(configs)) {
-		starting.Go(func() {
-			server, err := s.start(ctx, a, name, configs[name])
-			if s.all[i] = (mcpServer{server, name}); err != nil {
-				first.Do(func() { failure = fmt.Errorf("the MCP server %q did not start: %w", name, err) })
-				cancel()
-			}
-		})
-	}
-	starting.Wait()
-
-	if failure != nil {
-		s.close()
-		return nil, failure
-	}
-	return s, nil
-}
-
-func (s *mcpServers) start(ctx context.Context, a *app, name string, c mcpConfig) (*mcptools.Server, error) {
-	server, err := mcptools.Connect(ctx, mcptools.Config{
-		Name: name, Command: c.Command, Args: c.Args, Env: c.Env, Dir: c.Cwd, URL: c.URL, SSE: c.Type == "sse", Headers: c.Headers,
-		OnLost: func(err error) { s.lose(fmt.Errorf("the MCP server %q has ended: %w", name, err)) },
-	})
-	switch {
-	case err != nil:
+// readMCPFile returns the servers that are not disabled, by name.
+func readMCPFile(path string) (map[string]mcptools.Config, error) {
+	text, err := readTextFile(path)
+	if err != nil {
 		return nil, err
-	case server.Omitted() != nil:
-		a.stderr.notef("leaving out some tools of the MCP server %q: %v", name, server.Omitted())
-	case len(server.Tools()) == 0:
-		a.stderr.notef("the MCP server %q has no tools", name)
 	}
-	return server, nil
-}
-
-// instructions returns what the servers add to the system prompt.
-func (s *mcpServers) instructions() string {
-	var text strings.Builder
-	for _, server := range s.all {
-		if server.Instructions() != "" {
-			fmt.Fprintf(&text, "\n\nThe MCP server %q says this about its tools:\n%s", server.name, server.Instructions())
+	var file struct {
+		Servers map[string]mcpEntry `json:"mcpServers"`
+	}
+	err = json.Unmarshal([]byte(text), &file)
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return nil, fmt.Errorf("line %d: bad JSON: %w", jobs.LineAt(text, syntax.ByteOffset), syntax.Err)
+	} else if err != nil {
+		return nil, err
+	} else if file.Servers == nil {
+		return nil, errors.New(`it has no "mcpServers" object`)
+	}
+	configs := map[string]mcptools.Config{}
+	for name, e := range file.Servers {
+		if e.Disabled || e.Enabled != nil && !*e.Enabled {
+			continue
+		}
+		if err := errors.Join(e.expand(), e.check()); err != nil {
+			return nil, fmt.Errorf("the server %q: %w", name, err)
+		}
+		address, _, _ := strings.Cut(e.URL, "?")
+		configs[name] = mcptools.Config{
+			Name: name, Command: e.Command, Args: e.Args, Env: e.Env, Dir: e.Cwd,
+			URL: e.URL, Headers: e.Headers, SSE: e.Type == "sse" || e.Type == "" && strings.HasSuffix(address, "/sse"),
 		}
 	}
-	return text.String()
+	return configs, nil
 }
 
-// tools returns all the tools of each server, or only the chosen ones if it has any of those.
-func (s *mcpServers) tools(chosen []string) ([]harness.Tool, error) {
-	var offered, tools []harness.Tool
-	for _, server := range s.all {
-		offered = append(offered, server.Tools()...)
-		some := slices.ContainsFunc(chosen, func(name string) bool { return hasTool(server.Tools(), name) })
-		for _, tool := range server.Tools() {
-			if hasTool(tools, tool.Name()) {
-				return nil, fmt.Errorf("two MCP servers have a tool named %s: rename the server %q", tool.Name(), server.name)
+func (e *mcpEntry) check() error {
+	switch {
+	case (e.Command == "") == (e.URL == ""):
+		return errors.New(`it needs either a "command" or a "url"`)
+	case e.URL != "" && !slices.Contains([]string{"", "sse", "http", "streamable-http", "streamableHttp"}, e.Type):
+		return fmt.Errorf(`its "type" is %q, but a "url" needs http or sse`, e.Type)
+	}
+	// Fields such as "excludeTools" restrict a server's tools in other clients, so it is not safe to ignore them.
+	for name, value := range e.Other {
+		allowsAll := "[]"
+		if name == "tools" {
+			allowsAll = "[*]"
+		}
+		if strings.HasSuffix(strings.ToLower(name), "tools") && value != nil && fmt.Sprint(value) != allowsAll {
+			return fmt.Errorf("%q is not supported: name the tools to use in --tools", name)
+		}
+	}
+	return nil
+}
+
+// mcpVariable matches ${NAME}, ${env:NAME} and ${NAME:-default}.
+var mcpVariable = regexp.MustCompile(`\$\{(?:env:)?([^}]+?)(:-([^}]*))?\}`)
+
+func (e *mcpEntry) expand() (err error) {
+	expand := func(text string) string {
+		return mcpVariable.ReplaceAllStringFunc(text, func(reference string) string {
+			parts := mcpVariable.FindStringSubmatch(reference)
+			value, isSet := os.LookupEnv(parts[1])
+			if !isSet && parts[2] == "" {
+				err = fmt.Errorf("the variable %s is not set", parts[1])
 			}
-			if !some || slices.Contains(chosen, tool.Name()) {
-				tools = append(tools, tool)
+			return cmp.Or(value, parts[3])
+		})
+	}
+	e.Command, e.Cwd, e.URL = expand(e.Command), expand(e.Cwd), expand(e.URL)
+	for i, arg := range e.Args {
+		e.Args[i] = expand(arg)
+	}
+	for _, values := range []map[string]string{e.Env, e.Headers} {
+		for name, value := range values {
+			values[name] = expand(value)
+		}
+	}
+	return err
+}
+
+// addServers starts MCP servers, which all runs share, and gives the agent their instructions
+// and tools. Of a server that has some of the chosen tools, it takes only those.
+func (g *agent) addServers(a *app, configs map[string]mcptools.Config, chosen []string) error {
+	names := slices.Sorted(maps.Keys(configs))
+	servers := make([]*mcptools.Server, len(names))
+	starting, ctx := errgroup.WithContext(a.draining)
+	for i, name := range names {
+		config := configs[name]
+		config.OnLost = func(err error) { g.lose(fmt.Errorf("the MCP server %q has ended: %w", name, err)) }
+		starting.Go(func() (err error) {
+			if servers[i], err = mcptools.Connect(ctx, config); err != nil {
+				return fmt.Errorf("the MCP server %q did not start: %w", name, err)
 			}
+			a.onExit(neverFails(servers[i].Close))
+			return nil
+		})
+	}
+	if err := starting.Wait(); err != nil {
+		return err
+	}
+
+	var offered []harness.Tool
+	for i, server := range servers {
+		tools := server.Tools()
+		offered = append(offered, tools...)
+		if slices.ContainsFunc(chosen, func(name string) bool { return hasTool(tools, name) }) {
+			tools = slices.DeleteFunc(tools, func(t harness.Tool) bool { return !slices.Contains(chosen, t.Name()) })
+		}
+		g.Tools = slices.Concat(g.Tools, tools)
+		if text := server.Instructions(); text != "" {
+			g.Instructions += fmt.Sprintf("\n\nThe MCP server %q says this about its tools:\n%s", names[i], text)
+		}
+		if err := server.Omitted(); err != nil {
+			a.stderr.notef("leaving out some tools of the MCP server %q: %v", names[i], err)
 		}
 	}
 	for _, name := range chosen {
-		if !hasTool(tools, name) {
-			return nil, fmt.Errorf("--tools: no tool is named %q: the MCP servers have %s", name, toolNames(offered))
+		if !hasTool(offered, name) {
+			return fmt.Errorf("--tools: no tool is named %q: the MCP servers have %s", name, toolNames(offered))
 		}
 	}
-	return tools, nil
-}
-
-// close returns once every server's processes have ended.
-func (s *mcpServers) close() {
-	var closing sync.WaitGroup
-	for _, server := range s.all {
-		if server.Server != nil {
-			closing.Go(server.Close)
-		}
-	}
-	closing.Wait()
+	return nil
 }

@@ -10,11 +10,12 @@ import (
 )
 
 func TestAServerIsDetachedAndNeverLeftBehind(t *testing.T) {
-	servers := must.Get(startServers(t, object{"a": stdioServer("stubborn")}))
+	a := quietApp(t)
+	servers := must.Get(startServers(t, a, object{"a": stdioServer("stubborn")}))
 	var pid, child int
-	must.Get(fmt.Sscan(callTool(t, servers.all[0], "expand", "$pid $CHILD"), &pid, &child))
+	must.Get(fmt.Sscan(callTool(t, servers, "a__expand", "$pid $CHILD"), &pid, &child))
 	must.Equal(t, must.Get(syscall.Getpgid(pid)), pid) // so Ctrl-C does not reach it
-	servers.close()
+	must.OK(t, a.closeAll())
 	must.True(t, !must.Alive(pid) && !must.Alive(child), "the server and its child have ended")
 }
 
@@ -23,7 +24,7 @@ func TestAServerThatNeverAnswersCanBeInterrupted(t *testing.T) {
 	var interrupt func()
 	a.draining, interrupt = context.WithCancel(a.draining)
 	interrupt()
-	_, err := startMCPServers(a, must.Get(readMCPFile(mcpFile(t, object{"a": stdioServer("mute")}))))
+	_, err := startServers(t, a, object{"a": stdioServer("mute")})
 	must.Is(t, err, context.Canceled)
 }
 

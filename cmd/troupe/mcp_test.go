@@ -82,22 +82,26 @@ func mcpFile(t *testing.T, servers object) string {
 }
 
 func quietApp(t *testing.T) *app {
-	return &app{stderr: newConsole(new(transcript)), draining: must.Context(t)}
+	a := &app{stderr: newConsole(new(transcript)), draining: must.Context(t)}
+	t.Cleanup(func() { must.OK(t, a.closeAll()) })
+	return a
 }
 
-func startServers(t *testing.T, servers object) (*mcpServers, error) {
-	return startMCPServers(quietApp(t), must.Get(readMCPFile(mcpFile(t, servers))))
+// startServers returns an agent that has the tools of servers, which end when a is closed.
+func startServers(t *testing.T, a *app, servers object) (*agent, error) {
+	return openAgent(t, a, "--tools", "none", "--mcp", mcpFile(t, servers))
 }
 
 // callTool returns what a model gets for a call of a server's tool.
-func callTool(t *testing.T, server mcpServer, name, text string) string {
+func callTool(t *testing.T, g *agent, name, text string) string {
 	h := must.Get(harness.New(harness.Config{Launch: dshtest.Start(t).Launch(t.TempDir())}))
 	defer func() { must.OK(t, h.Close()) }()
-	prompt := fmt.Sprintf("!tool %s__%s %s", server.name, name, must.Get(json.Marshal(object{"text": text})))
-	return runtest.Answer(t, h, prompt, harness.WithAgent(harness.Agent{Tools: server.Tools()})).FinalResponse
+	prompt := fmt.Sprintf("!tool %s %s", name, must.Get(json.Marshal(object{"text": text})))
+	return runtest.Answer(t, h, prompt, harness.WithAgent(harness.Agent{Tools: g.Tools})).FinalResponse
 }
 
 func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
+	a := quietApp(t)
 	t.Setenv(keyVariable, "key")
 	t.Setenv(storeVariable, "store")
 	t.Setenv(environ.BaseURL, "https://user:password@gateway.invalid")
@@ -105,23 +109,22 @@ func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
 	plain, keyed := stdioServer("plain"), stdioServer("plain")
 	plain["args"], plain["cwd"] = []string{"${MINE}", "${env:MINE}", "${ABSENT:-c}", "$MINE"}, t.TempDir()
 	keyed["env"].(object)[keyVariable] = "${" + keyVariable + "}"
-	servers := must.Get(startServers(t, object{"a": plain, "b": keyed, "c": object{"command": "${ABSENT}", "disabled": true}}))
+	servers := must.Get(startServers(t, a, object{"a": plain, "b": keyed, "c": object{"command": "${ABSENT}", "disabled": true}}))
 
 	const secrets = "[$" + keyVariable + "$" + storeVariable + "$" + environ.BaseURL + "]"
-	must.Equal(t, callTool(t, servers.all[0], "expand", secrets+"$MINE"), "[]a ${b}")
-	must.Equal(t, callTool(t, servers.all[0], "expand", "$args"), "[a ${b} a ${b} c $MINE]")
-	must.Contain(t, callTool(t, servers.all[0], "expand", "$cwd"), t.Name())
-	must.Equal(t, callTool(t, servers.all[1], "expand", secrets), "[key]")
+	must.Equal(t, callTool(t, servers, "a__expand", secrets+"$MINE"), "[]a ${b}")
+	must.Equal(t, callTool(t, servers, "a__expand", "$args"), "[a ${b} a ${b} c $MINE]")
+	must.Contain(t, callTool(t, servers, "a__expand", "$cwd"), t.Name())
+	must.Equal(t, callTool(t, servers, "b__expand", secrets), "[key]")
 	long := strings.Repeat("x", 100_000)
-	must.Equal(t, callTool(t, servers.all[0], "expand", long), long)
-	servers.close()
+	must.Equal(t, callTool(t, servers, "a__expand", long), long)
+	must.OK(t, a.closeAll())
 	must.OK(t, servers.lost.Err())
 }
 
 func TestAServerThatEndsIsReported(t *testing.T) {
-	servers := must.Get(startServers(t, object{"a": stdioServer("plain")}))
-	defer servers.close()
-	callTool(t, servers.all[0], "exit", "")
+	servers := must.Get(startServers(t, quietApp(t), object{"a": stdioServer("plain")}))
+	callTool(t, servers, "a__exit", "")
 	must.Contain(t, fmt.Sprint(context.Cause(servers.lost)), `the MCP server "a" has ended`, "exit code 4")
 }
 
@@ -136,13 +139,14 @@ func TestAnHTTPServerHasEndedOnceCallsKeepFailing(t *testing.T) {
 		handler.ServeHTTP(w, r)
 	}))
 	defer web.Close()
-	servers := must.Get(startServers(t, object{"web": object{"url": web.URL}}))
-	defer servers.close()
+	a := quietApp(t)
+	servers := must.Get(startServers(t, a, object{"web": object{"url": web.URL}}))
+	defer func() { must.OK(t, a.closeAll()) }()
 	defer down.Store(false)
 	for _, fails := range []bool{true, true, false, false, false, true, true, true} {
 		must.OK(t, servers.lost.Err())
 		down.Store(fails)
-		callTool(t, servers.all[0], "expand", "hi")
+		callTool(t, servers, "web__expand", "hi")
 	}
 	must.Contain(t, fmt.Sprint(context.Cause(servers.lost)), `"web" has ended`, "Bad Gateway")
 }
@@ -151,9 +155,10 @@ func TestAServerThatCannotStartIsOneError(t *testing.T) {
 	for says, server := range map[string]object{
 		"(exit code 3); its stderr ends:\n" + hostile + " no token": stdioServer("broken"),
 		"executable file not found":                                 {"command": "troupe-has-no-such-server"},
+		"not an http://":                                            {"url": "localhost"},
 		"its working directory":                                     {"command": "go", "cwd": "absent"},
 	} {
-		_, err := startServers(t, object{"good": stdioServer("plain"), "bad": server})
+		_, err := startServers(t, quietApp(t), object{"good": stdioServer("plain"), "bad": server})
 		must.Contain(t, fmt.Sprint(err), `the MCP server "bad" did not start`, says)
 		must.NotContain(t, err.Error(), "good")
 	}
@@ -170,17 +175,17 @@ func TestHTTPServersGetTheirHeaders(t *testing.T) {
 			}
 			handler.ServeHTTP(w, r)
 		}))
-		server := object{"url": web.URL + path + "?key=${TOKEN}"}
-		_, err := startServers(t, object{"web": server})
+		a, server := quietApp(t), object{"url": web.URL + path + "?key=${TOKEN}"}
+		_, err := startServers(t, a, object{"web": server})
 		must.Contain(t, fmt.Sprint(err), `"web" did not start`, "Unauthorized")
 
 		server["headers"] = object{"Authorization": "Bearer ${TOKEN}"}
-		servers := must.Get(startServers(t, object{"web": server}))
-		must.Equal(t, callTool(t, servers.all[0], "expand", "hi"), "hi")
-		servers.close()
+		servers := must.Get(startServers(t, a, object{"web": server}))
+		must.Equal(t, callTool(t, servers, "web__expand", "hi"), "hi")
+		must.OK(t, a.closeAll())
 
 		web.Close()
-		_, err = startServers(t, object{"web": server})
+		_, err = startServers(t, a, object{"web": server})
 		must.Contain(t, fmt.Sprint(err), "refused", web.Listener.Addr().String())
 		must.NotContain(t, err.Error(), "secret")
 	}
@@ -189,18 +194,16 @@ func TestHTTPServersGetTheirHeaders(t *testing.T) {
 func TestBadMCPFiles(t *testing.T) {
 	for server, says := range map[string]string{
 		`{"command":"a",}`:                       "line 2: bad JSON",
-		`{"command":"a","args":"-v"}`:            `line 2: the value at "/mcpServers/s/args" has the wrong type`,
+		`{"command":"a","args":"-v"}`:            `"/mcpServers/s/args"`,
 		`{}`:                                     `the server "s": it needs either`,
 		`{"command":"a","url":"b"}`:              "it needs either",
-		`{"command":"a","type":"http"}`:          "needs stdio",
-		`{"url":"localhost"}`:                    "not an http://",
 		`{"url":"http://a.invalid","type":"ws"}`: "needs http or sse",
 		`{"command":"${ABSENT}"}`:                "the variable ABSENT is not set",
 		`{"command":"a","excludeTools":["b"]}`:   "--tools",
 		`{"command":"a","tools":["b"]}`:          `"tools" is not supported`,
 		`{"command":"a","allowedTools":["b"]}`:   `"allowedTools" is not supported`,
 		`{"command":"a","enabled_tools":["b"]}`:  `"enabled_tools" is not supported`,
-		`{"command":"a","env":{"PORT":80}}`:      "has the wrong type: it must be a string",
+		`{"command":"a","env":{"PORT":80}}`:      `Go string within "/mcpServers/s/env/PORT"`,
 	} {
 		_, err := readMCPFile(tempFile(t, "mcp.json", `{"mcpServers":`, `{"s":`+server+"}}"))
 		must.Contain(t, fmt.Sprint(err), says)
@@ -216,5 +219,4 @@ func TestOtherClientsMCPFiles(t *testing.T) {
 		"local": object{"command": "a", "type": "local", "tools": []string{"*"}},
 	})))
 	must.Equal(t, len(servers), 2)
-	must.Equal(t, servers["on"].Type+" "+servers["local"].Type, "stdio stdio")
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -16,8 +15,8 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/wire"
 )
 
 type runFlags struct {
@@ -44,12 +43,6 @@ own agent. A command after -- is any other runtime.`,
   troupe run --fake --json hello`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if cmd.Flags().Changed("session") && f.session == "" {
-				return usagef("--session is empty") // an unset shell variable must not lose the conversation
-			}
-			if f.continues && f.session != "" {
-				return usagef("give --continue or --session, not both")
-			}
 			words, command := splitAtDash(cmd, args)
 			return f.run(cmd.Context(), a, words, command)
 		},
@@ -59,11 +52,12 @@ own agent. A command after -- is any other runtime.`,
 	cmd.Flags().StringArrayVar(&f.images, "image", nil, "add a PNG, JPEG, WebP or GIF `FILE` to the prompt (repeatable)")
 	cmd.Flags().BoolVar(&f.json, "json", false, "print the result as one line of JSON, in place of the stream")
 	cmd.Flags().BoolVar(&f.stream, "stream", false, "print replies word by word to a pipe or a file too, also those that break off and start again")
+	cmd.MarkFlagsMutuallyExclusive("session", "continue")
 	f.register(cmd)
 	return cmd
 }
 
-func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (err error) {
+func (f *runFlags) run(ctx context.Context, a *app, words, command []string) error {
 	if err := f.check(command); err != nil {
 		return err
 	}
@@ -76,26 +70,25 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	if f.continues && (f.cluster.chosen() || f.runtime.usesStock(command)) {
 		return usagef("--continue is for the bundled runtime or dsh on this machine: name the conversation with --session")
 	}
-	images, err := readImages(a, f.images)
+	images, err := interruptibly(a.draining, func() ([]harness.Block, error) { return readImages(f.images) })
 	if err != nil {
-		return a.inputError(err)
+		return usageError{err}
 	}
-	job := jobs.Job{Session: f.session}
-	if job.Prompt, err = readPrompt(a, words); err == nil {
-		err = job.Check()
+	prompt, err := readPrompt(a, words)
+	if err == nil {
+		err = (&jobs.Job{Prompt: prompt, Session: f.session}).Check()
 	}
 	if err != nil {
-		return a.inputError(err)
+		return usageError{err}
 	}
 	target, err := f.open(a, command, 1)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, target.close()) }()
 
 	run, opts := target.Run, append(target.agent.options(""), harness.WithoutHistory(), harness.WithBlocks(images...))
 	if f.continues {
-		if f.session, err = latestSession(ctx, target.saved, f.runtime.workspace()); err != nil {
+		if f.session, err = target.saved.latest(ctx, f.runtime.workspace()); err != nil {
 			return err
 		}
 		a.stderr.notef("continuing %s", f.session)
@@ -116,12 +109,11 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 
 	// With a schema the answer is the value, and stdout gets nothing else.
 	_, onTerminal := a.stdout.(*console)
-	out := &printer{ctx: ctx, cancel: cancel, app: a, quiet: f.json || f.agent.schema != nil, stream: f.stream || onTerminal}
+	out := &printer{cancel: cancel, app: a, quiet: f.json || f.agent.schema != nil, stream: f.stream || onTerminal}
 	began := time.Now()
 	result, err := batch.Within(ctx, f.timeout, func(ctx context.Context) (*harness.Result, error) {
-		return run(ctx, job.Prompt, append(opts, harness.WithObserver(out.show))...)
+		return run(ctx, prompt, append(opts, harness.WithObserver(out.show))...)
 	})
-	out.ctx = context.WithoutCancel(ctx) // a cancelled run's result must be printed too
 	out.endReply()
 	outcome := batch.NewOutcome(result, err, began)
 	outcome.Steps, outcome.Cost = out.steps, f.prices[""].Cost(outcome.Usage)
@@ -143,51 +135,20 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) (er
 	return cmp.Or(out.err, err)
 }
 
-// latestSession returns the id of the conversation that was last updated, of those that work in dir.
-func latestSession(ctx context.Context, saved conversations, dir string) (string, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return "", err
-	}
-	all, err := allSessions(ctx, saved, "")
-	if err != nil {
-		return "", err
-	}
-	resolved := disk.Resolve(dir)
-	for _, info := range all {
-		if info.Workspace != "" && disk.Resolve(info.Workspace) == resolved {
-			return info.ID, nil
-		}
-	}
-	return "", fmt.Errorf("no saved conversation works in %s: start one with --session", dir)
-}
-
-func readImages(a *app, paths []string) (images []harness.Block, err error) {
+func readImages(paths []string) (images []harness.Block, _ error) {
 	for _, path := range paths {
-		image, err := interruptibly(a.draining, func() (harness.Block, error) { return readImage(path) })
+		file, err := os.Open(path)
 		if err != nil {
+			return nil, fmt.Errorf("--image: %w", err)
+		}
+		data, err := io.ReadAll(io.LimitReader(file, model.MaxImageBytes+1))
+		checked, notImage := model.AppendImage(nil, data)
+		if err := cmp.Or(err, file.Close(), notImage); err != nil {
 			return nil, fmt.Errorf("--image %s: %w", path, err)
 		}
-		images = append(images, image)
+		images = append(images, harness.Image(checked[0].MIMEType, data))
 	}
 	return images, nil
-}
-
-func readImage(path string) (none harness.Block, _ error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return none, errors.Unwrap(err) // without the path
-	}
-	defer file.Close() //nolint:errcheck // it was only read
-	data, err := io.ReadAll(io.LimitReader(file, model.MaxImageBytes+1))
-	if err != nil {
-		return none, err
-	}
-	checked, err := model.AppendImage(nil, data)
-	if err != nil {
-		return none, err
-	}
-	return harness.Image(checked[0].MIMEType, data), nil
 }
 
 func readPrompt(a *app, words []string) (string, error) {
@@ -199,4 +160,90 @@ func readPrompt(a *app, words []string) (string, error) {
 	}
 	text, err := interruptibly(a.draining, func() (string, error) { return jobs.ReadText(a.stdin) })
 	return strings.TrimRight(text, "\r\n"), err
+}
+
+// A printer shows a run as it goes: replies on stdout, and activity on stderr.
+type printer struct {
+	*app
+	cancel func(error)
+	quiet  bool // do not print replies
+	stream bool // print a reply before it is whole, although it may yet break off and start again
+
+	steps   int
+	held    strings.Builder // the reply that is under way, unless it is streamed
+	midLine bool
+	err     error // the first error from writing to stdout
+}
+
+func (p *printer) show(u harness.Update) {
+	switch {
+	case p.quiet:
+	case p.stream:
+		p.write(u.Text)
+	case u.Retracted > 0:
+		p.held.Reset()
+	default:
+		p.held.WriteString(u.Text)
+	}
+	event := u.Notification.Event
+	if event.Type == wire.EventAssistantMessage {
+		p.steps++
+	}
+	if u.Root && (event.Type == wire.EventAssistantMessage || u.Retracted > 0) {
+		p.endReply()
+	}
+	line := activity(u.Notification)
+	if line == "" {
+		return
+	}
+	if !u.Root {
+		line = "  subagent " + line
+	}
+	if _, shared := p.stdout.(*console); shared {
+		p.endLine()
+	}
+	p.stderr.printf("%s", line)
+}
+
+func activity(n harness.Notification) string {
+	if wait, ok := n.ModelWait(); ok {
+		return "… " + oneLine(batch.DescribeWait(wait))
+	}
+	event := n.Event
+	if call, ok := event.ToolCall(); ok {
+		return "→ " + oneLine(call.Name+" "+call.Arguments)
+	}
+	switch result, ok := event.ToolResult(); {
+	case ok && result.IsError:
+		return "✗ " + oneLine(result.Text)
+	case ok:
+		return "← " + oneLine(result.Text)
+	case event.Type == wire.EventRetry:
+		return "↻ the model call failed, and its reply starts again"
+	}
+	return ""
+}
+
+// write prints text. If that fails, it cancels the run, since nobody is reading the answer.
+func (p *printer) write(text string) {
+	if p.err != nil || text == "" {
+		return
+	}
+	p.midLine = !strings.HasSuffix(text, "\n")
+	if _, err := io.WriteString(p.stdout, text); err != nil {
+		p.err = fmt.Errorf("printing the answer: %w", err)
+		p.cancel(p.err)
+	}
+}
+
+func (p *printer) endReply() {
+	p.write(p.held.String())
+	p.held.Reset()
+	p.endLine()
+}
+
+func (p *printer) endLine() {
+	if p.midLine {
+		p.write("\n")
+	}
 }

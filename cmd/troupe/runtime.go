@@ -2,19 +2,20 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
@@ -29,12 +30,10 @@ var fake = harnesstest.Register("troupe", harnesstest.Runtime{
 
 // runtimeFlags describe the runtimes on this machine.
 type runtimeFlags struct {
-	set    *pflag.FlagSet
-	store  storeFlag
-	choice runtimeChoice
-
+	storeFlags
+	set           *pflag.FlagSet
+	choice        runtimeChoice
 	config        harness.Config
-	stateDir      string
 	fake, verbose bool
 
 	usesStateDir bool // the command itself keeps files there, whatever the runtime
@@ -55,33 +54,62 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 0, "allow at most `N` runs at a time on one runtime (default up to 50000; 64 on a node, or with another runtime than the bundled)")
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime's process to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
-	set.StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
-	f.store.register(set)
+	f.storeFlags.register(set)
 	set.BoolVar(&f.fake, "fake", false, "use a fake runtime that repeats the prompt: no model or key")
 	set.BoolVarP(&f.verbose, "verbose", "v", false, "log each runtime's starts, failures and exits")
 	f.set = set
 	cmd.Flags().AddFlagSet(set)
 }
 
-// given returns the name of a runtime flag that is set on the command line and is not in except, or "" if none is.
-func (f *runtimeFlags) given(except ...string) string {
-	if f.usesStateDir {
-		except = append(except, "state-dir")
-	}
-	return givenFlag(f.set, except...)
+// registerSandbox adds the flags that say what the agent's tools may do.
+// Each names its setting, since that is the name in a refusal.
+// The lists are arrays, not slices, which pflag would split at commas.
+func registerSandbox(set *pflag.FlagSet, c *harness.Config) {
+	s := &c.Sandbox
+	set.BoolVar(&s.Network, "network", false, "let commands use the network, this machine's loopback included (Sandbox.Network)")
+	set.StringArrayVar(&s.AllowHosts, "allow-host", nil, "let commands reach `HOST[:PORT]`, such as *.example.com, through a proxy (repeatable; Sandbox.AllowHosts)")
+	set.BoolVar(&s.PackageCaches, "package-caches", false, "let commands use the packages in your Go, Maven, Cargo, npm and pip caches (Sandbox.PackageCaches)")
+	set.BoolVar(&s.ReadOnly, "read-only", false, "forbid tools to write to the workspace (Sandbox.ReadOnly)")
+	set.StringArrayVar(&s.ReadPaths, "allow-read", nil, "let tools read the file or folder at `PATH` (repeatable; Sandbox.ReadPaths)")
+	set.StringArrayVar(&s.WritePaths, "allow-write", nil, "let tools read and write the file or folder at `PATH` (repeatable; Sandbox.WritePaths)")
+	set.StringArrayVar(&s.Env, "env", nil, "give commands the variable `NAME[=VALUE]`, by default with your value (repeatable; Sandbox.Env)")
+	set.Var((*byteSize)(&s.MaxMemory), "max-memory", "bound a session's memory at `SIZE`, such as 4G (default half of the machine's; Sandbox.MaxMemory)")
+	set.IntVar(&s.MaxProcesses, "max-processes", 0, "bound a session's processes and threads at `N` (default 1024 or more; Sandbox.MaxProcesses)")
+	set.Var((*byteSize)(&s.MaxTemp), "max-temp", "bound a session's home and temporary folder at `SIZE` (default 10G; Sandbox.MaxTemp)")
+	set.BoolVar(&c.NoSandbox, "no-sandbox", false, "do not confine tools: for a machine or container that is itself the sandbox (Config.NoSandbox)")
 }
+
+// check refuses the flags that the chosen runtime cannot serve. Command is what followed "--".
+func (f *runtimeFlags) check(command []string) error {
+	if !f.usesStock(command) {
+		return f.choice.check(f.set)
+	}
+	if f.fake && len(command) > 0 {
+		return usagef("give --fake or a command after --, not both")
+	}
+	refused := append([]string{"runtime", "store", "context-window"}, dshFlags...)
+	if !f.usesStateDir {
+		refused = append(refused, "state-dir")
+	}
+	return refuseFlags(f.set, notForStock, refused...)
+}
+
+const notForStock = "is not for --fake or a command after --"
 
 // start returns a Harness whose runtimes are ready, so that a failure to start is reported once
 // and not for every job. Unless --runtimes is given, it has enough runtimes for parallel runs at a time.
-func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.Harness, error) {
-	cfg := f.config
-	if f.set.Changed("runs-per-runtime") && cfg.MaxRunsPerRuntime < 1 {
-		return nil, usagef("--runs-per-runtime must be at least 1")
+func (f *runtimeFlags) start(a *app, command []string, parallel int) (_ *harness.Harness, err error) {
+	if f.usesBundled(command) && f.config.Store == nil {
+		if f.config.Store, err = f.openStore(a); err != nil {
+			return nil, err
+		}
 	}
-	cfg.Logger = f.logger(a)
-	var err error
+	cfg := f.config
+	if f.verbose {
+		cfg.Logger = a.stderr.logger(zap.DebugLevel)
+	}
 	if cfg.Launch, err = f.launch(a, command); err != nil {
-		return nil, a.inputError(err)
+		return nil, usageError{err}
 	}
 	// The size is always set, so that only parallel bounds the agents' commands. New reports what Actors refuses.
 	if sized, err := cfg.Actors(); err == nil {
@@ -92,33 +120,11 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (*harness.H
 	if err != nil {
 		return nil, usageError{err}
 	}
-	a.harness.Store(h)
-	if err := h.Start(a.draining); err != nil {
-		if _, ok := errors.AsType[*harness.LaunchError](err); ok {
-			err = usageError{err}
-		}
-		return nil, errors.Join(cmp.Or(context.Cause(a.draining), err), h.Close())
+	a.onExit(h.Close)
+	if err = h.Start(a.draining); errors.As(err, new(*harness.LaunchError)) {
+		return nil, usageError{err}
 	}
-	return h, nil
-}
-
-// check refuses the flags that the chosen runtime cannot serve. Command is what followed "--".
-func (f *runtimeFlags) check(command []string) error {
-	switch stock := f.usesStock(command); {
-	case f.fake && len(command) > 0:
-		return usagef("give --fake or a command after --, not both")
-	case stock && f.choice.name != "":
-		return usagef("give only one of --runtime, --fake and a command after --")
-	case stock && f.stateDir != "" && !f.usesStateDir:
-		return usagef("--state-dir is for the bundled runtime and dsh only")
-	case f.config.Endpoint.ContextWindow < 0:
-		return usagef("--context-window is negative")
-	case !f.usesBundled(command) && f.config.Endpoint.ContextWindow > 0:
-		return usagef("--context-window is for the bundled runtime only")
-	case !f.usesBundled(command) && f.store.given() != "":
-		return usagef("%s is for the bundled runtime only", f.store.given())
-	}
-	return f.choice.check()
+	return h, err
 }
 
 // writable returns the folders that sandboxed agents can write to, if they work in workspaces.
@@ -131,6 +137,16 @@ func (f *runtimeFlags) writable(workspaces ...string) []string {
 	default:
 		return append(workspaces, c.Sandbox.WritePaths...)
 	}
+}
+
+// liesIn reports whether path is one of the folders or lies in one, once symlinks are followed. It need not exist yet.
+func liesIn(path string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return disk.Within(realPath(path), realPath(folder)) })
+}
+
+func realPath(path string) string {
+	absolute, _ := filepath.Abs(path) // without a current folder, the runtime does not start
+	return disk.Resolve(absolute)
 }
 
 func (f *runtimeFlags) workspace() string { return cmp.Or(f.config.Workspace, ".") }
@@ -155,13 +171,4 @@ func (f *runtimeFlags) usesStock(command []string) bool { return f.fake || len(c
 
 func (f *runtimeFlags) usesBundled(command []string) bool {
 	return !f.usesStock(command) && !f.choice.isDsh()
-}
-
-// logger writes to stderr with --verbose, and is otherwise silent.
-func (f *runtimeFlags) logger(a *app) *zap.Logger {
-	if !f.verbose {
-		return zap.NewNop()
-	}
-	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
-	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(a.stderr), zap.DebugLevel))
 }

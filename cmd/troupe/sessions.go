@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/harness"
-	"github.com/troupe/troupe/store"
+	"github.com/troupe/troupe/internal/sessionlog"
 )
 
 func sessionsCommand(a *app) *cobra.Command {
@@ -24,9 +26,77 @@ func sessionsCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func listCommand(a *app, name string) *cobra.Command {
+// onConversations gives cmd the flags that choose a runtime's conversations, and has it call use with those.
+func onConversations(a *app, cmd *cobra.Command, use func(saved *conversations, args []string) error) *cobra.Command {
 	var f sessionsFlags
-	var prefix string
+	cmd.Flags().SortFlags = false
+	f.choice.register(cmd.Flags())
+	f.store.register(cmd.Flags())
+	f.cluster.register(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := f.check(cmd.Flags()); err != nil {
+			return err
+		}
+		saved, err := f.open(a)
+		if err != nil {
+			return err
+		}
+		return use(saved, args)
+	}
+	return cmd
+}
+
+type sessionsFlags struct {
+	choice  runtimeChoice
+	store   storeFlags
+	cluster clusterFlags
+}
+
+func (f *sessionsFlags) check(set *pflag.FlagSet) error {
+	switch {
+	case f.cluster.chosen():
+		return refuseFlags(set, "cannot go with --nats", append([]string{"state-dir", "store"}, dshFlags...)...)
+	case f.store.stateDir != "" && f.store.database() != "":
+		return refuseFlags(set, "and --state-dir each choose a store: give only one", "store")
+	}
+	return f.choice.check(set)
+}
+
+func (f *sessionsFlags) open(a *app) (*conversations, error) {
+	switch {
+	case f.choice.isDsh() && f.cluster.chosen():
+		nodes, _, err := f.cluster.runner(a)
+		return &conversations{Runner: nodes}, err
+	case f.choice.isDsh():
+		return f.openDsh(a)
+	case f.cluster.chosen():
+		s, err := f.cluster.openStore(a)
+		return inStore(s), err
+	}
+	s, err := f.store.openStore(a)
+	return inStore(s), err
+}
+
+// openDsh asks a dsh of its own. That runs no prompt, so it needs no key or sandbox.
+func (f *sessionsFlags) openDsh(a *app) (*conversations, error) {
+	launch, err := f.choice.launchDsh(a, f.store.stateDir)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	workspace, err := os.MkdirTemp("", "troupe-sessions-") // the current folder may hold the state folder, and be refused
+	if err != nil {
+		return nil, err
+	}
+	a.onExit(func() error { return os.RemoveAll(workspace) })
+	h, err := harness.New(harness.Config{Launch: launch, Workspace: workspace, NoSandbox: true})
+	if err != nil {
+		return nil, usageError{err}
+	}
+	a.onExit(h.Close)
+	return &conversations{Runner: h}, nil
+}
+
+func listCommand(a *app, name string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name,
 		Short: "List the conversations that a runtime has saved",
@@ -35,158 +105,117 @@ func listCommand(a *app, name string) *cobra.Command {
 The bundled runtime's are in the state folder, in the database of --store, or in the cluster
 of --nats. With --runtime dsh they are in the state folder, or on the nodes of --nats.`,
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return f.with(a, func(ctx context.Context, saved conversations) error { return listSessions(ctx, a, saved, prefix) })
-		},
 	}
-	cmd.Flags().StringVar(&prefix, "prefix", "", "list only the ids that begin with `TEXT`")
-	f.register(cmd)
-	return cmd
-}
-
-// storesFlags say where the stores are.
-type storesFlags struct {
-	stateDir string
-	store    storeFlag
-	cluster  clusterFlags
-}
-
-func (f *storesFlags) register(cmd *cobra.Command) {
-	cmd.Flags().SortFlags = false
-	cmd.Flags().StringVar(&f.stateDir, "state-dir", "", stateDirUsage)
-	f.store.register(cmd.Flags())
-	f.cluster.register(cmd)
-}
-
-// sessionsFlags choose one runtime's conversations.
-type sessionsFlags struct {
-	storesFlags
-	choice runtimeChoice
-}
-
-func (f *sessionsFlags) register(cmd *cobra.Command) {
-	f.choice.register(cmd.Flags())
-	f.storesFlags.register(cmd)
-}
-
-// with calls use with the conversations that the flags choose, and a context that the first signal ends.
-func (f *sessionsFlags) with(a *app, use func(context.Context, conversations) error) error {
-	if err := f.check(); err != nil {
-		return err
-	}
-	open := f.openStore
-	if f.choice.isDsh() {
-		open = f.openDsh
-	}
-	saved, closeSaved, err := open(a)
-	if err != nil {
-		return err
-	}
-	if err = use(a.draining, saved); err != nil {
-		err = cmp.Or(context.Cause(a.draining), err)
-	}
-	return errors.Join(err, closeSaved())
-}
-
-func (f *sessionsFlags) check() error {
-	var given []string
-	if f.stateDir != "" {
-		given = append(given, "--state-dir")
-	}
-	if name := f.store.given(); name != "" {
-		given = append(given, name)
-	}
-	if f.cluster.chosen() {
-		given = append(given, "--nats")
-	}
-	switch c := &f.choice; {
-	case len(given) > 1:
-		return usagef("%s each choose a store: give only one", strings.Join(given, " and "))
-	case c.isDsh() && f.store.given() != "":
-		return usagef("%s is for the bundled runtime only", f.store.given())
-	case f.cluster.chosen() && c.hasDshFlags():
-		return usagef("%s have no effect on a cluster: give them to 'troupe node'", dshFlags)
-	}
-	return f.choice.check()
-}
-
-func (f *sessionsFlags) openStore(a *app) (saved conversations, closeSaved func() error, err error) {
-	var s store.Store
-	if f.cluster.chosen() {
-		s, closeSaved, err = f.cluster.openStore(a.draining)
-	} else {
-		s, closeSaved, err = f.store.open(a.draining, f.stateDir)
-	}
-	return inStore{s}, closeSaved, err
-}
-
-// openDsh asks the cluster's nodes, or else a dsh of its own. That runs no prompt, so it needs no key or sandbox.
-func (f *sessionsFlags) openDsh(a *app) (saved conversations, closeSaved func() error, err error) {
-	if f.cluster.chosen() {
-		nodes, err := f.cluster.dial(a.draining, a)
+	prefix := cmd.Flags().String("prefix", "", "list only the ids that begin with `TEXT`")
+	return onConversations(a, cmd, func(saved *conversations, _ []string) error {
+		sessions, err := saved.list(a.draining, *prefix)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
-		return &inRuntime{runner: nodes.Runner}, nodes.close, nil
-	}
-	launch, err := f.choice.launchDsh(a, f.stateDir)
-	if err != nil {
-		return nil, nil, a.inputError(err)
-	}
-	workspace, err := os.MkdirTemp("", "troupe-sessions-") // the current folder may hold the state folder, and be refused
-	if err != nil {
-		return nil, nil, err
-	}
-	h, err := harness.New(harness.Config{Launch: launch, Workspace: workspace, NoSandbox: true})
-	if err != nil {
-		return nil, nil, errors.Join(usageError{err}, os.Remove(workspace))
-	}
-	a.harness.Store(h)
-	return &inRuntime{runner: h}, func() error { return errors.Join(h.Close(), os.RemoveAll(workspace)) }, nil
+		if len(sessions) == 0 {
+			a.stderr.notef("there are no saved sessions")
+			return nil
+		}
+		table := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+		_, _ = fmt.Fprintln(table, "ID\tUPDATED\tBYTES\tWORKSPACE") // Flush returns any write error
+		for _, s := range sessions {
+			if s.Damaged {
+				_, _ = fmt.Fprintf(table, "%s\t-\t-\t(damaged)\n", s.ID)
+			} else {
+				_, _ = fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", s.ID, s.Updated.Local().Format(time.DateTime), s.Bytes, s.Workspace)
+			}
+		}
+		return table.Flush()
+	})
 }
 
-// allSessions returns the saved conversations whose ids begin with prefix, the latest first.
-func allSessions(ctx context.Context, saved conversations, prefix string) (sessions []store.Info, err error) {
-	for cursor, more := "", true; more; more = cursor != "" {
-		var page []store.Info
-		if page, cursor, err = saved.page(ctx, prefix, cursor); err != nil {
-			return nil, err
+func showCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "show ID", Short: "Print a conversation's prompts, replies and tool calls", Args: cobra.ExactArgs(1)}
+	asJSON := cmd.Flags().Bool("json", false, "print a line of JSON for each message")
+	return onConversations(a, cmd, func(saved *conversations, ids []string) error {
+		if has, err := saved.has(a.draining, ids[0]); err == nil && !has {
+			return noSession(ids[0])
 		}
-		sessions = append(sessions, page...)
-	}
-	slices.SortFunc(sessions, func(a, b store.Info) int { return cmp.Or(b.Updated.Compare(a.Updated), cmp.Compare(a.ID, b.ID)) })
-	return sessions, nil
-}
-
-func listSessions(ctx context.Context, a *app, saved conversations, prefix string) error {
-	sessions, err := allSessions(ctx, saved, prefix)
-	if err != nil {
-		return err
-	}
-	if len(sessions) == 0 {
-		a.stderr.notef("there are no saved sessions")
+		history, err := saved.Session(ids[0]).History(a.draining)
+		if err != nil {
+			return err
+		}
+		format := readableMessage
+		if *asJSON {
+			format = func(m harness.Message) []byte { return batch.JSONLine(batch.NewMessage(m)) }
+		}
+		for _, m := range history {
+			// One write for each, since a console would spoil a character that is split over two.
+			if _, err := a.stdout.Write(format(m)); err != nil {
+				return err
+			}
+		}
 		return nil
-	}
-	table := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "ID\tUPDATED\tBYTES\tWORKSPACE") // Flush returns any write error
-	for _, s := range sessions {
-		if s.Damaged {
-			_, _ = fmt.Fprintf(table, "%s\t-\t-\t(damaged)\n", s.ID)
-		} else {
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%d\t%s\n", s.ID, s.Updated.Local().Format(time.DateTime), s.Bytes, s.Workspace)
-		}
-	}
-	return table.Flush()
+	})
 }
 
 func noSession(id string) error { return fmt.Errorf("there is no session %q", id) }
 
+// readableMessage indents all but its heading, so that no text can pass for another message.
+func readableMessage(m harness.Message) []byte {
+	role := m.Role
+	if m.IsError {
+		role += " (error)"
+	}
+	parts := []string{m.Text}
+	if len(m.Images) > 0 {
+		parts = append(parts, fmt.Sprintf("[%d images]", len(m.Images)))
+	}
+	for _, call := range m.ToolCalls {
+		parts = append(parts, "→ "+call.Name+" "+call.Arguments)
+	}
+	return []byte(indented(m.Time.Local().Format(time.DateTime)+"  "+role, parts...))
+}
+
+func removeCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "rm (ID... | --idle DURATION)", Short: "Delete conversations"}
+	idle := cmd.Flags().Duration("idle", 0, "delete all that have had no turn for this long, such as 720h")
+	cmd.Args = func(_ *cobra.Command, ids []string) error {
+		if (len(ids) > 0) == (*idle != 0) {
+			return errors.New("give either ids or --idle")
+		}
+		return nil
+	}
+	return onConversations(a, cmd, func(saved *conversations, ids []string) (err error) {
+		if *idle > 0 {
+			deleted, err := saved.DeleteIdle(a.draining, *idle)
+			a.stderr.notef("deleted %s", plural(deleted, "session"))
+			return err
+		}
+		for _, id := range ids {
+			err = errors.Join(err, removeSession(a.draining, saved, id))
+		}
+		return err
+	})
+}
+
+// busyAfter is how long to wait for a conversation's turn to end.
+var busyAfter = sessionlog.BusyAfter
+
+var errBusy = errors.New("it is in use")
+
+func removeSession(ctx context.Context, saved *conversations, id string) error {
+	if has, err := saved.has(ctx, id); err == nil && !has { // one that cannot be read can still be deleted
+		return noSession(id)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, busyAfter, errBusy)
+	defer cancel()
+	if err := saved.Session(id).Delete(ctx); err != nil {
+		return fmt.Errorf("%q: %w", id, cmp.Or(context.Cause(ctx), err))
+	}
+	return nil
+}
+
 // noteContinuedSessions tells the user which of a batch's new sessions already have a saved history.
-func noteContinuedSessions(a *app, saved conversations, newSessions map[string]bool) {
+func noteContinuedSessions(a *app, saved *conversations, newSessions map[string]bool) {
 	var ids []string
 	for _, id := range slices.Sorted(maps.Keys(newSessions)) {
-		has, err := saved.has(a.draining, id)
-		if err != nil {
+		if has, err := saved.has(a.draining, id); err != nil {
 			break // the runs will say so
 		} else if has {
 			ids = append(ids, id)

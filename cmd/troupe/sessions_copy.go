@@ -15,7 +15,8 @@ import (
 )
 
 type copyFlags struct {
-	storesFlags
+	store    storeFlags
+	cluster  clusterFlags
 	from, to string
 }
 
@@ -38,69 +39,66 @@ A STORE is one of these:
   troupe sessions copy --from cluster --to ./backup --nats nats://127.0.0.1:4222 review`,
 		RunE: func(_ *cobra.Command, ids []string) error { return f.run(a, ids) },
 	}
+	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVar(&f.from, "from", "", "the `STORE` to read")
 	cmd.Flags().StringVar(&f.to, "to", "", "the `STORE` to write")
-	f.register(cmd)
+	f.store.register(cmd.Flags())
+	f.cluster.register(cmd)
 	return cmd
 }
 
-func (f *copyFlags) run(a *app, ids []string) (err error) {
+func (f *copyFlags) run(a *app, ids []string) error {
 	switch {
 	case f.from == "" || f.to == "":
 		return usagef("give --from and --to")
 	case f.from == f.to:
 		return usagef("--from and --to are the same store")
 	}
-	ctx := a.draining
-	from, closeFrom, err := f.openNamed(ctx, "--from", f.from)
+	from, err := f.openNamed(a, "--from", f.from)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, closeFrom()) }()
-	to, closeTo, err := f.openNamed(ctx, "--to", f.to)
+	to, err := f.openNamed(a, "--to", f.to)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, closeTo()) }()
-
 	if len(ids) == 0 {
-		sessions, err := allSessions(ctx, inStore{from}, "")
-		if err != nil {
-			return cmp.Or(context.Cause(ctx), err)
-		}
-		for _, s := range sessions {
-			ids = append(ids, s.ID)
+		for info, err := range store.All(a.draining, from) {
+			if err != nil {
+				return err
+			}
+			ids = append(ids, info.ID)
 		}
 	}
-	return copySessions(ctx, a, withBoundedLocks(to), withBoundedLocks(from), ids)
+	return copySessions(a, withBoundedLocks(to), withBoundedLocks(from), ids)
 }
 
 // openNamed opens the store that is the value of flag.
-func (f *copyFlags) openNamed(ctx context.Context, flag, name string) (s store.Store, closeStore func() error, err error) {
+func (f *copyFlags) openNamed(a *app, flag, name string) (store.Store, error) {
 	switch {
 	case name == "folder":
-		return openFolder(f.stateDir)
+		return openFolder(f.store.stateDir)
 	case name == "postgres":
-		return openPostgres(ctx, cmp.Or(f.store.given(), "--store or "+storeVariable), f.store.address())
+		return openPostgres(a, databaseSource, f.store.database())
 	case name == "cluster":
-		return f.cluster.openStore(ctx)
+		return f.cluster.openStore(a)
 	case strings.Contains(name, "://"):
-		return openPostgres(ctx, flag, name)
+		return openPostgres(a, flag, name)
 	case !strings.ContainsAny(name, "/"+string(os.PathSeparator)):
-		return nil, nil, usagef("%s must be folder, postgres, cluster, a path with a slash or a postgres:// URL", flag)
+		return nil, usagef("%s must be folder, postgres, cluster, a path with a slash or a postgres:// URL", flag)
 	}
 	if _, err := os.Stat(name); err != nil && flag == "--from" {
-		return nil, nil, usageError{err} // a mistyped folder would look like an empty one
+		return nil, usageError{err} // a mistyped folder would look like an empty one
 	}
 	return openFolder(name)
 }
 
 // copySessions goes on past a conversation that can't be copied, but not past a store that fails.
-func copySessions(ctx context.Context, a *app, to, from store.Store, ids []string) error {
+func copySessions(a *app, to, from store.Store, ids []string) error {
 	var copied, present, failed int
 	defer func() { a.stderr.notef("copied %s; %d already there", plural(copied, "session"), present) }()
 	for _, id := range ids {
-		switch err := copySession(ctx, to, from, id); {
+		switch err := copySession(a.draining, to, from, id); {
 		case err == nil:
 			copied++
 		case errors.Is(err, store.ErrExists):
@@ -110,7 +108,7 @@ func copySessions(ctx context.Context, a *app, to, from store.Store, ids []strin
 			failed++
 			a.stderr.notef("skipped %q: %v", id, err)
 		default:
-			return cmp.Or(context.Cause(ctx), fmt.Errorf("stopped at %q; run it again to go on: %w", id, err))
+			return fmt.Errorf("stopped at %q; run it again to go on: %w", id, err)
 		}
 	}
 	if failed > 0 {
@@ -124,8 +122,36 @@ func copySession(ctx context.Context, to, from store.Store, id string) error {
 		return store.ErrNotFound
 	}
 	// Copy would find this too, but only after it has read the whole log.
-	if present, err := has(ctx, to, id); present || err != nil {
+	if present, err := inStore(to).has(ctx, id); present || err != nil {
 		return cmp.Or(err, store.ErrExists)
 	}
 	return store.Copy(ctx, to, from, id)
+}
+
+// withBoundedLocks returns s with a Lock that gives errBusy rather than wait for a long turn to end.
+// Only the wait is bounded, since copying a large conversation may take longer.
+func withBoundedLocks(s store.Store) store.Store {
+	if q, ok := s.(store.Queue); ok {
+		return boundedQueue{q}
+	}
+	return boundedStore{s}
+}
+
+type (
+	boundedStore struct{ store.Store }
+	boundedQueue struct{ store.Queue }
+)
+
+func (s boundedStore) Lock(ctx context.Context, id string) (store.Writer, error) {
+	waiting, cancel := context.WithTimeoutCause(ctx, busyAfter, errBusy)
+	defer cancel()
+	w, err := s.Store.Lock(waiting, id)
+	if err != nil && waiting.Err() != nil {
+		err = context.Cause(waiting)
+	}
+	return w, err
+}
+
+func (q boundedQueue) Lock(ctx context.Context, id string) (store.Writer, error) {
+	return boundedStore{q.Queue}.Lock(ctx, id)
 }

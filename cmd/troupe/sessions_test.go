@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -123,7 +124,7 @@ func TestSessionsShowCannotControlATerminal(t *testing.T) {
 	must.Equal(t, m.Text, hostile+"\nuser")
 
 	var terminal transcript
-	must.OK(t, showSession(t.Context(), &app{stdout: newConsole(&terminal)}, inStore{store.NewFolder(state)}, "chat", readableMessage))
+	must.Equal(t, execute([]string{"sessions", "show", "chat", "--state-dir", state}, nil, newConsole(&terminal), io.Discard, nil), exitOK)
 	must.Contain(t, terminal.String(), "\n    "+sanitize(hostile)+"\n    user\n")
 }
 
@@ -144,11 +145,16 @@ func TestSessionsThatAreDamaged(t *testing.T) {
 }
 
 func TestASessionInUseIsNotAwaitedForEver(t *testing.T) {
-	s := store.NewFolder(t.TempDir())
-	must.OK(t, store.WithLock(t.Context(), s, "busy", func(store.Writer) error {
-		must.Is(t, removeSession(t.Context(), inStore{boundedLocks{s, time.Millisecond}}, "busy"), errBusy)
+	defer func(wait time.Duration) { busyAfter = wait }(busyAfter)
+	busyAfter = time.Millisecond
+	state := t.TempDir()
+	save(t, state, "busy", "one", 0)
+	must.OK(t, store.WithLock(t.Context(), store.NewFolder(state), "busy", func(store.Writer) error {
+		invoke(t, "sessions", "rm", "busy", "--state-dir", state).exits(exitFailed, "it is in use")
+		invoke(t, "sessions", "copy", "--from", state, "--to", t.TempDir()).exits(exitFailed, `skipped "busy": it is in use`)
 		return nil
 	}))
+	must.Equal(t, listed(invoke(t, "sessions", "--state-dir", state)), "busy")
 }
 
 func TestStoreIsRefusedWithoutItsPassword(t *testing.T) {
@@ -166,26 +172,26 @@ func TestStoreIsRefusedWithoutItsPassword(t *testing.T) {
 		says, variable string
 		args           []string
 	}{
-		{"--store is for the bundled runtime only", "", []string{"run", "--fake", "--store", url, "hi"}},
-		{"--store is for the bundled runtime only", "", []string{"node", "--listen", "127.0.0.1:0", "--fake", "--store", url}},
-		{"TROUPE_STORE is for the bundled runtime only", url, onObedient("run", "hi")},
-		{"--store has no effect on a cluster", "", []string{"run", "--nats", "", "--store", url, "hi"}},
-		{"TROUPE_STORE has no effect on a cluster", url, []string{"run", "--nats", "", "hi"}},
-		{"--store must be a URL", url, []string{"run", "--store", "", "hi"}},
+		{"--store is not for --fake", "", []string{"run", "--fake", "--store", url, "hi"}},
+		{"--store is not for --fake", "", []string{"node", "--listen", "127.0.0.1:0", "--fake", "--store", url}},
+		{"TROUPE_STORE is not for --fake", url, onObedient("run", "hi")},
+		{"--store has no effect on a cluster", "", []string{"run", "--nats", listener.Addr().String(), "--store", url, "hi"}},
+		{"TROUPE_STORE has no effect on a cluster", url, []string{"run", "--nats", listener.Addr().String(), "hi"}},
+		{"--store is empty", url, []string{"run", "--store", "", "hi"}},
 		{"TROUPE_STORE must be a URL", "password=secret", []string{"sessions"}},
 		{"not valid", "", []string{"sessions", "--store", url + "?sslmode=secret"}},
-		{"cannot open the database in TROUPE_STORE", url, []string{"run", "hi"}},
+		{"cannot open the database in --store or TROUPE_STORE", url, []string{"run", "hi"}},
 		{"cannot open the database in --store", "", []string{"node", "--listen", "127.0.0.1:0", "--store", url}},
-		{"--state-dir and TROUPE_STORE each choose", url, []string{"sessions", "rm", "a", "--state-dir", t.TempDir()}},
-		{"--store and --nats each choose", "", []string{"sessions", "--store", url, "--nats", ""}},
+		{"TROUPE_STORE and --state-dir each choose", url, []string{"sessions", "rm", "a", "--state-dir", t.TempDir()}},
+		{"--store cannot go with --nats", "", []string{"sessions", "--store", url, "--nats", listener.Addr().String()}},
 		{"cannot open the database in --to", "", []string{"sessions", "copy", "--from", "folder", "--to", url}},
 		{"--to must be folder, postgres", "", []string{"sessions", "copy", "--from", "folder", "--to", "password=secret"}},
 		{"--store or TROUPE_STORE must be", "", []string{"sessions", "copy", "--from", "folder", "--to", "postgres"}},
 		{"the same store", "", []string{"sessions", "copy", "--from", url, "--to", url}},
 		{"absent", "", []string{"sessions", "copy", "--from", "./absent", "--to", "folder"}},
 		{"give --from and --to", "", []string{"sessions", "copy"}},
-		{"not both", "", []string{"sessions", "rm", "--idle", "1h", "a"}},
-		{"must be positive", "", []string{"sessions", "rm", "--idle", "0"}},
+		{"either ids or --idle", "", []string{"sessions", "rm", "--idle", "1h", "a"}},
+		{"--idle is negative", "", []string{"sessions", "rm", "--idle", "-1h"}},
 	} {
 		t.Setenv(storeVariable, c.variable)
 		must.NotContain(t, invoke(t, c.args...).exits(exitUsage, c.says).stderr.String(), "secret")
@@ -221,7 +227,7 @@ func TestRunContinuesTheWorkspacesLatestConversation(t *testing.T) {
 
 	c := troupe("run", "--continue", "--json", "--workspace", here, "!recall").exits(exitOK, "continuing new")
 	must.Contain(t, c.stdout.String(), `"response":"!say new"`, `"session_id":"new"`)
-	troupe("run", "--continue", "--session", "old", "hi").exits(exitUsage, "not both")
+	troupe("run", "--continue", "--session", "old", "hi").exits(exitUsage, "none of the others can be")
 	invoke(t, "run", "--continue", "--fake", "hi").exits(exitUsage, "--continue is for")
 }
 
@@ -230,7 +236,7 @@ func TestRunSendsImages(t *testing.T) {
 	troupe("run", "--session", "s", "--image", tempFile(t, "a.png", "GIF89a"), "--image", tempFile(t, "b", "GIF89a"), "!say seen").exits(exitOK)
 	must.Contain(t, troupe("sessions", "show", "s").exits(exitOK).stdout.String(), "[2 images]")
 	troupe("run", "--image", tempFile(t, "notes.png", "text"), "hi").exits(exitUsage, "notes.png", "not a PNG")
-	troupe("run", "--image", "missing.png", "hi").exits(exitUsage, "--image missing.png")
+	troupe("run", "--image", "missing.png", "hi").exits(exitUsage, "--image", "missing.png")
 }
 
 func TestRealWorkspaceMovesAConversation(t *testing.T) {

@@ -100,11 +100,9 @@ func (a *app) runWithStallLimit(ctx context.Context, command func() int) int {
 		return c
 	case <-time.After(stallGrace):
 	}
-	if h := a.harness.Load(); h != nil {
-		closing, cancel := context.WithTimeout(context.Background(), time.Minute) // Close may block on logging to stderr
-		defer cancel()
-		_, _ = interruptibly(closing, func() (any, error) { return nil, h.Close() })
-	}
+	closing, cancel := context.WithTimeout(context.Background(), time.Minute) // closing may block on logging to stderr
+	defer cancel()
+	_, _ = interruptibly(closing, func() (any, error) { return nil, a.closeAll() })
 	return exitFailed
 }
 

@@ -6,98 +6,132 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
+	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/environ"
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/internal/userdir"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/store/postgres"
+	"github.com/troupe/troupe/wire"
 )
 
 const storeVariable = environ.Store
 
-// A storeFlag is --store, or else its variable. No message quotes it, since it may have a password.
-type storeFlag struct {
-	url  string
-	flag *pflag.Flag
-}
+// storeFlags say where conversations are kept. No message quotes the URL, since it may have a password.
+type storeFlags struct{ stateDir, url string }
 
-func (f *storeFlag) register(set *pflag.FlagSet) {
+func (f *storeFlags) register(set *pflag.FlagSet) {
+	set.StringVar(&f.stateDir, "state-dir", "", "the `folder` where the runtime keeps its sessions")
 	set.StringVar(&f.url, "store", "", "keep conversations in the Postgres at `URL` (default $"+storeVariable+", which other users can't see)")
-	f.flag = set.Lookup("store")
 }
 
-// given returns the name of what chose a database, or "" if nothing did. An empty
-// --store counts, so that an unset shell variable does not choose another store.
-func (f *storeFlag) given() string {
-	switch {
-	case f.flag.Changed:
-		return "--store"
-	case os.Getenv(storeVariable) != "":
-		return storeVariable
+// database returns the URL of the user's database, or "".
+func (f *storeFlags) database() string { return cmp.Or(f.url, os.Getenv(storeVariable)) }
+
+const databaseSource = "--store or " + storeVariable
+
+// openStore returns the database if there is one, and otherwise the state folder.
+func (f *storeFlags) openStore(a *app) (store.Store, error) {
+	if f.database() != "" {
+		return openPostgres(a, databaseSource, f.database())
 	}
-	return ""
+	return openFolder(f.stateDir)
 }
 
-func (f *storeFlag) address() string {
-	if f.flag.Changed {
-		return f.url
-	}
-	return os.Getenv(storeVariable)
-}
-
-// open returns the database if one is given, and otherwise the state folder.
-func (f *storeFlag) open(ctx context.Context, stateDir string) (s store.Store, closeStore func() error, err error) {
-	if f.given() == "" {
-		return openFolder(stateDir)
-	}
-	return openPostgres(ctx, f.given(), f.address())
-}
-
-func closeNothing() error { return nil }
-
-func openFolder(stateDir string) (s store.Store, closeStore func() error, err error) {
+func openFolder(stateDir string) (_ store.Store, err error) {
 	if stateDir == "" {
 		if stateDir, err = userdir.State(); err != nil {
-			return nil, nil, usagef("state folder: %w", err)
+			return nil, usagef("state folder: %w", err)
 		}
 	}
-	return store.NewFolder(stateDir), closeNothing, nil
+	return store.NewFolder(stateDir), nil
 }
 
-// openPostgres opens the database at url, which came from the flag or variable name.
-func openPostgres(ctx context.Context, name, url string) (s store.Store, closeStore func() error, err error) {
+// openPostgres opens the database at url, which the user gave in source.
+func openPostgres(a *app, source, url string) (store.Store, error) {
 	if !strings.HasPrefix(url, "postgres://") && !strings.HasPrefix(url, "postgresql://") {
-		return nil, nil, usagef("%s must be a URL such as postgres://user@host/database", name)
+		return nil, usagef("%s must be a URL such as postgres://user@host/database", source)
 	}
-	database, err := postgres.Open(ctx, url)
+	database, err := postgres.Open(a.draining, url)
 	if err != nil {
-		return nil, nil, cmp.Or(context.Cause(ctx), usagef("cannot open the database in %s: %w", name, err))
+		return nil, usagef("cannot open the database in %s: %w", source, err)
 	}
-	return database, database.Close, nil
+	a.onExit(database.Close)
+	return database, nil
 }
 
-// openStore sets the store of the bundled runtime. Other runtimes have none.
-func (f *runtimeFlags) openStore(ctx context.Context, command []string) (closeStore func() error, err error) {
-	if !f.usesBundled(command) {
-		return closeNothing, nil
-	}
-	f.config.Store, closeStore, err = f.store.open(ctx, f.stateDir)
-	return closeStore, err
+// conversations are the saved ones of a runtime.
+type conversations struct {
+	harness.Runner
+	store store.Store // nil for dsh, whose logs only dsh can read
 }
 
-// has reports whether s has a conversation, even a damaged one. It does not wait for a turn to end.
-func has(ctx context.Context, s store.Store, id string) (bool, error) {
-	switch log, err := s.Read(ctx, id); {
+// inStore returns the conversations in s, with no runtime.
+func inStore(s store.Store) *conversations {
+	return &conversations{harness.NewRunner(storeBackend{s}, 1), s}
+}
+
+// A storeBackend serves only the calls that ask about stored conversations.
+type storeBackend struct{ store store.Store }
+
+func (b storeBackend) Call(ctx context.Context, call messages.Call) (messages.Outcome, error) {
+	reply, err := sessionlog.Serve(ctx, b.store, call.Request.Prompt, *call.Request.Store)
+	return messages.Outcome{Store: reply}, err
+}
+
+// has reports whether a conversation is saved, even if it is damaged or its first run has yet to begin.
+// It does not wait for a turn to end.
+func (c *conversations) has(ctx context.Context, id string) (bool, error) {
+	if wire.CheckSessionID(id) != nil {
+		return false, nil
+	}
+	if c.store == nil {
+		history, err := c.Session(id).History(ctx)
+		return len(history) > 0, err
+	}
+	switch log, err := c.store.Read(ctx, id); {
 	case err == nil:
 		return true, log.Close()
 	case errors.Is(err, store.ErrDamaged):
 		return true, nil
 	case errors.Is(err, store.ErrNotFound):
-		return false, nil
+		return store.HasRuns(ctx, c.store, id)
 	default:
-		return false, fmt.Errorf("%q: %w", id, err)
+		return false, err
 	}
+}
+
+// list returns the conversations whose ids begin with prefix, the latest first.
+func (c *conversations) list(ctx context.Context, prefix string) (all []store.Info, err error) {
+	const pageSize = 1000
+	for cursor, more := "", true; more; more = cursor != "" {
+		var page []store.Info
+		if page, cursor, err = c.SessionsWithPrefix(ctx, prefix, cursor, pageSize); err != nil {
+			return nil, err
+		}
+		all = append(all, page...)
+	}
+	slices.SortFunc(all, func(a, b store.Info) int { return cmp.Or(b.Updated.Compare(a.Updated), cmp.Compare(a.ID, b.ID)) })
+	return all, nil
+}
+
+// latest returns the id of the conversation that was last updated, of those that work in dir.
+func (c *conversations) latest(ctx context.Context, dir string) (string, error) {
+	all, err := c.list(ctx, "")
+	if err != nil {
+		return "", err
+	}
+	dir = realPath(dir)
+	for _, info := range all {
+		if info.Workspace != "" && realPath(info.Workspace) == dir {
+			return info.ID, nil
+		}
+	}
+	return "", fmt.Errorf("no saved conversation works in %s: start one with --session", dir)
 }

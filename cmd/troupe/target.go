@@ -2,8 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -20,11 +18,10 @@ type target struct {
 	agent    *agent
 	local    *harness.Harness // nil on a cluster
 	close    func() error
-	onDsh    bool // some runs, at least, go to dsh
-	capacity int  // how many runs to submit at a time
+	capacity int // how many runs to submit at a time
 
 	// These are only for the bundled runtime or dsh on this machine.
-	saved  conversations
+	saved  *conversations
 	moveTo string // an explicit --workspace, which moves the conversations that get a turn
 }
 
@@ -57,39 +54,40 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 	f.cluster.register(cmd)
 }
 
-// changed returns the first of these flags that is set on the command line, with its dashes, or "" if none is.
-func (f *targetFlags) changed(names ...string) string {
-	for _, name := range names {
-		if f.cmd.Flags().Changed(name) {
-			return "--" + name
-		}
-	}
-	return ""
-}
+// changed returns the first of these flags that is set, with its dashes, or "" if none is.
+func (f *targetFlags) changed(names ...string) string { return givenFlag(f.cmd.Flags(), names...) }
 
 // check refuses what the flags' target cannot do, and starts nothing. Command is what followed "--".
 func (f *targetFlags) check(command []string) error {
-	switch {
-	case f.timeout < 0:
-		return usagef("--timeout is negative")
-	case f.changed("job-tokens") != "" && f.jobTokens < 1:
-		return usagef("--job-tokens must be at least 1")
-	}
-	if err := f.refuseOnStock(command, cmp.Or(f.agent.given(), f.changed("job-tokens"))); err != nil {
+	if err := f.checkRuntime(command); err != nil {
 		return err
 	}
-	if f.cluster.chosen() {
-		if local := f.localOnly(command); local != "" {
-			return usagef("%s has no effect on a cluster: give it to 'troupe node'", local)
-		}
-	}
-	if err := f.runtime.check(command); err != nil {
+	if err := f.refuseOnStock(command, f.changed(append(flagNames(f.agent.set), "job-tokens")...)); err != nil {
 		return err
 	}
 	if err := f.agent.check(); err != nil {
-		return err
+		return usageError{err}
 	}
 	return f.parsePrices()
+}
+
+// modelFlags are the runtime's flags that an Agent can take to a cluster's nodes.
+var modelFlags = []string{"model", "reasoning-effort", "max-tokens"}
+
+const notForClients = "has no effect on a cluster: give it to 'troupe node'"
+
+func (f *targetFlags) checkRuntime(command []string) error {
+	if !f.cluster.chosen() {
+		return f.runtime.check(command)
+	}
+	if len(command) > 0 {
+		return usagef("a command after -- %s", notForClients)
+	}
+	accepted := modelFlags
+	if f.runtime.usesStateDir {
+		accepted = append(accepted, "state-dir")
+	}
+	return refuseFlags(f.runtime.set, notForClients, flagNames(f.runtime.set, accepted...)...)
 }
 
 // refuseOnStock refuses what is named, if anything is, on a local stock runtime.
@@ -98,17 +96,6 @@ func (f *targetFlags) refuseOnStock(command []string, what string) error {
 		return nil
 	}
 	return usagef("%s is for the bundled runtime and dsh only, not for --fake or a command after --", what)
-}
-
-// modelFlags are the runtime's flags that an Agent can take to a cluster's nodes.
-var modelFlags = []string{"model", "reasoning-effort", "max-tokens"}
-
-// localOnly names something on the command line that would not reach a cluster's nodes, or returns "".
-func (f *targetFlags) localOnly(command []string) string {
-	if len(command) > 0 {
-		return "a command after --"
-	}
-	return cmp.Or(f.runtime.given(modelFlags...), f.runtime.store.given())
 }
 
 // model returns the model of the runs that name none, or "" if that is for a node to say.
@@ -125,7 +112,7 @@ func (f *targetFlags) parsePrices() error {
 		equals := strings.LastIndex(text, "=")
 		price, err := batch.ParsePrice(text[equals+1:])
 		if err != nil {
-			return usageError{fmt.Errorf("--price: %w", err)}
+			return usagef("--price: %w", err)
 		}
 		f.prices[cmp.Or(text[:max(0, equals)], f.model())] = &price
 	}
@@ -145,27 +132,31 @@ func (f *targetFlags) needPrice(model string) error {
 }
 
 // open returns the target that the flags choose, once they are checked.
-func (f *targetFlags) open(a *app, command []string, parallel int) (*target, error) {
-	t, err := f.connect(a, command, parallel)
-	if err != nil {
-		return nil, err
-	}
-	closeRunner := t.close
-	if t.onDsh {
-		if err := f.checkAgentOnDsh(a); err != nil {
-			return nil, errors.Join(err, closeRunner())
+func (f *targetFlags) open(a *app, command []string, parallel int) (_ *target, err error) {
+	t, c, onDsh := &target{close: a.closeAll, capacity: parallel}, &f.runtime.config, f.runtime.choice.isDsh()
+	if f.cluster.chosen() {
+		if t.Runner, onDsh, err = f.cluster.runner(a); err != nil {
+			return nil, err
+		}
+	} else {
+		if t.local, err = f.runtime.start(a, command, parallel); err != nil {
+			return nil, err
+		}
+		t.Runner, t.capacity = t.local, min(parallel, t.local.Capacity())
+		if !f.runtime.usesStock(command) {
+			t.saved, t.moveTo = &conversations{t.local, c.Store}, c.Workspace
 		}
 	}
-	if t.agent, err = f.agent.open(a, f.runtime.config); err != nil {
-		return nil, errors.Join(err, closeRunner())
+	if onDsh {
+		if err := f.checkAgentOnDsh(a); err != nil {
+			return nil, err
+		}
 	}
-	if g, c := t.agent, &f.runtime.config; t.local == nil {
-		g.InheritSandbox, g.always = true, g.always || f.changed(modelFlags...) != ""
-		g.Model, g.ReasoningEffort, g.MaxTokens = c.Model, c.ReasoningEffort, c.MaxTokens
+	if t.agent, err = f.agent.open(a); err != nil {
+		return nil, err
 	}
-	t.close = func() error {
-		defer t.agent.close()
-		return closeRunner()
+	if g := t.agent; t.local == nil && f.changed(modelFlags...) != "" {
+		g.always, g.Model, g.ReasoningEffort, g.MaxTokens = true, c.Model, c.ReasoningEffort, c.MaxTokens
 	}
 	return t, nil
 }
@@ -190,31 +181,4 @@ func (f *targetFlags) checkAgentOnDsh(a *app) error {
 		return nil
 	}
 	return usagef("%s cannot apply to dsh's own agent: leave it out, or describe another agent with --instructions or --tools", needsAgent)
-}
-
-func (f *targetFlags) connect(a *app, command []string, parallel int) (*target, error) {
-	if f.cluster.chosen() {
-		t, err := f.cluster.dial(a.draining, a)
-		if err == nil {
-			t.capacity = parallel
-		}
-		return t, err
-	}
-	closeStore, err := f.runtime.openStore(a.draining, command)
-	if err != nil {
-		return nil, err
-	}
-	h, err := f.runtime.start(a, command, parallel)
-	if err != nil {
-		return nil, errors.Join(err, closeStore())
-	}
-	t := &target{Runner: h, local: h, close: func() error { return errors.Join(h.Close(), closeStore()) }, capacity: min(parallel, h.Capacity())}
-	if f.runtime.usesStock(command) {
-		return t, nil
-	}
-	t.saved, t.moveTo = inStore{f.runtime.config.Store}, f.runtime.config.Workspace
-	if f.runtime.choice.isDsh() {
-		t.saved, t.onDsh = &inRuntime{runner: h}, true
-	}
-	return t, nil
 }

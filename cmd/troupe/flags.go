@@ -1,0 +1,182 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
+)
+
+type flagGroup struct{ title, names string }
+
+// flagGroups are the sections of a long help, in their order. A flag that none names is in the first.
+var flagGroups = []flagGroup{
+	{"Common", "out parallel resume dry-run session continue model workspace timeout fake"},
+	{"Jobs", "format template template-file id-field data-field limit repeat allow-changes"},
+	{"Isolation and checks", "isolate setup setup-network check check-files check-timeout"},
+	{"Agent", "instructions instructions-file tools schema mcp"},
+	{"Model", "provider reasoning-effort temperature max-tokens context-window"},
+	{"Spending and failures", "price total-tokens job-tokens max-steps retries max-failures"},
+	{"Sandbox", "network allow-host package-caches read-only allow-read allow-write env max-memory max-processes max-temp no-sandbox"},
+	{"Runtime", "runtime state-dir store runtimes runs-per-runtime start-timeout request-timeout verbose"},
+	{"dsh", "cache-dir wheel profile patch"},
+	{"Cluster", "nats cluster cluster-key nats-creds nats-nkey nats-ca nats-cert nats-key"},
+}
+
+// maxUngrouped is how many flags are easy to read as one list.
+const maxUngrouped = 15
+
+// groupFlagsInHelp puts [groupFlags] in place of the one list in cobra's help.
+func groupFlagsInHelp(root *cobra.Command) {
+	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "Flags:\n{{.LocalFlags.FlagUsages", "{{groupFlags .LocalFlags", 1))
+}
+
+func init() { cobra.AddTemplateFunc("groupFlags", groupFlags) }
+
+func groupFlags(all *pflag.FlagSet) string {
+	sets, count := make([]pflag.FlagSet, len(flagGroups)), 0
+	all.VisitAll(func(flag *pflag.Flag) {
+		group := slices.IndexFunc(flagGroups, func(g flagGroup) bool {
+			return slices.Contains(strings.Fields(g.names), flag.Name)
+		})
+		sets[max(group, 0)].AddFlag(flag)
+		count++
+	})
+	if count <= maxUngrouped {
+		return "Flags:\n" + all.FlagUsages()
+	}
+	var sections []string
+	for i := range sets {
+		if sets[i].HasFlags() {
+			sections = append(sections, flagGroups[i].title+" flags:\n"+sets[i].FlagUsages())
+		}
+	}
+	return strings.Join(sections, "\n")
+}
+
+// positiveFlags are the numbers for which 0 would be taken as no limit, or as the default.
+var positiveFlags = strings.Fields("parallel limit repeat total-tokens job-tokens max-steps runs-per-runtime check-timeout idle")
+
+// checkValues refuses the values that no flag takes. Empty text is nearly always
+// an unset shell variable, which must not choose another session, store or check.
+func checkValues(set *pflag.FlagSet) (err error) {
+	set.Visit(func(flag *pflag.Flag) {
+		switch value, isText := flag.Value.String(), flag.Value.Type() == "string"; {
+		case isText && strings.TrimSpace(value) == "":
+			err = fmt.Errorf("--%s is empty", flag.Name)
+		case !isText && strings.HasPrefix(value, "-"):
+			err = fmt.Errorf("--%s is negative", flag.Name)
+		case (value == "0" || value == "0s") && slices.Contains(positiveFlags, flag.Name):
+			err = fmt.Errorf("--%s must be above 0", flag.Name)
+		}
+	})
+	return err
+}
+
+// givenFlag returns the first of these flags that the user has set, as the user wrote it, or "" if none is set.
+func givenFlag(set *pflag.FlagSet, names ...string) string {
+	for _, name := range names {
+		if set.Changed(name) {
+			return "--" + name
+		}
+		if name == "store" && os.Getenv(storeVariable) != "" {
+			return storeVariable
+		}
+	}
+	return ""
+}
+
+// refuseFlags returns an error if one of these flags is set. Its text is the flag, and then why.
+func refuseFlags(set *pflag.FlagSet, why string, names ...string) error {
+	if flag := givenFlag(set, names...); flag != "" {
+		return usagef("%s %s", flag, why)
+	}
+	return nil
+}
+
+// flagNames returns the names of the flags in set, other than except.
+func flagNames(set *pflag.FlagSet, except ...string) (names []string) {
+	set.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(except, name) })
+}
+
+// A textFlag is a pair of flags, --NAME TEXT and --NAME-file FILE.
+type textFlag struct {
+	set        *pflag.FlagSet
+	name       string
+	text, path string
+}
+
+func (f *textFlag) register(set *pflag.FlagSet, name, usage string) {
+	f.set, f.name = set, name
+	set.StringVar(&f.text, name, "", usage+", as `TEXT`")
+	set.StringVar(&f.path, name+"-file", "", "read --"+name+" from `FILE`")
+}
+
+// load sets text from the file, if one is given.
+func (f *textFlag) load() error {
+	inline, fromFile := f.set.Changed(f.name), f.set.Changed(f.name+"-file")
+	switch {
+	case inline && fromFile:
+		return fmt.Errorf("give --%s or --%[1]s-file, not both", f.name)
+	case inline && isFile(strings.TrimPrefix(f.text, "@")):
+		return fmt.Errorf("--%s takes the text itself, and %q names a file: use --%[1]s-file", f.name, f.text)
+	case fromFile:
+		text, err := readTextFile(f.path)
+		if err != nil {
+			return fmt.Errorf("--%s-file: %w", f.name, err)
+		}
+		f.text = strings.TrimRight(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
+	case !inline:
+		return nil
+	}
+	switch {
+	case strings.TrimSpace(f.text) == "":
+		return fmt.Errorf("the text for --%s is empty", f.name)
+	case !utf8.ValidString(f.text):
+		return fmt.Errorf("the text for --%s is not UTF-8", f.name)
+	}
+	return nil
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
+}
+
+func readTextFile(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	return jobs.ReadText(file)
+}
+
+// A byteSize is a flag's number of bytes. It needs a unit, since a bare 512 is hardly ever meant as bytes.
+type byteSize int64
+
+var sizeSyntax = regexp.MustCompile(`^(\d{1,6}(?:\.\d+)?) ?([KMGT])(?:I?B)?$`)
+
+func (b *byteSize) Set(text string) error {
+	match := sizeSyntax.FindStringSubmatch(strings.ToUpper(text))
+	if match == nil {
+		return errors.New("give a size such as 512M or 1.5G")
+	}
+	n, err := strconv.ParseFloat(match[1], 64)
+	*b = byteSize(math.Ldexp(n, 10*(1+strings.Index("KMGT", match[2]))))
+	return err
+}
+
+func (b *byteSize) String() string { return strconv.FormatInt(int64(*b), 10) }
+func (*byteSize) Type() string     { return "size" }
