@@ -4,22 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"path/filepath"
+	"io/fs"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/cmd/troupe/internal/durable"
-	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
-	"github.com/troupe/troupe/cmd/troupe/internal/score"
+	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/disk"
 )
 
 func batchCommand(a *app) *cobra.Command {
-	var f batchFlags
+	r := &batchRun{planRun: planRun{app: a}}
 	cmd := &cobra.Command{
 		Use:   "batch FILE --out RESULTS [flags] [-- COMMAND ARG...]",
 		Short: "Run a file of jobs, and save a line of JSON for each",
@@ -41,79 +39,94 @@ The first Ctrl-C lets the running jobs finish, and the second cancels them;
 			if len(files) != 1 {
 				return usagef("give one file of jobs, not %d", len(files))
 			}
-			r := &batchRun{batchFlags: &f, app: a, path: files[0], command: command}
+			r.path, r.command = files[0], command
 			return r.run(cmd.Context())
 		},
 	}
-	f.register(cmd)
+	r.register(cmd)
 	return cmd
 }
 
 // A batchRun is one use of the batch command.
 type batchRun struct {
-	*batchFlags
-	app     *app
+	planRun
+	targetFlags
+	jobs                 jobsFlags
+	resume, allowChanges bool
+
 	path    string   // of the jobs
 	command []string // what followed "--"
-
 	all     []jobs.Job
-	history batch.History // the rows so far, earlier batches' included
-	moves   *batch.Moves
-	count   batchCounts
-	stopped error // why it started no more jobs, if it did not start all
+	dirs    []string // the folders that they work in
 }
 
 func (r *batchRun) run(ctx context.Context) (err error) {
-	a := r.app
 	saving := durable.Options{
-		StateDir: r.runtime.stateDir, Resume: r.resume, Row: r.addEarlierRow,
+		StateDir: r.runtime.stateDir, Stdout: r.app.stdout, Notify: r.app.stderr.notef,
 		Inputs: []string{r.path, r.jobs.template.path, r.agent.instructions.path, r.agent.schemaPath}, Programs: r.agent.mcpPath,
-		Notify: func(text string) { a.stderr.notef("%s", text) },
 	}
-	if r.out != "" && !r.jobs.dryRun {
-		durable.RestoreInputs(r.out, saving)
+	if !r.jobs.dryRun {
+		if err := durable.Recover(r.out, saving); err != nil {
+			return usageError{err}
+		}
 	}
-	if err := r.check(r.command); err != nil {
+	if err := r.checkFlags(); err != nil {
 		return err
 	}
-	r.isolateRepeats(a, r.command)
-	if r.options.Workspace, err = filepath.Abs(r.runtime.config.Workspace); err != nil {
-		return usagef("the workspace: %w", err)
-	}
-	r.jobs.options.Scripted = r.changed("setup", "check") != ""
-	if r.all, err = r.jobs.read(a, r.path, r.cluster.chosen()); err != nil {
+	r.isolateRepeats()
+	if err := r.readJobs(); err != nil {
 		return err
 	}
-	if err := r.checkJobs(r.all, r.command); err != nil {
-		return err
-	}
-	r.options.Settings, r.moves = r.settings(r.command), batch.NewMoves(r.all)
+	r.options.Settings, r.history.Whole = r.settings(), batch.Movable(r.all)
 	if r.jobs.dryRun {
 		return r.printRest()
 	}
 
-	saving.Workspaces = append(r.workspaces(r.all), r.runtime.config.Sandbox.WritePaths...)
+	if r.resume {
+		saving.Resume = r.history.AddLine
+	}
+	saving.Workspaces = resolved(slices.Concat(r.dirs, r.runtime.config.Sandbox.WritePaths)...)
 	if r.isolation.Isolate { // agents get only copies, so any change is the user's
 		saving.Inputs, saving.Programs = nil, ""
 	} else if !r.cluster.chosen() && !r.runtime.config.NoSandbox {
-		r.options.Writable = batch.NewFolders(saving.Workspaces)
+		r.options.Writable = saving.Workspaces
 	}
-	results, err := r.openResults(saving)
-	if err != nil {
+	if r.options.Results, err = durable.Open(r.out, saving); err != nil {
 		return usageError{err}
 	}
-	r.options.Results = results
-	if err := errors.Join(r.runRest(ctx), results.Close()); err != nil {
+	if err := errors.Join(r.runRest(ctx), r.close()); err != nil {
 		return err
 	}
-	return r.report()
+	advice := ", and add --resume to run those"
+	if errors.Is(r.status.Stopped, batch.ErrTokensUsedUp) {
+		advice += " with a higher --total-tokens"
+	}
+	return r.verdict(r.history.RowsOf(r.all), len(r.all), advice)
 }
 
-func (r *batchRun) openResults(opts durable.Options) (*durable.Results, error) {
-	if r.out == "-" {
-		return durable.Stream(r.app.stdout, opts), nil
+// printRest prints the jobs that the batch would run, and changes nothing.
+func (r *batchRun) printRest() error {
+	if r.resume {
+		if _, err := durable.Read(r.out, r.runtime.stateDir, r.history.AddLine); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return usageError{err}
+		}
 	}
-	return durable.Open(r.out, opts)
+	if _, err := r.adoptEarlierRows(); err != nil {
+		return err
+	}
+	return printJobs(r.app, slices.DeleteFunc(r.all, r.history.Succeeded))
+}
+
+// adoptEarlierRows checks that the earlier rows fit this batch. It returns the rows to save for the jobs that have moved.
+func (r *batchRun) adoptEarlierRows() (lines []byte, err error) {
+	moved := r.history.Move(r.all, r.options.Settings)
+	for _, row := range moved {
+		lines = append(lines, batch.JSONLine(row)...)
+	}
+	if len(moved) > 0 {
+		r.app.stderr.notef("not running again %s that succeeded at another place in the file", plural(len(moved), "job"))
+	}
+	return lines, r.checkSettings()
 }
 
 // runRest runs the jobs that have not succeeded yet.
@@ -127,50 +140,31 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 		return err
 	}
 	plan := batch.NewPlan(r.all, &r.history)
-	r.count = batchCounts{total: plan.Len(), earlier: len(r.all) - plan.Len(), restarts: -1}
-	if plan.Len() == 0 {
+	if len(plan) == 0 {
+		r.app.stderr.printf("nothing to run: %s succeeded earlier", plural(len(r.all), "job"))
 		return nil
 	}
-	if opts.TotalTokens > 0 {
-		if opts.EarlierTokens, err = r.earlierTokens(); err != nil {
+	if r.resume && opts.TotalTokens > 0 {
+		_, spent, err := r.history.Unfinished(&opts.Results.Saved)
+		if err != nil {
 			return err
 		}
-		if r.stopped = opts.CheckTokens(0); r.stopped != nil {
-			return nil
-		}
+		opts.EarlierTokens = spent.Usage.Total()
 	}
-
 	if r.agentsReach(opts.Results.Paths()) {
 		if err := opts.Results.KeepEarlierFiles(); err != nil {
 			return fmt.Errorf("%s: %w", r.out, err)
 		}
 	}
-	if dirs := r.workspaces(r.all); !slices.Contains(dirs, opts.Workspace) {
-		r.runtime.config.Workspace = dirs[0] // no job works in the current folder, which the runtime might refuse
+
+	if !slices.Contains(r.dirs, opts.Workspace) {
+		r.runtime.config.Workspace = r.dirs[0] // no job works in the current folder, which the runtime might refuse
 	}
 	target, err := r.open(r.app, r.command, min(opts.Parallel, len(plan)))
 	if err != nil {
 		return err
 	}
-	defer func() {
-		if err = errors.Join(err, target.close()); opts.Workspaces != nil {
-			opts.Workspaces.Close()
-		}
-	}()
-	if r.workspaceFlag() != "" {
-		r.isolation.Harness, r.isolation.Exclude = target.local, append(opts.Results.Paths(), r.path)
-		if opts.Workspaces, err = isolate.New(r.isolation); err != nil {
-			return usageError{err}
-		}
-		if err := r.checkFiles.checkHidden(ctx, target.local, r.runtime.config.Sandbox, r.workspaces(r.all)); err != nil {
-			return err
-		}
-		opts.CheckOptions = r.checkFiles.options(r.runtime.config)
-	}
-	if target.saved != nil {
-		noteContinuedSessions(r.app, target.saved, plan.NewSessions())
-	}
-	return r.runPlan(ctx, plan, target)
+	return errors.Join(r.runOn(ctx, target, plan), target.close())
 }
 
 // agentsReach reports whether an agent might write to one of paths, which have no symlinks.
@@ -178,67 +172,52 @@ func (r *batchRun) agentsReach(paths []string) bool {
 	if r.cluster.chosen() || len(r.command) > 0 || r.runtime.config.NoSandbox || r.agent.servers != nil {
 		return true // this program does not confine all of their tools
 	}
-	writable := r.runtime.writable(r.workspaces(r.all)...)
-	if r.isolation.Isolate || r.runtime.fake {
-		writable = r.runtime.writable()
-	}
-	folders := slices.Collect(maps.Keys(batch.NewFolders(writable)))
-	return slices.ContainsFunc(paths, func(path string) bool { return disk.WithinAny(path, folders) })
+	folders := resolved(r.writable()...)
+	return !r.runtime.fake && slices.ContainsFunc(paths, func(path string) bool { return disk.WithinAny(path, folders) })
 }
 
-func (r *batchRun) runPlan(ctx context.Context, plan batch.Plan, target *target) error {
-	opts := r.options
-	opts.Runner, opts.RunOptions, opts.MoveSessions = target.Runner, target.agent.options, target.moveTo != ""
+func (r *batchRun) runOn(ctx context.Context, target *target, plan batch.Plan) error {
+	if err := r.checkFilesAreHidden(ctx, target.local); err != nil {
+		return err
+	}
+	if target.saved != nil {
+		noteContinuedSessions(r.app, target.saved, plan.NewSessions())
+	}
+	opts := &r.options
+	opts.Runner, opts.RunOptions, opts.Halt, opts.MoveSessions = target.Runner, target.agent.options, target.agent.lost, target.moveTo != ""
 	opts.Prices, opts.Timeout, opts.JobTokens = r.prices, r.timeout, r.jobTokens
-	opts.Drain, opts.Halt = r.app.draining, target.agent.lost
 	// Submit no more jobs than can run at once. A job that waited in the pool's queue would still start after Ctrl-C.
 	opts.Parallel = target.capacity
+	r.isolation.Exclude = []string{r.path}
 
 	shared := !r.isolation.Isolate && len(plan.ByWorkspace(opts.Workspace)) < len(plan)
 	if shared && r.workspaceFlag() != "" && opts.Parallel > 1 { // a check must not see another job's work half done
 		opts.OnePerFolder = true
 		r.app.stderr.notef("because of %s, jobs that share a workspace run one at a time: --isolate gives each its own", r.workspaceFlag())
 	}
-
-	running := batch.New(opts)
-	progress := showProgress(r.app.stderr, &r.count, running, target.local, r.out != "-")
-	defer progress.stop()
-	for row := range running.Run(ctx, plan) {
-		if err := opts.Results.Append(batch.JSONLine(row)); err != nil {
-			return fmt.Errorf("stopping, because results cannot be saved: %w", err)
-		}
-		r.history.Add(row)
-		progress.add(row)
+	if err := r.runPlan(ctx, plan, target.local, r.runtime.config); err != nil {
+		return err
 	}
-	r.stopped = running.Stopped()
+	r.app.stderr.printf("%s; %s", describeEnd(r.status, len(r.all)), describeCost(r.status, target.local))
 	return nil
 }
 
-// errChecksFailed gives its own exit code, since for an eval it is no fault.
-var errChecksFailed = errors.New("failed the check")
-
-// report prints the summary, and returns the error that decides the exit code.
-func (r *batchRun) report() error {
-	r.app.stderr.printf("%s", r.count.summary())
-	scores := score.Summarize(r.history.RowsOf(r.all))
-	printScores(r.app, scores)
-	see, resume := "see the rows", ""
-	if r.out != "-" {
-		see, resume = "see 'troupe show "+r.out+"'", ", and add --resume to run those"
-		if errors.Is(r.stopped, batch.ErrTokensUsedUp) {
-			resume += " with a higher --total-tokens"
+// checkFilesAreHidden returns an error if an agent of h could read --check-files.
+func (r *batchRun) checkFilesAreHidden(ctx context.Context, h *harness.Harness) error {
+	if r.checkFiles == "" {
+		return nil
+	}
+	policy := r.runtime.config.Sandbox
+	for _, path := range resolved(slices.Concat(r.dirs, policy.ReadPaths, policy.WritePaths)...) {
+		if disk.Within(r.checkFiles, path) || disk.Within(path, r.checkFiles) {
+			return usagef("--check-files %s overlaps %s, which agents can read: move it", r.checkFiles, path)
 		}
 	}
-	switch left := r.count.total - r.count.succeeded; {
-	case left > 0:
-		if r.stopped != nil {
-			r.app.stderr.notef("stopped: %v", r.stopped)
-		}
-		return fmt.Errorf("%d of %d jobs did not succeed: %s%s", left, len(r.all), see, resume)
-	case errors.Is(r.stopped, batch.ErrNoTranscript):
-		return r.stopped
-	case scores.Passed < scores.Checked:
-		return fmt.Errorf("%d of %d jobs %w: %s", scores.Checked-scores.Passed, len(r.all), errChecksFailed, see)
+	// Agents can also read the system's folders, and everything if there is no sandbox.
+	list := harness.Command{Script: `ls "$FOLDER"`, Env: []string{"FOLDER=" + r.checkFiles}}
+	listed, err := h.Exec(ctx, list, harness.WithWorkingDir(r.dirs[0]))
+	if err == nil && listed.ExitCode == 0 {
+		return usagef("agents can read --check-files %s: move it, or score the results afterwards with 'troupe check'", r.checkFiles)
 	}
-	return nil
+	return err
 }

@@ -4,136 +4,168 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
-	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
-	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
 )
 
-type batchFlags struct {
-	targetFlags
-	jobs       jobsFlags
-	options    batch.Options
-	isolation  isolate.Config
-	checkFiles checkFiles
-
-	out                  string
-	resume, allowChanges bool
-}
-
-func (f *batchFlags) register(cmd *cobra.Command) {
-	o, set := &f.options, cmd.Flags()
-	set.StringVarP(&f.out, "out", "o", "", "the `file` for the results, or - for stdout; it is never overwritten")
-	set.IntVarP(&o.Parallel, "parallel", "p", 8, "run `N` jobs at a time")
-	set.BoolVar(&f.resume, "resume", false, "skip the jobs that succeeded in the results, and append the rest")
-	set.BoolVar(&f.allowChanges, "allow-changes", false, "resume although those jobs had another agent, setup, check or isolation")
-	f.jobs.register(cmd)
-	set.BoolVar(&f.isolation.Isolate, "isolate", false, "give each job a copy of its workspace, and save its changes as a patch (default with --repeat)")
-	set.StringVar(&f.isolation.Setup, "setup", "", "run `COMMAND` before each job, in its sandbox")
-	set.BoolVar(&f.isolation.SetupNetwork, "setup-network", false, "let --setup use the network, even if the agent may not")
-	set.StringVar(&f.isolation.Check, "check", "", "run `COMMAND` after each job, in its sandbox: the job passes if it exits with 0")
-	set.DurationVar(&f.isolation.Timeout, "check-timeout", isolate.DefaultTimeout, "time limit for each --setup and --check")
-	f.checkFiles.register(set)
+func (r *batchRun) register(cmd *cobra.Command) {
+	o, set := &r.options, cmd.Flags()
+	set.BoolVar(&r.isolation.Isolate, "isolate", false, "give each job a copy of its workspace, and save its changes as a patch (default with --repeat)")
+	r.registerPlan(set)
+	set.BoolVar(&r.resume, "resume", false, "skip the jobs that succeeded in the results, and append the rest")
+	set.BoolVar(&r.allowChanges, "allow-changes", false, "resume although those jobs had another agent, setup, check or isolation")
+	r.jobs.register(cmd)
 	set.IntVar(&o.Retries, "retries", 0, "run a job that fails again, up to `N` times; its side effects may repeat")
 	set.IntVar(&o.MaxFailures, "max-failures", 10, "stop once `N` jobs have failed in a row; 0 never stops")
 	set.IntVar(&o.TotalTokens, "total-tokens", 0, "stop once the results have used `N` tokens, earlier batches included")
-	f.targetFlags.register(cmd)
-	f.runtime.usesStateDir = true // for the master of the results
+	r.targetFlags.register(cmd)
+	r.runtime.usesStateDir = true // for the master of the results
 }
 
 // workspaceFlag names a flag that works on each job's workspace, or returns "" if none is given.
-func (f *batchFlags) workspaceFlag() string {
-	if f.isolation.Isolate {
+func (r *batchRun) workspaceFlag() string {
+	if r.isolation.Isolate {
 		return "--isolate"
 	}
-	return f.changed("check", "setup")
+	return r.changed("check", "setup")
 }
 
-// isolateRepeats turns --isolate on where the repeats of a job would otherwise change each other's files. The flags must be checked.
-func (f *batchFlags) isolateRepeats(a *app, command []string) {
-	has := func(tool harness.Tool) bool { return hasTool(f.agent.builtins, tool.Name()) }
-	canWrite := !f.runtime.config.Sandbox.ReadOnly && (has(harness.Bash) || has(harness.Write) || has(harness.Edit))
-	switch {
-	case f.jobs.options.Repeat == 0, !canWrite, f.changed("isolate") != "":
-	case f.cluster.chosen():
-		a.stderr.notef("on a cluster, the repeats of a job share its workspace, and see each other's changes")
-	case !f.runtime.usesStock(command):
-		f.isolation.Isolate = true
-		a.stderr.notef("--repeat turns on --isolate: each attempt works in a copy, and leaves a patch (--isolate=false shares the workspace)")
-	}
-}
-
-// check refuses a command line that cannot work, whatever the jobs are.
-func (f *batchFlags) check(command []string) error {
-	o := &f.options
-	switch {
-	case f.out == "" && !f.jobs.dryRun:
+// checkFlags refuses a command line that cannot work, whatever the jobs are.
+func (r *batchRun) checkFlags() error {
+	switch o := &r.options; {
+	case r.out == "" && !r.jobs.dryRun:
 		return usagef("give --out, the file for the results")
-	case f.out == "-" && f.resume:
+	case r.out == "-" && r.resume:
 		return usagef("--resume needs a file of results, not --out -")
-	case f.allowChanges && !f.resume:
+	case r.allowChanges && !r.resume:
 		return usagef("--allow-changes is for --resume")
-	case o.Parallel < 1:
-		return usagef("--parallel must be at least 1")
-	case f.changed("total-tokens") != "" && o.TotalTokens < 1:
+	case r.changed("total-tokens") != "" && o.TotalTokens < 1:
 		return usagef("--total-tokens must be at least 1")
 	case o.Retries < 0:
 		return usagef("--retries is negative")
 	case o.MaxFailures < 0:
 		return usagef("--max-failures is negative")
-	case f.isolation.Timeout <= 0:
-		return usagef("--check-timeout must be above 0")
-	case f.changed("setup") != "" && strings.TrimSpace(f.isolation.Setup) == "":
-		return usagef("--setup is empty")
-	case f.isolation.SetupNetwork && f.isolation.Setup == "":
-		return usagef("--setup-network is for --setup")
-	case f.changed("check") != "" && strings.TrimSpace(f.isolation.Check) == "":
-		return usagef("--check is empty") // an unset shell variable must not let every job pass
-	case f.checkFiles != "" && f.isolation.Check == "":
-		return usagef("--check-files is for --check")
-	case f.cluster.chosen() && f.workspaceFlag() != "":
-		return usagef("%s cannot work with --nats, since the workspaces are on the nodes", f.workspaceFlag())
+	case r.cluster.chosen() && r.workspaceFlag() != "":
+		return usagef("%s cannot work with --nats, since the workspaces are on the nodes", r.workspaceFlag())
 	}
-	if err := f.refuseOnStock(command, f.workspaceFlag()); err != nil {
+	if err := r.checkPlanFlags(r.cmd.Flags()); err != nil {
 		return err
 	}
-	return f.targetFlags.check(command)
+	if err := r.refuseOnStock(r.command, r.workspaceFlag()); err != nil {
+		return err
+	}
+	return r.check(r.command)
 }
 
-// checkJobs refuses jobs whose own settings would have no effect, or whose agents could change a patch of dsh.
-func (f *batchFlags) checkJobs(all []jobs.Job, command []string) error {
-	for _, job := range all {
-		var err error
+// isolateRepeats turns --isolate on where the repeats of a job would otherwise change each other's files. The flags must be checked.
+func (r *batchRun) isolateRepeats() {
+	has := func(tool harness.Tool) bool { return hasTool(r.agent.builtins, tool.Name()) }
+	canWrite := !r.runtime.config.Sandbox.ReadOnly && (has(harness.Bash) || has(harness.Write) || has(harness.Edit))
+	switch {
+	case r.jobs.options.Repeat == 0, !canWrite, r.changed("isolate") != "":
+	case r.cluster.chosen():
+		r.app.stderr.notef("on a cluster, the repeats of a job share its workspace, and see each other's changes")
+	case !r.runtime.usesStock(r.command):
+		r.isolation.Isolate = true
+		r.app.stderr.notef("--repeat turns on --isolate: each attempt works in a copy, and leaves a patch (--isolate=false shares the workspace)")
+	}
+}
+
+// readJobs refuses jobs whose own settings would have no effect, or whose agents could change a patch of dsh.
+func (r *batchRun) readJobs() (err error) {
+	if r.options.Workspace, err = filepath.Abs(r.runtime.config.Workspace); err != nil {
+		return usagef("the workspace: %w", err)
+	}
+	r.jobs.options.Scripted = r.changed("setup", "check") != ""
+	if r.all, err = r.jobs.read(r.app, r.path, r.cluster.chosen()); err != nil {
+		return err
+	}
+	dirs := map[string]bool{}
+	for _, job := range r.all {
 		switch {
 		case job.Workspace != "":
-			err = f.refuseOnStock(command, "a job's workspace")
+			err = r.refuseOnStock(r.command, "a job's workspace")
 		case job.Model != "":
-			err = f.refuseOnStock(command, "a job's model")
+			err = r.refuseOnStock(r.command, "a job's model")
 		}
 		if err != nil {
 			return fmt.Errorf("job %s: %w (--data-field takes a field as data)", oneLine(job.ID.String()), err)
 		}
-		f.jobsHaveModels = f.jobsHaveModels || job.Model != ""
-		if err := f.needPrice(job.Model); err != nil {
+		if err := r.needPrice(job.Model); err != nil {
 			return err
 		}
+		r.jobsHaveModels = r.jobsHaveModels || job.Model != ""
+		dirs[cmp.Or(job.Workspace, r.options.Workspace)] = true
 	}
-	if f.isolation.Isolate { // agents get only copies
-		return f.runtime.choice.checkPatches(f.runtime.writable())
-	}
-	return f.runtime.choice.checkPatches(f.runtime.writable(f.workspaces(all)...))
+	r.dirs = slices.Sorted(maps.Keys(dirs))
+	return r.runtime.choice.checkPatches(r.writable())
 }
 
-// workspaces returns the folders that the jobs work in.
-func (f *batchFlags) workspaces(all []jobs.Job) []string {
-	dirs := map[string]bool{}
-	for _, job := range all {
-		dirs[cmp.Or(job.Workspace, f.options.Workspace)] = true
+// writable returns the user's folders that the sandbox lets agents write to.
+func (r *batchRun) writable() []string {
+	if r.isolation.Isolate { // agents get only copies
+		return r.runtime.writable()
 	}
-	return slices.Sorted(maps.Keys(dirs))
+	return r.runtime.writable(slices.Clip(r.dirs)...)
+}
+
+// runtimeSettings say where and on what model jobs run. A batch may resume with
+// others, say on a cluster or with another model, and then only says so.
+var runtimeSettings = []string{"runtime", "profile", "patch", batch.SettingModel, "provider", "reasoning-effort", "temperature", batch.SettingWorkspace}
+
+// settings returns the flags that change a job's answer or its check.
+func (r *batchRun) settings() batch.Settings {
+	s, c := r.scriptSettings(), &r.runtime.config
+	s[batch.SettingModel], s["provider"], s["reasoning-effort"] = c.Model, c.Provider, c.ReasoningEffort
+	s[batch.SettingWorkspace], s["agent"] = r.options.Workspace, r.agent.digest()
+	if r.changed("temperature") != "" {
+		s["temperature"] = fmt.Sprint(r.agent.temperature)
+	}
+	if r.isolation.Isolate {
+		s["isolate"] = "true"
+	}
+	switch choice := &r.runtime.choice; {
+	case r.cluster.chosen():
+		s["runtime"], s[batch.SettingWorkspace] = "cluster", ""
+	case r.runtime.fake:
+		s["runtime"] = "fake"
+	case len(r.command) > 0:
+		s["runtime"] = "command"
+	case choice.isDsh():
+		s["runtime"], s["profile"], s["patch"] = "dsh", choice.options.Profile, batch.Digest(strings.Join(choice.options.Patches, "\x00"))
+	}
+	maps.DeleteFunc(s, func(_, value string) bool { return value == "" })
+	return s
+}
+
+// settingNames describe the settings that are not a flag of the same name.
+var settingNames = map[string]string{
+	"runtime":           "the runtime",
+	"agent":             "the agent (--instructions, --tools, --schema, --mcp)",
+	batch.SettingFields: "the fields that --setup and --check get",
+}
+
+// checkSettings keeps a resumed batch from silently mixing rows that do not compare. A
+// forgotten --isolate would even let the remaining jobs loose on the real workspaces.
+func (r *batchRun) checkSettings() error {
+	var names []string
+	allowed := true
+	for _, name := range r.history.Changed(r.all, r.options.Settings, runtimeSettings) {
+		allowed = allowed && (r.allowChanges || slices.Contains(runtimeSettings, name))
+		names = append(names, cmp.Or(settingNames[name], "--"+name))
+	}
+	if !allowed {
+		return usagef("the jobs that succeeded in %s differ from this batch in %s: give the same flags, choose another --out, or add --allow-changes to mix the two",
+			r.out, strings.Join(names, ", "))
+	}
+	if len(names) > 0 {
+		r.app.stderr.notef("the jobs that succeeded earlier differ from this batch in %s, and are not run again", strings.Join(names, ", "))
+	}
+	return nil
 }

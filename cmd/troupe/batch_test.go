@@ -127,7 +127,7 @@ func TestResumeRunsNoJobTwiceBecauseItsLineMoved(t *testing.T) {
 			}
 			must.Equal(t, strings.Join(got, " "), c.want)
 			must.Equal(t, len(must.Get(filepath.Glob(out+".files/*.jsonl"))), c.runs)
-			must.Equal(t, history.Spent.Usage.Total(), 15*c.runs)
+			must.Contain(t, show(t, out), fmt.Sprint(" ", 15*c.runs, " tokens ("))
 		})
 	}
 }
@@ -186,20 +186,21 @@ func TestATimedOutSessionDoesNotBlockLaterJobs(t *testing.T) {
 }
 
 func TestProgressLines(t *testing.T) {
-	count := batchCounts{total: 100, succeeded: 19, failed: 1, restarts: 2, elapsed: 10 * time.Second}
-	count.Spent.Usage.InputTokens = 300
-	must.Equal(t, count.progress()+"|"+count.cost(), "20/100, 2.0/s, 40s left, 1 failed|300 tokens, 2 restarts")
-	count.elapsed, count.restarts, count.checks.Passed, count.Spent.Cost, count.Spent.Priced = 10*time.Minute, -1, 12, 1.5, true
-	must.Equal(t, count.progress()+"|"+count.cost(), "20/100, 2.0/min, 40m0s left, 12 passed, 1 failed|300 tokens, cost 1.50")
-	count.checks.Failed = 7
-	must.Contain(t, count.progress(), "12 passed, 8 failed")
+	s := batch.Status{Total: 100, Succeeded: 19, Failed: 1, Elapsed: 10 * time.Second}
+	s.Spent.Usage.InputTokens = 300
+	must.Equal(t, describePace(s), "20/100, 2.0/s, 40s left, 1 failed")
+	must.Equal(t, describeCost(s, nil), "300 tokens")
+	s.Elapsed, s.Passed, s.FailedCheck, s.Spent.Cost = 10*time.Minute, 12, 7, new(1.5)
+	must.Equal(t, describePace(s), "20/100, 2.0/min, 40m0s left, 12 passed, 8 failed")
+	must.Equal(t, describeCost(s, nil), "300 tokens, cost 1.50")
 
-	must.Equal(t, count.running()+count.waiting(), "0 running")
-	count.Running, count.Waiting, count.Wait.Status, count.Longest, count.LongestFor = 8, 3, 429, jobs.TextID("a\x1b\nb"), 62*time.Second
-	must.Equal(t, count.running(), `8 running, longest 1m2s: job a\x1b b`)
-	must.Equal(t, count.waiting(), "3 waiting for the provider (HTTP 429)")
-	count.Running, count.Queued = 0, 5
-	must.Equal(t, count.running(), "5 waiting for a node, 0 running")
+	must.Equal(t, describeRunning(s), "0 running")
+	must.Equal(t, describeWaiting(s), "")
+	s.Running, s.Waiting, s.Wait.Status, s.Longest, s.LongestFor = 8, 3, 429, jobs.TextID("a\nb"), 62*time.Second
+	must.Equal(t, describeRunning(s), "8 running, longest 1m2s: job a b")
+	must.Equal(t, describeWaiting(s), "3 waiting for the provider (HTTP 429)")
+	s.Running, s.Queued = 0, 5
+	must.Equal(t, describeRunning(s), "5 waiting for a node, 0 running")
 }
 
 func TestWaitingJobsDoNotStartAfterAnInterrupt(t *testing.T) {

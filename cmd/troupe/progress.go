@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"fmt"
 	"io"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -18,53 +21,56 @@ const (
 	shownFailures = 10               // the rest are only in the results
 )
 
-// A progress counts finished jobs, and shows the counts: as a bar on a terminal, and otherwise in occasional lines.
-type progress struct {
-	out     *console
-	batch   *batch.Batch
-	local   *harness.Harness // nil on a cluster
-	began   time.Time
-	advance func()
-	hide    func()
-
-	mu    sync.Mutex
-	count *batchCounts
-}
-
-// showProgress shows the progress of running. It draws a bar only if allowed, since that overwrites any other program's output.
-func showProgress(out *console, count *batchCounts, running *batch.Batch, local *harness.Harness, allowBar bool) *progress {
-	p := &progress{out: out, count: count, batch: running, local: local, began: time.Now()}
+// showProgress shows the status of running until hide is called: as a bar on a terminal, and otherwise in
+// occasional lines. It draws a bar only if allowed, since that overwrites any other program's output.
+func showProgress(out *console, running *batch.Batch, local *harness.Harness, allowBar bool) (hide func()) {
+	cost := func(s batch.Status) string { return describeCost(s, local) }
 	if allowBar && isTerminal(out.raw) {
-		p.showBar()
-	} else {
-		p.showLines()
+		return showBar(out, running, describePace, cost, describeRunning, describeWaiting)
 	}
-	return p
+	hidden := make(chan struct{})
+	var printer sync.WaitGroup
+	printer.Go(func() {
+		for {
+			select {
+			case <-time.After(lineInterval):
+				s := running.Status()
+				out.printf("%s", strings.TrimSuffix(describePace(s)+", "+cost(s)+"; "+describeRunning(s)+"; "+describeWaiting(s), "; "))
+			case <-hidden:
+				return
+			}
+		}
+	})
+	return func() {
+		close(hidden)
+		printer.Wait()
+	}
 }
 
-func (p *progress) showBar() {
-	screen := mpb.New(mpb.WithOutput(p.out.raw))
-	// Lines have no total yet, so that they stay until they are hidden. Each starts
-	// with "\r", because the echo of Ctrl-C moves the cursor without the screen knowing.
-	addLine := func(style mpb.BarFillerBuilder, text func(batchCounts) string) *mpb.Bar {
-		figures := decor.Any(func(decor.Statistics) string { return text(p.snapshot()) })
-		return screen.New(0, style, mpb.BarFillerTrim(), mpb.PrependDecorators(decor.Name("\r")), mpb.AppendDecorators(figures))
+// showBar draws a line for each of texts, and a bar in the first.
+func showBar(out *console, running *batch.Batch, texts ...func(batch.Status) string) (hide func()) {
+	const width = 20
+	screen := mpb.New(mpb.WithOutput(out.raw))
+	var lines []*mpb.Bar
+	for i, text := range texts {
+		draw := decor.Any(func(decor.Statistics) string {
+			s := running.Status()
+			if done := width * (s.Succeeded + s.Failed) / s.Total; i == 0 {
+				return fmt.Sprintf("[%s%s] %s", strings.Repeat("=", done), strings.Repeat("-", width-done), text(s))
+			}
+			return sanitize(text(s))
+		})
+		// Each starts with "\r", because the echo of Ctrl-C moves the cursor without the screen knowing.
+		lines = append(lines, screen.New(0, mpb.NopStyle(), mpb.BarFillerTrim(), mpb.PrependDecorators(decor.Name("\r"), draw)))
 	}
-	bar := addLine(mpb.BarStyle(), func(c batchCounts) string { return " " + c.progress() })
-	bar.SetTotal(int64(p.snapshot().total), false)
-	lines := []*mpb.Bar{bar}
-	for _, text := range []func(batchCounts) string{batchCounts.cost, batchCounts.running, batchCounts.waiting} {
-		lines = append(lines, addLine(mpb.NopStyle(), text))
-	}
-	p.out.redirect(func() io.Writer { return aboveBar{screen} })
-	p.advance = bar.Increment
-	p.hide = func() {
-		p.out.redirect(func() io.Writer {
+	out.redirect(func() io.Writer { return aboveBar{screen} })
+	return func() {
+		out.redirect(func() io.Writer {
 			for _, line := range lines {
 				line.Abort(true)
 			}
 			screen.Wait()
-			return p.out.raw
+			return out.raw
 		})
 	}
 }
@@ -77,62 +83,80 @@ func (w aboveBar) Write(line []byte) (int, error) {
 	return len(line), err
 }
 
-func (p *progress) showLines() {
-	hidden := make(chan struct{})
-	var printer sync.WaitGroup
-	printer.Go(func() {
-		for {
-			select {
-			case <-time.After(lineInterval):
-				count := p.snapshot()
-				p.out.printf("%s", strings.TrimSuffix(count.progress()+", "+count.cost()+"; "+count.running()+"; "+count.waiting(), "; "))
-			case <-hidden:
-				return
-			}
+// describePace counts the jobs that have ended, and says how fast.
+func describePace(s batch.Status) string {
+	done, pace := s.Succeeded+s.Failed, "-/s, - left"
+	if done > 0 {
+		rate, unit := float64(done)/s.Elapsed.Seconds(), "s"
+		if rate < 1 {
+			rate, unit = rate*60, "min"
 		}
-	})
-	p.advance = func() {}
-	p.hide = func() {
-		close(hidden)
-		printer.Wait()
+		left := s.Elapsed / time.Duration(done) * time.Duration(s.Total-done)
+		pace = fmt.Sprintf("%.1f/%s, %v left", rate, unit, left.Round(time.Second))
 	}
+	if s.Passed+s.FailedCheck > 0 {
+		pace += fmt.Sprintf(", %d passed", s.Passed)
+	}
+	return fmt.Sprintf("%d/%d, %s, %d failed", done, s.Total, pace, s.Failed+s.FailedCheck)
 }
 
-func (p *progress) add(row batch.Row) {
-	p.mu.Lock()
-	p.count.checks.Add(&row)
-	if row.Error == "" {
-		p.count.succeeded++
-	} else {
-		p.count.failed++
+func describeRunning(s batch.Status) string {
+	text := fmt.Sprintf("%d running", s.Running)
+	if s.Queued > 0 {
+		text = fmt.Sprintf("%d waiting for a node, %s", s.Queued, text)
 	}
-	failed := p.count.failed
-	p.mu.Unlock()
-
-	p.advance()
-	switch {
-	case row.Error == "":
-	case failed <= shownFailures:
-		p.out.printf("job %s failed: %s", oneLine(row.ID.String()), oneLine(row.Error))
-	case failed == shownFailures+1:
-		p.out.printf("more jobs failed: see the results")
+	if s.Running > 0 {
+		text += fmt.Sprintf(", longest %v: job %s", s.LongestFor.Round(time.Second), oneLine(s.Longest.String()))
 	}
+	return text
 }
 
-// snapshot brings the counts up to date, and returns a copy.
-func (p *progress) snapshot() batchCounts {
-	restarts := -1
-	if p.local != nil {
-		restarts = p.local.Stats().Restarts
+func describeWaiting(s batch.Status) string {
+	if s.Waiting == 0 {
+		return ""
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.count.Status, p.count.restarts, p.count.elapsed = p.batch.Status(), restarts, time.Since(p.began)
-	return *p.count
+	why := cmp.Or(s.Wait.Code, "paced")
+	if s.Wait.Status != 0 {
+		why = fmt.Sprint("HTTP ", s.Wait.Status)
+	}
+	return fmt.Sprintf("%d waiting for the provider (%s)", s.Waiting, oneLine(why))
 }
 
-// stop ends the display, and updates the counts one last time.
-func (p *progress) stop() {
-	p.hide()
-	p.snapshot()
+// describeCost also counts the restarts of local, unless that is nil.
+func describeCost(s batch.Status, local *harness.Harness) string {
+	if local == nil {
+		return describeSpending(s.Spent)
+	}
+	return describeSpending(s.Spent) + ", " + plural(local.Stats().Restarts, "restart")
+}
+
+// describeEnd says what has become of all jobs, of which the batch had to run s.Total.
+func describeEnd(s batch.Status, all int) string {
+	text := fmt.Sprintf("%d succeeded, %d failed", s.Succeeded, s.Failed)
+	if left := s.Total - s.Succeeded - s.Failed; left > 0 {
+		text += fmt.Sprintf(", %d not started", left)
+	}
+	if all > s.Total {
+		text += fmt.Sprintf(", %d done earlier", all-s.Total)
+	}
+	return fmt.Sprintf("%s in %v", text, s.Elapsed.Round(100*time.Millisecond))
+}
+
+func describeSpending(s batch.Spending) string {
+	tokens := plural(s.Usage.Total(), "token")
+	if s.Cost == nil {
+		return tokens
+	}
+	decimals := 2
+	if 0 < *s.Cost && *s.Cost < 1 {
+		decimals -= int(math.Floor(math.Log10(*s.Cost))) // for three digits
+	}
+	return fmt.Sprintf("%s, cost %.*f", tokens, decimals, *s.Cost)
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -4,12 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/report"
 	"github.com/troupe/troupe/cmd/troupe/internal/score"
 )
@@ -28,7 +29,7 @@ transcript, patch and check. Further results are compared with the first, task b
 			}
 			var all []report.Results
 			for _, path := range paths {
-				saved, history, err := readResults(path, stateDir, func(string) bool { return true })
+				saved, history, err := readResults(path, stateDir, allWhole)
 				if err != nil {
 					return err
 				}
@@ -67,7 +68,7 @@ func checkReportPath(path string) error {
 }
 
 // jobSections returns what the page shows of a job. It says in place that a file cannot be read.
-func jobSections(files batch.Files, row *batch.Row) []report.Section {
+func jobSections(saved *durable.Saved, row *batch.Row) []report.Section {
 	var sections []report.Section
 	add := func(kind, title, text string) {
 		if text != "" {
@@ -83,32 +84,20 @@ func jobSections(files batch.Files, row *batch.Row) []report.Section {
 	}
 	add("value", "value", string(row.Value))
 	if row.Patch != "" {
-		patch, err := readPatch(files, row.Patch)
+		patch, err := readPatch(saved, row.Patch)
 		if add("patch", "patch", patch); err != nil {
 			add("error", "the patch cannot be read", err.Error())
 		}
 	}
-
-	err, subagents := fs.ErrNotExist, subagentNumbers{}
-	if row.Transcript != "" {
-		err = batch.ReadTranscript(files, row.Transcript, func(e batch.Entry) error {
-			if e.Type != batch.EntryCheck {
-				sections = append(sections, subagents.sections(e)...)
-			}
-			return nil
-		})
-	}
+	transcript, err := transcriptSections(saved, row)
 	if err != nil {
-		add(batch.EntryReply, "response", row.Response)
-		if row.Transcript != "" {
-			add("error", "the transcript cannot be read", err.Error())
-		}
+		add("error", "the transcript cannot be read", err.Error())
 	}
-	return sections
+	return append(sections, slices.DeleteFunc(transcript, func(s report.Section) bool { return s.Kind == batch.EntryCheck })...)
 }
 
-func readPatch(files batch.Files, path string) (string, error) {
-	file, err := files.Open(path)
+func readPatch(saved *durable.Saved, path string) (string, error) {
+	file, err := saved.Open(path)
 	if err != nil {
 		return "", err
 	}

@@ -116,7 +116,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) err
 	})
 	out.endReply()
 	outcome := batch.NewOutcome(result, err, began)
-	outcome.Steps, outcome.Cost = out.steps, f.prices[""].Cost(outcome.Usage)
+	outcome.Steps, outcome.Spending = out.steps, f.prices[""].Of(outcome.Usage)
 	if f.session == "" || target.local != nil && target.saved == nil {
 		outcome.SessionID = "" // it is not saved
 	}
@@ -127,7 +127,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) err
 		_, out.err = a.stdout.Write(batch.JSONLine(outcome.Value))
 	}
 	if outcome.Cost != nil && !f.json {
-		a.stderr.printf("%s", describeSpending(outcome.Spending()))
+		a.stderr.printf("%s", describeSpending(outcome.Spending))
 	}
 	if errors.Is(err, context.Canceled) {
 		err = context.Cause(ctx)

@@ -39,20 +39,21 @@ of the job ID. The batch may still be running.`,
 			if asJSON && len(args) == 2 {
 				return usagef("--json is for the summary: a job's row and transcript are JSON already")
 			}
-			saved, history, err := readResults(args[0], stateDir, func(id string) bool { return slices.Contains(args[1:], id) })
+			saved, history, err := readResults(args[0], stateDir, func(row batch.Row) bool { return slices.Contains(args[1:], row.ID.String()) })
 			if err != nil {
 				return err
 			}
-			unfinished, err := history.Unfinished(saved)
+			unfinished, spent, err := history.Unfinished(saved)
 			if err != nil {
 				return err
 			}
 			if len(args) == 2 {
-				return showJob(a.stdout, saved, args[1], history, unfinished)
+				return showJob(a.stdout, saved, args[1], history, unfinished[args[1]])
 			}
-			s := summarize(history, unfinished)
+			rows := history.Rows()
+			s := &summary{Summary: *score.Summarize(rows), Unfinished: slices.Sorted(maps.Keys(unfinished)), Spent: spent}
 			if !asJSON {
-				_, err = io.WriteString(a.stdout, s.text(history.Rows()))
+				_, err = io.WriteString(a.stdout, s.text(rows))
 				return err
 			}
 			encoded, err := json.Marshal(s, json.Deterministic(true))
@@ -68,40 +69,22 @@ of the job ID. The batch may still be running.`,
 }
 
 // readResults reads the rows at path. Whole is [batch.History.Whole].
-func readResults(path, stateDir string, whole func(id string) bool) (*durable.Saved, *batch.History, error) {
-	saved, err := durable.Read(path, stateDir)
-	if err != nil {
-		return nil, nil, usageError{err}
-	}
+func readResults(path, stateDir string, whole func(batch.Row) bool) (*durable.Saved, *batch.History, error) {
 	history := &batch.History{Whole: whole}
-	err = saved.Rows(func(line []byte) error {
-		row, err := batch.ParseRow(line)
-		if err == nil {
-			history.Add(row)
-		}
-		return err
-	})
+	saved, err := durable.Read(path, stateDir, history.AddLine)
 	if err != nil {
 		return nil, nil, usageError{err}
 	}
 	return saved, history, nil
 }
 
+func allWhole(batch.Row) bool { return true }
+
 // A summary describes the last row of each job, and what all rows and transcripts have spent.
 type summary struct {
 	score.Summary
 	Unfinished []string       `json:"unfinished"`
 	Spent      batch.Spending `json:"spent"`
-}
-
-func summarize(history *batch.History, unfinished []batch.Unfinished) *summary {
-	s := &summary{Summary: *score.Summarize(history.Rows()), Spent: history.Spent}
-	for _, job := range unfinished {
-		if s.Spent = s.Spent.Plus(job.Spent); job.Latest && !slices.Contains(s.Unfinished, job.ID.String()) {
-			s.Unfinished = append(s.Unfinished, job.ID.String())
-		}
-	}
-	return s
 }
 
 func (s *summary) text(rows []*batch.Row) string {
@@ -115,14 +98,12 @@ func (s *summary) text(rows []*batch.Row) string {
 		outcomes[outcome] = append(outcomes[outcome], row.ID.String())
 	}
 	line("%s", plural(s.Jobs, "job"))
-	for _, good := range []string{score.Succeeded, score.Passed} {
-		if len(outcomes[good]) > 0 {
-			line("  %s\t%d", good, len(outcomes[good]))
+	for _, outcome := range slices.Backward(slices.Sorted(maps.Keys(outcomes))) { // so that the good ones come first
+		if ids := outcomes[outcome]; outcome == score.Succeeded || outcome == score.Passed {
+			line("  %s\t%d", outcome, len(ids))
+		} else {
+			line("  %s\t%d: %s", oneLine(outcome), len(ids), listIDs(ids))
 		}
-		delete(outcomes, good)
-	}
-	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
-		line("  %s\t%d: %s", oneLine(outcome), len(outcomes[outcome]), listIDs(outcomes[outcome]))
 	}
 	line("")
 	if len(s.Unfinished) > 0 {
@@ -197,10 +178,6 @@ func describeScores(s *score.Summary, line func(name, value string)) {
 	if s.Scored > 0 {
 		line("Score", fmt.Sprintf("mean %s of %s, standard error %s", figure(s.MeanScore), plural(s.Scored, "job"), figure(s.ScoreStderr)))
 	}
-}
-
-func printScores(a *app, s *score.Summary) {
-	describeScores(s, func(name, value string) { a.stderr.printf("%s: %s", strings.ToLower(name), value) })
 }
 
 func listIDs(ids []string) string {

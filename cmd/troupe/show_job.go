@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -12,36 +11,33 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/report"
 	"github.com/troupe/troupe/cmd/troupe/internal/score"
 )
 
-// showJob prints the latest transcript of the job id, and then its row.
-func showJob(out io.Writer, files batch.Files, id string, history *batch.History, unfinished []batch.Unfinished) error {
-	page := &page{out: out, subagents: subagentNumbers{}}
-	for _, job := range slices.Backward(unfinished) {
-		if job.Latest && job.ID.String() == id {
-			err := batch.ReadTranscript(files, job.Transcript, page.entry)
-			return errors.Join(err, page.section("job "+oneLine(id)+" is running, or its batch was killed"))
+// showJob prints the latest transcript of the job id, which is unfinished if that is set, and then its row.
+func showJob(out io.Writer, saved *durable.Saved, id string, history *batch.History, unfinished string) error {
+	row := history.Row(id)
+	end := "job " + oneLine(id) + " is running, or its batch was killed\n"
+	switch {
+	case unfinished != "":
+		row = &batch.Row{Transcript: unfinished}
+	case row == nil:
+		return unknownID(id, history.Rows())
+	default:
+		end = indented("job "+oneLine(id)+": "+oneLine(score.Outcome(row)), describeRow(row)...)
+	}
+	sections, readErr := transcriptSections(saved, row)
+	var text strings.Builder
+	for _, s := range sections {
+		if !s.Time.IsZero() {
+			text.WriteString(s.Time.Local().Format(time.TimeOnly) + "  ")
 		}
+		text.WriteString(indented(s.Title, s.Text))
 	}
-	rows := history.Rows()
-	index := slices.IndexFunc(rows, func(row *batch.Row) bool { return row.ID.String() == id })
-	if index < 0 {
-		return unknownID(id, rows)
-	}
-	row := rows[index]
-	var err error
-	if row.Transcript != "" {
-		err = batch.ReadTranscript(files, row.Transcript, page.entry)
-	}
-	if (row.Transcript == "" || err != nil) && row.Response != "" {
-		_ = page.section("response", row.Response) // the next write reports a failure
-	}
-	if err := page.section("job "+oneLine(id)+": "+oneLine(score.Outcome(row)), describeRow(row)...); err != nil {
-		return err
-	}
-	return err
+	_, err := io.WriteString(out, sanitize(text.String()+end)) // even for a pipe, which often ends at a terminal too
+	return errors.Join(readErr, err)
 }
 
 // unknownID names the ids that may be meant, such as those that --repeat made of id.
@@ -58,19 +54,7 @@ func unknownID(id string, rows []*batch.Row) error {
 	return fmt.Errorf("no job has the id %q; these contain it: %s", id, listIDs(similar))
 }
 
-// A page prints a transcript.
-type page struct {
-	out       io.Writer
-	subagents subagentNumbers
-}
-
-// section indents all but its heading, so that no text can pass for another section.
-// It escapes control characters even for a pipe, which often ends at a terminal too.
-func (p *page) section(heading string, parts ...string) error {
-	_, err := io.WriteString(p.out, sanitize(indented(heading, parts...)))
-	return err
-}
-
+// indented indents all but the heading, so that no text can pass for another section.
 func indented(heading string, parts ...string) string {
 	text := []byte(heading + "\n")
 	for _, part := range parts {
@@ -81,55 +65,53 @@ func indented(heading string, parts ...string) string {
 	return string(text) + "\n"
 }
 
-func (p *page) entry(e batch.Entry) error {
-	for _, s := range p.subagents.sections(e) {
-		if err := p.section(e.Time.Local().Format(time.TimeOnly)+"  "+s.Title, s.Text); err != nil {
-			return err
+// transcriptSections lays out a job's transcript for reading. If it has none that can be read, its response stands in.
+func transcriptSections(saved *durable.Saved, row *batch.Row) (sections []report.Section, err error) {
+	entries, err := batch.ReadTranscript(saved, row.Transcript)
+	speakers := map[string]string{"": ""} // by session
+	for _, e := range entries {
+		who, known := speakers[e.Subagent]
+		if !known {
+			who = fmt.Sprintf("subagent %d  ", len(speakers))
+			speakers[e.Subagent] = who
+		}
+		if e.Reasoning != "" {
+			sections = append(sections, report.Section{Kind: "reasoning", Title: who + "reasoning", Text: e.Reasoning, Time: e.Time})
+		}
+		s := report.Section{Kind: e.Type, Title: who + oneLine(entryTitle(e)), Text: e.Text, Time: e.Time}
+		if e.Type == batch.EntryToolCall {
+			s.Text = readableArguments(e.Text)
+		} else if e.IsError && e.Type != batch.EntryCheck {
+			s.Kind = "error"
+		}
+		if e.Text != "" || e.Type != batch.EntryReply && e.Type != batch.EntryEnd {
+			sections = append(sections, s)
 		}
 	}
-	return nil
+	if (len(entries) == 0 || err != nil) && row.Response != "" {
+		sections = append(sections, report.Section{Kind: batch.EntryReply, Title: "response", Text: row.Response})
+	}
+	return sections, err
 }
 
-// subagentNumbers are by session, in the order in which a transcript first has each.
-type subagentNumbers map[string]int
-
-// sections lays out the next entry of a transcript for reading.
-func (n subagentNumbers) sections(e batch.Entry) (sections []report.Section) {
-	title, text := strings.ReplaceAll(e.Type, "_", " "), e.Text
+func entryTitle(e batch.Entry) string {
 	switch {
 	case e.Type == batch.EntryPrompt && e.Attempt > 1:
-		title = fmt.Sprint("prompt, attempt ", e.Attempt)
+		return fmt.Sprint("prompt, attempt ", e.Attempt)
 	case e.Type == batch.EntryToolCall:
-		title, text = "→ "+e.Tool, readableArguments(e.Text)
+		return "→ " + e.Tool
 	case e.Type == batch.EntryToolResult && e.IsError:
-		title = "✗ error"
+		return "✗ error"
 	case e.Type == batch.EntryToolResult:
-		title = "← result"
-	case e.Type == batch.EntryEnd && e.IsError:
-		title = "failed"
+		return "← result"
+	case e.Type == batch.EntryEnd:
+		return "failed" // the others have no text, and are left out
 	case e.ExitCode != nil:
-		title = fmt.Sprintf("%s, exit code %d", title, *e.ExitCode)
+		return fmt.Sprintf("%s, exit code %d", e.Type, *e.ExitCode)
 	case e.Type == batch.EntrySummary:
-		title = "the history was summarized"
+		return "the history was summarized"
 	}
-	var who string
-	if e.Subagent != "" {
-		if n[e.Subagent] == 0 {
-			n[e.Subagent] = len(n) + 1
-		}
-		who = fmt.Sprintf("subagent %d  ", n[e.Subagent])
-	}
-	if e.Reasoning != "" {
-		sections = append(sections, report.Section{Kind: "reasoning", Title: who + "reasoning", Text: e.Reasoning})
-	}
-	if text == "" && (e.Type == batch.EntryReply || e.Type == batch.EntryEnd) {
-		return sections
-	}
-	kind := e.Type
-	if e.IsError {
-		kind = "error"
-	}
-	return append(sections, report.Section{Kind: kind, Title: who + oneLine(title), Text: text})
+	return strings.ReplaceAll(e.Type, "_", " ")
 }
 
 // readableArguments lists a tool's arguments by name, with strings unquoted, so that code reads as code.
@@ -187,6 +169,6 @@ func describeRow(row *batch.Row) (lines []string) {
 		took += ", " + plural(row.Attempts, "attempt")
 	}
 	add("took", took)
-	add("spent", describeSpending(row.Spending()))
+	add("spent", describeSpending(row.Spending))
 	return lines
 }

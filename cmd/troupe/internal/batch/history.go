@@ -1,33 +1,34 @@
 package batch
 
 import (
-	"errors"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
-	"github.com/go-json-experiment/json"
-
+	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 )
 
 // A History is what the rows of a results file say. The zero value has no rows.
 type History struct {
-	Spent Spending // by all rows, also those that a later one replaces
-	// Whole, if set, says which jobs' rows keep their long texts. The others drop them, to save memory.
-	Whole func(id string) bool
+	// Whole, if set, says which rows keep their long texts. The others drop them, to save memory.
+	Whole func(Row) bool
 
+	spent       Spending        // by all rows, also those that a later one replaces
 	last        map[string]*Row // by id
 	rows        map[string]int  // how many each id has
 	transcripts map[string]bool // that the rows name
 }
 
-// ParseRow reads one line of the results.
-func ParseRow(line []byte) (row Row, err error) {
-	if err = json.Unmarshal(line, &row, lenient); err == nil && (row.ID.String() == "" || row.JobHash == "") {
-		err = errors.New("not a row")
+// AddLine adds the row on a line of the results.
+func (h *History) AddLine(line []byte) error {
+	row, err := ParseRow(line)
+	if err == nil {
+		h.Add(row)
 	}
-	return row, err
+	return err
 }
 
 // Add makes row the one that counts for its id.
@@ -35,21 +36,23 @@ func (h *History) Add(row Row) {
 	if h.last == nil {
 		h.last, h.rows, h.transcripts = map[string]*Row{}, map[string]int{}, map[string]bool{}
 	}
-	id := row.ID.String()
-	if h.Whole == nil || !h.Whole(id) {
+	if h.Whole == nil || !h.Whole(row) {
 		row.Response, row.Value, row.Input, row.Setup = "", nil, nil, nil
 		if row.Check != nil {
 			row.Check = &isolate.Result{Passed: row.Check.Passed, Score: row.Check.Score}
 		}
 	}
 	if from := row.MovedFrom.String(); from == "" {
-		h.rows[id]++
-		h.Spent = h.Spent.Plus(row.Spending())
+		h.rows[row.ID.String()]++
+		h.spent = h.spent.Plus(row.Spending)
 	} else if old := h.last[from]; old != nil && old.JobHash == row.JobHash && old.Transcript == row.Transcript && old.DurationMS == row.DurationMS {
 		delete(h.last, from) // it is the original, and no other job's row has replaced it yet
 	}
-	h.last[id], h.transcripts[row.Transcript] = &row, true
+	h.last[row.ID.String()], h.transcripts[row.Transcript] = &row, true
 }
+
+// Row returns the last row of id, or nil.
+func (h *History) Row(id string) *Row { return h.last[id] }
 
 // Rows returns the last row of each id, sorted by id.
 func (h *History) Rows() (rows []*Row) {
@@ -62,51 +65,55 @@ func (h *History) Rows() (rows []*Row) {
 // RowsOf returns the last row of each of these jobs, unless it has none or has changed since.
 func (h *History) RowsOf(all []jobs.Job) (rows []*Row) {
 	for _, job := range all {
-		if row := h.rowOf(job); row != nil {
+		if row := h.last[job.ID.String()]; row != nil && row.JobHash == job.Hash() {
 			rows = append(rows, row)
 		}
 	}
 	return rows
 }
 
-func (h *History) rowOf(job jobs.Job) *Row {
-	if row := h.last[job.ID.String()]; row != nil && row.JobHash == job.Hash() {
-		return row
-	}
-	return nil
+// Succeeded reports whether job's last row has no error, so that a resumed batch skips it. A failed
+// check is none: a job that ran again until its check passed would make any pass rate reach 100%.
+func (h *History) Succeeded(job jobs.Job) bool {
+	row := h.last[job.ID.String()]
+	return row != nil && row.Error == "" && row.JobHash == job.Hash()
 }
 
-// success returns job's last row if that has no error. A failed check is none: a job
-// that ran again until its check passed would make any pass rate reach 100%.
-func (h *History) success(job jobs.Job) *Row {
-	if row := h.rowOf(job); row != nil && row.Error == "" {
-		return row
-	}
-	return nil
-}
-
-// Succeeded reports whether a resumed batch skips job.
-func (h *History) Succeeded(job jobs.Job) bool { return h.success(job) != nil }
-
-// A PassRate counts the jobs that ran under --check.
-type PassRate struct {
-	Passed, Failed int
-	Unchecked      int // they ended with an error before their check
-}
-
-// Total counts them all.
-func (p PassRate) Total() int { return p.Passed + p.Failed + p.Unchecked }
-
-// Add counts rows.
-func (p *PassRate) Add(rows ...*Row) {
-	for _, row := range rows {
-		switch {
-		case row.Check != nil && row.Check.Passed:
-			p.Passed++
-		case row.Check != nil:
-			p.Failed++
-		case row.Settings[SettingCheck] != "":
-			p.Unchecked++
+// Unfinished reads the transcripts that no row names, whose jobs are running or were killed. It returns the path of
+// each job's latest by its id, unless the job has a later row, and what all rows and transcripts have spent.
+func (h *History) Unfinished(saved *durable.Saved) (latest map[string]string, spent Spending, err error) {
+	paths, err := saved.Files()
+	latest, spent = map[string]string{}, h.spent
+	starts := map[string]time.Time{}
+	for _, path := range paths {
+		if h.transcripts[path] || !strings.HasSuffix(path, transcriptExtension) {
+			continue
+		}
+		entries, err := ReadTranscript(saved, path)
+		if err != nil {
+			return nil, spent, err
+		}
+		if len(entries) == 0 || entries[len(entries)-1].Type == EntryWithdrawn {
+			continue
+		}
+		spent = spent.Plus(spentIn(entries))
+		id, start := entries[0].ID.String(), entries[0].Time
+		if row := h.last[id]; start.After(starts[id]) && (row == nil || start.After(row.StartedAt)) {
+			latest[id], starts[id] = path, start
 		}
 	}
+	return latest, spent, err
+}
+
+// spentIn adds up a transcript. The end of an attempt has its whole usage, and one that has no end counts entry by entry.
+func spentIn(entries []Entry) Spending {
+	var ended, attempt Spending
+	for _, e := range entries {
+		if e.Type == EntryEnd {
+			ended, attempt = ended.Plus(Spending{e.Usage, e.Cost}), Spending{}
+		} else {
+			attempt = attempt.Plus(Spending{e.Usage, e.Cost})
+		}
+	}
+	return ended.Plus(attempt)
 }

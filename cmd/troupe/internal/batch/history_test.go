@@ -36,12 +36,12 @@ func TestTheLastRowOfAnUnchangedJobCounts(t *testing.T) {
 	for _, row := range []Row{rowOf(one, failure), rowOf(two, nil), rowOf(one, nil), rowOf(two, failure)} {
 		h.Add(must.Get(ParseRow(JSONLine(row))))
 	}
-	must.Equal(t, h.Spent.Usage.Total(), 60)
-	must.True(t, h.success(one) != nil, "a job whose last row is a success has succeeded")
-	must.True(t, h.success(two) == nil, "a job whose last row is a failure has not succeeded")
+	must.Equal(t, h.spent.Usage.Total(), 60)
+	must.True(t, h.Succeeded(one), "a job whose last row is a success has succeeded")
+	must.True(t, !h.Succeeded(two), "a job whose last row is a failure has not succeeded")
 	for _, changed := range []jobs.Job{{Prompt: "changed"}, {Prompt: "a", Session: "s"}, {Prompt: "a", Model: "m"}, {Prompt: "a", Workspace: "/w"}} {
 		changed.ID = one.ID
-		must.True(t, h.success(changed) == nil, "a job that has changed has not succeeded: %+v", changed)
+		must.True(t, !h.Succeeded(changed), "a job that has changed has not succeeded: %+v", changed)
 	}
 }
 
@@ -78,5 +78,5 @@ func TestJobsThatFailTogetherCountOnce(t *testing.T) {
 
 func TestCachedInputHasItsOwnPrice(t *testing.T) {
 	price := must.Get(ParsePrice("0.28, 0.028,0.42"))
-	must.Equal(t, *price.Cost(Usage{InputTokens: 1e6, CacheWriteTokens: 1e6, CacheReadTokens: 1e7, OutputTokens: 1e5, ReasoningTokens: 5e4}), 0.882)
+	must.Equal(t, *price.Of(Usage{InputTokens: 1e6, CacheWriteTokens: 1e6, CacheReadTokens: 1e7, OutputTokens: 1e5, ReasoningTokens: 5e4}).Cost, 0.882)
 }

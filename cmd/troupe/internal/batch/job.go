@@ -1,15 +1,18 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/messages"
@@ -20,70 +23,57 @@ import (
 // halted, since its model call is paid for. Any other job is cancelled at once.
 const haltGrace = 2 * time.Second
 
-// ErrNoTranscript is why a Batch has stopped if it could not write a transcript.
-var ErrNoTranscript = errors.New("a transcript cannot be saved")
-
 type runFunc func(context.Context, string, ...harness.RunOption) (*harness.Result, error)
 
 // A job is a jobs.Job on its way through its attempts.
 type job struct {
 	jobs.Job
-	batch     *Batch
-	workspace *workspace
-	send      runFunc
-	price     *Price
-	began     time.Time
+	batch *Batch
+	chain *chain
+	send  runFunc
+	price *Price
 
 	row        Row
-	transcript *transcript
+	transcript *durable.File   // nil if it has none
+	partial    strings.Builder // the reply that is being streamed
 	steps      int
 	answering  atomic.Bool // its agent's model call is under way, or has given what may be the answer
 
 	// These change only under Batch.mu, and only on the job's goroutine.
-	started time.Time                 // zero while it waits for a cluster's node
-	usage   Usage                     // of all attempts so far
-	waits   map[string]wire.ModelWait // by session
+	started time.Time       // zero while it waits for a cluster's node
+	usage   Usage           // of all attempts so far
+	wait    *wire.ModelWait // the last one, until a model call gives output
 }
 
-func newJob(b *Batch, spec jobs.Job, place *workspace, send runFunc) *job {
-	return &job{
-		Job: spec, batch: b, workspace: place, send: send, price: b.Prices[spec.Model], began: time.Now(),
-		row:   Row{ID: spec.ID, Repeat: spec.Repeat, Workspace: spec.Workspace, Input: spec.Input, Settings: b.Settings.of(spec), JobHash: spec.Hash()},
-		waits: map[string]wire.ModelWait{},
+func newJob(b *Batch, c *chain, spec jobs.Job, send runFunc) *job {
+	j := &job{Job: spec, batch: b, chain: c, send: send, price: b.Prices[spec.Model]}
+	j.row = Row{ID: spec.ID, Repeat: spec.Repeat, Workspace: spec.Workspace, Input: spec.Input, Settings: b.Settings.of(spec), JobHash: spec.Hash()}
+	if !b.onCluster {
+		j.started = time.Now()
 	}
+	return j
 }
 
 // run fills in the row. It reports false if the batch stopped before the prompt was sent, so that the job has none.
 func (j *job) run(ctx context.Context) bool {
-	b := j.batch
-	unsaved := func(err error) {
-		if err != nil {
-			b.halt(fmt.Errorf("%w: %w", ErrNoTranscript, err))
-		}
-	}
-	file, err := b.Results.Create(j.ID.String(), transcriptExtension)
-	if unsaved(err); err != nil {
+	began := time.Now()
+	if !j.openTranscript() {
 		return false
 	}
-	defer func() { unsaved(file.Close()) }()
-	j.transcript, j.row.Transcript = &transcript{to: file, price: j.price, report: unsaved}, file.Path()
-
-	b.start(j)
 	result, err := j.attempt(ctx)
 	unsent := errors.Is(err, harness.ErrNotSent)
-	withdrawn := unsent && b.stopping(ctx)
+	withdrawn := unsent && j.batch.stopping(ctx)
 	for delays := backoff.NewExponentialBackOff(); j.mayRetry(err) && j.pause(ctx, delays.NextBackOff()); {
-		j.workspace.close()
+		j.chain.closeWorkspace()
 		result, err = j.attempt(ctx)
 		unsent = unsent && errors.Is(err, harness.ErrNotSent)
 	}
 
-	outcome := NewOutcome(result, err, j.began)
-	outcome.Usage, outcome.Cost, outcome.Steps, outcome.NotSent = j.usage, j.price.Cost(j.usage), j.steps, unsent
-	j.row.Outcome = outcome
-	b.finish(j, err)
+	j.row.Outcome = NewOutcome(result, err, began)
+	j.row.Spending, j.row.Steps, j.row.NotSent = j.price.Of(j.usage), j.steps, unsent
+	j.batch.noteEnd(cmp.Or(j.started, began), err)
 	if withdrawn {
-		j.transcript.write(Entry{Type: EntryWithdrawn})
+		j.log(Entry{Type: EntryWithdrawn})
 	}
 	return !withdrawn
 }
@@ -116,13 +106,13 @@ func (j *job) pause(ctx context.Context, delay time.Duration) bool {
 func (j *job) attempt(ctx context.Context) (result *harness.Result, err error) {
 	j.row.Attempts++
 	j.row.Setup, j.row.Patch = nil, ""
-	j.transcript.write(Entry{Type: EntryPrompt, ID: j.ID, Attempt: j.row.Attempts, Text: j.Prompt})
+	j.log(Entry{Type: EntryPrompt, ID: j.ID, Attempt: j.row.Attempts, Text: j.Prompt})
 	end := Entry{Type: EntryEnd}
 	defer func() {
 		if end.IsError = err != nil; end.IsError {
 			end.Text = err.Error()
 		}
-		j.transcript.write(end)
+		j.log(end)
 	}()
 
 	// A halt ends the setup and the run. The patch and the check cost no tokens, so they go on.
@@ -137,7 +127,7 @@ func (j *job) attempt(ctx context.Context) (result *harness.Result, err error) {
 		}
 	})()
 
-	if err := j.workspace.prepare(working, j); err != nil {
+	if err := j.prepare(working); err != nil {
 		return nil, messages.NotSent(err)
 	}
 	if err := context.Cause(j.batch.halted); err != nil {
@@ -151,5 +141,98 @@ func (j *job) attempt(ctx context.Context) (result *harness.Result, err error) {
 		}
 		err = jobError{kindStopped, stopped}
 	}
-	return result, j.workspace.conclude(ctx, j, result, err)
+	return result, j.conclude(ctx, result, err)
+}
+
+// runAgent runs the prompt, and returns what that used. It calls cancel if the run goes on after a halt.
+func (j *job) runAgent(ctx context.Context, cancel func()) (*harness.Result, Usage, error) {
+	b, before := j.batch, j.usage
+	var used Usage
+	report := func(wait *wire.ModelWait) {
+		b.locked(func() {
+			b.addTokens(before.Total() + used.Total() - j.usage.Total())
+			j.usage, j.wait = before.plus(used), wait
+		})
+	}
+	observe := func(u harness.Update) {
+		if j.started.IsZero() {
+			b.locked(func() { j.started = time.Now() })
+		}
+		e, output := entryOf(u.Notification), hasOutput(u.Notification.Event)
+		newStep := u.Notification.Event.Type == wire.EventStepStart
+		needsStep := e.Type == EntryWait || e.Type == EntryToolCall && e.Tool != wire.AnswerTool
+		if u.Root && (needsStep || newStep || output) {
+			j.answering.Store(!needsStep)
+		}
+		used = used.plus(e.Usage)
+		if wait, ok := u.Notification.ModelWait(); ok {
+			report(&wait)
+		} else if e.Usage.Total() > 0 || output && j.wait != nil {
+			report(nil)
+		}
+		if e.Type == EntryReply {
+			j.steps++
+		}
+		if b.halted.Err() != nil && (needsStep || newStep) {
+			cancel()
+		}
+		j.logUpdate(u, e)
+	}
+
+	opts := append(j.runOptions(), harness.WithoutHistory(), harness.WithObserver(observe))
+	result, err := Within(ctx, cmp.Or(j.Timeout, b.Timeout), func(ctx context.Context) (*harness.Result, error) {
+		return j.send(ctx, j.Prompt, opts...)
+	})
+	// The Result also counts a call that failed last or was cancelled, but has no usage if its node was lost.
+	if result != nil && result.Usage.Total() >= used.Total() {
+		used = Usage(result.Usage)
+	}
+	report(nil)
+	j.logPartial()
+	return result, used, err
+}
+
+func (j *job) runOptions() []harness.RunOption {
+	b := j.batch
+	opts := b.RunOptions(j.Model)
+	if b.JobTokens > 0 {
+		opts = append(opts, harness.WithTokenBudget(b.JobTokens-j.usage.Total()))
+	}
+	if j.chain.resumes {
+		opts = append(opts, harness.MustResume())
+	}
+	if open := j.chain.open; open != nil {
+		return append(append(opts, harness.WithWorkingDir(open.Dir())), open.Options()...)
+	}
+	if j.Workspace != "" || j.Session != "" && b.MoveSessions {
+		return append(opts, harness.WithWorkingDir(j.dir()))
+	}
+	return opts
+}
+
+// hasOutput reports whether e shows that a model call has given output, or that its turn has ended.
+func hasOutput(e harness.Event) bool {
+	if chunk, ok := e.Chunk(); ok {
+		return chunk.Type != "finish" // which ends the attempt that failed
+	}
+	return e.Type == wire.EventAssistantMessage || e.Type == wire.EventCompaction || e.Type == wire.EventTurnEnd
+}
+
+// limitFlags are the command's names for the library's limits.
+var limitFlags = map[string]string{"TokenBudget": "--job-tokens", "Agent.MaxSteps": "--max-steps"}
+
+// Within calls run under a time limit, unless that is zero. Its error names the limit that the run passed.
+func Within(ctx context.Context, limit time.Duration, run func(context.Context) (*harness.Result, error)) (*harness.Result, error) {
+	if limit > 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
+	}
+	result, err := run(ctx)
+	if passed, ok := errors.AsType[*harness.LimitError](err); ok && limitFlags[passed.Limit] != "" {
+		err = fmt.Errorf("not done within %s: %w", limitFlags[passed.Limit], err)
+	} else if limit > 0 && errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("not done within %v: %w", limit, err)
+	}
+	return result, err
 }

@@ -8,123 +8,83 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"slices"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/durable"
-	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
-	"github.com/troupe/troupe/harness"
 )
 
-// A Recheck runs a new check on saved jobs. It is safe for concurrent use.
-type Recheck struct {
-	From         Files
-	To           *durable.Results
-	Workspaces   *isolate.Workspaces // which make copies
-	Workspace    string              // if set, it replaces the batch's
-	Settings     Settings            // they replace the rows', and an empty value removes one
-	CheckOptions []harness.RunOption
+// NewRecheck returns a Plan that copies rows, whose files are in from, and runs the Batch's setup and check on each.
+// The Batch's Settings replace the rows', where an empty value removes one. Workspace is as for [Row.Dir].
+func NewRecheck(from *durable.Saved, rows []*Row, workspace string) (plan Plan) {
+	for _, row := range rows {
+		job := jobs.Job{ID: row.ID, Input: row.Input, Workspace: row.Dir(workspace)}
+		plan = append(plan, &chain{jobs: []jobs.Job{job}, saved: row, from: from})
+	}
+	return plan
 }
 
 // Answered reports whether the job's agent succeeded, so that there is work to check.
 func (r *Row) Answered() bool { return r.Error == "" || r.ErrorKind == kindCheck }
 
-// Dir returns the workspace that a saved job is checked in.
-func (c *Recheck) Dir(row *Row) string {
-	if usual := row.Settings[SettingWorkspace]; usual != "" {
-		return cmp.Or(c.Workspace, usual)
+// Dir returns the job's workspace. If usual is set, it replaces that of the job's batch.
+func (r *Row) Dir(usual string) string {
+	if dir := r.Settings[SettingWorkspace]; dir != "" {
+		return cmp.Or(usual, dir)
 	}
-	return cmp.Or(row.Workspace, fieldsOf(row.Input)["workspace"], c.Workspace, ".") // older rows have only the field
+	return cmp.Or(r.Workspace, fieldsOf(r.Input)["workspace"], usual, ".") // older rows have only the field
 }
 
-// Row copies a job's files to the new results, and returns its row there. A check that
-// cannot be run is the row's error. The error that it returns means that nothing more can be saved.
-func (c *Recheck) Row(ctx context.Context, old *Row) (Row, error) {
-	row := *old
-	row.Check, row.MovedFrom, row.Settings = nil, jobs.ID{}, Settings{}
-	maps.Copy(row.Settings, old.Settings)
-	maps.Copy(row.Settings, c.Settings)
-	maps.DeleteFunc(row.Settings, func(_, value string) bool { return value == "" })
-
-	var entries []Entry
-	if old.Transcript != "" {
-		err := ReadTranscript(c.From, old.Transcript, func(e Entry) error {
-			entries = append(entries, e)
-			return nil
-		})
-		if err != nil && !errors.Is(err, fs.ErrNotExist) { // an answer can be checked without it
-			return row, err
-		}
+// recheck fills in the row from the saved one, and reports whether the job has one.
+func (j *job) recheck(ctx context.Context) bool {
+	old := j.chain.saved
+	j.row = *old
+	j.row.Check, j.row.Transcript, j.row.MovedFrom, j.row.Settings = nil, "", jobs.ID{}, Settings{}
+	maps.Copy(j.row.Settings, old.Settings)
+	maps.Copy(j.row.Settings, j.batch.Settings)
+	maps.DeleteFunc(j.row.Settings, func(_, value string) bool { return value == "" })
+	if err := j.copyFiles(j.chain.from, old); err != nil {
+		j.batch.halt(fmt.Errorf("job %s: %w", j.ID, err))
+		return false
 	}
-	if old.Patch != "" {
-		if err := c.copyPatch(&row); err != nil {
-			return row, err
-		}
-	}
-	if old.Answered() {
-		job := isolate.Job{ID: row.ID.String(), Fields: fieldsOf(row.Input)}
-		if len(entries) > 0 {
-			job.Fields["prompt"] = entries[0].Text
-		}
-		row.Error, row.ErrorKind, row.Setup = "", "", nil
-		if err := c.check(ctx, &row, job, c.Dir(old)); err != nil {
-			row.Error, row.ErrorKind = err.Error(), kindCheck
-		}
-	}
-	if row.Transcript = ""; len(entries) == 0 {
-		return row, nil
+	if !old.Answered() {
+		return true
 	}
 
-	file, err := c.To.Create(row.ID.String(), transcriptExtension)
+	j.row.Error, j.row.ErrorKind, j.row.Setup, j.chain.patch = "", "", nil, j.row.Patch
+	err := j.prepare(ctx)
+	if err == nil {
+		err = j.check(ctx, cmp.Or(string(old.Value), old.Response))
+	}
 	if err != nil {
-		return row, err
+		j.row.Error, j.row.ErrorKind = err.Error(), kindCheck // whatever failed, so that the answer can be checked later
 	}
-	var lines []byte
-	for _, e := range slices.DeleteFunc(entries, func(e Entry) bool { return e.Type == EntryCheck }) {
-		lines = append(lines, JSONLine(e)...)
-	}
-	_, err = file.Write(lines)
-	rest := transcript{to: file, report: func(writeErr error) { err = errors.Join(err, writeErr) }}
-	rest.writeCommand(EntryCheck, row.Check)
-	row.Transcript = file.Path()
-	return row, errors.Join(err, file.Close())
+	return ctx.Err() == nil // a cancelled check says nothing about the job
 }
 
-func (c *Recheck) copyPatch(row *Row) error {
-	from, err := c.From.Open(row.Patch)
+// copyFiles copies the patch, and the transcript without its check. It takes the prompt from there.
+func (j *job) copyFiles(from *durable.Saved, old *Row) error {
+	entries, err := ReadTranscript(from, old.Transcript)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // an answer can be checked without it
+		return err
+	}
+	if len(entries) > 0 && j.openTranscript() {
+		j.Prompt = entries[0].Text
+	}
+	for _, e := range entries {
+		if e.Type != EntryCheck {
+			j.log(e)
+		}
+	}
+	if old.Patch == "" {
+		return nil
+	}
+	patch, err := from.Open(old.Patch)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = from.Close() }()
-	to, err := c.To.Create(row.ID.String(), ".patch")
-	if err != nil {
+	defer func() { _ = patch.Close() }()
+	return j.savePatch(func(file io.Writer) error {
+		_, err := io.Copy(file, patch)
 		return err
-	}
-	_, err = io.Copy(to, from)
-	row.Patch = to.Path()
-	return errors.Join(err, to.Close())
-}
-
-// check runs the setup in a new copy of dir, applies the patch, and runs the check.
-func (c *Recheck) check(ctx context.Context, row *Row, job isolate.Job, dir string) error {
-	if row.Patch != "" {
-		patch, err := c.To.Open(row.Patch)
-		if err != nil {
-			return fmt.Errorf("the patch: %w", err)
-		}
-		defer func() { _ = patch.Close() }()
-		job.Earlier = patch
-	}
-	w := c.Workspaces.Open(dir)
-	defer w.Close()
-	setup, err := w.Prepare(ctx, job)
-	if setup != nil && !setup.Passed {
-		row.Setup = setup
-	}
-	if err != nil {
-		return err
-	}
-	job.Options = c.CheckOptions
-	row.Check, err = w.Check(ctx, job, cmp.Or(string(row.Value), row.Response))
-	return err
+	})
 }

@@ -31,29 +31,33 @@ type Row struct {
 	JobHash    string          `json:"job_hash"`
 }
 
+// ParseRow reads one line of the results.
+func ParseRow(line []byte) (row Row, err error) {
+	if err = json.Unmarshal(line, &row, lenient); err == nil && (row.ID.String() == "" || row.JobHash == "") {
+		err = errors.New("not a row")
+	}
+	return row, err
+}
+
 // An Outcome is how a run ended. With an error, the other fields hold the partial result.
 type Outcome struct {
 	Response     string         `json:"response"`
 	Value        jsontext.Value `json:"value,omitzero"`
 	FinishReason string         `json:"finish_reason"`
-	Usage        Usage          `json:"usage"`
-	Cost         *float64       `json:"cost,omitzero"` // nil without a price
-	Steps        int            `json:"steps,omitzero"`
-	StartedAt    time.Time      `json:"started_at,omitzero"`
-	DurationMS   int64          `json:"duration_ms"`
-	Model        string         `json:"model,omitzero"`
-	Node         string         `json:"node,omitzero"`
-	SessionID    string         `json:"session_id,omitzero"`
-	Error        string         `json:"error,omitzero"`
-	ErrorKind    string         `json:"error_kind,omitzero"`
-	NotSent      bool           `json:"not_sent,omitzero"`
+	Spending
+	Steps      int       `json:"steps,omitzero"`
+	StartedAt  time.Time `json:"started_at,omitzero"`
+	DurationMS int64     `json:"duration_ms"`
+	Model      string    `json:"model,omitzero"`
+	Node       string    `json:"node,omitzero"`
+	SessionID  string    `json:"session_id,omitzero"`
+	Error      string    `json:"error,omitzero"`
+	ErrorKind  string    `json:"error_kind,omitzero"`
+	NotSent    bool      `json:"not_sent,omitzero"`
 }
 
 // Duration is how long the run, or the whole job, took.
 func (o Outcome) Duration() time.Duration { return time.Duration(o.DurationMS) * time.Millisecond }
-
-// Spending returns the tokens and their cost.
-func (o Outcome) Spending() Spending { return spending(o.Usage, o.Cost) }
 
 // NewOutcome describes what a run has just returned.
 func NewOutcome(result *harness.Result, err error, began time.Time) Outcome {

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"strconv"
@@ -43,30 +44,26 @@ func ParsePrice(text string) (Price, error) {
 	return Price{numbers[0], numbers[1], numbers[2]}, nil
 }
 
-// Cost returns what u costs, or nil if p is.
-func (p *Price) Cost(u Usage) *float64 {
+// Of returns u with its cost, which is unknown if p is nil.
+func (p *Price) Of(u Usage) Spending {
 	if p == nil {
-		return nil
+		return Spending{Usage: u}
 	}
 	millionths := float64(u.InputTokens+u.CacheWriteTokens)*p.Input + float64(u.CacheReadTokens)*p.CachedInput + float64(u.OutputTokens)*p.Output
-	return new(math.Round(millionths*1e3) / 1e9) // so that a row shows no floating-point noise
+	return Spending{u, new(math.Round(millionths*1e3) / 1e9)} // so that a row shows no floating-point noise
 }
 
-// Spending is a sum of tokens, and of what those that have a price cost.
+// Spending is a number of tokens, and what those that have a price cost.
 type Spending struct {
-	Usage  Usage   `json:"usage"`
-	Cost   float64 `json:"cost,omitzero"`
-	Priced bool    `json:"-"` // some of them have a price
-}
-
-func spending(usage Usage, cost *float64) Spending {
-	if cost == nil {
-		return Spending{Usage: usage}
-	}
-	return Spending{Usage: usage, Cost: *cost, Priced: true}
+	Usage Usage    `json:"usage"`
+	Cost  *float64 `json:"cost,omitzero"` // nil if none has a price
 }
 
 // Plus returns the sum of s and t.
 func (s Spending) Plus(t Spending) Spending {
-	return Spending{Usage: s.Usage.plus(t.Usage), Cost: s.Cost + t.Cost, Priced: s.Priced || t.Priced}
+	sum := Spending{s.Usage.plus(t.Usage), cmp.Or(s.Cost, t.Cost)}
+	if s.Cost != nil && t.Cost != nil {
+		sum.Cost = new(*s.Cost + *t.Cost)
+	}
+	return sum
 }

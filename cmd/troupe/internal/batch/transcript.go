@@ -1,15 +1,15 @@
 package batch
 
 import (
-	"bufio"
-	"errors"
+	"bytes"
+	"cmp"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
@@ -88,75 +88,89 @@ func DescribeWait(wait wire.ModelWait) string {
 	return text + ": calls are being paced"
 }
 
-// A transcript writes a job's entries as they happen.
-type transcript struct {
-	to      io.Writer
-	price   *Price
-	report  func(error)     // gets the result of each write
-	partial strings.Builder // the reply that is being streamed
-}
-
-func (t *transcript) write(e Entry) {
-	e.Time = timestamp(time.Now())
-	if e.Usage.Total() > 0 {
-		e.Cost = t.price.Cost(e.Usage)
+// openTranscript reports whether it has succeeded.
+func (j *job) openTranscript() bool {
+	file, err := j.batch.Results.Create(j.ID.String(), transcriptExtension)
+	if j.haltIfUnsaved(err); err == nil {
+		j.transcript, j.row.Transcript = file, file.Path
 	}
-	_, err := t.to.Write(JSONLine(e))
-	t.report(err)
+	return err == nil
 }
 
-// observe writes e, which is u's entry. Deltas are written only if their reply never ends.
-func (t *transcript) observe(u harness.Update, e Entry) {
+func (j *job) closeTranscript() {
+	if j.transcript != nil {
+		j.haltIfUnsaved(j.transcript.Close())
+	}
+}
+
+func (j *job) haltIfUnsaved(err error) {
+	if err != nil {
+		j.batch.halt(fmt.Errorf("%w: %w", ErrNoTranscript, err))
+	}
+}
+
+// log adds e to the job's transcript, if it has one.
+func (j *job) log(e Entry) {
+	if j.transcript == nil {
+		return
+	}
+	e.Time = cmp.Or(e.Time, timestamp(time.Now()))
+	if j.price != nil && e.Usage.Total() > 0 {
+		e.Cost = j.price.Of(e.Usage).Cost
+	}
+	_, err := j.transcript.Write(JSONLine(e))
+	j.haltIfUnsaved(err)
+}
+
+// logUpdate logs e, which is u's entry. Deltas are logged only if their reply never ends.
+func (j *job) logUpdate(u harness.Update, e Entry) {
 	switch {
 	case !u.Root:
 		e.Subagent = u.Notification.SessionID
 	case e.Type == EntryReply:
-		t.partial.Reset()
+		j.partial.Reset()
 	case e.Type == EntryWait, u.Retracted > 0:
-		t.writePartial()
-	case t.partial.Len() < maxPartial:
-		t.partial.WriteString(u.Text)
+		j.logPartial()
+	case j.partial.Len() < maxPartial:
+		j.partial.WriteString(u.Text)
 	}
 	if e.Type != "" {
-		t.write(e)
+		j.log(e)
 	}
 }
 
-func (t *transcript) writePartial() {
-	if t.partial.Len() > 0 {
-		t.write(Entry{Type: EntryPartial, Text: t.partial.String()})
-		t.partial.Reset()
+func (j *job) logPartial() {
+	if j.partial.Len() > 0 {
+		j.log(Entry{Type: EntryPartial, Text: j.partial.String()})
+		j.partial.Reset()
 	}
 }
 
-// writeCommand writes the result of --setup or --check, if there is one.
-func (t *transcript) writeCommand(entryType string, result *isolate.Result) {
+// logCommand logs the result of --setup or --check, if there is one.
+func (j *job) logCommand(entryType string, result *isolate.Result) {
 	if result != nil {
-		t.write(Entry{Type: entryType, Text: result.Output, IsError: !result.Passed, ExitCode: &result.ExitCode})
+		j.log(Entry{Type: entryType, Text: result.Output, IsError: !result.Passed, ExitCode: &result.ExitCode})
 	}
 }
 
-// ReadTranscript passes each entry of the transcript at path to use. It leaves out a last line that is still being written.
-func ReadTranscript(files Files, path string, use func(Entry) error) error {
-	file, err := files.Open(path)
+// ReadTranscript returns the entries of the transcript at path, or none if that
+// is empty. It leaves out a last line that is still being written.
+func ReadTranscript(saved *durable.Saved, path string) (entries []Entry, err error) {
+	if path == "" {
+		return nil, nil
+	}
+	file, err := saved.Open(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	lines := bufio.NewReader(file)
-	for number := 1; ; number++ {
-		line, err := lines.ReadBytes('\n')
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
+	text, err := io.ReadAll(file)
+	for line := range bytes.Lines(text[:bytes.LastIndexByte(text, '\n')+1]) {
 		var e Entry
 		if json.Unmarshal(line, &e) != nil {
-			return fmt.Errorf("%s: line %d is not an entry of a transcript", path, number)
+			return entries, fmt.Errorf("%s: line %d is not an entry of a transcript", path, len(entries)+1)
 		}
-		if err := use(e); err != nil {
-			return err
-		}
+		entries = append(entries, e)
 	}
+	return entries, err
 }

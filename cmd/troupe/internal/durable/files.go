@@ -10,57 +10,26 @@ import (
 	"strings"
 )
 
-// A File is a job's transcript or patch. What is written to it survives a kill. Close publishes it.
-type File struct {
-	file    *os.File
-	results *Results
-}
+// filesSuffix is added to the name of the results to name the folder of their files.
+const filesSuffix = ".files"
 
-// Create makes a new file for the job id, whose name ends in ext. If the job has one, the new one gets a number.
-func (r *Results) Create(id, ext string) (*File, error) {
-	dir, err := r.dir()
-	if err != nil {
-		return nil, err
-	}
-	for name, n := fileName(id)+ext, 2; ; name, n = fmt.Sprintf("%s+%d%s", fileName(id), n, ext), n+1 {
-		if r.beside != nil && exists(filepath.Join(r.path+filesSuffix, name)) {
-			continue
-		}
-		file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, r.mode|0o600)
-		if err == nil {
-			return &File{file, r}, nil
-		} else if !errors.Is(err, fs.ErrExist) {
-			return nil, err
+// openFiles opens that folder. If the results start anew, one that is there belongs to others, and is set aside.
+func (r *Results) openFiles(anew bool) (err error) {
+	path := r.path + filesSuffix
+	if names, _ := listFiles(path); anew && len(names) > 0 {
+		err := inDir(filepath.Dir(path), func(dir *os.Root) error {
+			aside, err := setAside(dir, filepath.Base(path))
+			r.opts.Notify("the files of earlier results are now in %s", aside)
+			return err
+		})
+		if err != nil {
+			return err
 		}
 	}
-}
-
-func (f *File) Write(p []byte) (int, error) { return f.file.Write(p) }
-
-// Path returns the file's path for a row: relative to the results and with slashes, or absolute for a stream.
-func (f *File) Path() string {
-	if f.results.beside == nil {
-		return f.file.Name()
-	}
-	return f.results.pathOf(filepath.Base(f.file.Name()))
-}
-
-// Close closes the file, and puts it beside the results.
-func (f *File) Close() error {
-	err := f.file.Close()
-	if dir := f.results.beside; err == nil && dir != nil {
-		hideFromGit(dir)
-		_ = restore(f.file.Name(), dir, filepath.Base(f.file.Name())) // if an agent has removed the folder, the batch's end restores it
+	if r.beside, err = reopenDir(path); err != nil { // as when only the results file is mounted in a container
+		r.files, err = makeDir(r.stateDir)
 	}
 	return err
-}
-
-// hideFromGit keeps the files out of an agent's "git add -A".
-func hideFromGit(dir *os.Root) {
-	if file, err := dir.OpenFile(".gitignore", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err == nil {
-		_, _ = file.WriteString("*\n")
-		_ = file.Close()
-	}
 }
 
 // KeepEarlierFiles copies the files of earlier batches into the master. Call it before an agent can reach them.
@@ -70,80 +39,69 @@ func (r *Results) KeepEarlierFiles() error {
 	}
 	names, err := listFiles(r.path + filesSuffix)
 	for _, name := range names {
-		file, err := openRegular(r.beside, name, os.O_RDONLY)
-		if err == nil {
-			err = errors.Join(keep(file, r.master.files(), name), file.Close())
-		}
-		if err != nil {
+		if err := copyFile(r.beside.OpenFile, name, os.OpenFile, filepath.Join(r.files, name)); err != nil {
 			return err
 		}
 	}
 	return err
 }
 
+// notOfAJob matches the names of .gitignore, and of what has been set aside.
+var notOfAJob = regexp.MustCompile(`^\.|\.old-\d+$`)
+
 // listFiles returns the names of the jobs' files in dir.
 func listFiles(dir string) (names []string, err error) {
 	entries, err := os.ReadDir(dir + asFolder)
 	for _, entry := range entries {
-		if entry.Type().IsRegular() && !strings.HasPrefix(entry.Name(), ".") {
+		if entry.Type().IsRegular() && !notOfAJob.MatchString(entry.Name()) {
 			names = append(names, entry.Name())
 		}
 	}
 	return names, err
 }
 
-// setFilesAside is for results that have no rows: any files belong to results that have been removed or renamed.
-func (m *master) setFilesAside(opts Options) error {
-	if !exists(m.publishedFiles()) {
-		return nil
-	}
-	return inDir(filepath.Dir(m.path), func(dir *os.Root) error {
-		name, err := setAside(dir, filepath.Base(m.publishedFiles()))
-		if name != "" {
-			opts.notify("the files of earlier results are now in %s", name)
-		}
-		return err
-	})
+// A File is a job's transcript or patch. What is written to it survives a kill.
+type File struct {
+	*os.File
+	Path   string // for a row: relative to the results and with slashes, or absolute if it stays in the state folder
+	beside *os.Root
 }
 
-// publish restores the rows and each file, if they are missing or differ.
-func (m *master) publish(opts Options) error {
-	names, err := listFiles(m.files())
-	if err != nil {
-		return err
+// Create makes a new file for the job id, whose name ends in ext. If the
+// job has one, the new one gets a number. It is safe for concurrent use.
+func (r *Results) Create(id, ext string) (*File, error) {
+	for name, n := fileName(id)+ext, 2; ; name, n = fmt.Sprintf("%s+%d%s", fileName(id), n, ext), n+1 {
+		if r.beside != nil && isRegular(filepath.Join(r.path+filesSuffix, name)) {
+			continue
+		}
+		file, err := os.OpenFile(filepath.Join(r.files, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, r.mode|0o600)
+		switch {
+		case errors.Is(err, fs.ErrExist):
+		case err != nil:
+			return nil, err
+		case r.beside == nil:
+			return &File{File: file, Path: file.Name()}, nil
+		default:
+			return &File{File: file, Path: r.pathOf(name), beside: r.beside}, nil
+		}
 	}
-	err = inDir(filepath.Dir(m.path), func(dir *os.Root) error {
-		name := filepath.Base(m.path)
-		if info, err := dir.Lstat(name + filesSuffix); len(names) == 0 && err == nil && info.IsDir() {
-			_ = dir.Remove(name + filesSuffix) // only if it is empty
-		}
-		if info, err := dir.Lstat(name); err == nil && info.Mode().IsRegular() && info.Mode()&0o600 != 0o600 {
-			_ = dir.Chmod(name, info.Mode()|0o600) // or --resume could not add to it
-		}
-		if _, whole := compare(dir, name, m.rows()); !whole {
-			if err := restore(m.rows(), dir, name); err != nil {
-				return err
-			}
-			opts.notify("%s was changed or removed during the batch, and has been restored", name)
-		}
-		file, err := openRegular(dir, name, os.O_RDWR)
-		if err != nil {
-			return err
-		}
-		return errors.Join(file.Sync(), file.Close())
-	})
-	if err != nil || len(names) == 0 {
-		return err
+}
+
+// Close closes the file, and copies it beside the results.
+func (f *File) Close() error {
+	if f.beside != nil {
+		hideFromGit(f.beside)
+		_ = copyFile(os.OpenFile, f.Name(), f.beside.OpenFile, filepath.Base(f.Name())) // the batch's end makes up for a failure
 	}
-	return inDir(m.publishedFiles(), func(dir *os.Root) error {
-		hideFromGit(dir)
-		for _, name := range names {
-			if err := restore(filepath.Join(m.files(), name), dir, name); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return f.File.Close()
+}
+
+// hideFromGit keeps the files out of an agent's "git add -A".
+func hideFromGit(dir *os.Root) {
+	if file, err := dir.OpenFile(".gitignore", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err == nil {
+		_, _ = file.WriteString("*\n")
+		_ = file.Close()
+	}
 }
 
 const maxPlainName = 100

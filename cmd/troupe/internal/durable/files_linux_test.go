@@ -23,16 +23,16 @@ func TestIDsBecomeSafeNames(t *testing.T) {
 		file := must.Get(r.Create(id, ".patch"))
 		must.Get(io.WriteString(file, id))
 		must.OK(t, file.Close())
-		dir, name := filepath.Split(file.Path())
+		dir, name := filepath.Split(file.Path)
 		must.True(t, dir == "results.files/" && len(name) < 150 && name == strings.ToLower(name) && !names[name], "%q is short and unique", name)
 		must.True(t, !deviceName.MatchString(name) && !strings.ContainsAny(name[:1], ".-"), "%q is an ordinary name", name)
-		must.Equal(t, string(must.Get(os.ReadFile(filepath.Join(s.dir, "out", file.Path())))), id)
+		must.Equal(t, string(must.Get(os.ReadFile(filepath.Join(s.dir, "out", file.Path)))), id)
 		names[name] = true
 	}
 	must.True(t, names["a.patch"] && names["a+2.patch"], "plain ids are kept in %v", names)
 	must.OK(t, r.Close())
 
-	saved := must.Get(Read(s.out, s.state))
+	saved := must.Get(Read(s.out, s.state, s.row))
 	s.sh("ln -s $OUTSIDE/results out/link; mkfifo out/fifo")
 	for _, path := range []string{"../jobs", s.outside + "/results", "link", "fifo"} {
 		_, err := saved.Open(path)
@@ -48,11 +48,11 @@ func TestStreamsKeepTheirFilesInTheStateFolder(t *testing.T) {
 	file := must.Get(r.Create("1", ".patch"))
 	must.Get(io.WriteString(file, "diff"))
 	must.OK(t, errors.Join(file.Close(), r.Append([]byte(line(1))), r.Close()))
-	saved := must.Get(Read(s.out, s.state))
-	got, err := saved.Open(file.Path())
+	saved := must.Get(Read(s.out, s.state, s.row))
+	got, err := saved.Open(file.Path)
 	must.Equal(t, read(t, got, err), "diff")
 
-	rows := filepath.Join(filepath.Dir(file.Path()), "rows")
+	rows := filepath.Join(file.Path, "..", "..", "rows")
 	must.Equal(t, s.sh("cat "+rows), line(1))
 
 	then := time.Now().Add(-keepFor - time.Hour)
@@ -76,7 +76,9 @@ func TestAStreamSaysThatItsFileIsGone(t *testing.T) {
 	s := newSite(t)
 	file := must.Get(os.Create(s.out))
 	defer func() { must.OK(t, file.Close()) }()
-	r := Stream(file, s.options(false))
+	opts := s.options(false)
+	opts.Stdout = file
+	r := must.Get(Open("-", opts))
 	s.finish(r, 1)
 	s.sh("git clean -qfd")
 	_, kept, _ := strings.Cut(fmt.Sprint(r.Close()), "its rows are in ")

@@ -52,10 +52,14 @@ func (s *site) row(line []byte) error {
 
 func (s *site) options(resume bool) Options {
 	s.rows = nil
-	return Options{
-		StateDir: s.state, Resume: resume, Row: s.row, Workspaces: []string{s.dir}, Inputs: []string{filepath.Join(s.dir, "jobs"), "", "-"},
-		Notify: func(text string) { s.notes = append(s.notes, text) },
+	opts := Options{
+		StateDir: s.state, Workspaces: []string{s.dir}, Inputs: []string{filepath.Join(s.dir, "jobs"), "", "-"},
+		Notify: func(format string, args ...any) { s.notes = append(s.notes, fmt.Sprintf(format, args...)) },
 	}
+	if resume {
+		opts.Resume = s.row
+	}
+	return opts
 }
 
 func (s *site) open(resume bool) *Results {
@@ -95,9 +99,8 @@ func (s *site) has(n int) {
 
 // kill leaves things as a killed batch does: its locks are released, and nothing else happens.
 func kill(r *Results) {
-	f := r.rows.(*resultsFile)
-	f.release()
-	f.master.unlock()
+	r.release()
+	r.master.unlock()
 }
 
 func read(t testing.TB, file io.ReadCloser, err error) string {

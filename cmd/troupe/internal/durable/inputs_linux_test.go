@@ -18,7 +18,7 @@ func TestChangedInputs(t *testing.T) {
 		s.sh("echo changed | tee jobs mcp")
 		if killed {
 			kill(r)
-			RestoreInputs(s.out, opts)
+			must.OK(t, Recover(s.out, opts))
 		} else {
 			must.OK(t, r.Close())
 		}

@@ -9,53 +9,38 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/troupe/troupe/internal/disk"
 )
 
 // Saved are results that are only read. Their batch may be running, or have been killed.
 type Saved struct {
-	name, path string
-	stateDir   string
-	master     *master // nil after a clean end
+	path     string // without symlinks; empty for a stream that is being written
+	stateDir string
+	master   *master // nil after a clean end
 }
 
-// Read finds the results at path. It takes no lock, and changes nothing.
-func Read(path, stateDir string) (*Saved, error) {
-	given, err := absolute(path)
-	if err != nil {
-		return nil, err
-	}
-	s := &Saved{name: path, path: disk.Resolve(given), stateDir: stateDir, master: findMaster(stateDir, given)}
+// Read calls row for each row of the results at path. It takes no lock, and changes nothing.
+// An error of row that matches [io.ErrUnexpectedEOF] says that the line is cut short.
+func Read(path, stateDir string, row func(line []byte) error) (*Saved, error) {
+	s := &Saved{path: disk.Resolve(absolute(path)), stateDir: stateDir, master: findMaster(stateDir, path)}
+	var file *os.File
+	var err error
 	if s.master != nil {
 		s.path = s.master.path
-	} else if _, err := os.Stat(path); err != nil {
-		return nil, err
+		file, err = disk.Open(s.master.rows(), os.O_RDONLY)
 	}
-	return s, nil
-}
-
-// Rows calls row for each row, as [Options.Row] is called.
-func (s *Saved) Rows(row func(line []byte) error) error {
-	file, err := s.openRows()
+	if s.master == nil || disk.Missing(err) { // its batch may have just ended
+		file, err = os.Open(path)
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer file.Close() //nolint:errcheck // it is only read
 	if _, _, err := scan(file, row); err != nil {
-		return fmt.Errorf("%s: %w", s.name, err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return nil
-}
-
-func (s *Saved) openRows() (*os.File, error) {
-	if s.master != nil {
-		if file, err := disk.Open(s.master.rows(), os.O_RDONLY); !disk.Missing(err) { // or its batch has just ended
-			return file, err
-		}
-	}
-	return os.Open(s.name)
+	return s, nil
 }
 
 // Files returns the [File.Path] of each file beside the results, sorted.
@@ -63,7 +48,7 @@ func (s *Saved) Files() ([]string, error) {
 	names, err := listFiles(s.path + filesSuffix)
 	if s.master != nil {
 		kept, keptErr := listFiles(s.master.files())
-		names, err = append(names, kept...), keptErr // an agent may have damaged the published folder
+		names, err = append(names, kept...), keptErr // an agent may have damaged the user's folder
 	}
 	if err != nil && !disk.Missing(err) {
 		return nil, err
@@ -78,10 +63,15 @@ func (s *Saved) Files() ([]string, error) {
 func (s *Saved) pathOf(name string) string { return filepath.Base(s.path) + filesSuffix + "/" + name }
 
 // Open opens a file by the path that a row has for it. Whatever the
-// row says, that is a regular file under the results' folder, or one of a stream.
-func (s *Saved) Open(path string) (io.ReadCloser, error) {
+// row says, that is a regular file under the results' folder, or in a master.
+func (s *Saved) Open(path string) (*os.File, error) {
 	if filepath.IsAbs(path) {
-		return openInState(s.stateDir, path)
+		batches := batchesDir(s.stateDir)
+		name, err := filepath.Rel(batches, path)
+		if err != nil || !filepath.IsLocal(name) {
+			return nil, errors.New(path + " is neither beside the results nor in the state folder (--state-dir)")
+		}
+		return openIn(batches, name)
 	}
 	if s.master != nil {
 		if file, err := openIn(s.master.files(), filepath.Base(path)); !disk.Missing(err) {
@@ -91,29 +81,14 @@ func (s *Saved) Open(path string) (io.ReadCloser, error) {
 	return openIn(filepath.Dir(s.path), filepath.FromSlash(path))
 }
 
-func openInState(stateDir, path string) (io.ReadCloser, error) {
-	batches := batchesDir(stateDir)
-	name, err := filepath.Rel(batches, path)
-	if err != nil || !strings.HasPrefix(name, streamPrefix) {
-		return nil, errors.New(path + " is neither beside the results nor in the state folder (--state-dir)")
-	}
-	return openIn(batches, name)
-}
-
-func openIn(path, name string) (io.ReadCloser, error) {
+func openIn(path, name string) (*os.File, error) {
 	dir, err := os.OpenRoot(path + asFolder)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close() //nolint:errcheck // closing a folder loses nothing
-	file, err := openRegular(dir, name, os.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	return file, nil
+	return openRegular(dir, name)
 }
-
-var errNotRow = errors.New("not a result of a batch")
 
 // scan calls row for each line that is not blank. It returns where the rows end, which is before a
 // last line that a kill cut short, and whether the last row lacks only its newline.
@@ -133,7 +108,7 @@ func scan(r io.Reader, row func([]byte) error) (end int64, unterminated bool, er
 		case last && errors.Is(err, io.ErrUnexpectedEOF) && startsLikeRow(line):
 			return end, false, nil
 		case err != nil:
-			return end, false, fmt.Errorf("line %d is %w", number, errNotRow)
+			return end, false, fmt.Errorf("line %d is not a result of a batch", number)
 		}
 		if end += int64(len(line)); last {
 			return end, len(line) > 0, nil

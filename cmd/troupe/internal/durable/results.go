@@ -13,142 +13,156 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"github.com/troupe/troupe/internal/disk"
+	"github.com/troupe/troupe/internal/flock"
 )
 
 // Options say how to open results.
 type Options struct {
-	// StateDir is the state folder, or "" for the default one.
-	StateDir string
-	// Resume allows results that have rows.
-	Resume bool
-	// Row gets each of those rows. An error that matches [io.ErrUnexpectedEOF] says that the row is cut short.
-	Row func(line []byte) error
-	// Workspaces are the folders that agents write to.
+	StateDir string    // "" for the default one
+	Stdout   io.Writer // takes the rows if their path is "-"
+	// Resume, if set, allows results that have rows, and is called for each as by [Read].
+	Resume func(line []byte) error
+	// Workspaces are the folders that agents write to, without symlinks.
 	Workspaces []string
 	// Inputs are the files that a resumed batch needs. One that is removed from a workspace is put back.
 	Inputs []string
 	// Programs, if set, is a further input, which names programs to run outside the sandbox. A change to it is undone too.
 	Programs string
-	// Notify, if set, is told of what has been restored or renamed.
-	Notify func(text string)
-}
-
-func (o *Options) notify(format string, args ...any) {
-	if o.Notify != nil {
-		o.Notify(fmt.Sprintf(format, args...))
-	}
+	// Notify is told of what has been restored or renamed.
+	Notify func(format string, args ...any)
 }
 
 // Results are rows that only grow, and the jobs' files. One batch at a time can have them open.
-// They are safe for concurrent use.
+// Rows that go to stdout, a pipe or a device are a stream. That cannot be repaired, and its files stay in the state folder.
 type Results struct {
 	Saved
-	dir    func() (string, error) // where the jobs' files are written
-	beside *os.Root               // where they are published; nil if they stay in dir
-	mode   fs.FileMode            // the same as the rows have
-	close  func() error
+	opts       Options
+	rows       *os.File  // the master's
+	out        io.Writer // the user's
+	file       *os.File  // out, if it was opened here
+	redirected string    // the file that a stream leads to, if that is known
 
-	mu   sync.Mutex
-	rows io.Writer
+	files  string      // the folder that the jobs' files are written in
+	beside *os.Root    // the folder that they are copied to, or nil
+	mode   fs.FileMode // the rows', which the files get too
 }
 
-// Open opens or creates the results at path, which may also be a pipe or a device.
+// Open opens or creates the results at path.
 func Open(path string, opts Options) (*Results, error) {
-	r, err := open(path, opts)
+	if err := Recover(path, opts); err != nil {
+		return nil, err
+	}
+	m, err := newMaster(opts.StateDir)
 	if err != nil {
+		return nil, err
+	}
+	r := &Results{Saved: Saved{stateDir: opts.StateDir, master: m}, opts: opts, out: opts.Stdout, files: m.files()}
+	if err := r.open(path); err != nil {
+		r.release()
+		m.remove()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return r, nil
 }
 
-func open(path string, opts Options) (*Results, error) {
-	given, err := absolute(path)
-	if err != nil {
-		return nil, err
+func (r *Results) open(path string) (err error) {
+	if r.rows, err = disk.Open(r.master.rows(), os.O_WRONLY|os.O_CREATE); err != nil {
+		return err
 	}
-	if m := findMaster(opts.StateDir, given); m != nil {
-		return openFile(given, m.path, opts)
+	if path == "-" {
+		if file, ok := r.out.(*os.File); ok && isRegular(disk.Resolve(file.Name())) {
+			r.redirected = disk.Resolve(file.Name())
+		}
+		return nil
 	}
-	target := follow(given)
-	if err := checkLink(given, target, opts.Workspaces); err != nil {
-		return nil, err
+	given := absolute(path)
+	if err := checkLink(given, r.opts.Workspaces); err != nil {
+		return err
 	}
-	// /dev/stdout may lead to a regular file that has no name.
-	if info, err := os.Stat(given); err != nil || info.Mode().IsRegular() && exists(target) {
-		return openFile(given, target, opts)
+	_, err = os.Stat(given)
+	switch isNew := err != nil; {
+	case isNew || isRegular(disk.Resolve(given)):
+		return r.openFile(given, isNew)
+	case r.opts.Resume != nil:
+		return errors.New("cannot resume from it, since it is not a regular file")
 	}
-
-	if opts.Resume {
-		return nil, errors.New("cannot resume from it, since it is not a regular file")
-	}
-	return openStream(given, opts)
+	r.file, err = os.OpenFile(given, os.O_WRONLY|os.O_APPEND, 0)
+	r.out = r.file
+	return err
 }
 
 // checkLink refuses a symlink with which the agent of an earlier batch could have rows written outside its workspace.
 // A target that is not empty is safe, since only results are ever added to.
-func checkLink(given, target string, workspaces []string) error {
+func checkLink(given string, workspaces []string) error {
 	link := filepath.Join(disk.Resolve(filepath.Dir(given)), filepath.Base(given))
-	if _, err := os.Readlink(link); err != nil {
+	if _, err := os.Readlink(link); err != nil || !disk.WithinAny(link, workspaces) {
 		return nil
 	}
-	info, err := os.Lstat(target)
-	if err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+	info, err := os.Stat(link)
+	if err == nil && (info.Mode().IsRegular() && info.Size() > 0 || disk.WithinAny(disk.Resolve(link), workspaces)) {
 		return nil
 	}
-	if roots := resolveAll(workspaces); disk.WithinAny(link, roots) && !disk.WithinAny(target, roots) {
-		return errors.New("it is a symlink, which an agent could have made: give its target instead")
-	}
-	return nil
+	return errors.New("it is a symlink, which an agent could have made: give its target instead")
 }
 
-// follow returns path without symlinks, even if its target does not exist yet.
-func follow(path string) string {
-	for range 40 { // as many as Linux follows
-		path = disk.Resolve(path)
-		target, err := os.Readlink(path)
-		if err != nil {
-			break
-		}
-		if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(path), target)
-		}
-		path = target
+// openFile opens results that are a regular file, and fills the master from them.
+func (r *Results) openFile(given string, isNew bool) (err error) {
+	if r.file, err = os.OpenFile(given, os.O_RDWR|os.O_CREATE, 0o666); err != nil {
+		return errors.Unwrap(err) // the caller names the file
 	}
-	return path
+	if errors.Is(flock.Try(r.file, flock.Exclusive), flock.ErrLocked) {
+		return errBusy
+	}
+	info, err := r.file.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Size() > 0 && r.opts.Resume == nil {
+		return errors.New("it is not empty: add --resume to go on with it, or choose another file")
+	}
+	r.out, r.path, r.mode = r.file, disk.Resolve(given), info.Mode().Perm()
+	_ = r.rows.Chmod(r.mode | 0o600) // which restored rows get
+	if err := r.keepRows(); err != nil {
+		return err
+	}
+	if err := r.openFiles(isNew || r.opts.Resume == nil); err != nil {
+		return err
+	}
+	return r.master.save(given, r.path, r.opts)
 }
 
-// absolute is [filepath.Abs] from where the current directory really is, which is what ".." means to the system.
-func absolute(path string) (string, error) {
-	if strings.HasPrefix(filepath.Clean(path), "..") {
-		dir, err := os.Getwd()
-		return filepath.Join(disk.Resolve(dir), path), err
+// keepRows copies the rows so far into the master, and leaves both files at the end of a complete line.
+func (r *Results) keepRows() error {
+	end, unterminated, err := scan(r.file, r.opts.Resume)
+	if err != nil {
+		return fmt.Errorf("%w, so the file is left as it is", err)
 	}
-	return filepath.Abs(path)
+	if _, err := r.file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	if _, err := io.CopyN(r.rows, r.file, end); err != nil {
+		return err
+	}
+	if unterminated {
+		err = r.Append([]byte("\n"))
+	} else {
+		err = r.file.Truncate(end)
+	}
+	return errors.Join(err, r.rows.Sync()) // or after a power cut, a short master could replace the earlier rows
 }
 
-func resolveAll(paths []string) (resolved []string) {
-	for _, path := range paths {
-		if abs, err := absolute(path); err == nil {
-			resolved = append(resolved, disk.Resolve(abs))
-		}
-	}
-	return resolved
-}
-
-// Append adds a line in one write, so that only the last row can be incomplete after a kill.
+// Append adds a line in one write, so that only the last row can be incomplete after a kill. Calls must not overlap.
 func (r *Results) Append(line []byte) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	_, err := r.rows.Write(line)
-	return err
+	_, masterErr := r.rows.Write(line)
+	_, err := r.out.Write(line)
+	return errors.Join(masterErr, err)
 }
 
-// Paths returns where the rows and the files are published, and where earlier ones were set aside.
+// Paths returns where the rows and the files lie, and where earlier ones were set aside. A stream has none.
 func (r *Results) Paths() []string {
-	if r.master == nil {
+	if r.path == "" {
 		return nil
 	}
 	paths := []string{r.path, r.path + filesSuffix}
@@ -162,9 +176,25 @@ func (r *Results) Paths() []string {
 	return paths
 }
 
-// Close checks all that is published, and repairs it. No agent may still be running.
+// Close repairs the results from the master. No agent may still be running.
 func (r *Results) Close() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.close()
+	r.release()
+	if r.path != "" {
+		return r.master.finish(r.opts)
+	}
+	r.master.unlock()
+	if r.redirected != "" && !isRegular(r.redirected) {
+		return fmt.Errorf("%s was removed during the batch: its rows are in %s", r.redirected, r.master.rows())
+	}
+	return nil
+}
+
+func (r *Results) release() {
+	if r.beside != nil {
+		_ = r.beside.Close()
+	}
+	if r.file != nil {
+		flock.Unlock(r.file)
+	}
+	_, _ = r.file.Close(), r.rows.Close()
 }

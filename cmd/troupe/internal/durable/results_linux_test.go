@@ -16,26 +16,25 @@ import (
 )
 
 var damage = map[string]string{
-	"clean":           `git clean -qfdx`,
-	"stash":           `git stash -qa`,
-	"reset":           `git add -Af; git commit -qm all; git reset -q --hard HEAD~`,
-	"remove":          `rm -rf out jobs`,
-	"truncate":        `: >out/results; : >out/results.files/1.log`,
-	"append":          `echo '{"id":9}' | tee -a out/results out/results.files/1.log`,
-	"edit in secret":  `for f in out/results out/results.files/1.log; do cp -p $f old; printf X 1<>$f; touch -r old $f; done`,
-	"move":            `mv out/results moved`,
-	"symlink":         `ln -sf $OUTSIDE/results out/results; ln -sf $OUTSIDE/results out/results.files/1.log; ln -sf $OUTSIDE/results jobs`,
-	"dangling":        `ln -sf $OUTSIDE/new out/results; ln -s $OUTSIDE/new out/.results.new; ln -sf $OUTSIDE/new out/results.files/.gitignore`,
-	"hard link":       `ln -f $OUTSIDE/results out/results`,
-	"parent symlink":  `rm -r out; ln -s $OUTSIDE out`,
-	"parent moved":    `mv out real; ln -s real out`,
-	"files symlink":   `rm -r out/results.files; ln -s $OUTSIDE out/results.files`,
-	"FIFO":            `rm -r out/* jobs; mkfifo out/results out/results.files jobs`,
-	"parent FIFO":     `rm -r out; mkfifo out`,
-	"parent file":     `rm -r out; echo work >out`,
-	"folder":          `rm out/results out/results.files/1.log; mkdir -p out/results/a out/results.files/1.log/a`,
-	"no access":       `chmod 0 out/results.files/1.log out/results.files out/results out`,
-	"read-only empty": `rm -r out/*; chmod 500 out`,
+	"clean":          `git clean -qfdx`,
+	"stash":          `git stash -qa`,
+	"reset":          `git add -Af; git commit -qm all; git reset -q --hard HEAD~`,
+	"remove":         `rm -rf out jobs`,
+	"truncate":       `: >out/results; : >out/results.files/1.log`,
+	"append":         `echo '{"id":9}' | tee -a out/results out/results.files/1.log`,
+	"edit in secret": `for f in out/results out/results.files/1.log; do cp -p $f old; printf X 1<>$f; touch -r old $f; done`,
+	"move":           `mv out/results moved`,
+	"symlink":        `ln -sf $OUTSIDE/results out/results; ln -sf $OUTSIDE/results out/results.files/1.log; ln -sf $OUTSIDE/results jobs`,
+	"dangling":       `ln -sf $OUTSIDE/new out/results; ln -s $OUTSIDE/new out/.results.new; ln -sf $OUTSIDE/new out/results.files/.gitignore`,
+	"hard link":      `ln -f $OUTSIDE/results out/results`,
+	"parent symlink": `rm -r out; ln -s $OUTSIDE out`,
+	"parent moved":   `mv out real; ln -s real out`,
+	"files symlink":  `rm -r out/results.files; ln -s $OUTSIDE out/results.files`,
+	"FIFO":           `rm -r out/* jobs; mkfifo out/results out/results.files jobs`,
+	"parent FIFO":    `rm -r out; mkfifo out`,
+	"parent file":    `rm -r out; echo work >out`,
+	"folder":         `rm out/results out/results.files/1.log; mkdir -p out/results/a out/results.files/1.log/a`,
+	"no access":      `chmod 0 out/results.files/1.log out/results`,
 }
 
 func TestResultsSurvive(t *testing.T) {
@@ -59,19 +58,17 @@ func TestResultsSurvive(t *testing.T) {
 			s.sh(script)
 			kill(r)
 
-			saved := must.Get(Read(s.out, s.state))
 			s.rows = nil
-			must.OK(t, saved.Rows(s.row))
+			saved := must.Get(Read(s.out, s.state, s.row))
 			must.Equal(t, len(s.rows), 2)
 			file, err := saved.Open("results.files/1.log")
 			must.Equal(t, read(t, file, err), "transcript 1")
 
-			RestoreInputs(s.out, s.options(true))
+			must.OK(t, Recover(s.out, s.options(true)))
 			must.Equal(t, s.sh("cat jobs"), "jobs\n")
 			r = s.open(true)
 			must.Equal(t, strings.Join(s.rows, "\n")+"\n", line(1)+line(2))
-			const files = "[results.files/1.log results.files/2.log]"
-			must.Equal(t, fmt.Sprint(must.Get(r.Files()), must.Get(saved.Files())), files+" "+files)
+			must.Equal(t, strings.Join(must.Get(r.Files()), " "), "results.files/1.log results.files/2.log")
 			s.finish(r, 3)
 			must.OK(t, r.Close())
 			s.has(3)
@@ -84,7 +81,7 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("this is one")
 	}
-	cmd := exec.Command("/proc/self/exe", "-test.run=TestResultsSurvive/access|TestResultsSurvive/read-only|TestReadOnly")
+	cmd := exec.Command("/proc/self/exe", "-test.run=TestResultsSurvive/access|TestReadOnly")
 	cmd.Dir, cmd.Env = "/", []string{"PATH=/usr/bin:/bin"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	out, err := cmd.CombinedOutput()
@@ -102,16 +99,18 @@ func TestReadOnlyFoldersStillGiveResults(t *testing.T) {
 	must.Equal(t, s.sh("cat out/results; stat -c %a out"), line(1)+"500\n")
 }
 
-func TestReadOnlyResultsCanBeResumed(t *testing.T) {
+func TestReadOnlyFolderOfAnAgentKeepsTheMaster(t *testing.T) {
+	if os.Geteuid() == 0 {
+		t.Skip("TestAsAnOrdinaryUser runs it")
+	}
 	s := newSite(t)
 	r := s.open(false)
 	s.finish(r, 1)
-	s.sh("chmod a-w out/results")
-	must.OK(t, r.Close())
-	r = s.open(true)
-	s.finish(r, 2)
-	must.OK(t, r.Close())
-	s.has(2)
+	s.sh("rm -r out/*; chmod 500 out")
+	must.Contain(t, fmt.Sprint(r.Close()), "they are kept in")
+	s.sh("chmod 700 out")
+	must.OK(t, s.open(true).Close())
+	s.has(1)
 }
 
 func TestRowsAndFilesAreAddedLive(t *testing.T) {
@@ -161,7 +160,7 @@ func TestAfterAKillNothingIsLost(t *testing.T) {
 	s.finish(r, 1)
 	kill(r)
 	s.sh("echo edited >out/results; rm -r out/results.files")
-	s.refused(false, "was killed: add --resume")
+	s.refused(false, "add --resume")
 	s.has(1)
 	must.Equal(t, s.sh("cat out/results.old-1"), "edited\n")
 
@@ -206,7 +205,7 @@ func TestSymlinksOfTheUser(t *testing.T) {
 	s.finish(r, 1)
 	s.sh("ln -sfn $OUTSIDE out")
 	kill(r)
-	s.refused(true, "it led to "+data)
+	s.refused(true, "led to "+data)
 	must.Equal(t, s.sh("cat "+data+"/results"), line(1))
 
 	s.out = filepath.Join(t.TempDir(), "link")
@@ -254,7 +253,7 @@ func TestResumingCopiesNoFileUntilAsked(t *testing.T) {
 	earlier, err := r.Open("results.files/1.log")
 	must.Equal(t, read(t, earlier, err), "transcript 1")
 	again := must.Get(r.Create("1", ".log"))
-	must.Equal(t, again.Path(), "results.files/1+2.log")
+	must.Equal(t, again.Path, "results.files/1+2.log")
 	must.OK(t, errors.Join(again.Close(), r.Close()))
 	s.has(1)
 }
@@ -265,7 +264,7 @@ func TestMasterOfTheFirstVersion(t *testing.T) {
 	s.sh(fmt.Sprintf(`out=%s; m=%s/batches/$(printf %%s $out | sha256sum | cut -c-32); mkdir -p $m/files
 		printf '"%%s"\n' $out $out $PWD/jobs >$m/paths; printf %%s '%s' >$m/rows; printf 'transcript 1' >$m/files/1.log
 		mv jobs $m/$(printf %%s $PWD/jobs | sha256sum | cut -c-32)`, s.out, s.state, line(1)))
-	RestoreInputs(s.out, s.options(true))
+	must.OK(t, Recover(s.out, s.options(true)))
 	must.OK(t, s.open(true).Close())
 	s.has(1)
 }

@@ -13,6 +13,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/cmd/troupe/internal/score"
@@ -44,9 +45,10 @@ type Results struct {
 
 // A Section is one titled text of a job, such as a reply or the patch.
 type Section struct {
-	Kind  string `json:"kind"`
-	Title string `json:"title"`
-	Text  string `json:"text"`
+	Kind  string    `json:"kind"`
+	Title string    `json:"title"`
+	Text  string    `json:"text"`
+	Time  time.Time `json:"-"`
 }
 
 // pageResults and pageJob are the types of the same names in page.js.

@@ -78,14 +78,15 @@ func Summarize(rows []*batch.Row) *Summary {
 func measure(rows []*batch.Row) (f Figures, passes, scores []float64) {
 	var spent batch.Spending
 	for _, row := range rows {
-		spent = spent.Plus(row.Spending())
+		spent = spent.Plus(row.Spending)
 		f.DurationMS += row.DurationMS
 		if row.Error != "" {
 			f.Errors++
 		}
-		var check batch.PassRate
-		if check.Add(row); check.Total() > 0 {
-			passes = append(passes, float64(check.Passed))
+		if row.Check != nil && row.Check.Passed {
+			passes = append(passes, 1)
+		} else if row.Check != nil || row.Settings[batch.SettingCheck] != "" {
+			passes = append(passes, 0)
 		}
 		if row.Check != nil && row.Check.Score != nil {
 			scores = append(scores, *row.Check.Score)
@@ -94,9 +95,7 @@ func measure(rows []*batch.Row) (f Figures, passes, scores []float64) {
 	f.Jobs, f.Checked, f.Passed, f.Scored = len(rows), len(passes), int(sum(passes)), len(scores)
 	f.PassRate, _ = clusteredMean([][]float64{passes})
 	f.MeanScore, _ = clusteredMean([][]float64{scores})
-	if f.Tokens = spent.Usage.Total(); spent.Priced {
-		f.Cost = &spent.Cost
-	}
+	f.Tokens, f.Cost = spent.Usage.Total(), spent.Cost
 	return f, passes, scores
 }
 
