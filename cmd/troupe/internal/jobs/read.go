@@ -1,15 +1,15 @@
 package jobs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 const (
@@ -36,77 +36,63 @@ type File struct {
 	Notes []string // how it was read, where that could surprise
 }
 
-// A record is one job's fields, or the reason why they cannot be read.
-type record struct {
-	line   int
-	number int            // the default id
-	object jsontext.Value // compact; nil for a bare prompt
-	prompt string         // if there is no object
-	err    error
-}
-
-// A source is a file whose format is known.
-type source struct {
-	records iter.Seq[record]
-	table   *table // nil unless it is one
-}
-
 // Read reads and checks every job in r. The name helps to detect the format, and is in the errors.
 func Read(r io.Reader, name string, opts Options) (*File, error) {
 	text, err := ReadText(r)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if strings.Contains(text, "\r") || strings.Contains(text, "\uFEFF") { // Replace always makes a copy
-		text = lineEnds.Replace(text)
-	}
-	text = withoutFence(text)
-	if !utf8.ValidString(text) {
-		return nil, fmt.Errorf("%s, line %d: not UTF-8: save the file as UTF-8 (in Excel, as CSV UTF-8)", name, firstInvalidLine(text))
-	}
-	from, err := opts.open(name, text)
-	if err != nil {
-		return nil, err
+	if text = clean(text); !utf8.ValidString(text) {
+		line := 1 + slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return !utf8.ValidString(line) })
+		return nil, fmt.Errorf("%s, line %d: not UTF-8: save the file as UTF-8 (in Excel, as CSV UTF-8)", name, line)
 	}
 
-	b := newBuilder(opts, from.table != nil)
-	var problems []error
-	for rec := range from.records {
-		if opts.Limit > 0 && len(b.jobs) == opts.Limit {
-			break
+	b := &builder{Options: opts, lines: map[string]int{}, sessions: map[string]Job{}, seen: map[string]bool{}}
+	var records iter.Seq[record]
+	var notes []string
+	switch cmp.Or(opts.Format, opts.formatOf(name, text)) {
+	case "text":
+		records = textRecords(text)
+	case "json", "jsonl", "ndjson":
+		records = jsonRecords(text)
+	case "csv", "tsv":
+		t := opts.findTable(text)
+		if records, b.isTable = t.records, true; t.hasTitle {
+			notes = append(notes, fmt.Sprintf("the header is line %d of %s, and the lines above it are skipped", t.header.line, name))
 		}
-		if len(b.jobs) == maxJobs {
-			return nil, fmt.Errorf("%s has more than the limit of %d jobs: split it, or add --limit", name, maxJobs)
-		}
-		if rec.err == nil {
-			rec.err = b.add(rec)
-		}
-		if rec.err == nil {
-			continue
-		}
-		if len(problems) == maxProblems {
-			problems = append(problems, errors.New("more lines are bad"))
-			break
-		}
-		problems = append(problems, fmt.Errorf("%s, line %d: %w", name, rec.line, rec.err))
-		if len(b.jobs) == 0 && errors.As(rec.err, new(missingError)) {
-			break // most likely every job lacks it
-		}
+	case "":
+		return nil, fmt.Errorf("%s is in a format that cannot be read: convert it to JSON Lines or CSV", name)
+	default:
+		return nil, fmt.Errorf("--format is %q, not jsonl, json, csv, tsv or text", opts.Format)
 	}
-	if len(problems) > 0 {
-		return nil, errors.Join(problems...)
+	if err := b.addAll(records, name); err != nil {
+		return nil, err
 	}
-	if len(b.jobs) == 0 {
-		return nil, fmt.Errorf("%s has no jobs", name)
-	}
-	file := &File{Notes: b.notes()}
-	if from.table != nil && from.table.hasTitle {
-		file.Notes = append(file.Notes, fmt.Sprintf("the header is line %d of %s, and the lines above it are skipped", from.table.line, name))
-	}
-	if file.Jobs, err = repeated(b.jobs, opts.Repeat); err != nil {
+	all, err := repeated(b.jobs, opts.Repeat)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return file, nil
+	return &File{Jobs: all, Notes: append(notes, b.notes()...)}, nil
+}
+
+// addAll makes the jobs of the file name, or returns the problems of its first bad ones.
+func (b *builder) addAll(records iter.Seq[record], name string) error {
+	var problems []error
+	for rec := range records {
+		if len(b.jobs) == maxJobs {
+			return fmt.Errorf("%s has more than the limit of %d jobs: split it, or add --limit", name, maxJobs)
+		}
+		if err := b.add(rec); err != nil {
+			problems = append(problems, fmt.Errorf("%s, line %d: %w", name, rec.line, err))
+		}
+		if len(b.jobs) == 0 || len(b.jobs) == b.Limit || len(problems) == maxProblems { // what the first job lacks, most likely all do
+			break
+		}
+	}
+	if len(b.jobs)+len(problems) == 0 {
+		return fmt.Errorf("%s has no jobs", name)
+	}
+	return errors.Join(problems...)
 }
 
 // repeated returns n rounds of jobs, so that a batch that stops early has tried each job about equally often.

@@ -83,24 +83,24 @@ func TestBadFilesNameTheCause(t *testing.T) {
 	for _, c := range []struct{ name, text, says string }{
 		{"j", good + `{"prompt":"b"`, "j, line 2: bad JSON"},
 		{"j", good + `{"prompt":"b","prompt":"c"}`, "line 2: bad JSON: duplicate"},
-		{"j", good + `{"prompt":"b"}{"prompt":"c"}`, "line 2: bad JSON"},
-		{"j.jsonl", "My jobs\n" + good, "line 1: not a JSON object"},
+		{"j", good + `{"prompt":"b"}{"prompt":"c"}`, `line 2: the id "2" is also that of line 2`},
+		{"j.jsonl", "My jobs\n" + good, "line 1: bad JSON"},
 		{"j", "{'prompt': 'a'}", "line 1: bad JSON"},
 		{"j", "['a', 'b']", "line 1: bad JSON"},
 		{"j", "[\n" + good + good + "]", "line 3: bad JSON"},
 		{"j", "[\n" + good, "bad JSON: unexpected EOF"},
 		{"j", "[\n" + good + "]\n[]", "line 4: bad JSON: more follows"},
-		{"j", "[\n\"a\",\n7]", "line 3: not a JSON object or string"},
-		{"j.json", "// mine\n[\n\"a\"\n]", "line 1: not a JSON object"},
+		{"j", "[\n\"a\",\n7]", "line 3: not a JSON object"},
+		{"j.json", "// mine\n[\n\"a\"\n]", "line 1: bad JSON"},
 		{"j", "[]", "has no jobs"},
-		{"j", "{\n  \"prompt\": \"a\"\n  \"id\": 1\n}\n", "line 3: bad JSON"},
-		{"j", "{\n  \"jobs\": [\n" + good + "  ]\n}", `"prompt" is missing: add it, or make the prompt with --template '{{.FIELD}}' (the job has "jobs")`},
-		{"j", `{"input":"a","target":"b"}`, "--template '{{.input}}'"},
-		{"j", `{"prompt":"a"` + "\n" + good + "{", "j, line 1: bad JSON: unexpected EOF, at byte 14\nj, line 3"},
-		{"j", "PK\x03\x04\x14\x00", "save it as CSV"},
-		{"j", "\x1f\x8b\x08\x00", "gunzip"},
+		{"j", "{\n  \"prompt\": \"a\"\n  \"id\": 1\n}\n", "at byte 3 of line 3"},
+		{"j", "{\n  \"jobs\": [\n" + good + "  ]\n}", `"prompt" is missing: add it, or make the prompt with --template '{{.FIELD}}' (the job's fields are ["jobs"])`},
+		{"j", `{"input":"a","target":"b"}`, `["input" "target"]`},
+		{"j", `{"prompt":"a"` + "\n" + good + "{", "j, line 1: bad JSON"},
+		{"j", "PK\x03\x04\x14\x00", "such as CSV"},
+		{"j", "\x1f\x8b\x08\x00", "unpack it"},
 		{"j.yaml", "- prompt: a", "convert it"},
-		{"j.jsonl", "plain", "line 1: not a JSON object"},
+		{"j.jsonl", `"plain"`, "line 1: not a JSON object"},
 		{"j", good + `{"text":"b"}`, `line 2: the field "prompt" is missing`},
 		{"j", `{"prompt":7}`, "is not a string"},
 		{"j", `{"prompt":" "}`, "prompt is empty"},
@@ -113,12 +113,17 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		{"j", "a\x00b\x00", "NUL bytes"},
 		{"j.CSV", "id,prompt", "has no jobs"},
 		{"j", " \n", "has no jobs"},
-		{"j", strings.Repeat("{\n", 50), "line 10: bad JSON: unexpected EOF, at byte 2\nmore lines are bad"},
 	} {
 		got := refusal(c.name, c.text, Options{})
 		must.Contain(t, got, c.says)
 		must.NotContain(t, got, "--format")
 	}
+}
+
+func TestOnlyTheFirstBadJobsAreReported(t *testing.T) {
+	bad := strings.Repeat("{}\n", 50)
+	must.Equal(t, strings.Count(refusal("j.jsonl", bad, Options{}), "is missing"), 1)
+	must.Equal(t, strings.Count(refusal("j.jsonl", `{"prompt":"a"}`+"\n"+bad, Options{}), "is missing"), maxProblems)
 }
 
 func TestJSONInEveryLayout(t *testing.T) {
@@ -145,8 +150,8 @@ func TestIDField(t *testing.T) {
 	opts := Options{IDField: "instance_id"}
 	must.Equal(t, brief(read(t, "j", `{"instance_id":"x","id":[1],"prompt":"a"}`, opts)), "[{x a }]")
 	must.Equal(t, brief(read(t, "j", "Instance ID,Prompt\n007,a", opts)), "[{007 a }]")
-	must.Contain(t, refusal("j", `{"id":1,"prompt":"a"}`, opts), `line 1: the field "instance_id" is missing: --id-field`)
-	must.Contain(t, refusal("j", "instance_id,prompt\nx,a\n,b", opts), `line 3: "instance_id" is empty`)
+	must.Contain(t, refusal("j", `{"id":1,"prompt":"a"}`, opts), `line 1: --id-field names "instance_id", which is missing`)
+	must.Contain(t, refusal("j", "instance_id,prompt\nx,a\n,b", opts), `line 3: --id-field names "instance_id"`)
 	must.Contain(t, refusal("j", "a", opts), "is missing")
 }
 

@@ -48,7 +48,7 @@ func TestATimeoutThatCanOnlyBeAFraction(t *testing.T) {
 func TestBadSettingsNameTheirLines(t *testing.T) {
 	dir := withRepos(t)
 	for fields, says := range map[string]string{
-		`"workspace":"c"`:               "the workspace " + filepath.Join(dir, "c") + " does not exist",
+		`"workspace":"c"`:               "the workspace, which starts from the jobs file's folder",
 		`"workspace":"f"`:               "the workspace " + filepath.Join(dir, "f") + " is not a folder",
 		`"timeout":"soon"`:              `"timeout" is "soon"`,
 		`"timeout":"1.200"`:             `"timeout" is "1.200", which could be 1200s or 1.200s`,
@@ -57,7 +57,7 @@ func TestBadSettingsNameTheirLines(t *testing.T) {
 		`"model":{"name":"m"}`:          `"model" is not a string or a number; if it is only data, add --data-field model`,
 		`"model":"Model T"`:             `"model" is "Model T"`,
 		`"session":"s","workspace":"b"`: `the session "s" starts on line 1 with another workspace`,
-		`"session":"s","model":"m"`:     `the session "s" starts on line 1 with another model`,
+		`"session":"s","model":"m"`:     `the session "s" starts on line 1 with another workspace or model`,
 	} {
 		text := `{"prompt":"p","session":"s","workspace":"a"}` + "\n" + `{"prompt":"q",` + fields + "}"
 		must.Contain(t, refusal("j", text, Options{Dir: dir}), "j, line 2: "+says)

@@ -6,43 +6,42 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// oneColumn is the separator of a table that has none. It is not a character, so no text holds it.
-const oneColumn = '\uFFFF'
+const (
+	separators = ",\t;|"
+	oneColumn  = '\uFFFF' // the separator of a table that has none; it is not a character, so no text holds it
+	headerRows = 30       // how many rows are searched for the header
+)
 
-// A table is CSV, TSV or the like.
-type table struct {
-	text      string
-	separator rune
-	header    []string // a column without a name has ""
-	line      int      // the header's
-	hasTitle  bool     // some rows come before the header
-}
+var (
+	// separatorLine is how Excel is told a file's separator.
+	separatorLine = regexp.MustCompile(`^(?i)"?sep=([,;|\t:~^])"?[,;\t ]*\n`)
+	// columnName matches up to four words, or nothing.
+	columnName = regexp.MustCompile(`^([\pL_#][\pL\pN_.#-]{0,39}( [\pL\pN\p{Sc}_#()?-]{1,20}){0,3})?$`)
+	// sentence matches what has a name's form but is not one, also in scripts that have no spaces.
+	sentence = regexp.MustCompile(`\.$|[\p{Han}\p{Hiragana}\p{Katakana}]{7}`)
+	// usualColumns tell a header that is typed with spaces, as "repo, task" is, from a prompt such as "Hello, world".
+	usualColumns = slices.Concat(knownFields, []string{"input", "question", "task", "text", "repo", "name", "issue"})
+)
 
-// A row is a table's row that is not blank. Its cells end with the last that is not empty.
+// A row is a table's row that is not blank.
 type row struct {
-	line  int
-	cells []string
-	width int // with the empty cells at its end
-	err   error
+	line   int
+	cells  []string // up to the last that is not empty
+	width  int      // with the empty cells at its end
+	filled int      // without any empty cells
+	err    error
 }
 
-func (r row) filled() (n int) {
-	for _, cell := range r.cells {
-		if cell != "" {
-			n++
-		}
-	}
-	return n
+func (r row) isNames() bool {
+	return !slices.ContainsFunc(r.cells, func(cell string) bool { return !columnName.MatchString(cell) || sentence.MatchString(cell) })
 }
-
-var errQuote = errors.New(`a cell that starts with a quote must end with one, and have each quote inside it doubled ("")`)
 
 // rows yields the rows of text. A quote inside a cell that does not start with one is plain text.
 func rows(text string, separator rune) iter.Seq[row] {
@@ -65,94 +64,129 @@ func rows(text string, separator rune) iter.Seq[row] {
 				// LazyQuotes would let a quote that is never closed swallow the rows after it.
 				written, quoted := strings.CutPrefix(rest[min(column-1, len(rest)):], `"`)
 				if quoted && !strings.HasPrefix(written, strings.ReplaceAll(cell, `"`, `""`)+`"`) {
-					r.err = errQuote
+					r.err = errors.New(`a cell that starts with a quote must end with one, and have each quote inside it doubled ("")`)
 				}
 				if trimmed := strings.TrimSpace(cell); !quoted || trimmed == "" {
 					cells[i] = trimmed
 				}
 				if cells[i] != "" {
-					r.cells = cells[:i+1]
+					r.cells, r.filled = cells[:i+1], r.filled+1
 				}
 			}
-			if len(r.cells) > 0 && !yield(r) {
+			if r.filled > 0 && !yield(r) {
 				return
 			}
 		}
 	}
 }
 
+// isWanted reports whether cell names a column that the prompts are made from.
+func (o Options) isWanted(cell string) bool {
+	name := fold(cell)
+	return !strings.ContainsAny(cell, separators) && (name == "prompt" || o.Template != nil && (name == "workspace" || o.Template.uses(name)))
+}
+
+// isHeader reports whether line is a row of names, and no prompt.
+func (o Options) isHeader(line string) bool {
+	for _, separator := range separators {
+		for r := range rows(line, separator) {
+			isProse := strings.Contains(line, ", ") || strings.Contains(line, "; ") || strings.Contains(line, " | ") && r.cells[0] != ""
+			hasWanted := o.isWanted(r.cells[0]) || !strings.Contains(r.cells[0], " ") && slices.ContainsFunc(r.cells, o.isWanted)
+			if r.isNames() && (hasWanted || r.filled > 1 && (!isProse || slices.Contains(usualColumns, fold(r.cells[0])))) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// A table is CSV, TSV or the like.
+type table struct {
+	text      string
+	separator rune
+	header    row
+	hasTitle  bool // some rows come before the header
+}
+
+// findTable takes for the header the first row with a wanted column, or else the first row.
+// Its separator is the one that gives the header the most cells.
+func (o Options) findTable(text string) (t table) {
+	candidates := separators
+	if match := separatorLine.FindStringSubmatch(text); match != nil {
+		candidates, text = match[1], text[len(match[0])-1:] // its newline keeps the line numbers
+	}
+	named := false
+	for _, separator := range candidates {
+		above, widest := 0, 0
+		for r := range rows(text, separator) {
+			// A row with a wanted name in it is only data if one above it is as wide, and is all names.
+			wanted := r.filled > widest && slices.ContainsFunc(r.cells, o.isWanted)
+			better := !named && (wanted || above == 0 && r.width > t.header.width) ||
+				wanted && (r.line < t.header.line || r.line == t.header.line && r.width > t.header.width)
+			if better {
+				t, named = table{text: text, separator: separator, header: r, hasTitle: above > 0}, wanted
+			}
+			if r.filled > 1 && r.isNames() {
+				widest = max(widest, r.filled)
+			}
+			if above++; wanted || above == headerRows {
+				break
+			}
+		}
+	}
+	if t.header.width <= 1 {
+		t.separator = oneColumn // a program that separates by semicolons does not quote the commas in a single column
+	}
+	return t
+}
+
 // records yields the rows below the header. A default id counts
 // rows and not lines, so that a title or a blank row does not change it.
-func (t *table) records(yield func(record) bool) {
-	for i, name := range t.header {
-		if name != "" && slices.Contains(t.header[:i], name) {
-			yield(record{line: t.line, err: fmt.Errorf("two columns are named %q: rename one", name)})
+func (t table) records(yield func(record) bool) {
+	var names []string // a column without a name has ""
+	for _, name := range t.header.cells {
+		if name = strings.TrimSpace(name); slices.Contains(knownFields, strings.ToLower(name)) {
+			name = strings.ToLower(name)
+		}
+		if name != "" && slices.Contains(names, name) {
+			yield(record{line: t.header.line, err: fmt.Errorf("two columns are named %q: rename one", name)})
 			return
 		}
+		names = append(names, name)
 	}
 	number := 0
 	for r := range rows(t.text, t.separator) {
-		if r.err == nil && (r.line <= t.line || t.repeatsHeader(r) || isRule(r, t.separator)) {
+		isHeader := slices.EqualFunc(r.cells, names, strings.EqualFold) // of another file that was joined on
+		if r.err == nil && (r.line <= t.header.line || isHeader || t.isRule(r)) {
 			continue
 		}
-		number++
-		rec := record{line: r.line, number: number, err: r.err}
-		if rec.err == nil {
-			rec.object, rec.err = t.object(r)
+		// A single cell is a footer, or the rest of a cell from the line above.
+		if r.err == nil && (len(r.cells) > len(names) || r.width == 1 && len(names) > 1) {
+			r.err = fmt.Errorf("the header on line %d has %d cells, but this row has %d: put quotes around a cell that holds %q or spans lines",
+				t.header.line, len(names), len(r.cells), t.separator)
 		}
-		if !yield(rec) {
+		if number++; !yield(record{line: r.line, number: number, object: object(names, r.cells), err: r.err}) {
 			return
 		}
 	}
 }
 
-// repeatsHeader reports whether r is the header of another file that was joined on.
-func (t *table) repeatsHeader(r row) bool {
-	return slices.EqualFunc(r.cells, t.header, strings.EqualFold)
-}
-
 // isRule reports whether r is a line of dashes, as Markdown has below a header.
-func isRule(r row, separator rune) bool {
+func (t table) isRule(r row) bool {
 	return !slices.ContainsFunc(r.cells, func(cell string) bool { return strings.Trim(cell, "-:+") != "" }) &&
-		(separator == '|' || strings.Contains(r.cells[len(r.cells)-1], "--"))
+		(t.separator == '|' || strings.Contains(r.cells[len(r.cells)-1], "--"))
 }
 
 // object returns a row as JSON. Every value is a string, so that 007 stays 007.
-func (t *table) object(r row) (jsontext.Value, error) {
-	cells := r.cells
-	if r.width == 1 && len(t.header) > 1 { // such as a footer, or the rest of a cell
-		return nil, fmt.Errorf("the row has 1 cell, but the header on line %d has %d: add the rest, or put quotes around a cell that spans lines",
-			t.line, len(t.header))
+func object(names, cells []string) jsontext.Value {
+	cells = append(cells, make([]string, len(names))...)
+	var members []byte
+	for i, name := range names {
+		if name != "" || cells[i] != "" {
+			// AppendQuote fails only on text that is not UTF-8, which Read has refused.
+			members, _ = jsontext.AppendQuote(append(members, ','), cmp.Or(name, fmt.Sprint("column ", i+1)))
+			members, _ = jsontext.AppendQuote(append(members, ':'), cells[i])
+		}
 	}
-	if len(cells) > len(t.header) {
-		return nil, fmt.Errorf("the row has %d cells, but the header on line %d has %d: name the column, or put quotes around a cell that holds %q",
-			len(cells), t.line, len(t.header), t.separator)
-	}
-	object := []byte{'{'}
-	for i, name := range t.header {
-		cell := ""
-		if i < len(cells) {
-			cell = cells[i]
-		}
-		if name == "" && cell == "" {
-			continue
-		}
-		if len(object) > 1 {
-			object = append(object, ',')
-		}
-		// AppendQuote fails only on text that is not UTF-8, which Read has refused.
-		object, _ = jsontext.AppendQuote(object, cmp.Or(name, fmt.Sprint("column ", i+1)))
-		object, _ = jsontext.AppendQuote(append(object, ':'), cell)
-	}
-	return append(object, '}'), nil
-}
-
-// fold makes "Problem Statement", "problem-statement" and "problem_statement" the same name.
-func fold(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return unicode.ToLower(r)
-		}
-		return -1
-	}, name)
+	return slices.Concat([]byte("{"), members[1:], []byte("}"))
 }

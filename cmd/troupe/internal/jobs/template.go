@@ -1,11 +1,10 @@
 package jobs
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"text/template"
@@ -17,13 +16,13 @@ import (
 
 // A Template makes a job's prompt from its fields. It is not safe for concurrent use.
 type Template struct {
-	text   string
-	parsed *template.Template
-	names  []string // what may be the names of the fields that it uses
+	parsed   *template.Template
+	constant bool     // it has no action
+	names    []string // what may be the names of the fields that it uses
 
 	// These describe the job that is being executed.
 	written        map[identity]string // the text of its objects and arrays
-	blank          string              // an action that printed an empty field
+	null, blank    string              // an action that printed a null, and one that printed an empty field
 	printedAnyText bool
 }
 
@@ -33,29 +32,25 @@ type identity struct {
 	length  int
 }
 
+func identify(value any) identity {
+	v := reflect.ValueOf(value)
+	return identity{v.Pointer(), v.Len()}
+}
+
 // printFunc is added to the end of each action that prints, as html/template adds its escapers.
 const printFunc = "_print"
 
 var (
-	fieldName     = regexp.MustCompile(`\.([\pL_][\pL\pN_]*)|"([^"\n]+)"`)
-	action        = regexp.MustCompile(`(?s)\{\{.*?\}\}`)
-	fieldAction   = regexp.MustCompile(`^\{\{([.$]|index )`)
-	singleBraces  = regexp.MustCompile(`\{(\w+)\}`)
-	undefinedFunc = regexp.MustCompile(`function "(\w+)" not defined`)
-	missingKey    = regexp.MustCompile(`at <(.*)>: map has no entry for key "(.*)"$`)
+	action      = regexp.MustCompile(`(?s)\{\{.*?\}\}`)
+	fieldName   = regexp.MustCompile(`\.([\pL_][\pL\pN_]*)|"([^"\n]+)"`)
+	fieldAction = regexp.MustCompile(`^\{\{([.$]|index )`)
 )
 
 // ParseTemplate parses text in the syntax of package text/template.
 func ParseTemplate(text string) (_ *Template, err error) {
-	t := &Template{text: text}
-	t.parsed, err = template.New("prompt").Option("missingkey=error").Funcs(t.funcs()).Parse(text)
-	if err != nil {
-		if match := undefinedFunc.FindStringSubmatch(err.Error()); match != nil {
-			err = fmt.Errorf("%w: if it is a field, write it with a dot, as {{.%s}}", err, match[1])
-		} else if strings.Contains(err.Error(), "bad character") {
-			err = fmt.Errorf(`%w: write a name such as test-command as {{index . "test-command"}}`, err)
-		}
-		return nil, err
+	t := &Template{constant: !strings.Contains(text, "{{")}
+	if t.parsed, err = template.New("prompt").Option("missingkey=error").Funcs(t.funcs()).Parse(text); err != nil {
+		return nil, fmt.Errorf(`%w (write a field as {{.name}} or {{index . "any name"}})`, err)
 	}
 	for _, defined := range t.parsed.Templates() {
 		addPrint(defined.Root)
@@ -66,6 +61,11 @@ func ParseTemplate(text string) (_ *Template, err error) {
 	return t, nil
 }
 
+// uses reports whether the template may use a column, whose name is folded.
+func (t *Template) uses(column string) bool {
+	return column != "" && slices.ContainsFunc(t.names, func(name string) bool { return fold(name) == column })
+}
+
 // funcs also replaces the built-in functions that make text of their arguments, since they would print a null as "<nil>".
 func (t *Template) funcs() template.FuncMap {
 	funcs := template.FuncMap{printFunc: t.print}
@@ -74,65 +74,50 @@ func (t *Template) funcs() template.FuncMap {
 		"print":  fmt.Sprint, "println": fmt.Sprintln,
 		"html": template.HTMLEscaper, "js": template.JSEscaper, "urlquery": template.URLQueryEscaper,
 	} {
-		funcs[name] = func(first any, rest ...any) (_ string, err error) {
-			args := append([]any{first}, rest...)
+		funcs[name] = func(args ...any) string {
 			for i, arg := range args {
 				switch arg.(type) {
 				case nil, map[string]any, []any:
-					if args[i], err = t.print("an argument of "+name, arg); err != nil {
-						return "", err
-					}
+					args[i] = t.print("an argument of "+name, arg)
 				}
 			}
-			return format(args...), nil
+			return format(args...)
 		}
 	}
 	return funcs
 }
 
-func (t *Template) isConstant() bool { return !strings.Contains(t.text, "{{") }
-
-func addPrint(list *parse.ListNode) {
-	if list == nil {
-		return
-	}
-	for _, node := range list.Nodes {
-		branch := new(parse.BranchNode)
-		switch n := node.(type) {
-		case *parse.ActionNode:
-			if source := n.String(); len(n.Pipe.Decl) == 0 {
-				args := []parse.Node{parse.NewIdentifier(printFunc), &parse.StringNode{NodeType: parse.NodeString, Quoted: strconv.Quote(source), Text: source}}
-				n.Pipe.Cmds = append(n.Pipe.Cmds, &parse.CommandNode{NodeType: parse.NodeCommand, Args: args})
-			}
-		case *parse.IfNode:
-			branch = &n.BranchNode
-		case *parse.RangeNode:
-			branch = &n.BranchNode
-		case *parse.WithNode:
-			branch = &n.BranchNode
+func addPrint(lists ...*parse.ListNode) {
+	for _, list := range lists {
+		if list == nil {
+			continue
 		}
-		addPrint(branch.List)
-		addPrint(branch.ElseList)
+		for _, node := range list.Nodes {
+			switch n := node.(type) {
+			case *parse.ActionNode:
+				if source := n.String(); len(n.Pipe.Decl) == 0 {
+					args := []parse.Node{parse.NewIdentifier(printFunc), &parse.StringNode{NodeType: parse.NodeString, Quoted: strconv.Quote(source), Text: source}}
+					n.Pipe.Cmds = append(n.Pipe.Cmds, &parse.CommandNode{NodeType: parse.NodeCommand, Args: args})
+				}
+			case *parse.IfNode:
+				addPrint(n.List, n.ElseList)
+			case *parse.RangeNode:
+				addPrint(n.List, n.ElseList)
+			case *parse.WithNode:
+				addPrint(n.List, n.ElseList)
+			}
+		}
 	}
 }
 
-// A noValueError is an action whose value is missing, null or empty.
-type noValueError string
-
-func (e noValueError) Error() string {
-	return fmt.Sprintf(`%s has no value: if it is optional, write it as {{with index . "FIELD"}}{{.}}{{end}}`, string(e))
-}
-
-// print returns a value as the file has it, where text/template would give "<no value>" or "map[a:1]".
-func (t *Template) print(action string, value any) (text string, err error) {
+// print returns a value as the file has it, where text/template would give "map[a:1]", and notes one that is null or empty.
+func (t *Template) print(action string, value any) (text string) {
 	switch value.(type) {
 	case nil:
-		return "", noValueError(action)
+		t.null = action
 	case map[string]any, []any:
-		var known bool
-		if text, known = t.written[identify(value)]; !known { // a part of an array
-			var encoded []byte
-			encoded, err = json.Marshal(value, json.Deterministic(true))
+		if text = t.written[identify(value)]; text == "" { // a part of an array
+			encoded, _ := json.Marshal(value, json.Deterministic(true)) // it was JSON
 			text = string(encoded)
 		}
 	default:
@@ -143,49 +128,39 @@ func (t *Template) print(action string, value any) (text string, err error) {
 	} else if fieldAction.MatchString(action) {
 		t.blank = action
 	}
-	return text, err
+	return text
 }
 
-func identify(value any) identity {
-	v := reflect.ValueOf(value)
-	return identity{v.Pointer(), v.Len()}
-}
-
-// execute returns the prompt for a job's fields. Line is what {{.}} prints for a line of text.
-func (t *Template) execute(object jsontext.Value, own fields, line string, isTable bool) (string, error) {
-	t.written, t.blank, t.printedAnyText = map[identity]string{}, "", false
-	data := map[string]any{}
-	for name, value := range own {
-		data[name] = t.decode(value)
-	}
+// execute returns the prompt for a job's fields. Whole is what {{.}} prints.
+func (t *Template) execute(whole string, own fields, isTable bool) (string, error) {
+	t.written, t.null, t.blank, t.printedAnyText = map[identity]string{}, "", "", false
+	data := t.decodeObject(own)
 	for _, name := range t.names {
-		if value, ok := data[columnFor(own, name)]; ok && isTable {
+		if value, ok := data[own.column(name)]; ok && isTable {
 			data[name] = value
 		}
 	}
-	t.written[identify(data)] = cmp.Or(line, string(object))
+	t.written[identify(data)] = whole
 
 	var prompt strings.Builder
 	if err := t.parsed.Execute(&prompt, data); err != nil {
-		if noValue, ok := errors.AsType[noValueError](err); ok {
-			return "", noValue
-		}
-		if match := missingKey.FindStringSubmatch(err.Error()); match != nil {
-			return "", missingError{match[2], "the template uses " + match[1], own}
-		}
-		return "", err
+		return "", fmt.Errorf("%w (%s)", err, own)
 	}
-	if t.blank != "" && (isTable || !t.printedAnyText) { // a table has no other way to leave a value out
-		return "", noValueError(t.blank)
+	if t.null == "" && (isTable || !t.printedAnyText) { // a table has no other way to leave a value out
+		t.null = t.blank
 	}
-	if t.isConstant() {
-		for _, match := range singleBraces.FindAllStringSubmatch(t.text, -1) {
-			if own[columnFor(own, match[1])] != nil {
-				return "", fmt.Errorf("the template has %s: write a field as {{.%s}}", match[0], match[1])
-			}
-		}
+	if t.null != "" {
+		return "", fmt.Errorf(`%s has no value: if it is optional, write it as {{with index . "FIELD"}}{{.}}{{end}}`, t.null)
 	}
 	return prompt.String(), nil
+}
+
+func (t *Template) decodeObject(members fields) map[string]any {
+	object := map[string]any{}
+	for name, member := range members {
+		object[name] = t.decode(member)
+	}
+	return object
 }
 
 // decode returns valid JSON as a template's data.
@@ -194,11 +169,7 @@ func (t *Template) decode(raw jsontext.Value) (value any) {
 	case '{':
 		var members fields
 		_ = json.Unmarshal(raw, &members)
-		object := map[string]any{}
-		for name, member := range members {
-			object[name] = t.decode(member)
-		}
-		value = object
+		value = t.decodeObject(members)
 	case '[':
 		var elements []jsontext.Value
 		_ = json.Unmarshal(raw, &elements)
@@ -207,23 +178,18 @@ func (t *Template) decode(raw jsontext.Value) (value any) {
 			array[i] = t.decode(element)
 		}
 		value = array
-	case '0':
-		return decodeNumber(raw)
+	case '0': // a Go number, which a template can compare, if that prints as raw does
+		if n, err := strconv.Atoi(string(raw)); err == nil && strconv.Itoa(n) == string(raw) {
+			return n
+		}
+		if x, err := strconv.ParseFloat(string(raw), 64); err == nil && fmt.Sprint(x) == string(raw) {
+			return x
+		}
+		return raw
 	default:
 		_ = json.Unmarshal(raw, &value)
 		return value
 	}
 	t.written[identify(value)] = string(raw)
 	return value
-}
-
-// decodeNumber returns a Go number, which a template can compare, if that prints as raw does.
-func decodeNumber(raw jsontext.Value) any {
-	if n, err := strconv.Atoi(string(raw)); err == nil && strconv.Itoa(n) == string(raw) {
-		return n
-	}
-	if x, err := strconv.ParseFloat(string(raw), 64); err == nil && fmt.Sprint(x) == string(raw) {
-		return x
-	}
-	return raw
 }

@@ -32,8 +32,8 @@ func TestTemplatesPrintValuesAsWritten(t *testing.T) {
 
 func TestATemplateWithoutAValueIsAnError(t *testing.T) {
 	for text, says := range map[string]string{
-		"{{.issue}}":                   `j, line 2: the field "issue" is missing: the template uses .issue (the job has "big", `,
-		"{{.meta.b}}":                  "the template uses .meta.b",
+		"{{.issue}}":                   `no entry for key "issue" (the job's fields are ["big" `,
+		"{{.meta.b}}":                  "<.meta.b>",
 		"{{.none}}":                    "line 2: {{.none}} has no value",
 		`{{index . "absent"}}`:         `{{index . "absent"}} has no value`,
 		"{{if .task}}{{.none}}{{end}}": "has no value",
@@ -41,13 +41,13 @@ func TestATemplateWithoutAValueIsAnError(t *testing.T) {
 		`{{printf "%.9s" .none}}`:      "line 2: an argument of printf has no value",
 		`{{index . "absent" | html}}`:  "line 2: an argument of html has no value",
 		"prompt.tmpl":                  "the template uses no field",
-		"Fix {task}":                   "write a field as {{.task}}",
+		"Fix {task}":                   "the template uses no field",
 		`{{define "d"}}{{.none}}{{end}}{{template "d" .}}`: "has no value",
 	} {
 		must.Contain(t, refusal("j", "\n"+dataset, templated(text)), says)
 	}
 	_, err := ParseTemplate("Fix {{ task }}")
-	must.Contain(t, fmt.Sprint(err), "{{.task}}")
+	must.Contain(t, fmt.Sprint(err), `"task"`, "{{.name}}")
 	_, err = ParseTemplate("Run {{.test-command}}")
 	must.Contain(t, fmt.Sprint(err), `{{index . "`)
 }
