@@ -28,6 +28,9 @@ func Find(dir string) Repository {
 			continue
 		}
 		r := At(top)
+		if r.GitDir != filepath.Join(top, ".git") && disk.Within(r.GitDir, top) { // an agent could have written all of it
+			break
+		}
 		if r.Top == "" || top != dir && !r.tracks(dir) || r.GitDir != filepath.Join(dir, ".git") && r.hasCredentials() {
 			break
 		}
@@ -49,10 +52,7 @@ func At(top string) Repository {
 func follow(entry string) Repository {
 	top := filepath.Dir(entry)
 	dir := disk.Resolve(absolute(top, pointer(readSmall(entry))))
-	if disk.Within(dir, top) {
-		return Repository{}
-	}
-	if worktrees := filepath.Dir(dir); filepath.Base(worktrees) == "worktrees" {
+	if worktrees := filepath.Dir(dir); filepath.Base(worktrees) == "worktrees" && !disk.Within(dir, top) {
 		common := filepath.Dir(worktrees) // not what "commondir" says, since the agent can write there
 		back := absolute(dir, pointer(readSmall(filepath.Join(dir, "gitdir"))))
 		if disk.Resolve(back) == entry && readSmall(filepath.Join(common, "HEAD")) != nil {

@@ -29,6 +29,9 @@ func TestGitWorksInEachKindOfWorkspace(t *testing.T) {
 		"separate git dir":  {second + `git clone -q --separate-git-dir=g w x`, "x", "2"},
 		"alternates":        {second + `git clone -qs w v; git clone -qs v x`, "x", "3"},
 		"named git dir":     {second + `git clone -q --separate-git-dir=g w x; git -C x config core.worktree "$PWD/x"`, "x", "3"},
+		"git dir inside":    {second + `git clone -q --separate-git-dir=g w x; mv g x/g; cd x; echo gitdir: g >.git; git config core.worktree ..; echo /g >>g/info/exclude`, "x", "3"},
+		"sparse submodule":  {second + `git init -q x; git -C x submodule -q add ../w m; git -C x/m sparse-checkout set`, "x/m", "3"},
+		"worktree's folder": {repo + `git worktree add -q ../x; seq 20 >../x/sub/a`, "x/sub", "2"},
 		"borrowed worktree": {second + `git clone -qs w v; git -C v worktree add -q --detach ../x; echo s >x/staged; git -C x add staged`, "x", "3"},
 		"shallow":           {second + `git clone -q --depth 1 file://$PWD/w x`, "x", "2"},
 		"submodule":         {second + `git init -q x; git -C x submodule -q add ../w m`, "x/m", "3"},
@@ -103,6 +106,7 @@ func TestNothingInAWorkspaceBringsInWhatIsOutside(t *testing.T) {
 		"commondir":    `echo $O/.git >.git/commondir; echo $PWD/.git >.git/gitdir`,
 		"entries":      `ln -s $O .git/x; ln -sf $O/.git/config .git/config; git -C $O config core.worktree $O`,
 		"alternates":   `echo $O/.git/objects >.git/objects/info/alternates; ln -s $O/.git/refs/heads/main .git/refs/heads/x`,
+		"itself":       `mkdir .git/x; echo gitdir: .. >.git/x/.git; git config core.worktree x`,
 		"objects":      `rm -r .git/objects; ln -s $O/.git/objects .git`,
 	} {
 		t.Run(name, func(t *testing.T) {
