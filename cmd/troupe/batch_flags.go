@@ -82,7 +82,6 @@ func (r *batchRun) readJobs() (err error) {
 	if r.options.Workspace, err = filepath.Abs(r.runtime.config.Workspace); err != nil {
 		return usagef("the workspace: %w", err)
 	}
-	r.jobs.options.Scripted = r.changed("setup", "check") != ""
 	if r.all, err = r.jobs.read(r.app, r.path, r.cluster.chosen()); err != nil {
 		return err
 	}

@@ -42,8 +42,8 @@ func (f *jobsFlags) read(a *app, path string, remote bool) ([]jobs.Job, error) {
 	if err != nil {
 		return nil, usageError{err}
 	}
-	for _, note := range file.Notes {
-		a.stderr.notef("%s", oneLine(note))
+	if file.HeaderLine > 0 {
+		a.stderr.notef("the table's header is line %d, and the lines above it are skipped", file.HeaderLine)
 	}
 	return file.Jobs, nil
 }

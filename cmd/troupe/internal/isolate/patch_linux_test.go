@@ -2,6 +2,7 @@ package isolate
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -39,6 +40,17 @@ func TestChangedIgnoreRules(t *testing.T) {
 			must.Equal(t, s.sh("cd w; cat a *.log"), s.agent(w, "cat a *.log"))
 		})
 	}
+}
+
+func TestReadingAnOriginalDoesNotChangeIt(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can copy a file that has no permissions")
+	}
+	s := newSite(t, repo+`echo x >old.log; chmod 0 old.log`, isolated)
+	before, w := s.fingerprint(), s.prepare("w", Job{})
+	s.agent(w, `chmod 644 old.log; echo y >>old.log; git add -f old.log`)
+	must.Contain(t, s.patch(w), " x\n+y\n")
+	must.Equal(t, s.fingerprint(), before)
 }
 
 func TestSubmodulesAreCopiedAndPatched(t *testing.T) {

@@ -114,10 +114,11 @@ const readOnly = os.O_RDONLY | syscall.O_NONBLOCK // a file may have just become
 func openEntry(root *os.Root, name string, info fs.FileInfo) (*os.File, error) {
 	if info.IsDir() && info.Mode()&0o500 != 0o500 {
 		_ = root.Chmod(name, info.Mode()|0o500)
-	} else if info.Mode()&0o400 == 0 {
-		_ = root.Chmod(name, info.Mode()|0o400)
 	}
 	file, err := root.OpenFile(name, readOnly, 0)
+	if errors.Is(err, fs.ErrPermission) && root.Chmod(name, info.Mode()|0o400) == nil {
+		file, err = root.OpenFile(name, readOnly, 0)
+	}
 	if err != nil {
 		return nil, err
 	}

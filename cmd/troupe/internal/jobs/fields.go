@@ -59,9 +59,8 @@ type builder struct {
 	Options
 	isTable  bool
 	jobs     []Job
-	lines    map[string]int  // where each id was first seen
-	sessions map[string]Job  // each session's first job
-	seen     map[string]bool // the names of the fields that have a value
+	lines    map[string]int // where each id was first seen
+	sessions map[string]Job // each session's first job
 }
 
 func (b *builder) add(rec record) error {
@@ -83,9 +82,6 @@ func (b *builder) add(rec record) error {
 	}
 	if b.Template != nil && b.Template.constant && job.Workspace == "" && job.Model == "" {
 		return fmt.Errorf("the template uses no field, such as {{.prompt}}, so jobs must differ in workspace or model (%s)", own)
-	}
-	for name, value := range own {
-		b.seen[name] = b.seen[name] || value.Kind() != 'n' && string(value) != `""`
 	}
 	b.jobs = append(b.jobs, job)
 	return job.Check()
@@ -221,26 +217,4 @@ func (b *builder) joinSession(job *Job, _ fields) error {
 		job.Workspace, job.folder, job.Model = first.Workspace, first.folder, first.Model
 	}
 	return nil
-}
-
-// notes name the fields that do nothing, in case one is misspelled, and the settings
-// among a data set's fields, in case one only happens to have a setting's name.
-func (b *builder) notes() (notes []string) {
-	var data, set []string
-	for _, name := range slices.Sorted(maps.Keys(b.seen)) {
-		switch {
-		case !b.seen[name] || b.isData(name) || b.IDField != "" && fold(name) == fold(b.IDField):
-		case slices.Contains(anyCaseSettings, strings.ToLower(name)), name == "session" && b.Template != nil:
-			set = append(set, name)
-		case !slices.Contains(knownFields, name):
-			data = append(data, name)
-		}
-	}
-	if len(data) > 0 && b.Template == nil && !b.Scripted {
-		notes = append(notes, "these fields are only copied to the results: "+strings.Join(data, ", "))
-	}
-	if len(data) > 0 && len(set) > 0 {
-		notes = append(notes, "jobs set their own "+strings.Join(set, ", ")+"; if such a field is only data, name it in --data-field")
-	}
-	return notes
 }

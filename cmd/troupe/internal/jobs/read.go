@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -27,13 +26,12 @@ type Options struct {
 	Repeat     int       // attempts at each job; zero to leave the ids as they are
 	Dir        string    // what a relative workspace starts from
 	Remote     bool      // the workspaces are on other machines
-	Scripted   bool      // a setup or a check gets the fields
 }
 
 // A File is a checked file of jobs.
 type File struct {
-	Jobs  []Job
-	Notes []string // how it was read, where that could surprise
+	Jobs       []Job
+	HeaderLine int // set if it is a table whose header comes after other rows
 }
 
 // Read reads and checks every job in r. The name helps to detect the format, and is in the errors.
@@ -43,13 +41,13 @@ func Read(r io.Reader, name string, opts Options) (*File, error) {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if text = clean(text); !utf8.ValidString(text) {
-		line := 1 + slices.IndexFunc(strings.Split(text, "\n"), func(line string) bool { return !utf8.ValidString(line) })
+		line := LineAt(text, int64(strings.IndexByte(strings.ToValidUTF8(text, "\x00"), 0)))
 		return nil, fmt.Errorf("%s, line %d: not UTF-8: save the file as UTF-8 (in Excel, as CSV UTF-8)", name, line)
 	}
 
-	b := &builder{Options: opts, lines: map[string]int{}, sessions: map[string]Job{}, seen: map[string]bool{}}
+	b := &builder{Options: opts, lines: map[string]int{}, sessions: map[string]Job{}}
 	var records iter.Seq[record]
-	var notes []string
+	file := new(File)
 	switch cmp.Or(opts.Format, opts.formatOf(name, text)) {
 	case "text":
 		records = textRecords(text)
@@ -58,7 +56,7 @@ func Read(r io.Reader, name string, opts Options) (*File, error) {
 	case "csv", "tsv":
 		t := opts.findTable(text)
 		if records, b.isTable = t.records, true; t.hasTitle {
-			notes = append(notes, fmt.Sprintf("the header is line %d of %s, and the lines above it are skipped", t.header.line, name))
+			file.HeaderLine = t.header.line
 		}
 	case "":
 		return nil, fmt.Errorf("%s is in a format that cannot be read: convert it to JSON Lines or CSV", name)
@@ -68,11 +66,10 @@ func Read(r io.Reader, name string, opts Options) (*File, error) {
 	if err := b.addAll(records, name); err != nil {
 		return nil, err
 	}
-	all, err := repeated(b.jobs, opts.Repeat)
-	if err != nil {
+	if file.Jobs, err = repeated(b.jobs, opts.Repeat); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return &File{Jobs: all, Notes: append(notes, b.notes()...)}, nil
+	return file, nil
 }
 
 // addAll makes the jobs of the file name, or returns the problems of its first bad ones.

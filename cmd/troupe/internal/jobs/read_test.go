@@ -196,11 +196,6 @@ func TestPythonsNaNIsNull(t *testing.T) {
 	must.Equal(t, string(job.Input), `{"prompt":"Why \"NaN\", NaN?","hint":null,"scores":[null,1]}`)
 }
 
-func TestAFieldThatACheckGetsIsNotCalledUnused(t *testing.T) {
-	file := must.Get(Read(strings.NewReader(`{"prompt":"a","expected":1}`), "j", Options{Scripted: true}))
-	must.Equal(t, len(file.Notes), 0)
-}
-
 func TestALongPipeIsReadWhole(t *testing.T) {
 	text := strings.Repeat("你好\n", 1<<19)
 	must.True(t, must.Get(ReadText(strings.NewReader(text))) == text, "the text is as it was written")

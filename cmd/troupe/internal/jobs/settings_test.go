@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -74,9 +73,6 @@ func TestOnlyTheWorkspacesThatWillBeUsedHereMustExist(t *testing.T) {
 
 func TestADataFieldSetsNothing(t *testing.T) {
 	const text = `{"id":"","prompt":"p","model":"gpt-4","session":"s","patch":"x"}`
-	file := must.Get(Read(strings.NewReader(text), "j", Options{DataFields: []string{"id"}}))
-	must.Contain(t, fmt.Sprint(file.Notes), "copied to the results: patch", "their own model;", "--data-field")
-
 	job := read(t, "j", text, Options{DataFields: []string{"id", "model", "session"}})[0]
 	must.Equal(t, job.ID.String()+job.Model+job.Session, "1")
 	must.Equal(t, string(job.Input), text)

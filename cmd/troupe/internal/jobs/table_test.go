@@ -41,6 +41,12 @@ func TestASavedTableReadsAsACleanOne(t *testing.T) {
 	}
 }
 
+func TestSkippedTitlesAreReported(t *testing.T) {
+	for text, want := range map[string]int{"Jobs\n\nid,prompt\n1,a": 3, "\nid,prompt\n1,a": 0} {
+		must.Equal(t, must.Get(Read(strings.NewReader(text), "j.csv", Options{})).HeaderLine, want)
+	}
+}
+
 func TestOtherTables(t *testing.T) {
 	for text, want := range map[string]string{
 		"Prompt\nFix a, b; c\n\"Say \"\"hi\"\", twice\"":        `[{1 Fix a, b; c } {2 Say "hi", twice }]`,
