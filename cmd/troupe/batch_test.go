@@ -273,8 +273,8 @@ func TestWhatCannotWorkIsRefusedByName(t *testing.T) {
 		"give three prices":                       {plain, "--price", "1,2"},
 		`"NaN" is not a price`:                    {plain, "--price", "1,NaN,2"},
 		"--check is empty":                        {plain, "--check", ""},
-		"--total-tokens must be above 0":       {plain, "--total-tokens", "0"},
-		"--job-tokens must be above 0":         {plain, "--job-tokens", "0"},
+		"--total-tokens must be above 0":          {plain, "--total-tokens", "0"},
+		"--job-tokens must be above 0":            {plain, "--job-tokens", "0"},
 		"--retries is negative":                   {plain, "--retries", "-1"},
 		"not --out -":                             {plain, "--out", "-", "--resume"},
 	} {

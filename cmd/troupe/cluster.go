@@ -27,7 +27,8 @@ type clusterFlags struct {
 	// For an external server:
 	creds, nkey, ca, cert, certKey string
 
-	conn *nats.Conn // nil until it is needed
+	embedded nats.InProcessConnProvider // the server that this program has started, or nil
+	conn     *nats.Conn                 // nil until it is needed
 }
 
 func (f *clusterFlags) register(cmd *cobra.Command) {
@@ -90,6 +91,8 @@ const serverWait = 3 * time.Second
 
 func (f *clusterFlags) connect(a *app) (*nats.Conn, error) {
 	switch {
+	case f.embedded != nil:
+		return connectNATS("", nats.InProcessServer(f.embedded))
 	case strings.Trim(f.url, ", ") == "":
 		return nil, usagef("give --nats a URL, such as %s", nats.DefaultURL)
 	case f.keyFile != "" && f.external():
@@ -126,7 +129,7 @@ func (f *clusterFlags) connectOnce(a *app) (*nats.Conn, error) {
 		}
 		return connectNATS(f.url, options...)
 	}
-	key, err := loadKey(f.keyFile)
+	key, err := loadKey(cmp.Or(f.keyFile, ownKey()))
 	if errors.Is(err, fs.ErrNotExist) && f.keyFile == "" {
 		return connectNATS(f.url)
 	} else if err != nil {

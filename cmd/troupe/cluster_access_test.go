@@ -84,8 +84,8 @@ func TestServerInAnEmbeddedOnesPlaceIsRefused(t *testing.T) {
 }
 
 func TestCredentialWithinAnAgentsReachIsRefused(t *testing.T) {
-	ownKey, workspace, elsewhere := becomeNewUser(t), t.TempDir(), t.TempDir()
-	must.Get(ensureKey(ownKey))
+	own, workspace, elsewhere := becomeNewUser(t), t.TempDir(), t.TempDir()
+	must.Get(ensureKey(own))
 	t.Chdir(workspace)
 	for _, args := range [][]string{
 		{"--listen", "127.0.0.1:0", "--cluster-key", "key.pem"},
@@ -93,7 +93,7 @@ func TestCredentialWithinAnAgentsReachIsRefused(t *testing.T) {
 	} {
 		invoke(t, append([]string{"node"}, args...)...).exits(exitUsage, "agents could read")
 	}
-	for _, key := range []string{ownKey, filepath.Join(elsewhere, "key.pem")} { // these get as far as the missing API key
+	for _, key := range []string{own, filepath.Join(elsewhere, "key.pem")} { // these get as far as the missing API key
 		invoke(t, "node", "--listen", "127.0.0.1:0", "--cluster-key", key, "--allow-read", os.Getenv("XDG_STATE_HOME")).exits(exitUsage, keyVariable)
 	}
 }

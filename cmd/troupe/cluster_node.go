@@ -78,7 +78,7 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 		}
 	}
 	if f.listen != "" {
-		if f.cluster.conn, err = listen(a, f.listen, f.cluster.keyFile); err != nil {
+		if f.cluster.embedded, err = listen(a, f.listen, f.cluster.keyFile); err != nil {
 			return usageError{err}
 		}
 	}

@@ -25,7 +25,7 @@ import (
 // becomeNewUser gives the test a state folder of its own, and returns where its key would be.
 func becomeNewUser(t *testing.T) (key string) {
 	t.Setenv("XDG_STATE_HOME", t.TempDir())
-	return must.Get(keyPath(""))
+	return ownKey()
 }
 
 // startNode returns once a node on the obedient runtime has joined.

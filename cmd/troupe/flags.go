@@ -19,7 +19,7 @@ import (
 
 type flagGroup struct{ title, names string }
 
-// flagGroups are the sections of a long help, in their order. A flag that none names is in the first.
+// flagGroups are the sections of the help, in their order. A flag that none names is in the first.
 var flagGroups = []flagGroup{
 	{"Common", "out parallel resume dry-run session continue model workspace timeout fake"},
 	{"Jobs", "format template template-file id-field data-field limit repeat allow-changes"},
@@ -33,9 +33,6 @@ var flagGroups = []flagGroup{
 	{"Cluster", "nats cluster cluster-key nats-creds nats-nkey nats-ca nats-cert nats-key"},
 }
 
-// maxUngrouped is how many flags are easy to read as one list.
-const maxUngrouped = 15
-
 // groupFlagsInHelp puts [groupFlags] in place of the one list in cobra's help.
 func groupFlagsInHelp(root *cobra.Command) {
 	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "Flags:\n{{.LocalFlags.FlagUsages", "{{groupFlags .LocalFlags", 1))
@@ -44,17 +41,13 @@ func groupFlagsInHelp(root *cobra.Command) {
 func init() { cobra.AddTemplateFunc("groupFlags", groupFlags) }
 
 func groupFlags(all *pflag.FlagSet) string {
-	sets, count := make([]pflag.FlagSet, len(flagGroups)), 0
+	sets := make([]pflag.FlagSet, len(flagGroups))
 	all.VisitAll(func(flag *pflag.Flag) {
 		group := slices.IndexFunc(flagGroups, func(g flagGroup) bool {
 			return slices.Contains(strings.Fields(g.names), flag.Name)
 		})
 		sets[max(group, 0)].AddFlag(flag)
-		count++
 	})
-	if count <= maxUngrouped {
-		return "Flags:\n" + all.FlagUsages()
-	}
 	var sections []string
 	for i := range sets {
 		if sets[i].HasFlags() {
@@ -111,47 +104,34 @@ func flagNames(set *pflag.FlagSet, except ...string) (names []string) {
 }
 
 // A textFlag is a pair of flags, --NAME TEXT and --NAME-file FILE.
-type textFlag struct {
-	set        *pflag.FlagSet
-	name       string
-	text, path string
-}
+type textFlag struct{ name, text, path string }
 
 func (f *textFlag) register(set *pflag.FlagSet, name, usage string) {
-	f.set, f.name = set, name
+	f.name = name
 	set.StringVar(&f.text, name, "", usage+", as `TEXT`")
 	set.StringVar(&f.path, name+"-file", "", "read --"+name+" from `FILE`")
 }
 
 // load sets text from the file, if one is given.
 func (f *textFlag) load() error {
-	inline, fromFile := f.set.Changed(f.name), f.set.Changed(f.name+"-file")
-	switch {
-	case inline && fromFile:
+	switch named, err := os.Stat(strings.TrimPrefix(f.text, "@")); {
+	case f.text != "" && f.path != "":
 		return fmt.Errorf("give --%s or --%[1]s-file, not both", f.name)
-	case inline && isFile(strings.TrimPrefix(f.text, "@")):
+	case err == nil && !named.IsDir():
 		return fmt.Errorf("--%s takes the text itself, and %q names a file: use --%[1]s-file", f.name, f.text)
-	case fromFile:
-		text, err := readTextFile(f.path)
-		if err != nil {
-			return fmt.Errorf("--%s-file: %w", f.name, err)
-		}
-		f.text = strings.TrimRight(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
-	case !inline:
+	case !utf8.ValidString(f.text):
+		return fmt.Errorf("--%s is not UTF-8", f.name)
+	case f.path == "":
 		return nil
 	}
-	switch {
-	case strings.TrimSpace(f.text) == "":
-		return fmt.Errorf("the text for --%s is empty", f.name)
-	case !utf8.ValidString(f.text):
-		return fmt.Errorf("the text for --%s is not UTF-8", f.name)
+	text, err := readTextFile(f.path)
+	if err != nil {
+		return fmt.Errorf("--%s-file: %w", f.name, err)
+	} else if strings.TrimSpace(text) == "" {
+		return fmt.Errorf("--%s-file: %s is empty", f.name, f.path)
 	}
+	f.text = strings.TrimRight(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
 	return nil
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && !info.IsDir()
 }
 
 func readTextFile(path string) (string, error) {
@@ -163,20 +143,17 @@ func readTextFile(path string) (string, error) {
 	return jobs.ReadText(file)
 }
 
-// A byteSize is a flag's number of bytes. It needs a unit, since a bare 512 is hardly ever meant as bytes.
-type byteSize int64
-
 var sizeSyntax = regexp.MustCompile(`^(\d{1,6}(?:\.\d+)?) ?([KMGT])(?:I?B)?$`)
 
-func (b *byteSize) Set(text string) error {
-	match := sizeSyntax.FindStringSubmatch(strings.ToUpper(text))
-	if match == nil {
-		return errors.New("give a size such as 512M or 1.5G")
+// setSize parses a flag's number of bytes. It needs a unit, since a bare 512 is hardly ever meant as bytes.
+func setSize(bytes *int64) func(string) error {
+	return func(text string) error {
+		match := sizeSyntax.FindStringSubmatch(strings.ToUpper(text))
+		if match == nil {
+			return errors.New("give a size such as 512M or 1.5G")
+		}
+		n, err := strconv.ParseFloat(match[1], 64)
+		*bytes = int64(math.Ldexp(n, 10*(1+strings.Index("KMGT", match[2]))))
+		return err
 	}
-	n, err := strconv.ParseFloat(match[1], 64)
-	*b = byteSize(math.Ldexp(n, 10*(1+strings.Index("KMGT", match[2]))))
-	return err
 }
-
-func (b *byteSize) String() string { return strconv.FormatInt(int64(*b), 10) }
-func (*byteSize) Type() string     { return "size" }

@@ -17,11 +17,11 @@ func TestDryRunPrintsThePrompts(t *testing.T) {
 
 func TestBadJobsFlags(t *testing.T) {
 	for says, args := range map[string][]string{
-		"--limit must be":     {"--limit", "0"},
-		"--repeat is negative":    {"--repeat", "-1"},
-		"--id-field is empty": {"--id-field", ""},
-		"unclosed action":     {"--template", "{{.a"},
-		`--format is "xlsx"`:  {"--format", "xlsx"},
+		"--limit must be":      {"--limit", "0"},
+		"--repeat is negative": {"--repeat", "-1"},
+		"--id-field is empty":  {"--id-field", ""},
+		"unclosed action":      {"--template", "{{.a"},
+		`--format is "xlsx"`:   {"--format", "xlsx"},
 	} {
 		invokeOn(t, strings.NewReader("a"), append([]string{"batch", "-", "--dry-run"}, args...)...).exits(exitUsage, says)
 	}

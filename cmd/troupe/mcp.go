@@ -72,10 +72,7 @@ func readMCPFile(path string) (map[string]mcptools.Config, error) {
 }
 
 func (e *mcpEntry) check() error {
-	switch {
-	case (e.Command == "") == (e.URL == ""):
-		return errors.New(`it needs either a "command" or a "url"`)
-	case e.URL != "" && !slices.Contains([]string{"", "sse", "http", "streamable-http", "streamableHttp"}, e.Type):
+	if e.URL != "" && !slices.Contains([]string{"", "sse", "http", "streamable-http", "streamableHttp"}, e.Type) {
 		return fmt.Errorf(`its "type" is %q, but a "url" needs http or sse`, e.Type)
 	}
 	// Fields such as "excludeTools" restrict a server's tools in other clients, so it is not safe to ignore them.

@@ -155,6 +155,7 @@ func TestAServerThatCannotStartIsOneError(t *testing.T) {
 	for says, server := range map[string]object{
 		"(exit code 3); its stderr ends:\n" + hostile + " no token": stdioServer("broken"),
 		"executable file not found":                                 {"command": "troupe-has-no-such-server"},
+		"either a Command or a URL":                                 {"command": "go", "url": "localhost"},
 		"not an http://":                                            {"url": "localhost"},
 		"its working directory":                                     {"command": "go", "cwd": "absent"},
 	} {
@@ -195,8 +196,6 @@ func TestBadMCPFiles(t *testing.T) {
 	for server, says := range map[string]string{
 		`{"command":"a",}`:                       "line 2: bad JSON",
 		`{"command":"a","args":"-v"}`:            `"/mcpServers/s/args"`,
-		`{}`:                                     `the server "s": it needs either`,
-		`{"command":"a","url":"b"}`:              "it needs either",
 		`{"url":"http://a.invalid","type":"ws"}`: "needs http or sse",
 		`{"command":"${ABSENT}"}`:                "the variable ABSENT is not set",
 		`{"command":"a","excludeTools":["b"]}`:   "--tools",

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,11 +15,13 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/bundled"
+	"github.com/troupe/troupe/harness/dsh"
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -73,9 +76,9 @@ func registerSandbox(set *pflag.FlagSet, c *harness.Config) {
 	set.StringArrayVar(&s.ReadPaths, "allow-read", nil, "let tools read the file or folder at `PATH` (repeatable; Sandbox.ReadPaths)")
 	set.StringArrayVar(&s.WritePaths, "allow-write", nil, "let tools read and write the file or folder at `PATH` (repeatable; Sandbox.WritePaths)")
 	set.StringArrayVar(&s.Env, "env", nil, "give commands the variable `NAME[=VALUE]`, by default with your value (repeatable; Sandbox.Env)")
-	set.Var((*byteSize)(&s.MaxMemory), "max-memory", "bound a session's memory at `SIZE`, such as 4G (default half of the machine's; Sandbox.MaxMemory)")
+	set.Func("max-memory", "bound a session's memory at `SIZE`, such as 4G (default half of the machine's; Sandbox.MaxMemory)", setSize(&s.MaxMemory))
 	set.IntVar(&s.MaxProcesses, "max-processes", 0, "bound a session's processes and threads at `N` (default 1024 or more; Sandbox.MaxProcesses)")
-	set.Var((*byteSize)(&s.MaxTemp), "max-temp", "bound a session's home and temporary folder at `SIZE` (default 10G; Sandbox.MaxTemp)")
+	set.Func("max-temp", "bound a session's home and temporary folder at `SIZE` (default 10G; Sandbox.MaxTemp)", setSize(&s.MaxTemp))
 	set.BoolVar(&c.NoSandbox, "no-sandbox", false, "do not confine tools: for a machine or container that is itself the sandbox (Config.NoSandbox)")
 }
 
@@ -171,4 +174,103 @@ func (f *runtimeFlags) usesStock(command []string) bool { return f.fake || len(c
 
 func (f *runtimeFlags) usesBundled(command []string) bool {
 	return !f.usesStock(command) && !f.choice.isDsh()
+}
+
+// A runtimeChoice holds the flags that choose between the bundled runtime and dsh.
+type runtimeChoice struct {
+	dsh     bool
+	options dsh.Options
+}
+
+// registerInstall adds the flags that installing needs.
+func (c *runtimeChoice) registerInstall(set *pflag.FlagSet) {
+	set.Func("runtime", "the runtime's `name`: bundled, or dsh for the official one (default bundled)", func(name string) error {
+		if c.dsh = name == "dsh"; !c.dsh && name != "bundled" {
+			return errors.New("give bundled or dsh")
+		}
+		return nil
+	})
+	set.StringVar(&c.options.CacheDir, "cache-dir", "", "the `folder` where dsh is installed (default $TROUPE_CACHE_DIR, or one in your cache folder)")
+	set.StringVar(&c.options.Wheel, "wheel", "", "install dsh "+dsh.Version+" from this `file`, and not with pip")
+}
+
+func (c *runtimeChoice) register(set *pflag.FlagSet) {
+	c.registerInstall(set)
+	set.StringVar(&c.options.Profile, "profile", "", "dsh's profile: a `name` such as sdk-minimal (default sdk)")
+	set.StringArrayVar(&c.options.Patches, "patch", nil, "apply the patch in `FILE` to dsh's profile (repeatable)")
+}
+
+func (c *runtimeChoice) isDsh() bool { return c.dsh }
+
+var dshFlags = []string{"cache-dir", "wheel", "profile", "patch"}
+
+// check refuses the flags that only the other runtime takes.
+func (c *runtimeChoice) check(set *pflag.FlagSet) error {
+	if c.dsh {
+		return refuseFlags(set, "is for the bundled runtime only", "store", "context-window")
+	}
+	return refuseFlags(set, "is for --runtime dsh only", dshFlags...)
+}
+
+// launchDsh installs dsh if need be, and returns its launch. Its home is in the state folder.
+func (c *runtimeChoice) launchDsh(a *app, stateDir string) (harness.Launch, error) {
+	opts := c.options
+	opts.Progress = a.stderr
+	if stateDir != "" {
+		opts.Home = filepath.Join(stateDir, "dsh")
+	}
+	launch, err := dsh.Launch(a.draining, opts)
+	if err == nil && stateDir != "" {
+		launch.Private = append(launch.Private, filepath.Dir(launch.StateDir)) // it also has the bundled runtime's conversations, and batches' results
+	}
+	return launch, err
+}
+
+// checkPatches refuses a patch in one of the folders that agents can write to. Each new
+// process reads it again, and runs the code that it names outside the sandbox.
+// The library refuses such runs one by one, which is too late for a node or a batch: it would fail all its work.
+func (c *runtimeChoice) checkPatches(writable []string) error {
+	for _, patch := range c.options.Patches {
+		if liesIn(patch, writable...) || liesIn(filepath.Dir(patch), writable...) { // the second is for a symlink, which can be replaced
+			return usagef("agents could change the patch %s, and so run code outside the sandbox: move it, and its plugins, out of the workspace and --allow-write", patch)
+		}
+	}
+	return nil
+}
+
+func installCommand(a *app) *cobra.Command {
+	var choice runtimeChoice
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Install or repair dsh, and print its folder",
+		Long: `Install or repair dsh, and print its folder. It needs pip and a network, or --wheel,
+but no key. The bundled runtime needs no installation.
+
+Other commands install dsh on first use. Use this one to prepare an image: the
+result works for any user, read-only, and without pip or a network.`,
+		Example: `  TROUPE_CACHE_DIR=/opt/troupe troupe install --runtime dsh`,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !choice.dsh {
+				if err := choice.check(cmd.Flags()); err != nil {
+					return err
+				}
+				a.stderr.notef("nothing to install: the bundled runtime is part of this program. For dsh, add --runtime dsh")
+				return nil
+			}
+			choice.options.Progress = a.stderr
+			dir, err := dsh.Install(a.draining, choice.options)
+			if err != nil {
+				return err
+			}
+			// This is no failure, since an image is often built where bubblewrap cannot work.
+			if err := sandbox.CheckExternal(sandbox.Options{Environ: os.Environ()}); err != nil {
+				a.stderr.notef("dsh is installed, but would not start here: %v", err)
+			}
+			_, err = fmt.Fprintln(a.stdout, dir)
+			return err
+		},
+	}
+	choice.registerInstall(cmd.Flags())
+	return cmd
 }

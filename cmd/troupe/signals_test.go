@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"io"
 	"os"
 	"syscall"
@@ -30,8 +31,13 @@ func TestOneActThatSendsSeveralSignalsOnlyDrains(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				a, signals := &app{stderr: newConsole(io.Discard)}, make(chan os.Signal)
-				ctx, stop := a.watchSignals(signals)
-				defer stop()
+				started, finish := make(chan context.Context), make(chan int)
+				go a.runWithSignals(signals, func(ctx context.Context) int {
+					started <- ctx
+					return <-finish
+				})
+				defer close(finish)
+				ctx := <-started
 				signals <- c.first
 				synctest.Wait()
 				must.True(t, a.draining.Err() != nil, "the first signal drains at once")

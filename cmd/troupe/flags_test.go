@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"strings"
 	"testing"
+
+	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/internal/must"
 )
@@ -15,5 +18,14 @@ func TestHelpGroupsFlagsByPurpose(t *testing.T) {
 	_, sandbox, _ := strings.Cut(rest, "Sandbox flags:\n")
 	sandbox, _, _ = strings.Cut(sandbox, "\n\n")
 	must.Contain(t, sandbox, "--network ", "--no-sandbox ")
-	must.Contain(t, invoke(t, "install", "--help").exits(exitOK).stdout.String(), "\nFlags:\n")
+}
+
+func TestAClientRefusesTheFlagsThatOnlyANodeUses(t *testing.T) {
+	var f runtimeFlags
+	f.register(new(cobra.Command))
+	values := map[string]string{"bool": "true", "duration": "1s", "func": "1G"}
+	for _, name := range flagNames(f.set, append(modelFlags, "runtime")...) {
+		flag := "--" + name + "=" + cmp.Or(values[f.set.Lookup(name).Value.Type()], "1")
+		invoke(t, "run", "hi", "--nats", "nats://unused.invalid", flag).exits(exitUsage, "--"+name+" has no effect on a cluster")
+	}
 }
