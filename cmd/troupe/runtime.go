@@ -90,14 +90,13 @@ func (f *runtimeFlags) check(command []string) error {
 	if f.fake && len(command) > 0 {
 		return usagef("give --fake or a command after --, not both")
 	}
-	refused := append([]string{"runtime", "store", "context-window"}, dshFlags...)
-	if !f.usesStateDir {
-		refused = append(refused, "state-dir")
-	}
-	return refuseFlags(f.set, notForStock, refused...)
+	return f.refuse("is not for --fake or a command after --", append([]string{"runtime", "state-dir", "store", "context-window"}, dshFlags...))
 }
 
-const notForStock = "is not for --fake or a command after --"
+// refuse is [refuseFlags] for flags that the runtime cannot serve. It spares one that the command itself uses.
+func (f *runtimeFlags) refuse(why string, names []string) error {
+	return refuseFlags(f.set, why, slices.DeleteFunc(names, func(name string) bool { return name == "state-dir" && f.usesStateDir })...)
+}
 
 // start returns a Harness whose runtimes are ready, so that a failure to start is reported once
 // and not for every job. Unless --runtimes is given, it has enough runtimes for parallel runs at a time.

@@ -57,9 +57,9 @@ func TestRealSandboxFlags(t *testing.T) {
 }
 
 func TestSizeFlags(t *testing.T) {
-	for text, want := range map[string]byteSize{"512M": 512 << 20, "1.5g": 3 << 29, "2GiB": 2 << 30, "1 TB": 1 << 40} {
-		var got byteSize
-		must.OK(t, got.Set(text))
+	for text, want := range map[string]int64{"512M": 512 << 20, "1.5g": 3 << 29, "2GiB": 2 << 30, "1 TB": 1 << 40} {
+		var got int64
+		must.OK(t, setSize(&got)(text))
 		must.Equal(t, got, want)
 	}
 	for _, text := range []string{"512", "-1G", "G", "1e30G"} {

@@ -74,20 +74,15 @@ func (f *targetFlags) check(command []string) error {
 // modelFlags are the runtime's flags that an Agent can take to a cluster's nodes.
 var modelFlags = []string{"model", "reasoning-effort", "max-tokens"}
 
-const notForClients = "has no effect on a cluster: give it to 'troupe node'"
-
 func (f *targetFlags) checkRuntime(command []string) error {
+	const notForClients = "has no effect on a cluster: give it to 'troupe node'"
 	if !f.cluster.chosen() {
 		return f.runtime.check(command)
 	}
 	if len(command) > 0 {
 		return usagef("a command after -- %s", notForClients)
 	}
-	accepted := modelFlags
-	if f.runtime.usesStateDir {
-		accepted = append(accepted, "state-dir")
-	}
-	return refuseFlags(f.runtime.set, notForClients, flagNames(f.runtime.set, accepted...)...)
+	return f.runtime.refuse(notForClients, flagNames(f.runtime.set, modelFlags...))
 }
 
 // refuseOnStock refuses what is named, if anything is, on a local stock runtime.
