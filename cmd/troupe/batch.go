@@ -60,7 +60,7 @@ type batchRun struct {
 	dirs    []string // the folders that they work in
 }
 
-func (r *batchRun) run(ctx context.Context) (err error) {
+func (r *batchRun) run(ctx context.Context) error {
 	saving := durable.Options{
 		StateDir: r.runtime.stateDir, Stdout: r.app.stdout, Notify: r.app.stderr.notef,
 		Inputs: []string{r.path, r.jobs.template.path, r.agent.instructions.path, r.agent.schemaPath}, Programs: r.agent.mcpPath,
@@ -91,17 +91,17 @@ func (r *batchRun) run(ctx context.Context) (err error) {
 	} else if !r.cluster.chosen() && !r.runtime.config.NoSandbox {
 		r.options.Writable = saving.Workspaces
 	}
-	if r.options.Results, err = durable.Open(r.out, saving); err != nil {
-		return usageError{err}
+	if err := r.openResults(saving); err != nil {
+		return err
 	}
-	if err := errors.Join(r.runRest(ctx), r.close()); err != nil {
+	if err := r.runRest(ctx); err != nil {
 		return err
 	}
 	advice := ", and add --resume to run those"
 	if errors.Is(r.status.Stopped, batch.ErrTokensUsedUp) {
 		advice += " with a higher --total-tokens"
 	}
-	return r.verdict(r.history.RowsOf(r.all), len(r.all), advice)
+	return r.finish(r.history.RowsOf(r.all), len(r.all), advice)
 }
 
 // printRest prints the jobs that the batch would run, and changes nothing.
@@ -130,7 +130,7 @@ func (r *batchRun) adoptEarlierRows() (lines []byte, err error) {
 }
 
 // runRest runs the jobs that have not succeeded yet.
-func (r *batchRun) runRest(ctx context.Context) (err error) {
+func (r *batchRun) runRest(ctx context.Context) error {
 	opts := &r.options
 	moved, err := r.adoptEarlierRows()
 	if err == nil && len(moved) > 0 {
@@ -156,15 +156,7 @@ func (r *batchRun) runRest(ctx context.Context) (err error) {
 			return fmt.Errorf("%s: %w", r.out, err)
 		}
 	}
-
-	if !slices.Contains(r.dirs, opts.Workspace) {
-		r.runtime.config.Workspace = r.dirs[0] // no job works in the current folder, which the runtime might refuse
-	}
-	target, err := r.open(r.app, r.command, min(opts.Parallel, len(plan)))
-	if err != nil {
-		return err
-	}
-	return errors.Join(r.runOn(ctx, target, plan), target.close())
+	return r.runAgents(ctx, plan)
 }
 
 // agentsReach reports whether an agent might write to one of paths, which have no symlinks.
@@ -176,14 +168,21 @@ func (r *batchRun) agentsReach(paths []string) bool {
 	return !r.runtime.fake && slices.ContainsFunc(paths, func(path string) bool { return disk.WithinAny(path, folders) })
 }
 
-func (r *batchRun) runOn(ctx context.Context, target *target, plan batch.Plan) error {
+func (r *batchRun) runAgents(ctx context.Context, plan batch.Plan) error {
+	opts := &r.options
+	if !slices.Contains(r.dirs, opts.Workspace) {
+		r.runtime.config.Workspace = r.dirs[0] // no job works in the current folder, which the runtime might refuse
+	}
+	target, err := r.open(r.app, r.command, min(opts.Parallel, len(plan)))
+	if err != nil {
+		return err
+	}
 	if err := r.checkFilesAreHidden(ctx, target.local); err != nil {
 		return err
 	}
 	if target.saved != nil {
 		noteContinuedSessions(r.app, target.saved, plan.NewSessions())
 	}
-	opts := &r.options
 	opts.Runner, opts.RunOptions, opts.Halt, opts.MoveSessions = target.Runner, target.agent.options, target.agent.lost, target.moveTo != ""
 	opts.Prices, opts.Timeout, opts.JobTokens = r.prices, r.timeout, r.jobTokens
 	// Submit no more jobs than can run at once. A job that waited in the pool's queue would still start after Ctrl-C.

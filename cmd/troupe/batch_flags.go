@@ -38,24 +38,19 @@ func (r *batchRun) workspaceFlag() string {
 
 // checkFlags refuses a command line that cannot work, whatever the jobs are.
 func (r *batchRun) checkFlags() error {
-	switch o := &r.options; {
+	switch {
 	case r.out == "" && !r.jobs.dryRun:
 		return usagef("give --out, the file for the results")
 	case r.out == "-" && r.resume:
 		return usagef("--resume needs a file of results, not --out -")
 	case r.allowChanges && !r.resume:
 		return usagef("--allow-changes is for --resume")
-	case r.changed("total-tokens") != "" && o.TotalTokens < 1:
-		return usagef("--total-tokens must be at least 1")
-	case o.Retries < 0:
-		return usagef("--retries is negative")
-	case o.MaxFailures < 0:
-		return usagef("--max-failures is negative")
+	case r.isolation.SetupNetwork && r.isolation.Setup == "":
+		return usagef("--setup-network is for --setup")
+	case r.checkFiles != "" && r.isolation.Check == "":
+		return usagef("--check-files is for --check")
 	case r.cluster.chosen() && r.workspaceFlag() != "":
 		return usagef("%s cannot work with --nats, since the workspaces are on the nodes", r.workspaceFlag())
-	}
-	if err := r.checkPlanFlags(r.cmd.Flags()); err != nil {
-		return err
 	}
 	if err := r.refuseOnStock(r.command, r.workspaceFlag()); err != nil {
 		return err

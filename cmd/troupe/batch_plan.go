@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/isolate"
 	"github.com/troupe/troupe/cmd/troupe/internal/score"
 	"github.com/troupe/troupe/harness"
@@ -50,21 +51,17 @@ func (r *planRun) registerPlan(set *pflag.FlagSet) {
 	})
 }
 
-func (r *planRun) checkPlanFlags(set *pflag.FlagSet) error {
-	switch {
-	case r.options.Parallel < 1:
-		return usagef("--parallel must be at least 1")
-	case r.isolation.Timeout <= 0:
-		return usagef("--check-timeout must be above 0")
-	case set.Changed("setup") && strings.TrimSpace(r.isolation.Setup) == "":
-		return usagef("--setup is empty")
-	case r.isolation.SetupNetwork && r.isolation.Setup == "":
-		return usagef("--setup-network is for --setup")
-	case set.Changed("check") && strings.TrimSpace(r.isolation.Check) == "":
-		return usagef("--check is empty") // an unset shell variable must not let every job pass
-	case r.checkFiles != "" && r.isolation.Check == "":
-		return usagef("--check-files is for --check")
+// openResults opens --out. The app closes it after the runtimes, since its repair needs the agents gone.
+func (r *planRun) openResults(opts durable.Options) (err error) {
+	if r.options.Results, err = durable.Open(r.out, opts); err != nil {
+		return usageError{err}
 	}
+	r.app.onExit(func() error {
+		if r.options.Workspaces != nil {
+			r.options.Workspaces.Close()
+		}
+		return r.options.Results.Close()
+	})
 	return nil
 }
 
@@ -129,16 +126,12 @@ func (r *planRun) runPlan(ctx context.Context, plan batch.Plan, local *harness.H
 	return nil
 }
 
-// close removes the copies that are left, and repairs the results. No agent may still be running.
-func (r *planRun) close() error {
-	if r.options.Workspaces != nil {
-		r.options.Workspaces.Close()
+// finish closes the results, prints the scores of rows, and returns the error
+// that decides the exit code. Each of total jobs should have a row.
+func (r *planRun) finish(rows []*batch.Row, total int, advice string) error {
+	if err := r.app.closeAll(); err != nil {
+		return err
 	}
-	return r.options.Results.Close()
-}
-
-// verdict prints the scores of rows, and returns the error that decides the exit code. All of total jobs should have a row.
-func (r *planRun) verdict(rows []*batch.Row, total int, advice string) error {
 	s := score.Summarize(rows)
 	describeScores(s, func(name, value string) { r.app.stderr.printf("%s: %s", strings.ToLower(name), value) })
 	see := "see 'troupe show " + r.out + "'"

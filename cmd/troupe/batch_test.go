@@ -271,7 +271,7 @@ func TestWhatCannotWorkIsRefusedByName(t *testing.T) {
 		"a job's model is for the bundled":        onObedient(modelled),
 		"the model large has no price":            {modelled, "--price", "1,2,3"},
 		"give three prices":                       {plain, "--price", "1,2"},
-		`"NaN" is not a price`:                    {plain, "--price", "1,NaN,2"},
+		`not "1,NaN,2"`:                           {plain, "--price", "1,NaN,2"},
 		"--check is empty":                        {plain, "--check", ""},
 		"--total-tokens must be above 0":          {plain, "--total-tokens", "0"},
 		"--job-tokens must be above 0":            {plain, "--job-tokens", "0"},

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 	"slices"
 
@@ -30,12 +29,7 @@ func checkCommand(a *app) *cobra.Command {
 		Long: `Run COMMAND for each job in RESULTS, in a new copy of its workspace that has its
 patch, and write new results to NEW. RESULTS and the workspaces are left as they are.`,
 		Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := r.checkPlanFlags(cmd.Flags()); err != nil {
-				return err
-			}
-			return r.run(cmd.Context(), args[0])
-		},
+		RunE: func(cmd *cobra.Command, args []string) error { return r.run(cmd.Context(), args[0]) },
 	}
 	set := cmd.Flags()
 	r.registerPlan(set)
@@ -63,13 +57,25 @@ func (r *checkRun) run(ctx context.Context, path string) error {
 		return err
 	}
 	r.isolation.Exclude = []string{path, path + ".files"}
-	if r.options.Results, err = durable.Open(r.out, durable.Options{StateDir: r.stateDir, Stdout: r.app.stdout, Notify: r.app.stderr.notef}); err != nil {
-		return usageError{err}
-	}
-	if err := errors.Join(r.checkAll(ctx, batch.NewRecheck(saved, rows, r.workspace)), r.close()); err != nil {
+	if err := r.openResults(durable.Options{StateDir: r.stateDir, Stdout: r.app.stdout, Notify: r.app.stderr.notef}); err != nil {
 		return err
 	}
-	return r.verdict(r.history.Rows(), len(rows), "")
+
+	// The Harness only runs commands, and is never given a prompt.
+	if r.config.Launch, err = bundled.Launch(ctx, bundled.Options{StateDir: r.stateDir, APIKey: "unused"}); err != nil {
+		return usageError{err}
+	}
+	h, err := harness.New(r.config)
+	if err != nil {
+		return usageError{err}
+	}
+	r.app.onExit(h.Close)
+	r.options.Runner, r.options.Halt, r.options.Settings = h, ctx, r.scriptSettings()
+	r.options.RunOptions = func(string) []harness.RunOption { return nil }
+	if err := r.runPlan(ctx, batch.NewRecheck(saved, rows, r.workspace), h, r.config); err != nil {
+		return err
+	}
+	return r.finish(r.history.Rows(), len(rows), "")
 }
 
 // checkRows refuses jobs whose files cannot be made again, since their checks would fail for the wrong reason.
@@ -91,19 +97,4 @@ func (r *checkRun) checkRows(rows []*batch.Row) error {
 		r.app.stderr.notef("without --isolate the batch saved no patches, so each check gets the answer, and the workspace as it is now")
 	}
 	return nil
-}
-
-// checkAll runs plan on a Harness that only runs commands, and is never given a prompt.
-func (r *checkRun) checkAll(ctx context.Context, plan batch.Plan) (err error) {
-	if r.config.Launch, err = bundled.Launch(ctx, bundled.Options{StateDir: r.stateDir, APIKey: "unused"}); err != nil {
-		return usageError{err}
-	}
-	h, err := harness.New(r.config)
-	if err != nil {
-		return usageError{err}
-	}
-	r.app.onExit(h.Close)
-	r.options.Runner, r.options.Halt, r.options.Settings = h, ctx, r.scriptSettings()
-	r.options.RunOptions = func(string) []harness.RunOption { return nil }
-	return errors.Join(r.runPlan(ctx, plan, h, r.config), h.Close())
 }

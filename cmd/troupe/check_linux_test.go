@@ -39,6 +39,7 @@ func TestCheckScoresSavedWorkAgain(t *testing.T) {
 	transcript := show(t, second, "good#2")
 	must.Contain(t, transcript, "→ bash", "check, exit code 0\n    ready", "score 4")
 	must.NotContain(t, transcript, "wrong check")
+	invoke(t, "show", second, "good").exits(exitFailed, `its repeats are "good#1"`)
 	must.Contain(t, strings.Join(strings.Fields(show(t, second)), " "), "Task Passed Errors Score Tokens Cost bad 0/2 0 1 60 - good 2/2 0 4 60 -")
 	var summary struct {
 		PassRate float64 `json:"pass_rate"`

@@ -23,8 +23,10 @@ func showJob(out io.Writer, saved *durable.Saved, id string, history *batch.Hist
 	switch {
 	case unfinished != "":
 		row = &batch.Row{Transcript: unfinished}
+	case row == nil && history.Row(id+"#1") != nil:
+		return fmt.Errorf("no job has the id %q: its repeats are %q and so on", id, id+"#1")
 	case row == nil:
-		return unknownID(id, history.Rows())
+		return fmt.Errorf("no job has the id %q", id)
 	default:
 		end = indented("job "+oneLine(id)+": "+oneLine(score.Outcome(row)), describeRow(row)...)
 	}
@@ -38,20 +40,6 @@ func showJob(out io.Writer, saved *durable.Saved, id string, history *batch.Hist
 	}
 	_, err := io.WriteString(out, sanitize(text.String()+end)) // even for a pipe, which often ends at a terminal too
 	return errors.Join(readErr, err)
-}
-
-// unknownID names the ids that may be meant, such as those that --repeat made of id.
-func unknownID(id string, rows []*batch.Row) error {
-	var similar []string
-	for _, row := range rows {
-		if strings.Contains(row.ID.String(), id) {
-			similar = append(similar, row.ID.String())
-		}
-	}
-	if len(similar) == 0 {
-		return fmt.Errorf("no job has the id %q", id)
-	}
-	return fmt.Errorf("no job has the id %q; these contain it: %s", id, listIDs(similar))
 }
 
 // indented indents all but the heading, so that no text can pass for another section.

@@ -23,7 +23,6 @@ func TestShowPrintsATranscript(t *testing.T) {
 		"subagent 1  → grep\n\nsubagent 1  ← result\n    hit\n\nsubagent 1  reply\n    aside\n",
 		"reply\n    Two files.\n\njob ../a/b: succeeded\n", "6 steps", "90 tokens")
 	invoke(t, "show", out, "other").exits(exitFailed, `no job has the id "other"`)
-	invoke(t, "show", out, "a/").exits(exitFailed, `no job has the id "a/"; these contain it: ../a/b`)
 	invoke(t, "show", out+"-absent").exits(exitUsage, "absent")
 	invoke(t, "show", tempFile(t, "jobs", `{"prompt":"a"}`, "")).exits(exitUsage, "line 1")
 }

@@ -17,8 +17,7 @@ type target struct {
 	harness.Runner
 	agent    *agent
 	local    *harness.Harness // nil on a cluster
-	close    func() error
-	capacity int // how many runs to submit at a time
+	capacity int              // how many runs to submit at a time
 
 	// These are only for the bundled runtime or dsh on this machine.
 	saved  *conversations
@@ -128,7 +127,7 @@ func (f *targetFlags) needPrice(model string) error {
 
 // open returns the target that the flags choose, once they are checked.
 func (f *targetFlags) open(a *app, command []string, parallel int) (_ *target, err error) {
-	t, c, onDsh := &target{close: a.closeAll, capacity: parallel}, &f.runtime.config, f.runtime.choice.isDsh()
+	t, c, onDsh := &target{capacity: parallel}, &f.runtime.config, f.runtime.choice.isDsh()
 	if f.cluster.chosen() {
 		if t.Runner, onDsh, err = f.cluster.runner(a); err != nil {
 			return nil, err

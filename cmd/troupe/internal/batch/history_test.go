@@ -80,3 +80,10 @@ func TestCachedInputHasItsOwnPrice(t *testing.T) {
 	price := must.Get(ParsePrice("0.28, 0.028,0.42"))
 	must.Equal(t, *price.Of(Usage{InputTokens: 1e6, CacheWriteTokens: 1e6, CacheReadTokens: 1e7, OutputTokens: 1e5, ReasoningTokens: 5e4}).Cost, 0.882)
 }
+
+func TestBadPricesAreRefused(t *testing.T) {
+	for _, text := range []string{"", "1,2", "1,2,3,4", "1,2,3x", "1 2 3", "1,-2,3", "1,NaN,3", "1,2,Inf", "1,,3"} {
+		_, err := ParsePrice(text)
+		must.True(t, err != nil, "%q is refused", text)
+	}
+}

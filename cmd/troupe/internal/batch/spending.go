@@ -2,9 +2,8 @@ package batch
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"math"
-	"strconv"
 	"strings"
 
 	"github.com/troupe/troupe/harness"
@@ -29,19 +28,12 @@ func (u Usage) plus(v Usage) Usage { return Usage(harness.Usage(u).Plus(harness.
 type Price struct{ Input, CachedInput, Output float64 }
 
 // ParsePrice reads "INPUT,CACHED,OUTPUT".
-func ParsePrice(text string) (Price, error) {
-	var numbers []float64
-	for field := range strings.SplitSeq(text, ",") {
-		number, err := strconv.ParseFloat(strings.TrimSpace(field), 64)
-		if err != nil || !(0 <= number && number < 1e12) { // which also refuses NaN
-			return Price{}, errors.New(strconv.Quote(field) + " is not a price")
-		}
-		numbers = append(numbers, number)
+func ParsePrice(text string) (p Price, err error) {
+	_, err = fmt.Sscanf(strings.ReplaceAll(text, ",", " , ")+"\n", "%g , %g , %g\n", &p.Input, &p.CachedInput, &p.Output)
+	if valid := min(p.Input, p.CachedInput, p.Output) >= 0 && max(p.Input, p.CachedInput, p.Output) < 1e12; err != nil || !valid { // NaN is not valid
+		return p, fmt.Errorf("give three prices, for input, cached input and output, not %q", text)
 	}
-	if len(numbers) != 3 {
-		return Price{}, errors.New("give three prices: for input, cached input and output")
-	}
-	return Price{numbers[0], numbers[1], numbers[2]}, nil
+	return p, nil
 }
 
 // Of returns u with its cost, which is unknown if p is nil.

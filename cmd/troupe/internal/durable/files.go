@@ -17,14 +17,15 @@ const filesSuffix = ".files"
 func (r *Results) openFiles(anew bool) (err error) {
 	path := r.path + filesSuffix
 	if names, _ := listFiles(path); anew && len(names) > 0 {
-		err := inDir(filepath.Dir(path), func(dir *os.Root) error {
-			aside, err := setAside(dir, filepath.Base(path))
-			r.opts.Notify("the files of earlier results are now in %s", aside)
-			return err
-		})
+		dir, err := reopenDir(filepath.Dir(path))
 		if err != nil {
 			return err
 		}
+		aside, err := setAside(dir, filepath.Base(path))
+		if err = errors.Join(err, dir.Close()); err != nil {
+			return err
+		}
+		r.opts.Notify("the files of earlier results are now in %s", aside)
 	}
 	if r.beside, err = reopenDir(path); err != nil { // as when only the results file is mounted in a container
 		r.files, err = makeDir(r.stateDir)

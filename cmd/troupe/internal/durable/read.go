@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/troupe/troupe/internal/disk"
 )
@@ -87,7 +88,10 @@ func openIn(path, name string) (*os.File, error) {
 		return nil, err
 	}
 	defer dir.Close() //nolint:errcheck // closing a folder loses nothing
-	return openRegular(dir, name)
+	if info, err := dir.Lstat(name); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", name)
+	}
+	return dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }
 
 // scan calls row for each line that is not blank. It returns where the rows end, which is before a

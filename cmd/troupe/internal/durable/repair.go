@@ -47,11 +47,7 @@ func Recover(path string, opts Options) error {
 
 // finish restores what is missing or differs, and removes the master if that succeeds.
 func (m *master) finish(opts Options) error {
-	err := errors.Join(inDir(filepath.Dir(m.path), func(dir *os.Root) error { return m.restoreRows(dir, opts) }), m.restoreFiles())
-	for _, path := range m.inputs {
-		err = errors.Join(err, inDir(filepath.Dir(path), func(dir *os.Root) error { return m.restoreInput(dir, path, opts) }))
-	}
-	if err != nil {
+	if err := errors.Join(m.restoreResults(opts), m.restoreInputs(opts)); err != nil {
 		m.unlock()
 		return fmt.Errorf("cannot save all of the results, so they are kept in %s until --resume can: %w", m.dir, err)
 	}
@@ -62,65 +58,62 @@ func (m *master) finish(opts Options) error {
 	return nil
 }
 
-func (m *master) restoreRows(dir *os.Root, opts Options) error {
-	name := filepath.Base(m.path)
-	_ = dir.Remove(name + filesSuffix) // only if it is empty
-	if !isCopy(m.rows(), dir, name) {
-		if err := restore(m.rows(), dir, name, opts.Notify); err != nil {
+func (m *master) restoreResults(opts Options) error {
+	names, err := listFiles(m.files())
+	if err = errors.Join(err, restore(m.rows(), m.path, opts.Notify)); err != nil {
+		return err
+	}
+	folder := m.path + filesSuffix
+	for _, name := range names {
+		if err := restore(filepath.Join(m.files(), name), filepath.Join(folder, name), func(string, ...any) {}); err != nil {
 			return err
 		}
 	}
-	file, err := dir.OpenFile(name, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
-}
-
-func (m *master) restoreFiles() error {
-	names, err := listFiles(m.files())
-	if err != nil || len(names) == 0 {
-		return err
-	}
-	return inDir(m.path+filesSuffix, func(dir *os.Root) error {
+	if len(names) == 0 {
+		_ = os.Remove(folder) // only if it is empty
+	} else if dir, err := reopenDir(folder); err == nil {
 		hideFromGit(dir)
-		for _, name := range names {
-			if source := filepath.Join(m.files(), name); !isCopy(source, dir, name) {
-				if err := restore(source, dir, name, func(string, ...any) {}); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
-}
-
-// restoreInput leaves most inputs that have only been changed, since users edit theirs before they resume.
-func (m *master) restoreInput(dir *os.Root, path string, opts Options) error {
-	switch name := filepath.Base(path); {
-	case isCopy(m.input(path), dir, name):
-	case isRegular(path) && path != disk.Resolve(absolute(opts.Programs)):
-		opts.Notify("%s has changed since the batch started: if you did not change it, an agent did", path)
-	default:
-		return restore(m.input(path), dir, name, opts.Notify)
+		_ = dir.Close()
+	}
+	if rows, err := os.OpenFile(m.path, os.O_RDWR, 0); err == nil {
+		return errors.Join(rows.Sync(), rows.Close()) // or a power cut could lose both copies
 	}
 	return nil
 }
 
-// restore makes name a copy of source. What has that name may be the user's own work, so it is set aside.
-func restore(source string, dir *os.Root, name string, notify func(string, ...any)) error {
-	aside, err := setAside(dir, name)
+// restoreInputs leaves most inputs that have only been changed, since users edit theirs before they resume.
+func (m *master) restoreInputs(opts Options) (err error) {
+	for _, path := range m.inputs {
+		if !isRegular(path) || path == disk.Resolve(absolute(opts.Programs)) {
+			err = errors.Join(err, restore(m.input(path), path, opts.Notify))
+		} else if !isCopy(m.input(path), path) {
+			opts.Notify("%s has changed since the batch started: if you did not change it, an agent did", path)
+		}
+	}
+	return err
+}
+
+// restore makes path a copy of source, unless it is one. What lies there may be the user's own work, so it is set aside.
+func restore(source, path string, notify func(string, ...any)) error {
+	if isCopy(source, path) {
+		return nil
+	}
+	dir, err := reopenDir(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	if err := copyFile(os.OpenFile, source, dir.OpenFile, name); err != nil {
+	defer dir.Close() //nolint:errcheck // closing a folder loses nothing
+	aside, err := setAside(dir, filepath.Base(path))
+	if err != nil {
 		return err
 	}
-	if aside == "" {
-		notify("%s was removed before its batch had ended, and has been restored", name)
-	} else {
-		notify("%s was changed before its batch had ended, and has been restored: the changed file is now %s", name, aside)
+	if err := copyFile(os.OpenFile, source, dir.OpenFile, filepath.Base(path)); err != nil {
+		return err
 	}
+	if aside != "" {
+		aside = ": the changed file is now " + aside
+	}
+	notify("%s was changed or removed before its batch had ended, and has been restored%s", path, aside)
 	return nil
 }
 
@@ -135,15 +128,6 @@ func setAside(dir *os.Root, name string) (string, error) {
 			return aside, dir.Rename(name, aside)
 		}
 	}
-}
-
-// inDir calls use with the folder that [reopenDir] gives.
-func inDir(path string, use func(*os.Root) error) error {
-	dir, err := reopenDir(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(dir), dir.Close())
 }
 
 // reopenDir opens the folder at path, which had no symlinks when the batch
@@ -171,14 +155,6 @@ func reopenDir(path string) (*os.Root, error) {
 	return parent.OpenRoot(name + asFolder)
 }
 
-// openRegular opens name for reading, if it is a regular file.
-func openRegular(dir *os.Root, name string) (*os.File, error) {
-	if info, err := dir.Lstat(name); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", name)
-	}
-	return dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-}
-
 // An opener is [os.OpenFile], or the same method of a folder that agents can reach.
 type opener func(name string, flag int, mode fs.FileMode) (*os.File, error)
 
@@ -201,16 +177,26 @@ func copyFile(open opener, source string, create opener, name string) error {
 	return errors.Join(err, to.Close())
 }
 
-// isCopy reports whether name is a regular file with the content of source.
-func isCopy(source string, dir *os.Root, name string) bool {
-	want, wantErr := os.Open(source)
-	got, gotErr := openRegular(dir, name)
-	defer func() { _, _ = want.Close(), got.Close() }()
-	if wantErr != nil || gotErr != nil {
+// isCopy reports whether path is a regular file with the content of source, and has no symlinks.
+func isCopy(source, path string) bool {
+	want, wantErr := os.Stat(source)
+	got, gotErr := os.Lstat(path)
+	if wantErr != nil || gotErr != nil || !got.Mode().IsRegular() || got.Size() != want.Size() || disk.Resolve(path) != path {
 		return false
 	}
-	wantSum, gotSum := sha256.New(), sha256.New()
-	size, wantErr := io.Copy(wantSum, want)
-	_, gotErr = io.Copy(gotSum, io.LimitReader(got, size+1))
-	return wantErr == nil && gotErr == nil && bytes.Equal(wantSum.Sum(nil), gotSum.Sum(nil))
+	sum := checksum(source)
+	return sum != nil && bytes.Equal(sum, checksum(path))
+}
+
+// checksum returns nil if path cannot be read.
+func checksum(path string) []byte {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	sum := sha256.New()
+	if _, err = io.Copy(sum, file); errors.Join(err, file.Close()) != nil {
+		return nil
+	}
+	return sum.Sum(nil)
 }
