@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -22,8 +23,10 @@ const (
 var (
 	// separatorLine is how Excel is told a file's separator.
 	separatorLine = regexp.MustCompile(`^(?i)"?sep=([,;|\t:~^])"?[,;\t ]*\n`)
-	// columnName matches up to four words, or nothing.
-	columnName = regexp.MustCompile(`^([\pL_#][\pL\pN_.#-]{0,39}( [\pL\pN\p{Sc}_#()?-]{1,20}){0,3})?$`)
+	// columnName matches up to four words, or nothing. It takes 3 ms to compile, which every command would pay at its start.
+	columnName = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^([\pL_#][\pL\pN_.#-]{0,39}( [\pL\pN\p{Sc}_#()?-]{1,20}){0,3})?$`)
+	})
 	// sentence matches what has a name's form but is not one, also in scripts that have no spaces.
 	sentence = regexp.MustCompile(`\.$|[\p{Han}\p{Hiragana}\p{Katakana}]{7}`)
 	// usualColumns tell a header that is typed with spaces, as "repo, task" is, from a prompt such as "Hello, world".
@@ -40,7 +43,7 @@ type row struct {
 }
 
 func (r row) isNames() bool {
-	return !slices.ContainsFunc(r.cells, func(cell string) bool { return !columnName.MatchString(cell) || sentence.MatchString(cell) })
+	return !slices.ContainsFunc(r.cells, func(cell string) bool { return !columnName().MatchString(cell) || sentence.MatchString(cell) })
 }
 
 // rows yields the rows of text. A quote inside a cell that does not start with one is plain text.
