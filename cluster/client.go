@@ -28,13 +28,12 @@ type Client struct {
 	harness.Runner
 	conn     *connection
 	waitList *waitList
-	// sessions has the runs on one session go one at a time, in the order of their calls.
+	// sessions makes the runs on one session go one at a time, in the order of their calls.
 	// They wait here and not on the node, so that losing the node does not fail them.
 	sessions keyed.Locks
 	// lastNodes has the lease that answered each session's last run.
-	lastNodes        recent[string]
+	lastNodes        recentMap[string]
 	runs             atomic.Int64 // unfinished
-	maxRuns          int64
 	backlog          backlog
 	backlogQuestions *nats.Subscription
 
@@ -47,12 +46,8 @@ type Client struct {
 var _ harness.Runner = (*Client)(nil)
 
 // Connect returns a client of the cluster on conn. ctx bounds only the start.
-func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (*Client, error) {
-	cfg, err := cfg.resolve()
-	if err != nil {
-		return nil, err
-	}
-	c := &Client{maxRuns: int64(cfg.QueuedRuns)}
+func Connect(ctx context.Context, conn *nats.Conn, cfg Config) (_ *Client, err error) {
+	c := new(Client)
 	if c.conn, err = openCluster(ctx, conn, cfg); err != nil {
 		return nil, err
 	}
@@ -80,8 +75,8 @@ func (c *Client) Close() error {
 	c.cancel()
 	c.waitList.close()
 	_ = c.backlogQuestions.Unsubscribe() // it fails only if the subscription has already ended
-	c.conn.exchanges.Lock()
-	defer c.conn.exchanges.Unlock()
+	c.conn.callsInFlight.Lock()
+	defer c.conn.callsInFlight.Unlock()
 	return nil
 }
 
@@ -101,8 +96,8 @@ func (c backend) Call(ctx context.Context, call messages.Call) (out messages.Out
 		return out, messages.NotSent(fmt.Errorf("%w: an agent's %s cannot be sent to a node", errors.ErrUnsupported, part))
 	}
 	defer c.runs.Add(-1)
-	if c.runs.Add(1) > c.maxRuns && !call.Request.WaitForRoom {
-		return out, messages.NotSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, c.maxRuns))
+	if limit := c.conn.config.QueuedRuns; c.runs.Add(1) > int64(limit) && !call.Request.WaitForRoom {
+		return out, messages.NotSent(fmt.Errorf("%w: QueuedRuns is %d", harness.ErrOverloaded, limit))
 	}
 	return c.send(ctx, call)
 }

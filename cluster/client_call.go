@@ -58,8 +58,8 @@ func (c *clientCall) run(ctx context.Context, call messages.Call, request []byte
 	notifications := newStream()
 	exchanging.Go(func() {
 		defer notifications.close()
-		c.exchanges.RLock()
-		defer c.exchanges.RUnlock()
+		c.callsInFlight.RLock()
+		defer c.callsInFlight.RUnlock()
 		out, err = c.exchange(ctx, request, call, notifications)
 	})
 	history, observerErr := c.observe(ctx, cancel, call, notifications)

@@ -4,10 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"runtime/debug"
 	"sync"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/messages"
 )
@@ -50,11 +50,7 @@ func (h *handlers) cancel(id uint64) {
 }
 
 func (h *handlers) answer(ctx context.Context, body []byte) (encoded json.RawMessage, err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = &harness.PanicError{Value: value, Stack: string(debug.Stack())}
-		}
-	}()
+	defer guard.Recover(&err)
 	var req runtimeRequest
 	if err := json.Unmarshal(body, &req); err != nil {
 		return nil, malformed(err)
@@ -80,4 +76,35 @@ func encodeReply(result json.RawMessage, err error, nested harness.Usage) []byte
 		return encodeReply(nil, &harness.LimitError{Limit: "a cluster's reply size", Max: maxClientRecord}, nested)
 	}
 	return body
+}
+
+// sendSteering sends the caller's steering messages to the node, one at a time. It returns when
+// replies is closed, with the message that is then unanswered, if there is one.
+func (c *clientCall) sendSteering(steering <-chan messages.Steering, replies <-chan error) (unanswered chan<- error) {
+	for {
+		next := steering
+		if unanswered != nil {
+			next = nil
+		}
+		select {
+		case s := <-next:
+			unanswered = s.Reply
+			c.out.add(recordSteering, 0, []byte(s.Text))
+		case err, open := <-replies:
+			if !open {
+				return unanswered
+			} else if unanswered != nil {
+				unanswered <- err
+				unanswered = nil
+			}
+		}
+	}
+}
+
+func decodeSteered(body []byte) error {
+	var answer reply
+	if err := json.Unmarshal(body, &answer); err != nil {
+		return malformed(err)
+	}
+	return answer.Err.Decode()
 }

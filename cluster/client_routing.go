@@ -75,7 +75,7 @@ func (c *Client) closeEverywhere(ctx context.Context, call messages.Call, reques
 	return err
 }
 
-// rememberNode has a session's next run try the same node first, unless this one failed.
+// rememberNode makes a session's next run try the same node first, unless this one failed.
 func (c *Client) rememberNode(sessionID, leaseID string, err error) {
 	if err == nil {
 		c.lastNodes.put(sessionID, leaseID)

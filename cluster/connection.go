@@ -24,8 +24,8 @@ type connection struct {
 	setUp     func(context.Context) error
 	settingUp sync.Mutex
 
-	// exchanges is read-locked by each of a client's calls while it talks to its node, so that Close can wait for them.
-	exchanges sync.RWMutex
+	// callsInFlight is read-locked by each of a client's calls while it talks to its node, so that Close can wait for them.
+	callsInFlight sync.RWMutex
 }
 
 // streams are what a cluster has in JetStream. They are found by name, so they stay valid when they are created again.
@@ -91,5 +91,21 @@ func (c *connection) repair(ctx context.Context, err error) {
 	if missing && c.setUp != nil && c.settingUp.TryLock() {
 		defer c.settingUp.Unlock()
 		_ = c.setUp(ctx) // if this fails, so does the caller's next attempt
+	}
+}
+
+// sleep waits for d, or until ctx ends.
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// wake signals the one goroutine that waits on c, which has a buffer of one.
+func wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }

@@ -43,9 +43,9 @@ func (l *lease) timeLeft() time.Duration {
 	return l.leaseValidity() - max(time.Since(*renewed), time.Since(renewed.Round(0)))
 }
 
-// isCertain reports whether new work may start. After a reconnection that takes
-// another renewal, which shows that NATS has not lost its data.
-func (l *lease) isCertain() bool {
+// isConfirmed reports whether new work may start. After a reconnection, none may
+// until a renewal has shown that NATS still has its data.
+func (l *lease) isConfirmed() bool {
 	return l.timeLeft() > 0 && l.reconnects.Load() == l.nats.Stats().Reconnects
 }
 

@@ -23,16 +23,15 @@ type Node struct {
 	conn          *connection
 	harness       *harness.Harness
 	config        harness.Config // the Harness's
-	workRoots     []string       // that clients' runs may work in; nil for any folder
 	id            string
 	log           *zap.Logger
 	slots         chan struct{}      // holds a token for each slot in use
 	roomChanged   chan struct{}      // wakes waitForRoom when room changes or a slot is freed
 	recheckHealth chan struct{}      // wakes watchHealth
-	saysWell      *nats.Subscription // while the node is well; guarded by mu
+	wellQuestions *nats.Subscription // answers the other nodes while this one is well; guarded by mu
 
-	histories      recent[struct{}] // the sessions that have had a history here, in case NATS forgets them
-	clusterCreated time.Time        // changes when it does
+	histories      recentMap[struct{}] // the sessions that have had a history here, in case NATS loses its data
+	clusterCreated time.Time           // when the queue was created, which shows such a loss
 
 	ctx       context.Context // ends when the node must stop its work
 	stop      context.CancelCauseFunc
@@ -64,10 +63,6 @@ var errNodeClosed = errors.New("was closed")
 // The node counts on all of h's capacity. It closes neither h nor conn, which
 // should reconnect for ever: see [nats.MaxReconnects].
 func Serve(ctx context.Context, conn *nats.Conn, h *harness.Harness, cfg Config) (*Node, error) {
-	cfg, err := cfg.resolve()
-	if err != nil {
-		return nil, err
-	}
 	if h == nil {
 		return nil, errors.New("the Harness is nil")
 	}
@@ -84,8 +79,7 @@ func Serve(ctx context.Context, conn *nats.Conn, h *harness.Harness, cfg Config)
 		slots: make(chan struct{}, h.Capacity()), roomChanged: make(chan struct{}, 1), recheckHealth: make(chan struct{}, 1),
 		done: make(chan struct{}), outcomes: map[string]int{}, calls: map[string]*nodeCall{}, idle: make(chan struct{}),
 	}
-	n.workRoots = harness.BackendOf(h).WorkRoots()
-	n.log = cfg.Logger.With(zap.String("node", n.id))
+	n.log = c.config.Logger.With(zap.String("node", n.id))
 	close(n.idle)
 	n.ctx, n.stop = context.WithCancelCause(context.Background())
 	n.accepting, n.drain = context.WithCancel(n.ctx)

@@ -38,7 +38,7 @@ func (n *Node) openCall(leaseID string, need slotNeed) *nodeCall {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	m := n.membership
-	if m == nil || leaseID != m.id && leaseID != anyLease || !m.isCertain() {
+	if m == nil || leaseID != m.id && leaseID != anyLease || !m.isConfirmed() {
 		return nil
 	}
 	// A draining node's runs may wait for a nested run or a request about the store, which need no slot.

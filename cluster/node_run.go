@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -86,7 +88,7 @@ func (n *Node) runPrompt(ctx context.Context, m *membership, c *nodeCall, req re
 	if err := n.checkWorkingDir(req.Call.Dir); err != nil {
 		return none, messages.NotSent(err)
 	}
-	n.checkTrial(c, req.Call)
+	n.endUselessTrial(c, req.Call)
 	req.Call.Remote = true
 	sessionID := req.Call.SessionID
 	if sessionID != "" {
@@ -105,7 +107,7 @@ func (n *Node) runPrompt(ctx context.Context, m *membership, c *nodeCall, req re
 	n.reportRun(req.Call, err, began)
 	notSent := errors.Is(err, harness.ErrNotSent)
 	if !notSent && sessionID != "" {
-		n.noteHistory(m, sessionID)
+		n.rememberHistory(m, sessionID)
 	}
 	if ctx.Err() == nil && (notSent || errors.Is(err, harness.ErrClosed)) {
 		owned := sessionID != "" && n.config.Store == nil
@@ -119,4 +121,19 @@ func (n *Node) runPrompt(ctx context.Context, m *membership, c *nodeCall, req re
 // isStartFailure reports whether err is of a kind that a runtime gives when it cannot start.
 func isStartFailure(err error) bool {
 	return slices.Contains([]string{"launch", "transport_closed", "timeout", "rpc", "protocol"}, harness.ErrorKind(err))
+}
+
+// checkWorkingDir refuses a client's WithWorkingDir if it would let tools reach more than the node allows.
+func (n *Node) checkWorkingDir(dir string) error {
+	roots := harness.BackendOf(n.harness).WorkRoots()
+	if dir == "" || roots == nil {
+		return nil
+	}
+	// A folder that is missing gets the same answer, so that a client learns nothing of the node's other files.
+	target, err := filepath.EvalSymlinks(dir)
+	if err == nil && disk.WithinAny(target, roots) {
+		return nil
+	}
+	return fmt.Errorf("%w: node %s has no folder %q within its workspace %q or its Sandbox.WritePaths",
+		harness.ErrInvalid, n.id, dir, n.config.Workspace)
 }

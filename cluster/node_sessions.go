@@ -62,8 +62,8 @@ func (n *Node) hadHistory(ctx context.Context, m *membership, id string) (had bo
 	return false, m.deleteOwnership(ctx, id) // the store knows the session, and is in charge from now on
 }
 
-// noteHistory records that a session may have a history from now on.
-func (n *Node) noteHistory(m *membership, id string) {
+// rememberHistory records that a session may have a history from now on.
+func (n *Node) rememberHistory(m *membership, id string) {
 	m.neverRan.Delete(id)
 	n.histories.put(id, struct{}{})
 }
@@ -116,7 +116,7 @@ func (n *Node) askStore(ctx context.Context, m *membership, req messages.CallReq
 	switch out, err = harness.BackendOf(n.harness).Call(ctx, messages.Call{Request: req}); {
 	case err != nil:
 	case starts:
-		n.noteHistory(m, newID)
+		n.rememberHistory(m, newID)
 	case op == messages.OpDelete:
 		err = n.forgetSession(ctx, m, id)
 	}

@@ -61,7 +61,7 @@ func (n *Node) checkNATS() error {
 		switch {
 		case !n.conn.nats.IsConnected():
 			result <- errCutOff
-		case m == nil || !m.isCertain():
+		case m == nil || !m.isConfirmed():
 			result <- errors.New("the node has yet to renew its lease in JetStream")
 		default:
 			result <- nil

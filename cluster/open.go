@@ -17,8 +17,12 @@ const (
 	consumerName = "nodes-v2"
 )
 
-// openCluster finds the cluster that a resolved cfg names. It creates or upgrades it if necessary.
+// openCluster finds the cluster that cfg names. It creates or upgrades it if necessary.
 func openCluster(ctx context.Context, conn *nats.Conn, cfg Config) (*connection, error) {
+	cfg, err := cfg.resolve()
+	if err != nil {
+		return nil, err
+	}
 	if conn == nil {
 		return nil, errors.New("the NATS connection is nil")
 	}
@@ -27,7 +31,7 @@ func openCluster(ctx context.Context, conn *nats.Conn, cfg Config) (*connection,
 		return nil, err
 	}
 	c := &connection{nats: conn, js: js, config: cfg}
-	if err = c.create(ctx, c.open); err != nil {
+	if err = c.retryAtStart(ctx, c.open); err != nil {
 		return nil, fmt.Errorf("cannot set up cluster %q: %w", cfg.Name, err)
 	}
 	c.config.Timeout, c.config.Lease, c.config.Replicas = c.timeout, c.lease, c.queue.CachedInfo().Config.Replicas
@@ -38,9 +42,9 @@ func openCluster(ctx context.Context, conn *nats.Conn, cfg Config) (*connection,
 	return c, nil
 }
 
-// create is retry for a member's start. Servers fail for a while when they elect
+// retryAtStart is retry for a member that does not know the cluster's timing yet. Servers fail for a while when they elect
 // a leader, or create the same streams for another member.
-func (c *connection) create(ctx context.Context, try func(context.Context) error) error {
+func (c *connection) retryAtStart(ctx context.Context, try func(context.Context) error) error {
 	return c.retryWith(ctx, timing{timeout: defaultTimeout, lease: openTimeout}, func(ctx context.Context) error {
 		err := try(ctx)
 		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.Code == 500 || errors.Is(err, nats.ErrNoResponders) ||
@@ -73,7 +77,8 @@ func (c *connection) open(ctx context.Context) (err error) {
 		return err
 	}
 	if c.tickets, err = c.queue.Consumer(ctx, consumerName); errors.Is(err, jetstream.ErrConsumerNotFound) {
-		if err = c.deleteV1Consumer(ctx); err != nil {
+		// A version 1 node that was only paused joins again without reading the version. Without its consumer, it gets no tickets.
+		if err := c.queue.DeleteConsumer(ctx, "nodes"); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 			return err
 		}
 		c.tickets, err = c.queue.CreateConsumer(ctx, jetstream.ConsumerConfig{
@@ -124,4 +129,53 @@ func storedTiming(cfg Config, queue jetstream.StreamConfig) (timing, error) {
 		return timing{}, fmt.Errorf("it exists with Timeout %v, Lease %v and Replicas %d: give the same values, or leave them zero", timeout, lease, queue.Replicas)
 	}
 	return timing{timeout, lease}, nil
+}
+
+const (
+	// version changes with anything that an older member would misread.
+	version = "2"
+	// version1 stored the same session records, so its clusters can be upgraded in place.
+	version1 = "1"
+)
+
+func checkVersion(theirs string) error {
+	if theirs != version {
+		return fmt.Errorf("%w: cluster protocol version %q, where this program speaks %q", errors.ErrUnsupported, theirs, version)
+	}
+	return nil
+}
+
+// upgrade marks a version 1 cluster as version 2, so that no version 1 member can
+// open it again. It refuses while a version 1 node holds a lease.
+func (c *connection) upgrade(ctx context.Context, queue jetstream.StreamConfig) error {
+	if queue.Metadata["version"] == version {
+		return nil
+	}
+	leases, err := c.listLeases(ctx)
+	if err != nil {
+		return err
+	}
+	for _, entry := range leases {
+		if entry.Version == "" {
+			return permanentError{fmt.Errorf("%w: node %s on %s speaks cluster protocol version %q, where this program speaks %q: "+
+				"stop every version 1 node, then start the new ones (the lease of a node that was killed lasts up to %v more)",
+				errors.ErrUnsupported, entry.Node.ID, entry.Node.Host, version1, version, c.lease)}
+		}
+	}
+	queue.Metadata["version"] = version
+	_, err = c.js.UpdateStream(ctx, queue)
+	return err
+}
+
+// checkCluster returns an error if the queue is out of reach, and a permanent one
+// if another version has upgraded it since it was opened.
+func (c *connection) checkCluster(ctx context.Context) error {
+	info, err := c.queue.Info(ctx)
+	if err != nil {
+		return err
+	}
+	if err := checkVersion(info.Config.Metadata["version"]); err != nil {
+		return permanentError{err}
+	}
+	return nil
 }

@@ -8,14 +8,14 @@ import (
 
 const minRecent = 10_000
 
-// A recent is a map that keeps the last minRecent keys that were put, and at most
+// A recentMap keeps the last minRecent keys that were put, and at most
 // as many more. Its zero value is empty, and it is safe for concurrent use.
-type recent[V any] struct {
+type recentMap[V any] struct {
 	mu           sync.Mutex
 	newer, older map[string]V // no key is in both
 }
 
-func (r *recent[V]) put(key string, value V) {
+func (r *recentMap[V]) put(key string, value V) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.newer == nil || len(r.newer) == minRecent {
@@ -25,7 +25,7 @@ func (r *recent[V]) put(key string, value V) {
 	r.newer[key] = value
 }
 
-func (r *recent[V]) get(key string) (value V, ok bool) {
+func (r *recentMap[V]) get(key string) (value V, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if value, ok = r.newer[key]; !ok {
@@ -34,14 +34,14 @@ func (r *recent[V]) get(key string) (value V, ok bool) {
 	return value, ok
 }
 
-func (r *recent[V]) delete(key string) {
+func (r *recentMap[V]) delete(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.newer, key)
 	delete(r.older, key)
 }
 
-func (r *recent[V]) keys() []string {
+func (r *recentMap[V]) keys() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.AppendSeq(slices.Collect(maps.Keys(r.newer)), maps.Keys(r.older))

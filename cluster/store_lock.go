@@ -36,7 +36,7 @@ func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 	}
 	w := &writer{store: s, id: id, name: rand.Text()[:12], began: time.Now(), unlocked: make(chan struct{}, 1)}
 	var err error
-	if w.endTurn, err = s.turns.Lock(ctx, id); err != nil {
+	if w.unlockLocal, err = s.localLocks.Lock(ctx, id); err != nil {
 		return nil, err
 	}
 	s.writers.Store(id, w)
@@ -169,7 +169,7 @@ func (w *writer) nextHolder() (id string) {
 
 // Unlock implements [store.Writer]. It hands the lock to a waiter, so that this Store cannot take it straight back.
 func (w *writer) Unlock(ctx context.Context) error {
-	if w.endTurn == nil {
+	if w.unlockLocal == nil {
 		return nil
 	}
 	defer w.release() // even if the write fails: whoever asks is then told that the lock is free
@@ -180,12 +180,12 @@ func (w *writer) Unlock(ctx context.Context) error {
 	return err
 }
 
-// release ends w's part in this Store.
+// release wakes the other Stores that wait, and lets this Store's next Writer try for the lock.
 func (w *writer) release() {
 	w.store.writers.Delete(w.id)
 	for id := range w.waiters.Range {
 		w.tell(id.(string), opUnlocked)
 	}
-	w.endTurn()
-	w.endTurn = nil
+	w.unlockLocal()
+	w.unlockLocal = nil
 }

@@ -15,10 +15,10 @@ import (
 
 // A writer is a [store.Writer] of a Store.
 type writer struct {
-	store    *Store
-	id, name string
-	began    time.Time // when Lock was called
-	endTurn  func()    // nil after Unlock
+	store       *Store
+	id, name    string
+	began       time.Time // when Lock was called
+	unlockLocal func()    // nil after Unlock
 
 	state logState // as far as w knows
 	// failed is the last Append or Delete, if it returned an error. It may have been stored.
@@ -123,7 +123,7 @@ func (w *writer) purge(ctx context.Context) error {
 
 // write stores part, with the state as change leaves it, unless another Writer has had the lock.
 func (w *writer) write(ctx context.Context, part []byte, change func(next *logState)) error {
-	if w.endTurn == nil {
+	if w.unlockLocal == nil {
 		return store.ErrLockLost
 	}
 	return w.store.conn.retry(ctx, func(ctx context.Context) error {

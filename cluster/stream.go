@@ -120,7 +120,7 @@ func (s *stream) buffered() int {
 	return len(s.data)
 }
 
-// close ends all waits, and has the stream ignore new data. What it holds can still be read.
+// close ends all waits, and makes the stream ignore new data. What it holds can still be read.
 func (s *stream) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

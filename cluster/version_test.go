@@ -74,24 +74,20 @@ func TestMembersUpgradeAtOnce(t *testing.T) {
 	}
 }
 
-func TestVersion1NodeReturnsAfterTheUpgrade(t *testing.T) {
+func TestVersion1NodeThatReturnsGetsNoWork(t *testing.T) {
 	t.Parallel()
 	r := restore(t, fixtureV1)
 	leases := dumpStream(t, r.stream("KV_troupe_default_leases")).Messages
 	r.expireLeases()
-	queue := r.stream("troupe_default_queue").CachedInfo().Config
-	queue.Metadata["timeout"] = "1s" // so that a waiting client soon checks the cluster
-	must.Get(r.js.UpdateStream(t.Context(), queue))
-	client := r.client(r.dial(r.url), cluster.Config{})
+	client := r.client(r.dial(r.url), longTimeouts)
+	r.node(nodeSpec{})
 
 	_, err := r.stream("troupe_default_queue").Consumer(t.Context(), "nodes")
 	must.Is(t, err, jetstream.ErrConsumerNotFound) // so that node gets no tickets
 	for _, lease := range leases {
 		must.Get(r.js.Publish(t.Context(), lease.Subject, []byte(lease.Data)))
 	}
-	must.Is(t, runtest.Failure(t, client, "hi"), errors.ErrUnsupported, harness.ErrNotSent)
-	_, err = cluster.Connect(must.Context(t), r.dial(r.url), cluster.Config{})
-	must.Is(t, err, errors.ErrUnsupported)
+	runtest.Answer(t, client, "hi")
 }
 
 // A version 1 client accepts only version 1 offers. It fails its run with ErrUnsupported when a reply has another version.
