@@ -111,3 +111,16 @@ func TestStoredResultsV3Open(t *testing.T) {
 	}
 	must.Contain(t, show(t, "results.jsonl"), "2 of 4 passed", "pass@2 50.0%", "mean 0.5 of 4 jobs")
 }
+
+func TestCheckWritesToStdout(t *testing.T) {
+	storedResults(t, "results-v1")
+	c := invoke(t, "check", "results.jsonl", "--out", "-", "--check", "true").exits(exitFailed, "5 of 7 passed", "see the rows")
+	must.Equal(t, len(readRows(tempFile(t, "rows", c.stdout.String()))), 7)
+}
+
+func TestCheckStopsAtAMissingPatch(t *testing.T) {
+	storedResults(t, "results-v2")
+	shell(t, "rm results.jsonl.files/*.patch")
+	invoke(t, "check", "results.jsonl", "--out", "new.jsonl", "--setup", "true", "--check", "true").exits(exitFailed, "stopped: job Fix/1", ".patch")
+	must.Equal(t, lastRows("new.jsonl")["Fix/1"].Check, nil)
+}

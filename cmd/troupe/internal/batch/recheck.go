@@ -67,7 +67,10 @@ func (j *job) copyFiles(from *durable.Saved, old *Row) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) { // an answer can be checked without it
 		return err
 	}
-	if len(entries) > 0 && j.openTranscript() {
+	if len(entries) > 0 {
+		if !j.openTranscript() {
+			return ErrNoTranscript
+		}
 		j.Prompt = entries[0].Text
 	}
 	for _, e := range entries {

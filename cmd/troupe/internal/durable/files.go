@@ -13,24 +13,20 @@ import (
 // filesSuffix is added to the name of the results to name the folder of their files.
 const filesSuffix = ".files"
 
-// openFiles opens that folder. If the results start anew, one that is there belongs to others, and is set aside.
-func (r *Results) openFiles(anew bool) (err error) {
-	path := r.path + filesSuffix
-	if names, _ := listFiles(path); anew && len(names) > 0 {
-		dir, err := reopenDir(filepath.Dir(path))
-		if err != nil {
-			return err
-		}
-		aside, err := setAside(dir, filepath.Base(path))
-		if err = errors.Join(err, dir.Close()); err != nil {
-			return err
-		}
+// setFilesAside is for results that start anew: any files beside them belong to others.
+func (r *Results) setFilesAside() error {
+	if names, _ := listFiles(r.path + filesSuffix); len(names) == 0 {
+		return nil
+	}
+	dir, err := reopenDir(filepath.Dir(r.path))
+	if err != nil {
+		return err
+	}
+	aside, err := setAside(dir, filepath.Base(r.path)+filesSuffix)
+	if err == nil {
 		r.opts.Notify("the files of earlier results are now in %s", aside)
 	}
-	if r.beside, err = reopenDir(path); err != nil { // as when only the results file is mounted in a container
-		r.files, err = makeDir(r.stateDir)
-	}
-	return err
+	return errors.Join(err, dir.Close())
 }
 
 // KeepEarlierFiles copies the files of earlier batches into the master. Call it before an agent can reach them.

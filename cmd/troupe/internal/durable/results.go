@@ -127,8 +127,15 @@ func (r *Results) openFile(given string, isNew bool) (err error) {
 	if err := r.keepRows(); err != nil {
 		return err
 	}
-	if err := r.openFiles(isNew || r.opts.Resume == nil); err != nil {
-		return err
+	if isNew || r.opts.Resume == nil {
+		if err := r.setFilesAside(); err != nil {
+			return err
+		}
+	}
+	if r.beside, err = reopenDir(r.path + filesSuffix); err != nil { // as when only the results file is mounted in a container
+		if r.files, err = makeDir(r.stateDir); err != nil {
+			return err
+		}
 	}
 	return r.master.save(given, r.path, r.opts)
 }
