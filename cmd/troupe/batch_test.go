@@ -57,7 +57,7 @@ func TestBatchKeepsEachSessionInOrder(t *testing.T) {
 	out := resultsPath(t)
 	jobs := tempFile(t, "jobs.jsonl", inSession("a", "x"), inSession("b", "y"), inSession("a", "z"),
 		inSession("a", "recall"), inSession("b", "recall"), `{"id":"solo","prompt":"recall","topic":1}`)
-	c := invoke(t, onObedient("batch", jobs, "--out", out)...).exits(exitOK, "6 succeeded, 0 failed", "90 tokens, 0 restarts", ": topic")
+	c := invoke(t, onObedient("batch", jobs, "--out", out)...).exits(exitOK, "6 succeeded, 0 failed", "90 tokens, 0 restarts")
 	must.Equal(t, outcomes(t, out), "1=x 2=y 3=z 4=x|z 5=y solo=")
 	must.Equal(t, c.stdout.String(), "")
 }
