@@ -51,11 +51,6 @@ func (f *agentFlags) register(cmd *cobra.Command) {
 	cmd.Flags().AddFlagSet(f.set)
 }
 
-// describesAgent reports whether the flags say what the agent is, and not only what it may use.
-func (f *agentFlags) describesAgent() bool {
-	return f.instructions.text != "" || f.set.Changed("tools")
-}
-
 // check reads the files that the flags name, and starts nothing.
 func (f *agentFlags) check() (err error) {
 	if math.IsNaN(f.temperature) || math.IsInf(f.temperature, 0) {

@@ -35,11 +35,11 @@ The first Ctrl-C lets the running jobs finish, and the second cancels them;
     --isolate --check 'go test ./...' --total-tokens 50000000`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			files, command := splitAtDash(cmd, args)
+			files := r.runtime.takeCommand(cmd, args)
 			if len(files) != 1 {
 				return usagef("give one file of jobs, not %d", len(files))
 			}
-			r.path, r.command = files[0], command
+			r.path = files[0]
 			return r.run(cmd.Context())
 		},
 	}
@@ -54,10 +54,9 @@ type batchRun struct {
 	jobs                 jobsFlags
 	resume, allowChanges bool
 
-	path    string   // of the jobs
-	command []string // what followed "--"
-	all     []jobs.Job
-	dirs    []string // the folders that they work in
+	path string // of the jobs
+	all  []jobs.Job
+	dirs []string // the folders that they work in
 }
 
 func (r *batchRun) run(ctx context.Context) error {
@@ -161,7 +160,7 @@ func (r *batchRun) runRest(ctx context.Context) error {
 
 // agentsReach reports whether an agent might write to one of paths, which have no symlinks.
 func (r *batchRun) agentsReach(paths []string) bool {
-	if r.cluster.chosen() || len(r.command) > 0 || r.runtime.config.NoSandbox || r.agent.servers != nil {
+	if r.cluster.chosen() || len(r.runtime.command) > 0 || r.runtime.config.NoSandbox || r.agent.servers != nil {
 		return true // this program does not confine all of their tools
 	}
 	folders := resolved(r.writable()...)
@@ -173,7 +172,7 @@ func (r *batchRun) runAgents(ctx context.Context, plan batch.Plan) error {
 	if !slices.Contains(r.dirs, opts.Workspace) {
 		r.runtime.config.Workspace = r.dirs[0] // no job works in the current folder, which the runtime might refuse
 	}
-	target, err := r.open(r.app, r.command, min(opts.Parallel, len(plan)))
+	target, err := r.open(r.app, min(opts.Parallel, len(plan)))
 	if err != nil {
 		return err
 	}

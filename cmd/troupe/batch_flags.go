@@ -52,10 +52,10 @@ func (r *batchRun) checkFlags() error {
 	case r.cluster.chosen() && r.workspaceFlag() != "":
 		return usagef("%s cannot work with --nats, since the workspaces are on the nodes", r.workspaceFlag())
 	}
-	if err := r.refuseOnStock(r.command, r.workspaceFlag()); err != nil {
+	if err := r.check(); err != nil {
 		return err
 	}
-	return r.check(r.command)
+	return r.refuseOnStock(r.workspaceFlag())
 }
 
 // isolateRepeats turns --isolate on where the repeats of a job would otherwise change each other's files. The flags must be checked.
@@ -66,13 +66,13 @@ func (r *batchRun) isolateRepeats() {
 	case r.jobs.options.Repeat == 0, !canWrite, r.changed("isolate") != "":
 	case r.cluster.chosen():
 		r.app.stderr.notef("on a cluster, the repeats of a job share its workspace, and see each other's changes")
-	case !r.runtime.usesStock(r.command):
+	case !r.runtime.usesStock():
 		r.isolation.Isolate = true
 		r.app.stderr.notef("--repeat turns on --isolate: each attempt works in a copy, and leaves a patch (--isolate=false shares the workspace)")
 	}
 }
 
-// readJobs refuses jobs whose own settings would have no effect, or whose agents could change a patch of dsh.
+// readJobs refuses jobs whose own settings would have no effect.
 func (r *batchRun) readJobs() (err error) {
 	if r.options.Workspace, err = filepath.Abs(r.runtime.config.Workspace); err != nil {
 		return usagef("the workspace: %w", err)
@@ -84,9 +84,9 @@ func (r *batchRun) readJobs() (err error) {
 	for _, job := range r.all {
 		switch {
 		case job.Workspace != "":
-			err = r.refuseOnStock(r.command, "a job's workspace")
+			err = r.refuseOnStock("a job's workspace")
 		case job.Model != "":
-			err = r.refuseOnStock(r.command, "a job's model")
+			err = r.refuseOnStock("a job's model")
 		}
 		if err != nil {
 			return fmt.Errorf("job %s: %w (--data-field takes a field as data)", oneLine(job.ID.String()), err)
@@ -98,7 +98,7 @@ func (r *batchRun) readJobs() (err error) {
 		dirs[cmp.Or(job.Workspace, r.options.Workspace)] = true
 	}
 	r.dirs = slices.Sorted(maps.Keys(dirs))
-	return r.runtime.choice.checkPatches(r.writable())
+	return nil
 }
 
 // writable returns the user's folders that the sandbox lets agents write to.
@@ -129,9 +129,9 @@ func (r *batchRun) settings() batch.Settings {
 		s["runtime"], s[batch.SettingWorkspace] = "cluster", ""
 	case r.runtime.fake:
 		s["runtime"] = "fake"
-	case len(r.command) > 0:
+	case len(r.runtime.command) > 0:
 		s["runtime"] = "command"
-	case choice.isDsh():
+	case choice.dsh:
 		s["runtime"], s["profile"], s["patch"] = "dsh", choice.options.Profile, batch.Digest(strings.Join(choice.options.Patches, "\x00"))
 	}
 	maps.DeleteFunc(s, func(_, value string) bool { return value == "" })

@@ -51,14 +51,13 @@ first use. Whoever has that key can run commands on every node.`,
   troupe node --nats nats://127.0.0.1:4222 --runtimes 4 --metrics 127.0.0.1:9464`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			own, command := splitAtDash(cmd, args)
-			if len(own) > 0 {
+			if len(f.runtime.takeCommand(cmd, args)) > 0 {
 				return usagef("a runtime's command goes after --")
 			}
-			if err := f.check(command); err != nil {
+			if err := f.check(); err != nil {
 				return err
 			}
-			return f.serve(cmd.Context(), a, command)
+			return f.serve(cmd.Context(), a)
 		},
 	}
 	cmd.Flags().SortFlags = false
@@ -69,7 +68,7 @@ first use. Whoever has that key can run commands on every node.`,
 	return cmd
 }
 
-func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err error) {
+func (f *nodeFlags) serve(ctx context.Context, a *app) (err error) {
 	cfg := &f.runtime.config
 	cfg.MaxRunsPerRuntime = cmp.Or(cfg.MaxRunsPerRuntime, nodeRunsPerRuntime)
 	if f.metrics != "" {
@@ -82,12 +81,12 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 			return usageError{err}
 		}
 	}
-	if f.runtime.usesBundled(command) && f.runtime.database() == "" {
+	if f.runtime.usesBundled() && f.runtime.database() == "" {
 		if cfg.Store, err = f.cluster.openStore(a); err != nil {
 			return err
 		}
 	}
-	h, err := f.runtime.start(a, command, 0)
+	h, err := f.runtime.start(a, 0)
 	if err != nil {
 		return err
 	}
@@ -106,30 +105,33 @@ func (f *nodeFlags) serve(ctx context.Context, a *app, command []string) (err er
 	return node.Shutdown(ctx)
 }
 
-func (f *nodeFlags) check(command []string) error {
+func (f *nodeFlags) check() error {
 	switch {
 	case (f.listen == "") == (f.cluster.url == ""):
 		return usagef("give either --listen or --nats")
 	case f.listen != "" && f.cluster.external():
 		return usagef("the --nats-* options are for an external server, not for --listen")
 	}
-	if err := f.runtime.check(command); err != nil {
+	if err := f.runtime.check(); err != nil {
 		return err
 	}
-	if err := f.runtime.choice.checkPatches(f.runtime.writable(f.runtime.workspace())); err != nil {
-		return err
-	}
-	return f.checkCredentials(command)
-}
-
-// checkCredentials refuses a credential that the sandbox would let an agent read.
-func (f *nodeFlags) checkCredentials(command []string) error {
-	cfg := f.runtime.config
-	if f.runtime.usesStock(command) || cfg.NoSandbox {
+	if f.runtime.usesStock() || f.runtime.config.NoSandbox {
 		return nil
 	}
+	return f.checkReach()
+}
+
+// checkReach refuses a credential that the sandbox would let an agent read, and a patch that it would let
+// one change. The Harness refuses runs for such a patch too, but the node would then fail all the work that it took.
+func (f *nodeFlags) checkReach() error {
+	for _, patch := range f.runtime.choice.options.Patches {
+		if liesIn(patch, f.runtime.writable(f.runtime.workspace())...) {
+			return usagef("agents could change the patch %s, and so run code outside the sandbox: move it out of the workspace and --allow-write", patch)
+		}
+	}
+	policy := f.runtime.config.Sandbox
 	private, _ := clusterDir() // no tool reaches it, whatever is allowed
-	readable := slices.Concat([]string{f.runtime.workspace()}, cfg.Sandbox.ReadPaths, cfg.Sandbox.WritePaths)
+	readable := slices.Concat([]string{f.runtime.workspace()}, policy.ReadPaths, policy.WritePaths)
 	for _, file := range []string{f.cluster.keyFile, f.cluster.creds, f.cluster.nkey, f.cluster.certKey} {
 		if file != "" && liesIn(file, readable...) && !liesIn(file, private) {
 			return usagef("agents could read the credential %s, because it is in the workspace or an allowed path: move it, for example to %s", file, private)

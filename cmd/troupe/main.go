@@ -153,14 +153,6 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// splitAtDash separates a command's own arguments from the runtime's command after "--".
-func splitAtDash(cmd *cobra.Command, args []string) (own, command []string) {
-	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-		return args[:dash], args[dash:]
-	}
-	return args, nil
-}
-
 var errInterrupted = errors.New("interrupted")
 
 // notifySignals catches the signals that would otherwise end the program before it has stopped its runtimes.

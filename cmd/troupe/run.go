@@ -43,8 +43,7 @@ own agent. A command after -- is any other runtime.`,
   troupe run --fake --json hello`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			words, command := splitAtDash(cmd, args)
-			return f.run(cmd.Context(), a, words, command)
+			return f.run(cmd.Context(), a, f.runtime.takeCommand(cmd, args))
 		},
 	}
 	cmd.Flags().StringVar(&f.session, "session", "", "start or continue the conversation `ID`")
@@ -57,17 +56,14 @@ own agent. A command after -- is any other runtime.`,
 	return cmd
 }
 
-func (f *runFlags) run(ctx context.Context, a *app, words, command []string) error {
-	if err := f.check(command); err != nil {
+func (f *runFlags) run(ctx context.Context, a *app, words []string) error {
+	if err := f.check(); err != nil {
 		return err
 	}
 	if err := f.needPrice(""); err != nil {
 		return err
 	}
-	if err := f.runtime.choice.checkPatches(f.runtime.writable(f.runtime.workspace())); err != nil {
-		return err
-	}
-	if f.continues && (f.cluster.chosen() || f.runtime.usesStock(command)) {
+	if f.continues && (f.cluster.chosen() || f.runtime.usesStock()) {
 		return usagef("--continue is for the bundled runtime or dsh on this machine: name the conversation with --session")
 	}
 	images, err := interruptibly(a.draining, func() ([]harness.Block, error) { return readImages(f.images) })
@@ -81,7 +77,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words, command []string) err
 	if err != nil {
 		return usageError{err}
 	}
-	target, err := f.open(a, command, 1)
+	target, err := f.open(a, 1)
 	if err != nil {
 		return err
 	}

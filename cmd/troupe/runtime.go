@@ -38,6 +38,7 @@ type runtimeFlags struct {
 	choice        runtimeChoice
 	config        harness.Config
 	fake, verbose bool
+	command       []string // what follows "--"
 
 	usesStateDir bool // the command itself keeps files there, whatever the runtime
 }
@@ -82,12 +83,20 @@ func registerSandbox(set *pflag.FlagSet, c *harness.Config) {
 	set.BoolVar(&c.NoSandbox, "no-sandbox", false, "do not confine tools: for a machine or container that is itself the sandbox (Config.NoSandbox)")
 }
 
-// check refuses the flags that the chosen runtime cannot serve. Command is what followed "--".
-func (f *runtimeFlags) check(command []string) error {
-	if !f.usesStock(command) {
+// takeCommand keeps what follows "--" as the runtime's command, and returns the arguments before it.
+func (f *runtimeFlags) takeCommand(cmd *cobra.Command, args []string) []string {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		args, f.command = args[:dash], args[dash:]
+	}
+	return args
+}
+
+// check refuses the flags that the chosen runtime cannot serve.
+func (f *runtimeFlags) check() error {
+	if !f.usesStock() {
 		return f.choice.check(f.set)
 	}
-	if f.fake && len(command) > 0 {
+	if f.fake && len(f.command) > 0 {
 		return usagef("give --fake or a command after --, not both")
 	}
 	return f.refuse("is not for --fake or a command after --", append([]string{"runtime", "state-dir", "store", "context-window"}, dshFlags...))
@@ -100,8 +109,8 @@ func (f *runtimeFlags) refuse(why string, names []string) error {
 
 // start returns a Harness whose runtimes are ready, so that a failure to start is reported once
 // and not for every job. Unless --runtimes is given, it has enough runtimes for parallel runs at a time.
-func (f *runtimeFlags) start(a *app, command []string, parallel int) (_ *harness.Harness, err error) {
-	if f.usesBundled(command) && f.config.Store == nil {
+func (f *runtimeFlags) start(a *app, parallel int) (_ *harness.Harness, err error) {
+	if f.usesBundled() && f.config.Store == nil {
 		if f.config.Store, err = f.openStore(a); err != nil {
 			return nil, err
 		}
@@ -110,7 +119,7 @@ func (f *runtimeFlags) start(a *app, command []string, parallel int) (_ *harness
 	if f.verbose {
 		cfg.Logger = a.stderr.logger(zap.DebugLevel)
 	}
-	if cfg.Launch, err = f.launch(a, command); err != nil {
+	if cfg.Launch, err = f.launch(a); err != nil {
 		return nil, usageError{err}
 	}
 	// The size is always set, so that only parallel bounds the agents' commands. New reports what Actors refuses.
@@ -153,27 +162,25 @@ func realPath(path string) string {
 
 func (f *runtimeFlags) workspace() string { return cmp.Or(f.config.Workspace, ".") }
 
-func (f *runtimeFlags) launch(a *app, command []string) (harness.Launch, error) {
+func (f *runtimeFlags) launch(a *app) (harness.Launch, error) {
 	switch {
 	case f.fake:
 		a.stderr.notef("this runtime is a fake: it repeats each prompt, and calls no model")
 		return fake.Launch(), nil
-	case len(command) > 0:
-		return harness.Launch{Command: command[0], Args: command[1:]}, nil
+	case len(f.command) > 0:
+		return harness.Launch{Command: f.command[0], Args: f.command[1:]}, nil
 	case strings.TrimSpace(os.Getenv(keyVariable)) == "" && !model.IsLoopback(os.Getenv(environ.BaseURL)):
 		return harness.Launch{}, errors.New(keyVariable + " is not set: export it, or try --fake, which needs no key")
-	case f.choice.isDsh():
+	case f.choice.dsh:
 		return f.choice.launchDsh(a, f.stateDir)
 	}
 	return bundled.Launch(a.draining, bundled.Options{StateDir: f.stateDir})
 }
 
 // usesStock reports whether the runtime is neither the bundled one nor dsh, so that Troupe can ask little of it.
-func (f *runtimeFlags) usesStock(command []string) bool { return f.fake || len(command) > 0 }
+func (f *runtimeFlags) usesStock() bool { return f.fake || len(f.command) > 0 }
 
-func (f *runtimeFlags) usesBundled(command []string) bool {
-	return !f.usesStock(command) && !f.choice.isDsh()
-}
+func (f *runtimeFlags) usesBundled() bool { return !f.usesStock() && !f.choice.dsh }
 
 // A runtimeChoice holds the flags that choose between the bundled runtime and dsh.
 type runtimeChoice struct {
@@ -199,8 +206,6 @@ func (c *runtimeChoice) register(set *pflag.FlagSet) {
 	set.StringArrayVar(&c.options.Patches, "patch", nil, "apply the patch in `FILE` to dsh's profile (repeatable)")
 }
 
-func (c *runtimeChoice) isDsh() bool { return c.dsh }
-
 var dshFlags = []string{"cache-dir", "wheel", "profile", "patch"}
 
 // check refuses the flags that only the other runtime takes.
@@ -223,18 +228,6 @@ func (c *runtimeChoice) launchDsh(a *app, stateDir string) (harness.Launch, erro
 		launch.Private = append(launch.Private, filepath.Dir(launch.StateDir)) // it also has the bundled runtime's conversations, and batches' results
 	}
 	return launch, err
-}
-
-// checkPatches refuses a patch in one of the folders that agents can write to. Each new
-// process reads it again, and runs the code that it names outside the sandbox.
-// The library refuses such runs one by one, which is too late for a node or a batch: it would fail all its work.
-func (c *runtimeChoice) checkPatches(writable []string) error {
-	for _, patch := range c.options.Patches {
-		if liesIn(patch, writable...) || liesIn(filepath.Dir(patch), writable...) { // the second is for a symlink, which can be replaced
-			return usagef("agents could change the patch %s, and so run code outside the sandbox: move it, and its plugins, out of the workspace and --allow-write", patch)
-		}
-	}
-	return nil
 }
 
 func installCommand(a *app) *cobra.Command {

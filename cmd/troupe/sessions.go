@@ -64,10 +64,10 @@ func (f *sessionsFlags) check(set *pflag.FlagSet) error {
 
 func (f *sessionsFlags) open(a *app) (*conversations, error) {
 	switch {
-	case f.choice.isDsh() && f.cluster.chosen():
+	case f.choice.dsh && f.cluster.chosen():
 		nodes, _, err := f.cluster.runner(a)
 		return &conversations{Runner: nodes}, err
-	case f.choice.isDsh():
+	case f.choice.dsh:
 		return f.openDsh(a)
 	case f.cluster.chosen():
 		s, err := f.cluster.openStore(a)

@@ -56,12 +56,12 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 // changed returns the first of these flags that is set, with its dashes, or "" if none is.
 func (f *targetFlags) changed(names ...string) string { return givenFlag(f.cmd.Flags(), names...) }
 
-// check refuses what the flags' target cannot do, and starts nothing. Command is what followed "--".
-func (f *targetFlags) check(command []string) error {
-	if err := f.checkRuntime(command); err != nil {
+// check refuses what the flags' target cannot do, and starts nothing.
+func (f *targetFlags) check() error {
+	if err := f.checkRuntime(); err != nil {
 		return err
 	}
-	if err := f.refuseOnStock(command, f.changed(append(flagNames(f.agent.set), "job-tokens")...)); err != nil {
+	if err := f.refuseOnStock(f.changed(append(flagNames(f.agent.set), "job-tokens")...)); err != nil {
 		return err
 	}
 	if err := f.agent.check(); err != nil {
@@ -73,20 +73,20 @@ func (f *targetFlags) check(command []string) error {
 // modelFlags are the runtime's flags that an Agent can take to a cluster's nodes.
 var modelFlags = []string{"model", "reasoning-effort", "max-tokens"}
 
-func (f *targetFlags) checkRuntime(command []string) error {
+func (f *targetFlags) checkRuntime() error {
 	const notForClients = "has no effect on a cluster: give it to 'troupe node'"
 	if !f.cluster.chosen() {
-		return f.runtime.check(command)
+		return f.runtime.check()
 	}
-	if len(command) > 0 {
+	if len(f.runtime.command) > 0 {
 		return usagef("a command after -- %s", notForClients)
 	}
 	return f.runtime.refuse(notForClients, flagNames(f.runtime.set, modelFlags...))
 }
 
-// refuseOnStock refuses what is named, if anything is, on a local stock runtime.
-func (f *targetFlags) refuseOnStock(command []string, what string) error {
-	if what == "" || f.cluster.chosen() || !f.runtime.usesStock(command) {
+// refuseOnStock refuses what is named, if anything is, on a stock runtime.
+func (f *targetFlags) refuseOnStock(what string) error {
+	if what == "" || !f.runtime.usesStock() {
 		return nil
 	}
 	return usagef("%s is for the bundled runtime and dsh only, not for --fake or a command after --", what)
@@ -126,18 +126,18 @@ func (f *targetFlags) needPrice(model string) error {
 }
 
 // open returns the target that the flags choose, once they are checked.
-func (f *targetFlags) open(a *app, command []string, parallel int) (_ *target, err error) {
-	t, c, onDsh := &target{capacity: parallel}, &f.runtime.config, f.runtime.choice.isDsh()
+func (f *targetFlags) open(a *app, parallel int) (_ *target, err error) {
+	t, c, onDsh := &target{capacity: parallel}, &f.runtime.config, f.runtime.choice.dsh
 	if f.cluster.chosen() {
 		if t.Runner, onDsh, err = f.cluster.runner(a); err != nil {
 			return nil, err
 		}
 	} else {
-		if t.local, err = f.runtime.start(a, command, parallel); err != nil {
+		if t.local, err = f.runtime.start(a, parallel); err != nil {
 			return nil, err
 		}
 		t.Runner, t.capacity = t.local, min(parallel, t.local.Capacity())
-		if !f.runtime.usesStock(command) {
+		if !f.runtime.usesStock() {
 			t.saved, t.moveTo = &conversations{t.local, c.Store}, c.Workspace
 		}
 	}
@@ -160,7 +160,7 @@ func (f *targetFlags) checkAgentOnDsh(a *app) error {
 	if f.changed("temperature") != "" {
 		return usagef("--temperature cannot apply to dsh: leave it out, or use the bundled runtime")
 	}
-	if f.agent.describesAgent() {
+	if f.changed("instructions", "instructions-file", "tools") != "" {
 		a.stderr.notef("the agent of --instructions and --tools replaces dsh's own, with its prompt, skills and other tools")
 		return nil
 	}
