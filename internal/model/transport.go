@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/troupe/troupe/internal/socket"
 )
 
 // writeBuffer is half the default. Each connection has one, and a large body bypasses it.
@@ -34,6 +36,8 @@ func newTransport() *transport {
 		TLSHandshakeTimeout: 30 * time.Second,
 		IdleConnTimeout:     90 * time.Second,
 		MaxIdleConnsPerHost: 16_384,
+		DisableCompression:  true, // a server that compresses a stream holds its deltas back
+		ReadBufferSize:      socket.ReadBuffer,
 		WriteBufferSize:     writeBuffer,
 		// Without pings, every attempt would reuse a connection that has silently died.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: time.Minute},
@@ -89,6 +93,7 @@ func (t *transport) dial(ctx context.Context, network, address string) (net.Conn
 		_ = conn.Close() // its request has been cancelled
 		return nil, net.ErrClosed
 	}
+	conn = socket.ReadAhead(conn.(*net.TCPConn)) // net/http dials only TCP
 	t.conns[conn] = struct{}{}
 	return &trackedConn{conn, t}, nil
 }
