@@ -26,19 +26,23 @@ func (c *collector) add(n *wire.Notification) error {
 }
 
 func (c *collector) passOn(n *wire.Notification) error {
-	if !c.request.NoHistory {
-		if c.size += n.Size(); c.size > c.limit {
-			return historyFull(c.limit)
+	live := c.request.Live
+	if c.request.NoHistory {
+		if live == nil {
+			return nil
 		}
-		if c.notifications == nil {
-			c.notifications = make([]wire.Notification, 0, 12) // enough for a run with one reply
-		}
-		c.notifications = append(c.notifications, *n)
+		return live.Push(*n)
 	}
-	if c.request.Live != nil {
-		return c.request.Live.Push(*n)
+	if c.size += n.Size(); c.size > c.limit {
+		return historyFull(c.limit)
 	}
-	return nil
+	if c.notifications == nil {
+		c.notifications = make([]wire.Notification, 0, 12) // enough for a run with one reply
+	}
+	if c.notifications = append(c.notifications, *n); live == nil {
+		return nil
+	}
+	return live.Share(&c.notifications[len(c.notifications)-1])
 }
 
 func historyFull(limit int) error {

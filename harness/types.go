@@ -46,6 +46,7 @@ type Event = wire.Event
 // A Block is one part of a prompt: see [WithBlocks]. It is [wire.Block].
 //
 //	Type() string // such as "text" or "image"
+//	Text() string // of a text block
 //	JSON() []byte // its wire format, which must not be changed
 type Block = wire.Block
 

@@ -13,7 +13,7 @@ type Feed[T interface{ Size() int }] struct {
 	wake  chan struct{} // holds a token while there may be something to take
 
 	mu    sync.Mutex
-	items []T // unread from head on
+	items []*T // unread from head on
 	head  int
 	size  int
 	err   error // the first reason that it ended
@@ -25,14 +25,18 @@ func NewFeed[T interface{ Size() int }](limit int) *Feed[T] {
 }
 
 // Push queues item, or returns the reason that the feed has ended.
-func (f *Feed[T]) Push(item T) error {
+func (f *Feed[T]) Push(item T) error { return f.Share(&item) }
+
+// Share is Push without the copy, for an item that nobody will change.
+func (f *Feed[T]) Share(item *T) error {
+	size := (*item).Size()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.err != nil {
 		return f.err
 	}
 	defer f.signal()
-	if f.size > 0 && f.size+item.Size() > f.limit {
+	if f.size > 0 && f.size+size > f.limit {
 		f.err = &LimitError{Limit: "Limits.BacklogBytes", Max: f.limit}
 		return f.err
 	}
@@ -42,10 +46,10 @@ func (f *Feed[T]) Push(item T) error {
 		f.items, f.head = f.items[:unread], 0
 	}
 	if f.items == nil {
-		f.items = make([]T, 0, 8) // items come in bursts
+		f.items = make([]*T, 0, 16) // items come in bursts
 	}
 	f.items = append(f.items, item)
-	f.size += item.Size()
+	f.size += size
 	return nil
 }
 
@@ -72,7 +76,7 @@ func (f *Feed[T]) TryNext() (item T, ok bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if ok = f.head < len(f.items); ok {
-		item, f.items[f.head] = f.items[f.head], item
+		item, f.items[f.head] = *f.items[f.head], nil
 		f.head++
 		f.size -= item.Size()
 	} else {

@@ -13,10 +13,10 @@ import (
 // A Block is one part of a prompt. A Block made from bad input records the error,
 // and a prompt that contains it is refused.
 type Block struct {
-	raw   json.RawMessage
-	kind  string
-	blank bool
-	err   error
+	raw  json.RawMessage
+	kind string
+	text string // of a text block
+	err  error
 }
 
 // Text returns a text block.
@@ -25,7 +25,7 @@ func Text(text string) Block {
 		return Block{err: errors.New("text is not valid UTF-8")}
 	}
 	raw, err := json.Marshal(contentBlock{Type: "text", Text: text})
-	return Block{raw: raw, kind: "text", blank: strings.TrimSpace(text) == "", err: err}
+	return Block{raw: raw, kind: "text", text: text, err: err}
 }
 
 // Image returns a block that holds a PNG, JPEG, WebP or GIF file.
@@ -46,12 +46,18 @@ func RawBlock(raw []byte) Block {
 	if !utf8.Valid(raw) || Decode(raw, &block) != nil || block.Type == "" {
 		return Block{err: errors.New(`raw block is not a JSON object with a "type"`)}
 	}
-	text, _ := block.Text.(string)
-	return Block{raw: bytes.Clone(raw), kind: block.Type, blank: block.Type == "text" && strings.TrimSpace(text) == ""}
+	b := Block{raw: bytes.Clone(raw), kind: block.Type}
+	if b.kind == "text" {
+		b.text, _ = block.Text.(string)
+	}
+	return b
 }
 
 // Type returns the block's type, such as "text" or "image".
 func (b Block) Type() string { return b.kind }
+
+// Text returns the text of a text block, and "" for any other.
+func (b Block) Text() string { return b.text }
 
 // JSON returns the block in its wire format, which must not be changed.
 func (b Block) JSON() []byte { return b.raw }
@@ -76,7 +82,7 @@ func CheckContent(blocks []Block) (size int, err error) {
 		if block.raw == nil {
 			return 0, fmt.Errorf("prompt block %d is the zero Block", i)
 		}
-		blank = blank && block.blank
+		blank = blank && block.kind == "text" && strings.TrimSpace(block.text) == ""
 		size += len(block.raw) + 1
 	}
 	if blank {

@@ -71,14 +71,13 @@ func newRun(c *conversation, request *driver.Run) (*run, error) {
 }
 
 func (r *run) addToPrompt(block wire.Block) (err error) {
-	var text model.Block
-	switch {
-	case block.Type() == model.BlockImage:
+	switch block.Type() {
+	case model.BlockImage:
 		if r.prompt, err = model.AppendImageBlocks(r.prompt, block); err != nil {
 			return fmt.Errorf("%w: an image of the prompt: %w", messages.ErrInvalid, err)
 		}
-	case block.Type() == model.BlockText && wire.Decode(block.JSON(), &text) == nil:
-		r.prompt = append(r.prompt, text)
+	case model.BlockText:
+		r.prompt = append(r.prompt, textBlock(block.Text()))
 	default:
 		return driver.Unsupported(fmt.Sprintf("a block of type %q", block.Type()))
 	}
