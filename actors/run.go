@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -140,7 +141,7 @@ func (r *runActor) take(n *wire.Notification) {
 			r.failWithoutResponse(historyFull(limit))
 		}
 	case runAwaitingReceipt:
-		if n.SessionID == r.root && slices.Contains(n.Event.Receipts(), r.messageID) {
+		if n.SessionID == r.root && isReceipt(n.Event, r.messageID) {
 			r.state = runCollecting
 			r.stopTimer(runDeadline{})
 			r.collect(n)
@@ -149,6 +150,12 @@ func (r *runActor) take(n *wire.Notification) {
 		r.collect(n)
 	case runOver:
 	}
+}
+
+func isReceipt(e wire.Event, messageID string) bool {
+	// Most have this very form, which spares decoding the prompt.
+	usual := e.Type == wire.EventInboxSpliced && bytes.Contains(e.Data, []byte(`,"inserted":[{"id":"`+messageID+`",`))
+	return usual || slices.Contains(e.Receipts(), messageID)
 }
 
 func (r *runActor) collect(n *wire.Notification) {

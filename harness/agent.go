@@ -153,18 +153,17 @@ func clone[T any](p *T) *T {
 	return new(*p)
 }
 
-// handlers returns what answers the runtime's requests for a, by method.
-func (a *Agent) handlers() map[string]messages.Handler {
-	handlers := map[string]messages.Handler{}
+// methods returns the runtime's requests that a answers.
+func (a *Agent) methods() []string {
 	if a == nil {
-		return handlers
+		return nil
 	}
-	handlers[wire.MethodCallerTool] = a.runTool
+	methods := []string{wire.MethodCallerTool}
 	if a.OnApproval != nil {
-		handlers[wire.MethodApproval] = messages.ApprovalHandler(a.OnApproval)
+		methods = append(methods, wire.MethodApproval)
 	}
 	if a.OnQuestion != nil {
-		handlers[wire.MethodQuestion] = messages.QuestionHandler(a.OnQuestion)
+		methods = append(methods, wire.MethodQuestion)
 	}
-	return handlers
+	return methods
 }

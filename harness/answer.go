@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/troupe/troupe/internal/schema"
 	"github.com/troupe/troupe/internal/tool"
-	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -53,25 +53,23 @@ func withAnswer(described *schema.Schema, err error, check func(json.RawMessage)
 	}
 }
 
-// handler returns the handler for [wire.MethodCallerAnswer], which passes each valid value to keep.
-func (a *answerType) handler(keep func(json.RawMessage)) messages.Handler {
-	return func(_ context.Context, _ string, params json.RawMessage) (any, error) {
-		var request wire.ToolRequest
-		if err := wire.Decode(params, &request); err != nil {
-			return nil, err
-		}
-		value := json.RawMessage(request.Arguments)
-		if request.Name == wire.AnswerTool { // and not the text of a reply
-			value = a.schema.FromArguments(value)
-		}
-		err := a.schema.Validate(value)
-		if err == nil {
-			err = a.check(value)
-		}
-		if err != nil {
-			return nil, errors.New(tool.Clip("invalid answer: " + err.Error()))
-		}
-		keep(value)
-		return "accepted", nil
+// accept answers [wire.MethodCallerAnswer], and keeps the value if it is valid.
+func (a *answerType) accept(params json.RawMessage, kept *atomic.Pointer[json.RawMessage]) (any, error) {
+	var request wire.ToolRequest
+	if err := wire.Decode(params, &request); err != nil {
+		return nil, err
 	}
+	value := json.RawMessage(request.Arguments)
+	if request.Name == wire.AnswerTool { // and not the text of a reply
+		value = a.schema.FromArguments(value)
+	}
+	err := a.schema.Validate(value)
+	if err == nil {
+		err = a.check(value)
+	}
+	if err != nil {
+		return nil, errors.New(tool.Clip("invalid answer: " + err.Error()))
+	}
+	kept.Store(&value)
+	return "accepted", nil
 }

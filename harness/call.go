@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -47,8 +45,11 @@ func (r *runner) call(ctx context.Context, o *runOptions, request *messages.Call
 
 // serve sends the request, and serves its tools, handlers and steering meanwhile.
 func (r *runner) serve(caller context.Context, o *runOptions, request *messages.CallRequest) (*Result, error) {
-	ctx, cancel := context.WithCancel(caller)
-	defer cancel()
+	ctx, cancel := caller, func() {}
+	if r.local == nil || !r.local.config.Launch.Hosted { // the bundled runtime's loop ends a run itself when its tool panics
+		ctx, cancel = context.WithCancel(caller)
+		defer cancel()
+	}
 
 	value := new(atomic.Pointer[json.RawMessage])
 	attempt, isSubmitted := request.Attempt.(*submitted.Attempt)
@@ -56,17 +57,15 @@ func (r *runner) serve(caller context.Context, o *runOptions, request *messages.
 		value = &attempt.Value
 	}
 	var panicked atomic.Pointer[PanicError]
-	handlers := o.agent.handlers()
-	if o.answer != nil {
-		handlers[wire.MethodCallerAnswer] = o.answer.handler(func(valid json.RawMessage) { value.Store(&valid) })
+	if request.Serves = o.agent.methods(); o.answer != nil {
+		request.Serves = append(request.Serves, wire.MethodCallerAnswer)
 	}
-	request.Serves = slices.Sorted(maps.Keys(handlers))
 	call := messages.Call{Request: *request, Observe: toUpdates(o.observers)}
 	returned := make(chan struct{})
 	defer close(returned)
 	call.Handle = func(handlerCtx context.Context, method string, params json.RawMessage) (result any, err error) {
 		defer func() {
-			// A panic in OnApproval or OnQuestion is only a refusal. A submitted run is ended by its loop, since cancel would only pause it.
+			// A panic in OnApproval or OnQuestion is only a refusal.
 			if fault, ok := errors.AsType[*PanicError](err); ok && !isSubmitted && (method == wire.MethodCallerTool || method == wire.MethodCallerAnswer) {
 				panicked.CompareAndSwap(nil, fault)
 				cancel()
@@ -78,13 +77,18 @@ func (r *runner) serve(caller context.Context, o *runOptions, request *messages.
 			}
 		}()
 		defer guard.Recover(&err)
-		switch method {
+		switch handlerCtx = host.WithScope(handlerCtx, nil); method {
 		case wire.MethodCallerTool:
 			defer r.tools.add()()
+			return o.agent.runTool(handlerCtx, params)
 		case wire.MethodApproval:
-			handlerCtx = context.WithValue(handlerCtx, approvingKey{}, outerRunOf(caller))
+			return messages.ApprovalHandler(o.agent.OnApproval)(context.WithValue(handlerCtx, approvingKey{}, outerRunOf(caller)), method, params)
+		case wire.MethodQuestion:
+			return messages.QuestionHandler(o.agent.OnQuestion)(handlerCtx, method, params)
+		case wire.MethodCallerAnswer:
+			return o.answer.accept(params, value)
 		}
-		return handlers[method](host.WithScope(handlerCtx, nil), method, params)
+		return nil, fmt.Errorf("the run does not serve %s", method)
 	}
 	if request.SessionID != "" && !isSubmitted {
 		var done func()

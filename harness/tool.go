@@ -166,7 +166,7 @@ func (a *Agent) findTool(path string) Tool {
 }
 
 // runTool is the handler for [wire.MethodCallerTool].
-func (a *Agent) runTool(ctx context.Context, _ string, params json.RawMessage) (any, error) {
+func (a *Agent) runTool(ctx context.Context, params json.RawMessage) (any, error) {
 	var request wire.ToolRequest
 	if err := wire.Decode(params, &request); err != nil {
 		return nil, err

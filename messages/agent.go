@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/troupe/troupe/wire"
@@ -39,13 +39,16 @@ type Agent struct {
 	AroundTool  ToolHook  `json:"-"`
 }
 
-var toolName = regexp.MustCompile(`^[\w-]{1,64}$`)
+func isToolName(name string) bool {
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
+	return name != "" && len(name) <= 64 && strings.Trim(name, allowed) == ""
+}
 
 func (a *Agent) check() error {
 	taken := map[string]bool{wire.QuestionTool: true, wire.AnswerTool: true, "run_code": true} // upstream reserves the last
 	for _, tool := range a.Tools {
 		switch {
-		case !toolName.MatchString(tool.Name):
+		case !isToolName(tool.Name):
 			return fmt.Errorf("the name of the tool %q is not 1 to 64 letters, digits, dashes and underscores", tool.Name)
 		case taken[tool.Name]:
 			return fmt.Errorf("the name of the tool %q is taken", tool.Name)

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/troupe/troupe/internal/contexts"
 	"github.com/troupe/troupe/internal/guard"
@@ -57,6 +58,7 @@ func (a *agent) inTurn() bool { return a.Turn > 0 && a.end.Kind == "" }
 func (a *agent) prompt(m message) {
 	a.tidy()
 	a.prompts = append(a.prompts, m)
+	a.unsent = slices.Grow(a.unsent, 7) // a turn has that many notifications before its first model call
 	a.emit(wire.EventInboxSpliced, spliced{nextTurnTarget, []message{m}})
 	a.wake()
 }

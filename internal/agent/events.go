@@ -211,21 +211,15 @@ func (a *agent) endStep() {
 	}
 }
 
-// framesAtOnce is how many are allocated together: those of a run with one reply.
-const framesAtOnce = 12
-
 // queue adds a notification to those that the next send takes.
 func (c *conversation) queue(n wire.Notification) {
-	if cap(c.unsent) == 0 {
-		c.unsent = make([]wire.Frame, 0, framesAtOnce)
-	}
 	c.unsent = append(c.unsent, wire.Frame{Notification: n})
 }
 
 // send hands the notifications so far to the actors.
 func (c *conversation) send() {
 	if len(c.unsent) > 0 {
-		c.runtime.conn.Notify(slices.Clip(c.unsent)...)
-		c.unsent = c.unsent[len(c.unsent):]
+		c.runtime.conn.Notify(c.unsent...)
+		c.unsent = nil
 	}
 }

@@ -13,14 +13,14 @@ import (
 )
 
 // ReadBuffer is all the buffer that a reader of a connection from [ReadAhead] needs.
-const ReadBuffer = 1 << 10
+const ReadBuffer = 2 << 10
 
 type buffer [32 << 10]byte
 
 var spareBuffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// ReadAhead returns a connection that takes what has arrived with one system call. It borrows a large
-// buffer for that, and has none while it waits. Only one goroutine at a time may read it.
+// ReadAhead returns a connection that borrows a large buffer while more arrives than its reader takes at once,
+// to spare system calls. It has none while it waits. Only one goroutine at a time may read it.
 func ReadAhead(conn *net.TCPConn) net.Conn {
 	c := &readAhead{Conn: conn}
 	c.raw, _ = conn.SyscallConn() // it fails only for a nil conn
@@ -33,27 +33,36 @@ type readAhead struct {
 	raw  syscall.RawConn
 	fill func(fd uintptr) bool // tryFill, which is bound once to save an allocation for each read
 
-	buffer *buffer // nil while unread is empty
+	into   []byte  // the current read's
+	behind bool    // the last system call got at least as much as the reader takes
+	buffer *buffer // nil unless unread is in it
 	unread []byte
 	err    error // which has ended the stream
 }
 
 func (c *readAhead) Read(p []byte) (int, error) {
-	if c.buffer == nil && c.err == nil && len(p) > 0 {
-		if err := c.raw.Read(c.fill); err != nil {
+	if len(c.unread) == 0 && c.err == nil && len(p) > 0 {
+		c.into = p
+		err := c.raw.Read(c.fill)
+		if c.into = nil; err != nil {
 			return 0, err
 		}
 	}
-	n := copy(p, c.unread)
+	n := copy(p, c.unread) // which does nothing if they were read into p
 	c.keep(c.unread[n:])
 	return n, c.err
 }
 
 // tryFill reports false if nothing has arrived.
 func (c *readAhead) tryFill(fd uintptr) bool {
-	c.buffer = spareBuffers.Get().(*buffer)
-	n, err := readNow(int(fd), c.buffer[:])
-	c.keep(c.buffer[:max(n, 0)])
+	into := c.into
+	if c.behind {
+		c.buffer = spareBuffers.Get().(*buffer)
+		into = c.buffer[:]
+	}
+	n, err := readNow(int(fd), into)
+	c.behind = n >= len(c.into)
+	c.keep(into[:max(n, 0)])
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
 		return false
@@ -66,8 +75,11 @@ func (c *readAhead) tryFill(fd uintptr) bool {
 }
 
 func (c *readAhead) keep(unread []byte) {
-	if c.unread = unread; len(unread) == 0 && c.buffer != nil {
-		spareBuffers.Put(c.buffer)
-		c.buffer, c.unread = nil, nil
+	if c.unread = unread; len(unread) > 0 {
+		return
 	}
+	if c.buffer != nil {
+		spareBuffers.Put(c.buffer)
+	}
+	c.buffer, c.unread = nil, nil
 }
