@@ -16,7 +16,7 @@ const (
 )
 
 // sessionTransitions lists the states that can follow each state.
-var sessionTransitions = map[sessionState][]sessionState{
+var sessionTransitions = [...][]sessionState{
 	sessionIdle:     {sessionOpening, sessionClosing},
 	sessionClosing:  {sessionDone, sessionIdle},
 	sessionOpening:  {sessionRunning, sessionStopping, sessionIdle},

@@ -77,8 +77,9 @@ func (n Notification) Subagent() (s Subagent, ok bool) {
 	if n.Method != SubagentStarted && n.Method != SubagentFinished {
 		return s, false
 	}
-	ok = Decode(n.Params, &s) == nil && s.ChildSessionID != ""
-	return s, ok
+	var decoded Subagent // a separate variable, so that another method causes no allocation
+	ok = Decode(n.Params, &decoded) == nil && decoded.ChildSessionID != ""
+	return decoded, ok
 }
 
 // A ModelWait says that a model call is waiting, on the bundled runtime or dsh.

@@ -48,6 +48,23 @@ func (c *chunk) text() *jsontext.Value {
 	return nil
 }
 
+// A preamble is a chunk's members before its choices, such as its id and its model, which a stream repeats in each.
+type preamble []byte
+
+// trim returns a chunk without its preamble, if the last chunk had the same. It may change data.
+func (p *preamble) trim(data []byte) []byte {
+	if len(*p) > 0 && bytes.HasPrefix(data, *p) {
+		data = data[len(*p)-len(`,"choices":`):]
+		data[0] = '{'
+		return data
+	}
+	before, after, found := bytes.Cut(data, []byte(`,"choices":`))
+	if *p = (*p)[:0]; found && bytes.LastIndexAny(before, "{[") == 0 { // with a nested value, these might not be the chunk's own choices
+		*p = append(*p, data[:len(data)-len(after)]...)
+	}
+	return data
+}
+
 // A chunkParser parses the chunks of one stream. Most differ from the one before
 // only in their text and their padding, and of those it parses only these.
 type chunkParser struct {

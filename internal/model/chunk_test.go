@@ -52,3 +52,17 @@ func TestAChunkThatDiffersOnlyInItsTextIsNotParsedWhole(t *testing.T) {
 		must.Equal(t, string(*p.chunk.text()), `"b c"`)
 	}
 }
+
+func TestOnlyARepeatedPreambleIsTrimmed(t *testing.T) {
+	for _, c := range []struct{ first, second, want string }{
+		{`{"id":"a","choices":[]}`, `{"id":"a","choices":[1],"usage":{}}`, `{"choices":[1],"usage":{}}`},
+		{`{"id":"a","choices":[]}`, `{"id":"b","choices":[]}`, `{"id":"b","choices":[]}`},
+		{`{"id":"a","choices":[]}`, `{"id":"a","error":"x"}`, `{"id":"a","error":"x"}`},
+		{`{"x":{"id":"a","choices":[]}}`, `{"x":{"id":"a","choices":[]}}`, `{"x":{"id":"a","choices":[]}}`},
+		{`{"choices":[]}`, `{"choices":[]}`, `{"choices":[]}`},
+	} {
+		var p preamble
+		must.Equal(t, string(p.trim([]byte(c.first))), c.first)
+		must.Equal(t, string(p.trim([]byte(c.second))), c.want)
+	}
+}

@@ -40,6 +40,7 @@ type decoder struct {
 	finish          string
 	size            int // of all output, in bytes
 	tally           tally
+	preamble        preamble
 	parser          chunkParser
 }
 
@@ -74,6 +75,7 @@ func (d *decoder) read(body io.Reader) (*failure, error) {
 }
 
 func (d *decoder) add(data []byte) *failure {
+	data = d.preamble.trim(data)
 	chunk, err := d.parser.parse(data)
 	if err != nil {
 		if d.finish != "" { // only the usage is lost

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // minPrefix is the size of a history from which its encoding is worth its memory.
@@ -52,7 +53,13 @@ func writeMessage(to *bytes.Buffer, messages []chatMessage, i int) error {
 	if i > 0 {
 		to.WriteByte(',')
 	}
-	if m := &messages[i]; m.Parts != nil {
+	switch m := &messages[i]; {
+	case m.equal(&chatMessage{Role: m.Role, Content: m.Content}): // as instructions and prompts are, which then need no reflection
+		start := append(append(append(to.AvailableBuffer(), `{"role":"`...), m.Role...), `","content":`...)
+		start, _ = jsontext.AppendQuote(start, m.Content) // it replaces invalid UTF-8
+		_, err := to.Write(append(start, '}'))
+		return err
+	case m.Parts != nil:
 		return json.MarshalWrite(to, struct {
 			Role    string     `json:"role"`
 			Content []chatPart `json:"content"`

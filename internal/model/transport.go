@@ -56,7 +56,7 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		t.requestEnded()
 		return nil, err
 	}
-	response.Body = &trackedBody{response.Body, sync.OnceFunc(t.requestEnded)}
+	response.Body = &trackedBody{ReadCloser: response.Body, transport: t}
 	return response, nil
 }
 
@@ -93,7 +93,7 @@ func (t *transport) dial(ctx context.Context, network, address string) (net.Conn
 		_ = conn.Close() // its request has been cancelled
 		return nil, net.ErrClosed
 	}
-	conn = socket.ReadAhead(conn.(*net.TCPConn)) // net/http dials only TCP
+	conn = socket.Batched(conn.(*net.TCPConn)) // net/http dials only TCP
 	t.conns[conn] = struct{}{}
 	return &trackedConn{conn, t}, nil
 }
@@ -112,10 +112,11 @@ func (c *trackedConn) Close() error {
 
 type trackedBody struct {
 	io.ReadCloser
-	closed func()
+	transport *transport
+	closed    sync.Once
 }
 
 func (b *trackedBody) Close() error {
-	defer b.closed()
+	defer b.closed.Do(b.transport.requestEnded)
 	return b.ReadCloser.Close()
 }

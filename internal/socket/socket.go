@@ -1,6 +1,7 @@
 //go:build unix
 
-// Package socket makes the reads of many streaming connections cheap.
+// Package socket makes the reads of many streaming connections cheap. A wake-up and a
+// system call cost several times as much as parsing the delta that they are for.
 package socket
 
 import (
@@ -9,42 +10,58 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 )
 
-// ReadBuffer is all the buffer that a reader of a connection from [ReadAhead] needs.
+// ReadBuffer is all the buffer that a reader of a connection from [Batched] needs.
 const ReadBuffer = 2 << 10
+
+const (
+	// pause is how long a busy connection is left unread, and so the most that a reply is delayed.
+	pause = time.Millisecond
+	// busyAfter is how many quick reads in a row make a connection busy. A short reply needs fewer.
+	busyAfter = 6
+)
 
 type buffer [32 << 10]byte
 
 var spareBuffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// ReadAhead returns a connection that borrows a large buffer while more arrives than its reader takes at once,
-// to spare system calls. It has none while it waits. Only one goroutine at a time may read it.
-func ReadAhead(conn *net.TCPConn) net.Conn {
-	c := &readAhead{Conn: conn}
+// Batched returns a connection that takes many packets with one system call while they come fast, as from
+// a fast model or from many streams on HTTP/2. It borrows a large buffer for that, and has none while it
+// waits. Only one goroutine at a time may read it.
+func Batched(conn *net.TCPConn) net.Conn {
+	c := &batched{Conn: conn}
 	c.raw, _ = conn.SyscallConn() // it fails only for a nil conn
-	c.fill = c.tryFill
+	c.tryRead = c.readSocket
 	return c
 }
 
-type readAhead struct {
+type batched struct {
 	net.Conn
-	raw  syscall.RawConn
-	fill func(fd uintptr) bool // tryFill, which is bound once to save an allocation for each read
+	raw     syscall.RawConn
+	tryRead func(fd uintptr) bool // readSocket, which is bound once to save an allocation for each read
 
-	into   []byte  // the current read's
-	behind bool    // the last system call got at least as much as the reader takes
-	buffer *buffer // nil unless unread is in it
-	unread []byte
-	err    error // which has ended the stream
+	quickReads atomic.Int32 // in a row since the last write, each of which waited for less than pause
+
+	into    []byte  // the current read's
+	behind  bool    // the last system call got at least as much as the reader takes
+	drained bool    // it left nothing in the socket
+	buffer  *buffer // nil unless unread is in it
+	unread  []byte
+	err     error // which has ended the stream
 }
 
-func (c *readAhead) Read(p []byte) (int, error) {
+func (c *batched) Write(p []byte) (int, error) {
+	c.quickReads.Store(0)
+	return c.Conn.Write(p)
+}
+
+func (c *batched) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 && c.err == nil && len(p) > 0 {
-		c.into = p
-		err := c.raw.Read(c.fill)
-		if c.into = nil; err != nil {
+		if err := c.await(p); err != nil {
 			return 0, err
 		}
 	}
@@ -53,15 +70,32 @@ func (c *readAhead) Read(p []byte) (int, error) {
 	return n, c.err
 }
 
-// tryFill reports false if nothing has arrived.
-func (c *readAhead) tryFill(fd uintptr) bool {
+// await sets unread or err. Its own error is that of a deadline, or of Close.
+func (c *batched) await(into []byte) error {
+	if c.drained && c.quickReads.Load() >= busyAfter {
+		time.Sleep(pause)
+	}
+	began := time.Now()
+	c.into = into
+	err := c.raw.Read(c.tryRead)
+	c.into = nil
+	if time.Since(began) < pause {
+		c.quickReads.Add(1)
+	} else {
+		c.quickReads.Store(0)
+	}
+	return err
+}
+
+// readSocket reports false if nothing has arrived.
+func (c *batched) readSocket(fd uintptr) bool {
 	into := c.into
 	if c.behind {
 		c.buffer = spareBuffers.Get().(*buffer)
 		into = c.buffer[:]
 	}
 	n, err := readNow(int(fd), into)
-	c.behind = n >= len(c.into)
+	c.behind, c.drained = n >= len(c.into), n < len(into)
 	c.keep(into[:max(n, 0)])
 	switch {
 	case errors.Is(err, syscall.EAGAIN):
@@ -74,7 +108,7 @@ func (c *readAhead) tryFill(fd uintptr) bool {
 	return true
 }
 
-func (c *readAhead) keep(unread []byte) {
+func (c *batched) keep(unread []byte) {
 	if c.unread = unread; len(unread) > 0 {
 		return
 	}

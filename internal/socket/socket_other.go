@@ -5,8 +5,8 @@ package socket
 
 import "net"
 
-// ReadBuffer is the buffer that a reader of a connection from [ReadAhead] needs.
+// ReadBuffer is the buffer that a reader of a connection from [Batched] needs.
 const ReadBuffer = 4 << 10
 
-// ReadAhead returns conn.
-func ReadAhead(conn *net.TCPConn) net.Conn { return conn }
+// Batched returns conn.
+func Batched(conn *net.TCPConn) net.Conn { return conn }

@@ -28,7 +28,7 @@ func connect(t *testing.T) (reader net.Conn, peer *net.TCPConn) {
 	peer, err = listener.AcceptTCP()
 	must.OK(t, err)
 	t.Cleanup(func() { _, _ = conn.Close(), peer.Close() })
-	return socket.ReadAhead(conn), peer
+	return socket.Batched(conn), peer
 }
 
 func TestEveryByteComesOnceAndInOrder(t *testing.T) {
