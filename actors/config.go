@@ -82,8 +82,11 @@ func newSettings(cfg Config) (*settings, error) {
 
 // childProps returns the Props of an actor below a Runtime.
 func (s *settings) childProps(producer actor.Producer) *actor.Props {
-	return actor.PropsFromProducer(producer, actor.WithDispatcher(s.dispatcher))
+	return actor.PropsFromProducer(producer, actor.WithDispatcher(s.dispatcher), cheapMailbox)
 }
+
+// cheapMailbox costs less to make than the default, and each run needs two.
+var cheapMailbox = actor.WithMailbox(actor.UnboundedLockfree())
 
 // Resolve checks c and fills in its defaults. An error names the field.
 func (c Config) Resolve() (Config, error) {
