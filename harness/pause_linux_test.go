@@ -1,11 +1,13 @@
 package harness_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -30,6 +32,10 @@ var pausesItsHost = func() harnesstest.Fake {
 	arrived.Add(pausedRuns)
 	pause := sync.OnceFunc(func() {
 		must.Get(0, syscall.Kill(os.Getppid(), syscall.SIGSTOP))
+		// The signal takes a while. A host that had its answers by then would end this process, and stay stopped.
+		for status := fmt.Sprintf("/proc/%d/status", os.Getppid()); !bytes.Contains(must.Get(os.ReadFile(status)), []byte("(stopped)")); {
+			runtime.Gosched()
+		}
 		time.AfterFunc(pausedTimeout+time.Second, func() { _ = syscall.Kill(os.Getppid(), syscall.SIGCONT) })
 	})
 	return harnesstest.Register("pauses-its-host", harnesstest.Runtime{Intercept: func(method string, _ json.RawMessage) (any, error) {
