@@ -1,9 +1,7 @@
 package actors
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/troupe/troupe/internal/driver"
@@ -12,15 +10,12 @@ import (
 
 // checkRun reports why no runtime under cfg could serve run.
 func checkRun(cfg *Config, run *messages.Run) error {
-	const receiptOverhead = 1 << 10 // what the runtime adds when it echoes the prompt
-	if run.Query != nil {
-		return orBackground(run.Context).Err()
+	if run.Query == nil {
+		if err := run.CheckWithin(cfg.Limits.FrameBytes); err != nil {
+			return err
+		}
 	}
-	size, err := run.Check()
-	if err == nil && size+receiptOverhead > cfg.Limits.FrameBytes {
-		err = fmt.Errorf("%w: prompt of %d bytes is %w", messages.ErrInvalid, size, &messages.LimitError{Limit: "Limits.FrameBytes", Max: cfg.Limits.FrameBytes})
-	}
-	return cmp.Or(err, orBackground(run.Context).Err())
+	return orBackground(run.Context).Err()
 }
 
 // replyRunDone ends a run for its caller.

@@ -117,7 +117,8 @@ func steer(ctx context.Context, cfg *Config, turn driver.Turn, steering <-chan m
 	for {
 		select {
 		case m := <-steering:
-			err := checkRun(cfg, &messages.Run{Prompt: messages.Prompt{Content: []wire.Block{wire.Text(m.Text)}}})
+			prompt := messages.Prompt{Content: []wire.Block{wire.Text(m.Text)}}
+			err := prompt.CheckWithin(cfg.Limits.FrameBytes)
 			if err == nil {
 				err = turn.Steer(ctx, m.Text)
 			}

@@ -40,7 +40,8 @@ func (s *Session) steerSubmitted(ctx context.Context, text string) error {
 	if err != nil || wire.CheckSessionID(s.id) != nil {
 		return ErrNoRun
 	}
-	if err := s.runner.local.checkPrompt(&messages.Prompt{Content: []Block{Text(text)}}); err != nil {
+	prompt := messages.Prompt{Content: []Block{Text(text)}}
+	if err := prompt.CheckWithin(s.runner.local.limits.FrameBytes); err != nil {
 		return messages.NotSent(err)
 	}
 	return host.Steer(ctx, s.id, text)

@@ -89,7 +89,7 @@ func (s *Session) Submit(ctx context.Context, runID, prompt string, opts ...RunO
 
 // submission returns what is stored of a run, or why it cannot be.
 func (h *Harness) submission(o *runOptions) (*submitted.Submission, error) {
-	err := h.checkPrompt(&o.Prompt)
+	err := o.CheckWithin(h.limits.FrameBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -125,14 +125,6 @@ func (h *Harness) submission(o *runOptions) (*submitted.Submission, error) {
 		submission.Schema = o.answer.schema.JSON
 	}
 	return submission, nil
-}
-
-func (h *Harness) checkPrompt(prompt *messages.Prompt) error {
-	size, err := prompt.Check()
-	if limit := h.limits.FrameBytes; size > limit {
-		return fmt.Errorf("%w: prompt of %d bytes is %w", ErrInvalid, size, &LimitError{Limit: "Limits.FrameBytes", Max: limit})
-	}
-	return err
 }
 
 // Attach returns a handle on a submitted run, from any replica. If there is none, its methods give [ErrUnknownRun].

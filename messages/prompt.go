@@ -76,6 +76,16 @@ func (p *Prompt) Check() (size int, err error) {
 	return size, nil
 }
 
+// CheckWithin is Check for a runtime whose Limits.FrameBytes is frameBytes.
+func (p *Prompt) CheckWithin(frameBytes int) error {
+	const receiptOverhead = 1 << 10 // what the runtime adds when it echoes the prompt
+	size, err := p.Check()
+	if err == nil && size+receiptOverhead > frameBytes {
+		return fmt.Errorf("%w: prompt of %d bytes is %w", ErrInvalid, size, &LimitError{Limit: "Limits.FrameBytes", Max: frameBytes})
+	}
+	return err
+}
+
 // The id itself shows that a session was one-shot, so nobody has to remember finished ones.
 const (
 	oneShotPrefix = "oneshot-"
