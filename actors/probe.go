@@ -52,3 +52,19 @@ func (p *probe) frozen(answer probeAnswered) bool {
 	_, timedOut := errors.AsType[*messages.RequestTimeoutError](answer.err)
 	return timedOut && p.heard.Before(p.asked)
 }
+
+// checkLiveness carries out the probe's next step.
+func (r *runtimeActor) checkLiveness() {
+	if r.state != stateReady {
+		return
+	}
+	// A request that timed out took its run with it, but the process may still be frozen.
+	busy := len(r.router.runs) > 0 || r.link.rpc.timedOutSince(r.probe.heard)
+	switch wait, ask := r.probe.next(busy, r.cfg.ProbeAfter); {
+	case ask:
+		self := r.self
+		r.link.rpc.start(r.life, probeMethod, struct{}{}, r.cfg.ProbeTimeout, func(_ []byte, err error) { self.post(probeAnswered{err}) })
+	case wait > 0:
+		r.startTimer(probeDue{}, wait)
+	}
+}
