@@ -193,6 +193,8 @@ func TestSubmitRefusesWhatItCannotStore(t *testing.T) {
 		refuses(r.chat, "run", harness.WithTokenBudget(-1))
 		refuses(r.chat, "run", harness.WithMetadata(map[string]string{"name": "\xff"}))
 		refuses(r.chat, "run", harness.WithMetadata(map[string]string{"name": strings.Repeat("x", 64<<10)}))
+		small := w.replica(func(_ *replica, cfg *harness.Config) { cfg.Limits.FrameBytes = 2000 })
+		refuses(small.chat, "run", harness.WithBlocks(harness.Text(strings.Repeat("x", 1500)))) // it leaves no room for its receipt
 		_, err := r.chat.Submit(w.ctx, "run", "hello", harness.MustResume())
 		must.Is(t, err, harness.ErrSessionLost)
 		must.Equal(t, w.db.row("chat").inboxRevision, "")
