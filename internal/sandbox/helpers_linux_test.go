@@ -77,12 +77,10 @@ func (s session) refused(script string) sandbox.Result {
 	return r
 }
 
-// killedBy checks that a signal ended a script's shell. In namespaces, the shell that launched it gives that as an exit code.
+// killedBy checks that a signal ended a script's shell. The session must have no other process.
 func (s session) killedBy(signal unix.Signal, script string) {
 	s.t.Helper()
-	if r := s.run(script); r.ExitCode != 128+int(signal) || !sandbox.HasNamespaces() {
-		must.Equal(s.t, r, sandbox.Result{ExitCode: -1, Signal: unix.SignalName(signal)})
-	}
+	must.Equal(s.t, s.run(script), sandbox.Result{ExitCode: -1, Signal: unix.SignalName(signal)})
 }
 
 // named is a script that goes before a process's id, to say whose id it is.

@@ -20,7 +20,7 @@ func TestPassingALimit(t *testing.T) {
 		script  string
 		cleanUp string
 	}{
-		"Sandbox.MaxProcesses": {messages.Sandbox{MaxProcesses: 20}, "for i in {1..60}; do sleep 400 & done; wait", ":"},
+		"Sandbox.MaxProcesses": {messages.Sandbox{MaxProcesses: 20}, "for i in {1..60}; do sleep 400 & done; wait", "true | true | true"},
 		"Sandbox.MaxMemory": {
 			messages.Sandbox{MaxMemory: 32 << 20}, "for i in {1..6}; do dd if=/dev/zero bs=10M count=1 | sleep 400 & done; wait", ":",
 		},
@@ -32,9 +32,6 @@ func TestPassingALimit(t *testing.T) {
 			r := s.run(c.script)
 			must.Contain(t, r.Hint, "The command was ended", setting)
 			must.Equal(t, r.Signal, "SIGKILL")
-			if c.policy.MaxProcesses > 0 { // the kernel counts a killed process until it has been reaped
-				must.Eventually(t, func() bool { return s.run(":").ExitCode == 0 })
-			}
 			must.Equal(t, s.run(c.cleanUp), sandbox.Result{})
 			must.True(t, must.Alive(others), "another session's process lives on")
 		})

@@ -123,11 +123,38 @@ func TestVariablesReachOnlyTheShell(t *testing.T) {
 	s := open(t, byDefault)
 	write(t, "#include <stdio.h>\n__attribute__((constructor)) void f() { fputs(\"loaded\\n\", stderr); }", 0o644, s.dir, "a.c")
 	s.ok("cc -shared -fPIC a.c -o a.so")
-	r := openIn(t, with(messages.Sandbox{Env: []string{"LD_PRELOAD=" + s.dir + "/a.so"}}), s.dir).run(":")
-	must.Equal(t, r.Stderr.Text, "loaded\n")
-	env := open(t, with(messages.Sandbox{Env: []string{"a.b=c", "A= $(b) \"c\"\n'"}})).ok("env")
-	must.Contain(t, env, "a.b=c", "A= $(b) \"c\"\n'")
-	must.NotContain(t, env, "TROUPE_")
+	preloading := openIn(t, with(messages.Sandbox{Env: []string{"LD_PRELOAD=" + s.dir + "/a.so"}}), s.dir)
+	odd := open(t, with(messages.Sandbox{Env: []string{"a.b=c", "A= $(b) \"c\"\n'"}}))
+	for range 2 { // beside a daemon, a command has a launcher
+		must.Equal(t, preloading.run(":").Stderr.Text, "loaded\n")
+		env := odd.ok("env")
+		must.Contain(t, env, "a.b=c", "A= $(b) \"c\"\n'")
+		must.NotContain(t, env, "TROUPE_")
+		preloading.pid(daemon)
+		odd.pid(daemon)
+	}
+}
+
+// A new process has the host's arguments until it runs its program.
+func TestStartingCommandsDoNotShowTheHost(t *testing.T) {
+	needsNamespaces(t)
+	s := open(t, byDefault)
+	s.ok(python(t, `import os
+if os.fork() == 0:
+    file, seen = open("seen", "ab", 0), set()
+    while True:
+        try:
+            newest = open("/proc/loadavg").read().split()[-1]
+            arguments = open("/proc/" + newest + "/cmdline", "rb").read()
+        except OSError: continue
+        if arguments not in seen: file.write(arguments)
+        seen.add(arguments)`))
+	for range 200 {
+		s.ok(":")
+	}
+	seen := string(must.Get(os.ReadFile(s.dir + "/seen")))
+	must.Contain(t, seen, "bash")
+	must.NotContain(t, seen, os.Args[0])
 }
 
 func TestNewEntryOfAPartlyAllowedFolder(t *testing.T) {

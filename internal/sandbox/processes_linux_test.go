@@ -169,4 +169,6 @@ func TestShellSurvivesSignallingItsGroup(t *testing.T) {
 	s := open(t, byDefault)
 	must.Equal(t, s.ok("trap '' TERM; sleep 0; kill 0; echo alive"), "alive")
 	s.killedBy(unix.SIGTERM, "kill 0")
+	s.pid(daemon)
+	must.Equal(t, s.ok("trap '' TERM; sleep 0; kill 0; echo alive"), "alive")
 }

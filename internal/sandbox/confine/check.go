@@ -75,7 +75,8 @@ func tryConfining(abi int) error {
 	}
 	defer closeFD(ruleset)
 	c := new(child)
-	seccomp := c.confine(math.MaxInt64, ruleset, filter, 0)
+	c.restrict(ruleset, 0)
+	seccomp := c.filterCalls(math.MaxInt64, filter)
 	err = c.run(0)
 	closeFD(c.descriptor(seccomp))
 	if errors.Is(err, unix.EBUSY) {

@@ -18,9 +18,12 @@ import (
 type child struct {
 	steps  []step
 	names  []string
+	forked int // the index of the call that fork added, or 0
 	pinner runtime.Pinner
 	err    error // why the calls could not be prepared
 }
+
+const sharing = unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_FILES
 
 // A step is one system call. The assembly knows its layout.
 type step struct {
@@ -62,12 +65,22 @@ func (c *child) add(name string, number uintptr, args ...uintptr) int {
 	return len(c.steps) - 1
 }
 
+// addChained appends a call whose first argument is the result of the call before.
+func (c *child) addChained(name string, number uintptr, args ...uintptr) {
+	i := c.add(name, number, append([]uintptr{0}, args...)...)
+	c.steps[i].chained = true
+}
+
 // writeFile appends the calls that write to a file, and returns the index of the one that opens it.
 func (c *child) writeFile(path, content string) int {
 	open := c.add("open "+path, unix.SYS_OPENAT, 0, c.text(path), unix.O_WRONLY|unix.O_CLOEXEC)
-	write := c.add("write "+path, unix.SYS_WRITE, 0, c.text(content), uintptr(len(content)))
-	c.steps[write].chained = true
+	c.addChained("write "+path, unix.SYS_WRITE, c.text(content), uintptr(len(content)))
 	return open
+}
+
+// fork has a new process make the remaining calls. That enters the child's pid namespace, and is the host's own child.
+func (c *child) fork() {
+	c.forked = c.add("clone", unix.SYS_CLONE, sharing|unix.CLONE_PARENT)
 }
 
 // pin returns an address that stays valid until the child has run.
@@ -96,10 +109,14 @@ func (c *child) start(flags uintptr) (pid int, err error) {
 	}
 	// The child inherits the mask. Go's signal handlers must not run in it.
 	withoutSignals(func() {
-		pid = blockingVfork(flags|unix.CLONE_VM|unix.CLONE_VFORK|unix.CLONE_FILES, &c.steps[0], len(c.steps))
+		pid = blockingVfork(flags|sharing, &c.steps[0], len(c.steps))
 	})
 	if pid < 0 {
 		return 0, os.NewSyscallError("clone", unix.Errno(-pid))
+	}
+	if second := c.steps[c.forked].result; c.forked > 0 && second > 0 {
+		reap(pid)
+		pid = second
 	}
 	for i, s := range c.steps {
 		if s.result < 0 {

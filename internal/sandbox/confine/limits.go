@@ -55,16 +55,21 @@ func checkLimits() {
 		return
 	}
 	began := time.Now()
+	processes := processesByMark()
+	for s := range sessions {
+		s.checkLimits(processes)
+	}
+	time.AfterFunc(min(max(checkPeriod, 10*time.Since(began)), time.Second), checkLimits) // slower, if checks take long
+}
+
+func processesByMark() map[proc.Mark][]int {
 	processes := map[proc.Mark][]int{}
 	pids, _ := proc.List()
 	for _, pid := range pids {
 		mark := proc.MarkOf(pid)
 		processes[mark] = append(processes[mark], pid)
 	}
-	for s := range sessions {
-		s.checkLimits(processes)
-	}
-	time.AfterFunc(min(max(checkPeriod, 10*time.Since(began)), time.Second), checkLimits) // slower, if checks take long
+	return processes
 }
 
 func (s *Session) checkLimits(processes map[proc.Mark][]int) {
@@ -127,11 +132,34 @@ func (s *Session) end(limit Limit, commands ...*command) (ended <-chan struct{})
 		s.passedEarlier = limit
 	}
 	done := make(chan struct{})
+	s.ended = done
 	go func() {
 		defer close(done)
 		stop(commands...)
+		awaitReaping(commands)
 	}()
 	return done
+}
+
+// awaitReaping waits for killed processes, which the kernel counts until they are reaped. A launcher's
+// child is left to the machine's init, which may never reap it, so one for each command may remain.
+func awaitReaping(commands []*command) {
+	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		processes := processesByMark()
+		if !slices.ContainsFunc(commands, func(c *command) bool { return len(processes[c.tree.Mark()]) > 1 }) {
+			return
+		}
+	}
+}
+
+// awaitEnded keeps a new command from meeting the limit that another is being ended for.
+func (s *Session) awaitEnded() {
+	s.mu.Lock()
+	ended := s.ended
+	s.mu.Unlock()
+	if ended != nil {
+		<-ended
+	}
 }
 
 // Passed returns the limit for which a command was ended, if any. Otherwise it returns, once, a limit that

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,8 +22,8 @@ import (
 	"github.com/troupe/troupe/internal/proc"
 )
 
-// namespaces are a session's own. They last as long as their first process, a shell
-// that reaps orphans and reads a pipe from the host. When it exits, the kernel kills the others.
+// namespaces are a session's own. They last as long as their first process, which
+// reads a pipe from the host. When it exits, the kernel kills the others.
 type namespaces struct {
 	flags     uintptr // which they are
 	pid       int
@@ -36,16 +37,21 @@ type namespaces struct {
 	guardSockets bool
 }
 
-// The scripts of the first process. Both wait for the host to close the pipe. The second then waits until no other process is left.
-const (
-	awaitHost    = `read -r _`
-	awaitDaemons = `read -r _; while kill -0 -1; do sleep 1; done`
-)
+// firstProcess returns a program that waits for the host to close its input, and leaves no zombies. A shell reaps
+// them. cat starts in a third of the time, and has the kernel do that, since it goes on ignoring SIGCHLD.
+func firstProcess(shell string, keepDaemons bool) (path string, args []string) {
+	script := `read -r _`
+	if keepDaemons {
+		script += `; while kill -0 -1; do sleep 1; done`
+	} else if cat := filepath.Join(filepath.Dir(shell), "cat"); unix.Access(cat, unix.X_OK) == nil {
+		return cat, []string{"cat"}
+	}
+	return shell, []string{"init", "--norc", "-c", script}
+}
 
 // needsUserNamespace is false for root, which in one could not use other users' files.
 func needsUserNamespace() bool { return os.Geteuid() != 0 }
 
-// newNamespaces starts shell as the first process.
 func newNamespaces(abi int, opts Options, paths Paths, shell string) (*namespaces, error) {
 	n := &namespaces{
 		flags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC, pidfd: -1, ruleset: -1,
@@ -88,10 +94,7 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 	}
 	defer func() { _ = output.Close() }()
 
-	script := awaitHost
-	if opts.KeepDaemons {
-		script = awaitDaemons
-	}
+	program, args := firstProcess(shell, opts.KeepDaemons)
 	c := new(child)
 	socketStep := c.add("socket", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC)
 	prepare := func(starting uintptr) {
@@ -99,7 +102,8 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 		c.setSignals(ignored) // commands can send it only those that it handles
 		c.add("unshare", unix.SYS_UNSHARE, unix.CLONE_FILES)
 		c.add("dup3", unix.SYS_DUP3, output.Fd(), 0)
-		c.add("dup3", unix.SYS_DUP3, output.Fd(), 1)
+		c.add("open "+os.DevNull, unix.SYS_OPENAT, 0, c.text(os.DevNull), unix.O_WRONLY)
+		c.addChained("dup3", unix.SYS_DUP3, 1)
 		c.add("dup3", unix.SYS_DUP3, starting, 2, unix.O_CLOEXEC)
 		if needsUserNamespace() {
 			c.writeFile("/proc/self/setgroups", "deny")
@@ -112,7 +116,7 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 		c.dropPrivileges(0)
 	}
 	first, err := proc.StartMarked(opts.KeepDaemons, func(proc.Mark) (*os.Process, error) {
-		return c.exec(n.flags, prepare, shell, []string{"init", "--norc", "-c", script}, []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin"})
+		return c.exec(n.flags, prepare, program, args, []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin"})
 	})
 	if socket = c.descriptor(socketStep); err != nil {
 		closeFD(socket)
@@ -199,10 +203,9 @@ func (n *namespaces) close(keep bool) {
 
 var shellVariable = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 
-// launcher returns a shell that runs cmd as its child, since only children enter a pid namespace. A child of
-// the host's own making would share the host's memory, within sight of the session's other processes.
+// launcher returns a shell that runs cmd as its child.
 //
-// The launcher stays outside, so it must run nothing of the session's. It gets cmd's variables, such as LD_PRELOAD, under other names.
+// It stays outside the pid namespace, so it must run nothing of the session's. It gets cmd's variables, such as LD_PRELOAD, under other names.
 func launcher(cmd *exec.Cmd) *exec.Cmd {
 	var env, names, export, others []string
 	for i, entry := range cmd.Environ() {

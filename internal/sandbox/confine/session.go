@@ -21,9 +21,8 @@ import (
 type Session struct {
 	Options
 
-	// These two serve the fallback.
-	loopback loopback
-	rulesets rulesetCache
+	loopback loopback    // for the fallback
+	strays   atomic.Bool // a process may have outlived its command's listener
 
 	mu            sync.Mutex
 	commands      map[proc.Mark]*command // those that still have a process
@@ -33,6 +32,7 @@ type Session struct {
 	temp          *tempMeter           // nil until a command starts
 	running       map[*proc.Tree]Limit // the commands that Passed has yet to be called for
 	passedEarlier Limit
+	ended         <-chan struct{} // closes once the last command that passed a limit is gone
 }
 
 // A command is a process that Start started, and its descendants.
@@ -53,6 +53,7 @@ func (s *Session) Start(cmd *exec.Cmd, paths Paths) (*proc.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.awaitEnded()
 	return s.start(mode, cmd, paths)
 }
 
@@ -68,7 +69,11 @@ func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, erro
 	var err error
 	if mode.Fallback != nil {
 		c.guardSockets = c.abi < abiUnixSockets
-		err = s.rulesets.use(c.abi, paths, func(ruleset int) error { return c.start(cmd, ruleset) })
+		var ruleset int
+		if ruleset, err = newRuleset(c.abi, paths); err == nil {
+			defer closeFD(ruleset)
+			err = c.start(cmd, ruleset)
+		}
 	} else if err = s.prepareNamespaces(c.abi, paths, cmd.Path); err == nil {
 		c.namespaces, c.guardSockets = true, s.ns.guardSockets
 		err = c.start(cmd, s.ns.ruleset)
@@ -100,7 +105,7 @@ func (c *command) start(cmd *exec.Cmd, ruleset int) error {
 		return err
 	}
 	c.tree, err = proc.StartMarked(c.keepDaemons, func(mark proc.Mark) (*os.Process, error) {
-		process, listener, err := start(cmd, c.session.ns, c.session.Limits, mark, ruleset, filter)
+		process, listener, err := c.spawn(cmd, mark, ruleset, filter)
 		if err == nil {
 			c.listener = newListener(listener)
 		}
@@ -117,11 +122,16 @@ const (
 
 var keptNamespaces atomic.Int64
 
+func descriptorLimit() int64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int64(limit.Cur)
+}
+
 // prepareNamespaces makes the session's namespaces, unless it has some that will do.
 func (s *Session) prepareNamespaces(abi int, paths Paths, shell string) (err error) {
 	if s.ns != nil {
-		inUse := slices.ContainsFunc(slices.Collect(maps.Values(s.commands)), (*command).hasProcesses)
-		if !s.ns.hasEnded() && (inUse || s.ns.key.equal(keyOf(paths))) {
+		if !s.ns.hasEnded() && (s.hasProcesses() || s.ns.key.equal(keyOf(paths))) {
 			return nil
 		}
 		s.closeNamespaces(false)
@@ -199,7 +209,11 @@ func (s *Session) Stop() {
 func (s *Session) Idle() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !slices.ContainsFunc(slices.Collect(maps.Values(s.commands)), (*command).hasProcesses)
+	return !s.hasProcesses()
+}
+
+func (s *Session) hasProcesses() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(s.commands)), (*command).hasProcesses)
 }
 
 // StopTree is [Session.Stop] for one command.
@@ -233,6 +247,9 @@ func stop(commands ...*command) {
 		proc.Kill(trees...)
 	}
 	for _, c := range commands {
+		if c.hasProcesses() {
+			c.session.strays.Store(true)
+		}
 		c.released.Store(true)
 		_ = c.listener.Close()
 		<-c.done
@@ -252,7 +269,6 @@ func (c *command) hasProcesses() (left bool) {
 
 // Close frees what the session holds, as soon as it has no processes.
 func (s *Session) Close() {
-	s.rulesets.clear()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true

@@ -16,30 +16,41 @@ import (
 // startSteps is about how many calls it takes to start a command, most of them for signals.
 const startSteps = 80
 
-// start starts cmd, confined by ruleset and filter, and in ns unless that is nil.
-// It also returns the descriptor on which the filter's calls arrive.
-func start(cmd *exec.Cmd, ns *namespaces, limits Limits, mark proc.Mark, ruleset int, filter []unix.SockFilter) (_ *os.Process, listener int, err error) {
+// spawn starts the command's first process. It also returns the descriptor on which the filter's calls arrive.
+func (cmd *command) spawn(program *exec.Cmd, mark proc.Mark, ruleset int, filter []unix.SockFilter) (_ *os.Process, listener int, err error) {
+	s := cmd.session
 	c := &child{steps: make([]step, 0, startSteps), names: make([]string, 0, startSteps)}
-	c.add("setsid", unix.SYS_SETSID)
 	c.setSignals(defaultAction)
 	if canSetOOMScore() { // the kernel gives it to a child of vfork alone, and not to the host whose memory it shares
 		opened := c.writeFile(oomScore, "1000")
 		defer func() { closeFD(c.descriptor(opened)) }()
 	}
 	kept := uint32(ignoreModes)
-	if ns != nil {
+	if cmd.namespaces {
 		kept |= actAsOwner
-		c.add("setns", unix.SYS_SETNS, uintptr(ns.pidfd), ns.flags)
-		c.limitProcesses(limits)
-		cmd = launcher(cmd)
+		c.add("setns", unix.SYS_SETNS, uintptr(s.ns.pidfd), s.ns.flags)
+		c.limitProcesses(s.Limits)
 	}
-	seccomp := c.confine(mark, ruleset, filter, kept)
+	c.restrict(ruleset, kept)
+	// Once confined, and before /proc/self is the child's, or it could follow links there to the host's files.
+	c.add("chdir", unix.SYS_CHDIR, c.text(program.Dir))
+
+	// Only children enter a pid namespace. Until execve ours have the host's memory, so others
+	// in the namespace could read the host's arguments, or stop one while the host waits for it.
+	switch {
+	case !cmd.namespaces:
+	case s.hasProcesses() || s.strays.Load():
+		program = launcher(program)
+	default:
+		c.fork()
+	}
+	c.add("setsid", unix.SYS_SETSID)
+	seccomp := c.filterCalls(mark, filter)
 	process, err := c.exec(0, func(uintptr) {
-		c.add("chdir", unix.SYS_CHDIR, c.text(cmd.Dir)) // once confined, or it could follow another process's links in /proc
-		for fd, stream := range []any{cmd.Stdin, cmd.Stdout, cmd.Stderr} {
+		for fd, stream := range []any{program.Stdin, program.Stdout, program.Stderr} {
 			c.add("dup3", unix.SYS_DUP3, stream.(*os.File).Fd(), uintptr(fd))
 		}
-	}, cmd.Path, cmd.Args, cmd.Environ())
+	}, program.Path, program.Args, program.Environ())
 	if listener = c.descriptor(seccomp); err != nil {
 		closeFD(listener)
 		return nil, -1, err
@@ -68,11 +79,10 @@ func (c *child) exec(flags uintptr, prepare func(starting uintptr), path string,
 	return os.FindProcess(pid)
 }
 
-// confine adds the calls that confine the child, and returns the index of the one that opens the listener. After
-// them the child has descriptors of its own. It must then make no call that goes to the host, which waits for it.
-func (c *child) confine(mark proc.Mark, ruleset int, filter []unix.SockFilter, kept uint32) (seccomp int) {
+// filterCalls marks the child and installs filter, and returns the index of the call that opens the listener. After
+// that the child has descriptors of its own. It must then make no call that goes to the host, which waits for it.
+func (c *child) filterCalls(mark proc.Mark, filter []unix.SockFilter) (seccomp int) {
 	c.add("setrlimit", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, pin(c, &unix.Rlimit{Cur: uint64(mark), Max: uint64(mark)}))
-	c.restrict(ruleset, kept)
 	pin(c, &filter[0])
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	// Once the host has taken a call, only SIGKILL interrupts it. Otherwise the host might make it twice.

@@ -35,6 +35,9 @@ next:
 	MOVQ AX, step_result(R12)
 	TESTQ AX, AX
 	JMI  exit
+	JEQ  3(PC)
+	CMPQ step_number(R12), $SYS_clone
+	JEQ  exit // the new process has made the other calls
 	ADDQ $step__size, R12
 	DECQ R13
 	JNE  next

@@ -33,6 +33,9 @@ next:
 	SVC
 	MOVD R0, step_result(R19)
 	TBNZ $63, R0, exit
+	CBZ  R0, 3(PC)
+	CMP  $SYS_clone, R8
+	BEQ  exit // the new process has made the other calls
 	ADD  $step__size, R19
 	SUB  $1, R20
 	CBNZ R20, next
