@@ -20,7 +20,9 @@ done
 
 for prefix; do
   for folder in "$prefix"*; do
-    if [ -O "$folder" ] && [ ! -L "$folder" ]; then
+    if [ -f "$folder/cgroup.procs" ]; then
+      rmdir "$folder" || { sleep 1; rmdir "$folder"; } # a cgroup, whose processes may still be exiting
+    elif [ -O "$folder" ] && [ ! -L "$folder" ]; then
       chmod -R u+rwx "$folder"
       rm -rf "$folder"
     fi

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,6 +23,7 @@ type access struct {
 	variables   []string // what the toolchains need, since the home folder is another
 	home        string   // Options.Home
 	keepDaemons bool
+	readsInTemp bool // the policy makes a folder in the host's /tmp read-only
 
 	goSeeds string   // is private, yet may be read
 	caches  []string // the user's, which are among system
@@ -74,6 +76,10 @@ func newAccess(opts Options, workDir string) (*access, error) {
 	} else {
 		a.write = append(a.write, a.workDir)
 	}
+	a.readsInTemp = slices.ContainsFunc(a.read, func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && info.IsDir() && disk.Within(path, sessionTemp) && !disk.WithinAny(path, a.write)
+	})
 	if a.home, err = a.givenHome(opts.Home, untrusted); err != nil {
 		return nil, fmt.Errorf("sandbox: home %q: %w", opts.Home, err)
 	}

@@ -79,7 +79,7 @@ func BenchmarkFileWork(b *testing.B) {
 		defer reportCPU(b, cpuTime())
 		s.ok(python(b, fmt.Sprintf(`import os, pathlib, shutil, tempfile
 for _ in range(%d):
-    with tempfile.TemporaryDirectory() as top:
+    with tempfile.TemporaryDirectory(dir=".") as top:
         os.mkdir(top + "/a")
         for i in range(100):
             file = pathlib.Path(top, "a", str(i))
@@ -88,4 +88,24 @@ for _ in range(%d):
         shutil.copytree(top + "/a", top + "/b")
         assert all(file.read_text() == "text" for file in pathlib.Path(top, "b").iterdir())`, b.N)))
 	})
+}
+
+// BenchmarkSuite runs the script in BENCH_SCRIPT, by turns confined and not, in the same folder.
+func BenchmarkSuite(b *testing.B) {
+	script := os.Getenv("BENCH_SCRIPT")
+	if script == "" {
+		b.Skip("BENCH_SCRIPT is not set")
+	}
+	dir := b.TempDir()
+	sessions := [2]session{openIn(b, byDefault, dir), openIn(b, unconfined, dir)}
+	var used [2]time.Duration
+	for b.Loop() {
+		for _, i := range []int{0, 1, 1, 0} {
+			before := cpuTime()
+			sessions[i].ok("export TMPDIR=$PWD; " + script)
+			used[i] += cpuTime() - before
+		}
+	}
+	b.ReportMetric(used[0].Seconds()/float64(2*b.N), "confined-cpu-s")
+	b.ReportMetric(used[1].Seconds()/float64(2*b.N), "unconfined-cpu-s")
 }

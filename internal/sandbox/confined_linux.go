@@ -27,10 +27,11 @@ func LogMode(log *zap.Logger) {
 	switch {
 	case err != nil:
 	case mode.Fallback == nil:
-		log.Info("sandbox: sessions have namespaces of their own", zap.Int("landlock", mode.Landlock))
+		log.Info("sandbox: sessions have namespaces of their own", zap.Int("landlock", mode.Landlock),
+			zap.Bool("memory_cgroup", mode.NoCgroup == nil), zap.NamedError("no_cgroup", mode.NoCgroup))
 	default:
 		log.Warn("sandbox: this system refuses namespaces, so sessions have only Landlock", zap.Int("landlock", mode.Landlock),
-			zap.String("lacks", "a private /tmp, Sandbox.AllowHosts, read-only mounts, a kernel bound on processes, and fast opens"),
+			zap.String("lacks", "a private /tmp, Sandbox.AllowHosts, read-only mounts, kernel bounds on processes and memory, and fast opens"),
 			zap.NamedError("cause", mode.Fallback))
 	}
 }

@@ -304,3 +304,41 @@ func TestHomeThatCommandsCouldReplace(t *testing.T) {
 	_, _, err := openIn(t, sandbox.Options{Home: filepath.Dir(write(t, "", 0o644, dir, "home", "f"))}, dir).Paths()
 	must.Contain(t, fmt.Sprint(err), "could replace it with a symlink")
 }
+
+// A read-only mount does not keep a command from these.
+func TestSpecialFilesInReadOnlyPaths(t *testing.T) {
+	for _, top := range []string{"/tmp", "/dev/shm", "/var/tmp"} {
+		t.Run(top, func(t *testing.T) {
+			dir := must.Get(os.MkdirTemp(top, "troupe-test-")) //nolint:usetesting // the place is what is tested
+			t.Cleanup(func() { must.OK(t, os.RemoveAll(dir)) })
+			bin := filepath.Dir(write(t, "a", 0o755, dir, "bin", "tool"))
+			must.OK(t, unix.Mkfifo(bin+"/fifo", 0o666))
+			scripts := []string{"echo a 1<>" + bin + "/fifo", readUnix(t, serve(t, "unix", bin+"/s").String())}
+			if unix.Mknod(bin+"/null", unix.S_IFCHR|0o666, int(unix.Mkdev(1, 3))) == nil && os.WriteFile(bin+"/null", nil, 0) == nil {
+				scripts = append(scripts, "cd "+bin+" && test -c null && echo a >null")
+			}
+			toolchain := open(t, sandbox.Options{Environ: []string{"PATH=" + bin + ":/usr/bin:/bin"}})
+			for _, s := range []session{
+				toolchain, open(t, with(messages.Sandbox{ReadPaths: []string{bin}})), open(t, with(messages.Sandbox{ReadPaths: []string{top}})),
+				open(t, with(messages.Sandbox{ReadPaths: []string{bin + "/tool", bin + "/fifo", bin + "/s"}})),
+				openIn(t, with(messages.Sandbox{ReadOnly: true}), dir),
+			} {
+				must.Equal(t, s.ok("test -p "+bin+"/fifo && cp "+bin+"/tool $TMPDIR && cat $TMPDIR/tool"), "a")
+				for _, script := range scripts {
+					s.refused(script)
+				}
+			}
+			for _, script := range scripts {
+				open(t, with(messages.Sandbox{WritePaths: []string{bin}})).ok(script)
+			}
+			if sandbox.HasNamespaces() {
+				toolchain.ok("echo a >/tmp/f")
+			}
+		})
+	}
+}
+
+func TestReadOnlyFolderIsNoSymlink(t *testing.T) {
+	file := write(t, "", 0o644, t.TempDir(), "f")
+	must.Equal(t, open(t, with(messages.Sandbox{ReadPaths: []string{filepath.Dir(file)}})).ok("find "+filepath.Dir(file)+" -type f"), file)
+}

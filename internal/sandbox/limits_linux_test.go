@@ -2,13 +2,18 @@ package sandbox_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/internal/sandbox/confine"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -71,6 +76,44 @@ func TestKernelBoundsProcesses(t *testing.T) {
 		t.Skip("this kernel has one pid_max")
 	}
 	must.Equal(t, got, strconv.Itoa(want))
+}
+
+// memoryGroup returns the folder of a session's cgroup.
+func memoryGroup(s session) string {
+	if must.Get(confine.Check("/bin/bash")).NoCgroup != nil {
+		s.t.Skip("this process may make no cgroup")
+	}
+	return s.ok(`g=$(grep -m1 -o '/.*troupe-.*' /proc/self/cgroup); ls -d /sys/fs/cgroup/memory$g 2>/dev/null || ls -d /sys/fs/cgroup$g`)
+}
+
+func TestKernelBoundsMemory(t *testing.T) {
+	s := open(t, with(messages.Sandbox{MaxMemory: 16 << 20}))
+	group := memoryGroup(s)
+	const fill = "dd if=/dev/zero of=/dev/null bs=30M count=1 && echo filled" // which takes less time than lies between two checks
+	for _, script := range []string{fill, fill + "; sleep 400"} {
+		r := s.run(script)
+		must.Equal(t, r.Stdout.Text, "")
+		must.Contain(t, r.Hint, "The command was ended", "Sandbox.MaxMemory")
+	}
+	must.Equal(t, s.run("head -c 40M /dev/zero | cksum >/dev/null"), sandbox.Result{})
+	s.Close()
+	must.Eventually(t, func() bool { return gone(group) })
+}
+
+func TestCgroupOfAKilledHostIsRemoved(t *testing.T) {
+	s := open(t, byDefault)
+	group := memoryGroup(s)
+	if isCopy(t) {
+		s.pid(daemon)
+		fmt.Println(group)
+		must.OK(t, unix.Kill(os.Getpid(), unix.SIGKILL))
+	}
+	host := copyOf(t)
+	host.Env = append(host.Env, "TMPDIR="+t.TempDir())
+	output, _ := host.Output()
+	left := strings.TrimSpace(string(output))
+	must.Equal(t, filepath.Dir(left), filepath.Dir(group))
+	must.Eventually(t, func() bool { return gone(left) })
 }
 
 func TestKernelKillsCommandsBeforeTheHost(t *testing.T) {

@@ -35,7 +35,7 @@ func TestMode(t *testing.T) {
 		args = append([]string{"--map-root-user"}, args...)
 	}
 	if exec.Command("unshare", args...).Run() == nil {
-		must.Contain(t, line, "have namespaces")
+		must.Contain(t, line, "have namespaces", "memory_cgroup")
 	} else {
 		must.Contain(t, line, "only Landlock", "private /tmp", "cause")
 	}

@@ -128,11 +128,10 @@ func TestCertificatesNamedByTheHost(t *testing.T) {
 	must.Equal(t, open(t, opts).ok(`cat $SSL_CERT_FILE`), canary)
 }
 
-func TestSocketInAToolchainsFolder(t *testing.T) {
-	bin := filepath.Dir(write(t, "", 0o755, t.TempDir(), "bin", "tool"))
-	script := readUnix(t, serve(t, "unix", bin+"/s").String())
-	s := open(t, sandbox.Options{Environ: []string{"PATH=" + bin + ":" + os.Getenv("PATH")}})
-	s.ok("test -S " + bin + "/s")
-	s.refused(script)
-	must.Equal(t, open(t, unconfined).ok(script), canary)
+func TestKeysOfTheHostsNetwork(t *testing.T) {
+	const key = "/proc/sys/net/ipv4/tcp_fastopen_key"
+	if gone(key) {
+		t.Skip("this kernel has none")
+	}
+	open(t, online).refused("exec 3<" + key) // which reads nothing
 }

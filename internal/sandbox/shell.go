@@ -27,7 +27,7 @@ func (s *Sandbox) shell(c Command) (*exec.Cmd, error) {
 	if _, err := os.Stat(s.hostPath(cmd.Dir) + separator); err != nil {
 		return nil, fmt.Errorf("sandbox: cannot start the command in %s: %w", cmd.Dir, errors.Unwrap(err))
 	}
-	cmd.Env = environment(s.opts, s.access, s.folder, !s.opts.Unconfined && HasNamespaces())
+	cmd.Env = environment(s.opts, s.access, s.folder, !s.opts.Unconfined && s.access.ownsTemp())
 	return cmd, nil
 }
 

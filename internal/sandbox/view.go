@@ -18,6 +18,10 @@ func (a *access) ownsTemp() bool {
 	if a.keepDaemons && containsAny(sessionTemp, slices.Concat(a.read, a.write, a.system)) {
 		return false
 	}
+	// In a writable /tmp that folder would have to be a symlink, which find and cp do not follow.
+	if a.readsInTemp {
+		return false
+	}
 	return !disk.WithinAny(sessionTemp, a.read) && !disk.WithinAny(sessionTemp, a.write) && HasNamespaces()
 }
 

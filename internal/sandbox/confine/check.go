@@ -59,7 +59,12 @@ func Check(bash string) (Mode, error) {
 			return Mode{}, err
 		}
 	}
-	checked.mode = Mode{Fallback: err, Landlock: abi}
+	checked.mode = Mode{Fallback: err, NoCgroup: err, Landlock: abi}
+	if err == nil {
+		group, err := newCgroup(Limits{Memory: 1 << 30})
+		group.remove()
+		checked.mode.NoCgroup = err
+	}
 	return checked.mode, nil
 }
 

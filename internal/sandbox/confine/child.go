@@ -16,11 +16,12 @@ import (
 // the host's memory within the command's reach, and a thread cannot enter a user namespace. So a few lines of
 // assembly make the calls. The child shares the host's memory and descriptors, so results need no pipe.
 type child struct {
-	steps  []step
-	names  []string
-	forked int // the index of the call that fork added, or 0
-	pinner runtime.Pinner
-	err    error // why the calls could not be prepared
+	steps   []step
+	names   []string
+	forked  int    // the index of the call that fork added, or 0
+	strings []byte // the last of the blocks that hold C strings
+	pinner  runtime.Pinner
+	err     error // why the calls could not be prepared
 }
 
 const sharing = unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_FILES
@@ -90,7 +91,15 @@ func pin[T any](c *child, p *T) uintptr {
 }
 
 // text returns the address of a C string. s has no NUL.
-func (c *child) text(s string) uintptr { return pin(c, &append([]byte(s), 0)[0]) }
+func (c *child) text(s string) uintptr {
+	if cap(c.strings)-len(c.strings) <= len(s) { // pinning each would take longer than most of the calls
+		c.strings = make([]byte, 0, max(2<<10, len(s)+1))
+		c.pinner.Pin(unsafe.SliceData(c.strings))
+	}
+	start := len(c.strings)
+	c.strings = append(append(c.strings, s...), 0)
+	return uintptr(unsafe.Pointer(&c.strings[start]))
+}
 
 // texts returns the address of a list of C strings.
 func (c *child) texts(list []string) uintptr {

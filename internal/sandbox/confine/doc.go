@@ -4,7 +4,7 @@
 // is root. It then sees only the allowed paths, and its own processes. Three more things confine each command. None
 // needs a privilege, so without namespaces they are the fallback, and do all the work:
 //
-//   - Landlock limits the files that it opens, and the processes that it traces.
+//   - Landlock limits the files that it opens (in namespaces, for writing), and the processes that it traces.
 //   - A seccomp filter refuses the system calls that reach outside in other ways.
 //   - The filter hands the host those calls that are right for some arguments only. In namespaces these are rare,
 //     such as a chmod that sets a set-id bit. In the fallback they include every open, chmod and kill.
@@ -81,6 +81,8 @@ const (
 type Mode struct {
 	// Fallback is why sessions cannot have namespaces, or nil if they have.
 	Fallback error
+	// NoCgroup is why the kernel does not bound a session's memory, or nil if it does.
+	NoCgroup error
 	// Landlock is the version of it that is used.
 	Landlock int
 }

@@ -75,32 +75,27 @@ type ruleset struct {
 
 // newRuleset returns the descriptor of a ruleset for paths, for a command that sees all of the host.
 func newRuleset(abi int, paths Paths) (fd int, err error) {
-	r := createRuleset(abi, unix.AT_FDCWD, unix.LANDLOCK_SCOPE_SIGNAL|unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET)
+	r := createRuleset(abi, unix.AT_FDCWD, unix.LANDLOCK_SCOPE_SIGNAL|unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET, 0)
 	r.allow(readRights, slices.Concat(paths.System, paths.Read, machineFacts)...)
 	r.allow(unix.LANDLOCK_ACCESS_FS_READ_DIR, "/proc")
 	r.allow(writeRights, slices.Concat(paths.Write, devices())...)
 	return r.result()
 }
 
-// newTreeRuleset is newRuleset for a command in namespaces, which may read all that it sees
-// beneath root. Its read-only mounts alone would let it write to devices, FIFOs and sockets.
-func newTreeRuleset(abi, root int, paths Paths, network bool) (fd int, err error) {
+// newTreeRuleset is newRuleset for a command in namespaces. Read-only mounts alone would let it write to devices, FIFOs
+// and sockets. It may read all that it sees, so Landlock need not walk up the path of each file that is opened for that.
+func newTreeRuleset(abi, root int, writable []string, network bool) (fd int, err error) {
 	var scopes uint64
 	if network {
 		scopes = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
 	}
-	r := createRuleset(abi, root, scopes)
-	r.allow(readRights, "/")
-	r.allow(writeRights, slices.Concat(paths.Write, devices(), []string{"/dev/pts", "/dev/shm"})...)
-	for _, m := range paths.Mounts {
-		if !m.ReadOnly {
-			r.allow(writeRights, m.Target)
-		}
-	}
+	r := createRuleset(abi, root, scopes, readRights|unix.LANDLOCK_ACCESS_FS_TRUNCATE) // which every open would check
+	r.allow(writeRights, slices.Concat(writable, devices())...)
 	return r.result()
 }
 
-func createRuleset(abi, root int, scopes uint64) *ruleset {
+// createRuleset returns a ruleset that denies all but the rights that it leaves unchecked.
+func createRuleset(abi, root int, scopes, unchecked uint64) *ruleset {
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_REFER<<1 - 1}
 	if abi >= abiTruncate {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_TRUNCATE
@@ -114,6 +109,7 @@ func createRuleset(abi, root int, scopes uint64) *ruleset {
 	if abi >= abiUnixSockets {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	}
+	attr.Handled_access_fs &^= unchecked
 	created, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
 	return &ruleset{fd: int(created), root: root, handled: attr.Handled_access_fs, err: os.NewSyscallError("landlock_create_ruleset", asError(errno))}
 }

@@ -4,6 +4,7 @@ package confine
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -21,9 +22,8 @@ import (
 	"github.com/troupe/troupe/internal/proc"
 )
 
-// The host checks the limits ten times a second, and ends the command that uses most. A cgroup
-// would be exact, but few hosts may make one. Between two checks the kernel still bounds the
-// processes of a session in namespaces, and kills commands before the host if memory runs out.
+// The host checks the limits ten times a second, and ends the command that uses most. Between two checks the kernel
+// bounds the processes of a session in namespaces, and its memory too if the host may make a cgroup.
 const checkPeriod = 100 * time.Millisecond
 
 // watched holds the sessions that have had a process since the last check. Checks stop when there are none.
@@ -75,7 +75,7 @@ func processesByMark() map[proc.Mark][]int {
 func (s *Session) checkLimits(processes map[proc.Mark][]int) {
 	s.mu.Lock()
 	commands := slices.Collect(maps.Values(s.commands))
-	temp := s.temp
+	temp, killed := s.temp, len(commands) > 0 && s.hasKilled()
 	s.mu.Unlock()
 	if len(commands) > 0 {
 		s.watch()
@@ -101,6 +101,8 @@ func (s *Session) checkLimits(processes map[proc.Mark][]int) {
 	}
 	if c := heaviest(s.Limits.Processes, threadsOf); c != nil {
 		s.end(Processes, c)
+	} else if killed && len(commands) > 0 { // the rest of a command that has lost a process may wait for it forever
+		s.end(Memory, cmp.Or(heaviest(1, residentMemoryOf), commands[0]))
 	} else if heaviest(s.Limits.Memory, residentMemoryOf) != nil {
 		if c := heaviest(s.Limits.Memory, memoryOf); c != nil {
 			s.end(Memory, c)
@@ -167,13 +169,20 @@ func (s *Session) awaitEnded() {
 func (s *Session) Passed(tree *proc.Tree) (limit Limit, earlier bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer s.releaseIfIdle()
 	limit = s.running[tree]
 	if delete(s.running, tree); limit != NoLimit {
 		return limit, false
 	}
+	if s.hasKilled() {
+		return Memory, false
+	}
 	limit, s.passedEarlier = s.passedEarlier, NoLimit
 	return limit, limit != NoLimit
 }
+
+// hasKilled reports, once, that the kernel has killed a process for want of memory.
+func (s *Session) hasKilled() bool { return s.ns != nil && s.ns.cgroup.hasKilled() }
 
 // sumOf adds up some of the numbers in one of a process's files. ok is false if that cannot be read.
 func sumOf(pid int, file string, names ...string) (sum int64, ok bool) {

@@ -6,84 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/troupe/troupe/internal/disk"
 )
-
-// A mount is a [Mount], or a new file system.
-type mount struct {
-	Mount
-	system  string // such as "tmpfs"; empty if there is a Source
-	options []string
-}
-
-var deviceLinks = map[string]string{
-	"/dev/ptmx": "pts/ptmx", "/dev/fd": "/proc/self/fd", "/etc/mtab": "/proc/self/mounts",
-	"/dev/stdin": "/proc/self/fd/0", "/dev/stdout": "/proc/self/fd/1", "/dev/stderr": "/proc/self/fd/2",
-}
-
-// kernelFiles returns the files in /proc that tell of the host: its keys, its boot parameters, and all that only root may read.
-var kernelFiles = sync.OnceValue(func() (paths []string) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return !entry.Type().IsRegular() }) {
-		info, err := entry.Info()
-		if err == nil && (info.Mode()&0o004 == 0 && os.Geteuid() == 0 || slices.Contains([]string{"keys", "cmdline", "bootconfig"}, entry.Name())) {
-			paths = append(paths, "/proc/"+entry.Name())
-		}
-	}
-	return paths
-})
-
-// mounts returns all that a session sees, each mount after those that it lies in.
-func (p Paths) mounts(limits Limits) []mount {
-	all := []mount{
-		{Mount{Target: "/proc", ReadOnly: true}, "proc", nil}, // root needs no capability to write to /proc/sys
-		{Mount{Target: "/dev/pts"}, "devpts", []string{"ptmxmode=0666", "max=128"}},
-		{Mount{Target: "/dev/shm"}, "tmpfs", []string{"size=" + strconv.FormatInt(limits.Memory/4, 10)}},
-	}
-	for _, path := range kernelFiles() {
-		all = append(all, mount{Mount: Mount{Source: "/dev/null", Target: path, ReadOnly: true}})
-	}
-	isOwn := func(path string) bool { return disk.WithinAny(path, []string{"/proc", "/dev/pts"}) }
-	for _, path := range p.Partial {
-		if path != "/" && !disk.Within(path, "/dev") && !isOwn(path) {
-			all = append(all, mount{Mount{Target: path, ReadOnly: true}, "tmpfs", nil})
-		}
-	}
-	writable := map[string]bool{} // has every allowed path
-	for _, path := range slices.Concat(machineFacts, p.System, p.Read) {
-		writable[path] = false
-	}
-	for _, path := range p.Write {
-		writable[path] = true
-	}
-	for path, write := range writable {
-		covered := isOwn(path)
-		for dir := path; dir != "/" && !covered; {
-			dir = filepath.Dir(dir)
-			above, allowed := writable[dir]
-			covered = allowed && (above || !write)
-		}
-		if !covered {
-			all = append(all, mount{Mount: Mount{Source: path, Target: path, ReadOnly: !write}})
-		}
-	}
-	for _, m := range p.Mounts {
-		all = append(all, mount{Mount: m})
-	}
-	slices.SortStableFunc(all, func(a, b mount) int { return strings.Compare(a.Target, b.Target) })
-	return all
-}
 
 // A tree adds the calls that build a session's file tree to a child, which has no descriptors but the standard
 // ones. The kernel gives out the lowest free number, so the tree knows each descriptor before it is opened.
@@ -92,31 +24,27 @@ type tree struct {
 	root, next uintptr          // descriptors: of the new root, and the next to be opened
 	mounted    map[string]mount // by target
 	made       map[string]bool  // the files in new file systems
-	empty      uintptr          // an empty string
+	empty, how uintptr          // addresses: of an empty string, and of noSymlinks
 }
 
-// buildTree adds the calls that replace the child's file tree with one that has only paths.
-func (c *child) buildTree(paths Paths, limits Limits) {
+// buildTree adds the calls that replace the child's file tree with one that has only what l lists.
+func (c *child) buildTree(l layout) {
 	t := &tree{child: c, next: 3, mounted: map[string]mount{"/": {system: "tmpfs"}}, made: map[string]bool{}, empty: c.text("")}
+	t.steps, t.names = slices.Grow(t.steps, 9*len(l.mounts)), slices.Grow(t.names, 9*len(l.mounts))
+	t.how = pin(c, &noSymlinks)
 	t.add("make mounts private", unix.SYS_MOUNT, 0, t.text("/"), 0, unix.MS_REC|unix.MS_PRIVATE)
 	// Until pivot_root, absolute paths still start at the old root, beneath this one.
 	t.root = t.create(mount{system: "tmpfs", options: []string{"mode=0755"}})
 	t.attach("/", t.root, t.open(0, "/"))
 
 	t.addDevices()
-	mounts := paths.mounts(limits)
-	for _, m := range mounts {
+	for _, m := range l.mounts {
 		t.mount(m)
 	}
-	for _, link := range paths.Links {
-		if target, err := os.Readlink(link); err == nil {
-			t.make(link, fs.ModeSymlink, target)
-		}
+	for _, link := range slices.Sorted(maps.Keys(l.links)) {
+		t.make(link, fs.ModeSymlink, l.links[link])
 	}
-	for link, target := range deviceLinks {
-		t.make(link, fs.ModeSymlink, target)
-	}
-	for _, m := range mounts {
+	for _, m := range l.mounts {
 		if m.ReadOnly && m.system != "" { // only now that its mount points are made
 			t.makeReadOnly(t.open(t.root, "."+m.Target), 0)
 			t.closeOthers()
@@ -255,7 +183,7 @@ func makeIn(dir, name string, kind fs.FileMode, target string) error {
 
 // open fails at a symlink, which another session may have swapped in. dir is ignored for an absolute path.
 func (t *tree) open(dir uintptr, path string) uintptr {
-	return t.opening("open "+path, unix.SYS_OPENAT2, dir, t.text(path), pin(t.child, &noSymlinks), unsafe.Sizeof(noSymlinks))
+	return t.opening("open "+path, unix.SYS_OPENAT2, dir, t.text(path), t.how, unsafe.Sizeof(noSymlinks))
 }
 
 // opening adds a call that opens a descriptor, and returns that.

@@ -18,7 +18,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/proc"
 )
 
@@ -32,9 +31,8 @@ type namespaces struct {
 	ended     chan struct{} // closes once the first process is reaped
 	ruleset   int
 	key       pathsKey
-	stopProxy func() // nil without one
-	// guardSockets is set if only the host can keep commands from Unix sockets that they see.
-	guardSockets bool
+	stopProxy func()  // nil without one
+	cgroup    *cgroup // nil without one
 }
 
 // firstProcess returns a program that waits for the host to close its input, and leaves no zombies. A shell reaps
@@ -55,7 +53,7 @@ func needsUserNamespace() bool { return os.Geteuid() != 0 }
 func newNamespaces(abi int, opts Options, paths Paths, shell string) (*namespaces, error) {
 	n := &namespaces{
 		flags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC, pidfd: -1, ruleset: -1,
-		ended: make(chan struct{}), key: keyOf(paths), guardSockets: exposesSockets(abi, paths),
+		ended: make(chan struct{}), key: keyOf(paths),
 	}
 	if !opts.Network {
 		n.flags |= unix.CLONE_NEWNET
@@ -63,31 +61,22 @@ func newNamespaces(abi int, opts Options, paths Paths, shell string) (*namespace
 	if needsUserNamespace() {
 		n.flags |= unix.CLONE_NEWUSER
 	}
-	fd, err := n.start(opts, paths, shell)
+	layout := newLayout(paths, opts)
+	fd, err := n.start(opts, layout, shell)
 	if err != nil {
 		return nil, err
 	}
 	socket := os.NewFile(uintptr(fd), "socket")
 	defer func() { _ = socket.Close() }()
-	if err := n.finish(abi, opts, paths, socket); err != nil {
+	if err := n.finish(abi, opts, layout, socket); err != nil {
 		n.close(false)
 		return nil, err
 	}
 	return n, nil
 }
 
-// exposesSockets reports whether a command could connect to a socket of the host. A read-only mount does not prevent that.
-func exposesSockets(abi int, paths Paths) bool {
-	// Landlock gives a mount the rights of the folder that it lies in, such as the session's /tmp.
-	inherits := func(path string) bool {
-		inOwnMount := slices.ContainsFunc(paths.Mounts, func(m Mount) bool { return !m.ReadOnly && disk.Within(path, m.Target) })
-		return (inOwnMount || disk.Within(path, "/dev/shm")) && !disk.WithinAny(path, paths.Write)
-	}
-	return abi < abiUnixSockets || slices.ContainsFunc(slices.Concat(paths.Read, paths.System), inherits)
-}
-
 // start starts the first process, and returns a socket in its network.
-func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int, err error) {
+func (n *namespaces) start(opts Options, layout layout, shell string) (socket int, err error) {
 	output, input, err := os.Pipe()
 	if err != nil {
 		return -1, err
@@ -112,7 +101,7 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 		}
 		c.limitPIDs(opts.Limits)
 		c.add("close_range", unix.SYS_CLOSE_RANGE, 3, math.MaxUint32)
-		c.buildTree(paths, opts.Limits)
+		c.buildTree(layout)
 		c.dropPrivileges(0)
 	}
 	first, err := proc.StartMarked(opts.KeepDaemons, func(proc.Mark) (*os.Process, error) {
@@ -125,8 +114,10 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 	}
 	n.pid, n.input = first.PID(), input
 	n.pidfd, err = unix.PidfdOpen(n.pid, 0) // before the process can be reaped
+	n.cgroup, _ = newCgroup(opts.Limits)    // without one, the host's checks still hold
 	go func() {
 		first.Wait()
+		n.cgroup.remove()
 		close(n.ended)
 	}()
 	if err != nil {
@@ -137,7 +128,7 @@ func (n *namespaces) start(opts Options, paths Paths, shell string) (socket int,
 }
 
 // finish does what the host can do from outside.
-func (n *namespaces) finish(abi int, opts Options, paths Paths, socket *os.File) error {
+func (n *namespaces) finish(abi int, opts Options, layout layout, socket *os.File) error {
 	if !opts.Network {
 		if err := bringUp(int(socket.Fd())); err != nil {
 			return fmt.Errorf("starting the loopback: %w", err)
@@ -155,7 +146,7 @@ func (n *namespaces) finish(abi int, opts Options, paths Paths, socket *os.File)
 		return &os.PathError{Op: "open", Path: n.path("/"), Err: err}
 	}
 	defer closeFD(root)
-	n.ruleset, err = newTreeRuleset(abi, root, paths, opts.Network)
+	n.ruleset, err = newTreeRuleset(abi, root, layout.writable(), opts.Network)
 	return err
 }
 

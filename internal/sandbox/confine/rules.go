@@ -15,7 +15,6 @@ type variant struct {
 	abi                  int
 	network, keepDaemons bool
 	namespaces           bool
-	guardSockets         bool // the host binds and connects Unix sockets
 }
 
 var filters sync.Map // from variant to []unix.SockFilter
@@ -24,7 +23,7 @@ func (v variant) filter() ([]unix.SockFilter, error) {
 	if filter, ok := filters.Load(v); ok {
 		return filter.([]unix.SockFilter), nil
 	}
-	rules := slices.Concat(refusals(), markRules, v.fileRules(), v.socketRules())
+	rules := slices.Concat(refusals(), markRules, fileRules(), v.socketRules())
 	if v.namespaces {
 		rules = append(rules, setIDRules()...)
 	} else {
@@ -93,7 +92,7 @@ var fileIoctls = []uint32{
 	0x40086604, // EXT4_IOC_SETVERSION
 }
 
-func (v variant) fileRules() []rule {
+func fileRules() []rule {
 	rules := []rule{
 		on(unix.SYS_FCNTL, fail(unix.EPERM), is(1, unix.F_SETLEASE)), // a lease holds up others who open the file
 		on(unix.SYS_IOCTL, allow, is(1, unix.FICLONE)),
@@ -102,13 +101,6 @@ func (v variant) fileRules() []rule {
 	}
 	for _, request := range fileIoctls {
 		rules = append(rules, on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, request)))
-	}
-	for number, flags := range openFlags {
-		// With this mode, a file is neither read nor written, so Landlock allows any.
-		rules = append(rules, on(number, fail(unix.EACCES), has(flags, unix.O_ACCMODE)))
-		if v.abi < abiTruncate {
-			rules = append(rules, on(number, fail(unix.EACCES), masked(flags, unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDONLY|unix.O_TRUNC)))
-		}
 	}
 	return rules
 }
@@ -122,6 +114,13 @@ func (v variant) hostFileRules() []rule {
 		on(unix.SYS_INOTIFY_ADD_WATCH, askHost),
 		on(unix.SYS_IOCTL, fail(unix.EPERM), is(1, unix.TIOCGPTPEER)), // so that the terminal is opened by its name
 	)
+	for number, flags := range openFlags {
+		// With this mode, a file is neither read nor written, so Landlock allows any.
+		rules = append(rules, on(number, fail(unix.EACCES), has(flags, unix.O_ACCMODE)))
+		if v.abi < abiTruncate {
+			rules = append(rules, on(number, fail(unix.EACCES), masked(flags, unix.O_ACCMODE|unix.O_TRUNC, unix.O_RDONLY|unix.O_TRUNC)))
+		}
+	}
 	if v.abi < abiTruncate {
 		rules = append(rules, on(unix.SYS_TRUNCATE, askHost))
 	}
@@ -172,7 +171,7 @@ func (v variant) socketRules() []rule {
 	if network == askHost {
 		rules = append(rules, loopbackRules()...)
 	}
-	if !v.guardSockets {
+	if v.abi >= abiUnixSockets {
 		return slices.Concat(rules, anyUnixSocket, otherSockets)
 	}
 	rules = append(rules,

@@ -68,14 +68,13 @@ func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, erro
 	c.variant = variant{abi: mode.Landlock, network: s.Network, keepDaemons: s.KeepDaemons}
 	var err error
 	if mode.Fallback != nil {
-		c.guardSockets = c.abi < abiUnixSockets
 		var ruleset int
 		if ruleset, err = newRuleset(c.abi, paths); err == nil {
 			defer closeFD(ruleset)
 			err = c.start(cmd, ruleset)
 		}
 	} else if err = s.prepareNamespaces(c.abi, paths, cmd.Path); err == nil {
-		c.namespaces, c.guardSockets = true, s.ns.guardSockets
+		c.namespaces = true
 		err = c.start(cmd, s.ns.ruleset)
 	}
 	if err != nil {
@@ -181,7 +180,7 @@ func (s *Session) releaseIfIdle() {
 	if s.closed {
 		s.loopback.close()
 	}
-	if s.ns != nil && s.expiry == nil && !s.ns.hasSharedMemory() {
+	if s.ns != nil && len(s.running) == 0 && s.expiry == nil && !s.ns.hasSharedMemory() {
 		s.closeNamespaces(false)
 	}
 }

@@ -27,6 +27,10 @@ func (cmd *command) spawn(program *exec.Cmd, mark proc.Mark, ruleset int, filter
 	}
 	kept := uint32(ignoreModes)
 	if cmd.namespaces {
+		if s.ns.cgroup != nil {
+			opened := c.writeFile(s.ns.cgroup.members(), "0")
+			defer func() { closeFD(c.descriptor(opened)) }()
+		}
 		kept |= actAsOwner
 		c.add("setns", unix.SYS_SETNS, uintptr(s.ns.pidfd), s.ns.flags)
 		c.limitProcesses(s.Limits)

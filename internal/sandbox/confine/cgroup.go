@@ -1,0 +1,107 @@
+//go:build linux && (amd64 || arm64)
+
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/troupe/troupe/internal/proc"
+)
+
+// A hierarchy is the host's own memory cgroup, and the names of the files in those below it.
+type hierarchy struct{ dir, limit, members, events string }
+
+var (
+	ownGroup1 = regexp.MustCompile(`(?m)^\d+:memory:(.*)$`)
+	ownGroup2 = regexp.MustCompile(`(?m)^0::(.*)$`)
+)
+
+// ownHierarchy also removes the empty groups of programs that have died.
+var ownHierarchy = sync.OnceValue(func() (h hierarchy) {
+	groups, _ := os.ReadFile("/proc/self/cgroup")
+	if match := ownGroup1.FindSubmatch(groups); match != nil {
+		h = hierarchy{"/sys/fs/cgroup/memory" + string(match[1]), "memory.limit_in_bytes", "tasks", "memory.oom_control"}
+	} else if match := ownGroup2.FindSubmatch(groups); match != nil {
+		h = hierarchy{"/sys/fs/cgroup" + string(match[1]), "memory.max", "cgroup.procs", "memory.events"}
+	}
+	entries, _ := os.ReadDir(h.dir)
+	for _, entry := range entries {
+		var pid int
+		if _, err := fmt.Sscanf(entry.Name(), groupPrefix, &pid); err == nil && (pid == os.Getpid() || unix.Kill(pid, 0) == unix.ESRCH) {
+			_ = unix.Rmdir(filepath.Join(h.dir, entry.Name()))
+		}
+	}
+	return h
+})
+
+// groupPrefix takes the host's process id.
+const groupPrefix = "troupe-%d-"
+
+var lastGroup atomic.Int64
+
+// A cgroup has the kernel bound a session's memory. A session may have none, which is nil.
+type cgroup struct {
+	dir     string
+	kills   atomic.Int64 // those that hasKilled has reported
+	unwatch func()
+}
+
+// newCgroup's bound lies a quarter above the limit, so that the host usually ends a command first.
+func newCgroup(limits Limits) (*cgroup, error) {
+	h := ownHierarchy()
+	if h.dir == "" || limits.Memory == 0 {
+		return nil, errors.ErrUnsupported
+	}
+	prefix := filepath.Join(h.dir, fmt.Sprintf(groupPrefix, os.Getpid()))
+	g := &cgroup{dir: prefix + strconv.FormatInt(lastGroup.Add(1), 10)}
+	if err := os.Mkdir(g.dir, 0o755); err != nil {
+		return nil, err
+	}
+	g.unwatch, _ = proc.Watch(prefix)
+	bound := uint64(limits.Memory) + uint64(limits.Memory)/4
+	if err := os.WriteFile(filepath.Join(g.dir, h.limit), strconv.AppendUint(nil, bound, 10), 0); err != nil {
+		g.remove()
+		return nil, err
+	}
+	return g, nil
+}
+
+// members returns the file to which a process writes 0 to join.
+func (g *cgroup) members() string { return filepath.Join(g.dir, ownHierarchy().members) }
+
+var oomKills = regexp.MustCompile(`(?m)^oom_kill (\d+)$`)
+
+// hasKilled reports whether the kernel has killed one of the group's processes since the last call.
+func (g *cgroup) hasKilled() bool {
+	if g == nil {
+		return false
+	}
+	events, _ := os.ReadFile(filepath.Join(g.dir, ownHierarchy().events))
+	match := oomKills.FindSubmatch(events)
+	if match == nil {
+		return false
+	}
+	kills, _ := strconv.ParseInt(string(match[1]), 10, 64)
+	return g.kills.Swap(kills) < kills
+}
+
+// remove waits a little for processes that are exiting.
+func (g *cgroup) remove() {
+	if g == nil {
+		return
+	}
+	for deadline := time.Now().Add(time.Second); unix.Rmdir(g.dir) == unix.EBUSY && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	g.unwatch()
+}
