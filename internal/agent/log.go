@@ -75,7 +75,7 @@ func (l *log) acquire(ctx context.Context) error {
 
 func (l *log) isCurrent() bool {
 	info := l.writer.Info()
-	return l.failure == nil && (info.Revision == l.revision || l.cursor.IsAtStart() && !info.Exists())
+	return l.failure == nil && (info.Revision == l.revision || l.cursor.Size() == 0 && !info.Exists())
 }
 
 // read returns the log, which the caller's copy must then match. If the caller

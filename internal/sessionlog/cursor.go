@@ -21,8 +21,8 @@ type Cursor struct {
 	tail []byte // by which it knows the log again
 }
 
-// IsAtStart reports whether nothing has been read or written.
-func (c *Cursor) IsAtStart() bool { return c.size == 0 }
+// Size returns how many bytes have been read or written.
+func (c *Cursor) Size() int64 { return c.size }
 
 // Write moves the cursor past p.
 func (c *Cursor) Write(p []byte) (int, error) {

@@ -96,6 +96,7 @@ type Host struct {
 	close, handOver context.CancelFunc
 	working         sync.WaitGroup // added to under mu, while life lasts
 	visitEnded      chan struct{}
+	cache           viewCache
 
 	mu       sync.Mutex
 	started  bool
@@ -104,19 +105,19 @@ type Host struct {
 	refusals map[runKey]refusal
 }
 
-// A runKey changes whenever a host takes the run.
+// A runKey names a run between two of its attempts.
 type runKey struct {
 	session, run string
 	attempts     int
 }
 
-// A refusal is a time during which a run's agent could not be had.
+// A refusal says when AgentFor first and last failed for a run.
 type refusal struct{ first, last time.Time }
 
 // NewHost returns a Host, which does nothing until it is used or started.
 func NewHost(opts Options) *Host {
 	h := &Host{
-		opts: opts, queue: opts.Queue, visitEnded: make(chan struct{}, 1),
+		opts: opts, queue: opts.Queue, visitEnded: make(chan struct{}, 1), cache: viewCache{views: map[string]*view{}},
 		visits: map[string]bool{}, watches: map[string][]*watch{}, refusals: map[runKey]refusal{},
 	}
 	h.life, h.close = context.WithCancel(context.Background())
@@ -225,10 +226,13 @@ func (h *Host) afterAttempt(id string, report *Report) (job *Job, more bool) {
 	return job, more
 }
 
-// attempt returns nil if it came to nothing.
+// attempt makes one attempt and returns its report, which is nil if it was refused or has failed.
 func (h *Host) attempt(id string, job *Job, inboxChanged <-chan struct{}) *Report {
 	if h.opts.Capacity == 0 {
 		job = nil
+	}
+	if job == nil && h.isDamaged(id) { // whoever found a job has just looked
+		return nil
 	}
 	attempt := &Attempt{Job: job, InboxChanged: inboxChanged, Serving: h.serving}
 	select {
@@ -236,6 +240,10 @@ func (h *Host) attempt(id string, job *Job, inboxChanged <-chan struct{}) *Repor
 	default:
 	}
 	err := h.opts.Attempt(h.life, id, attempt)
+	if attempt.Report.Load() == nil && errors.Is(err, store.ErrDamaged) {
+		h.noteDamage(id)
+		return nil
+	}
 	if attempt.Report.Load() == nil && job != nil && h.serving.Err() == nil {
 		if failure := h.failureOf(runKey{id, job.ID, job.attempts}, err); failure != nil {
 			attempt = &Attempt{Job: job, Failure: failure, Serving: h.serving}

@@ -24,6 +24,9 @@ const (
 	Decided   = sessionlog.RunPrefix + "decided"
 )
 
+// Damaged is the type of a note in an inbox, which says that the log cannot be read. It is never copied to the log.
+const Damaged = sessionlog.RunPrefix + "damaged"
+
 // The types of record that only a run's host writes.
 const (
 	Started    = sessionlog.RunPrefix + "started" // an attempt
@@ -46,6 +49,8 @@ type Record struct {
 	Outcome    *Outcome    `json:"outcome,omitzero"`
 	// HandedOver means that a run has paused for another host. Some of its agents may have work, even if others have Asks.
 	HandedOver bool `json:"handedOver,omitzero"`
+	// Log is the [store.Status.Log] of a log that is damaged.
+	Log string `json:"log,omitzero"`
 }
 
 // A Submission is all of a run but its agent.

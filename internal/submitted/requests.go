@@ -26,12 +26,13 @@ func (h *Host) Submit(ctx context.Context, sessionID, runID string, submission *
 	if h.serving.Err() != nil {
 		return messages.NotSent(messages.ErrClosed)
 	}
-	v := &view{queue: h.queue, id: sessionID}
+	v := h.view(sessionID)
+	defer h.release(v)
 	if mustResume {
 		if err := v.refresh(ctx); err != nil {
 			return messages.NotSent(err)
 		}
-		if v.cursor.IsAtStart() && v.next() == "" {
+		if v.cursor.Size() == 0 && v.next() == "" {
 			return messages.NotSent(fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, sessionID))
 		}
 	}
@@ -52,14 +53,19 @@ func sameJSON(a, b any) bool {
 	return bytes.Equal(first, second)
 }
 
-// send stores a request, brings v up to date, and has this host look at the conversation if it needs one.
-func (h *Host) send(ctx context.Context, v *view, record Record) error {
+// post adds a record to a conversation's inbox.
+func (h *Host) post(ctx context.Context, id string, record Record) error {
 	line, err := json.Marshal(request{record.Type, record})
 	if err != nil {
 		return fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	}
-	if err := sessionlog.Retry(ctx, patience, func() error { return h.queue.Send(ctx, v.id, append(line, '\n')) }); err != nil {
-		return storeError(ctx, err)
+	return storeError(ctx, sessionlog.Retry(ctx, patience, func() error { return h.queue.Send(ctx, id, append(line, '\n')) }))
+}
+
+// send stores a request, brings v up to date, and has this host look at the conversation if it needs one.
+func (h *Host) send(ctx context.Context, v *view, record Record) error {
+	if err := h.post(ctx, v.id, record); err != nil {
+		return err
 	}
 	if err := v.refresh(ctx); err != nil {
 		return err
@@ -77,22 +83,22 @@ func (h *Host) send(ctx context.Context, v *view, record Record) error {
 	return nil
 }
 
-// find returns a view that has a run.
-func (h *Host) find(ctx context.Context, sessionID, runID string) (*view, *Run, error) {
-	v := &view{queue: h.queue, id: sessionID}
+// find refreshes a view, and returns one of its runs.
+func (h *Host) find(ctx context.Context, v *view, runID string) (*Run, error) {
 	if h.life.Err() != nil {
-		return nil, nil, messages.ErrClosed
+		return nil, messages.ErrClosed
 	}
 	if err := v.refresh(ctx); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	run, err := v.run(runID)
-	return v, run, err
+	return v.run(runID)
 }
 
 // Cancel stores that a run is to end, unless it has.
 func (h *Host) Cancel(ctx context.Context, sessionID, runID string) error {
-	v, run, err := h.find(ctx, sessionID, runID)
+	v := h.view(sessionID)
+	defer h.release(v)
+	run, err := h.find(ctx, v, runID)
 	if err != nil || run.Outcome != nil {
 		return err
 	}
@@ -102,7 +108,9 @@ func (h *Host) Cancel(ctx context.Context, sessionID, runID string) error {
 // Decide stores a decision. Repeating the one that holds is no error.
 // While a handler may still decide, it waits until the log says which of them was first.
 func (h *Host) Decide(ctx context.Context, sessionID, runID string, decision *Decision) error {
-	v, run, err := h.find(ctx, sessionID, runID)
+	v := h.view(sessionID)
+	defer h.release(v)
+	run, err := h.find(ctx, v, runID)
 	if err != nil {
 		return err
 	}
@@ -131,7 +139,7 @@ func (h *Host) Decide(ctx context.Context, sessionID, runID string, decision *De
 	if done, err := check(); done {
 		return err
 	}
-	return h.await(ctx, v, check)
+	return h.await(ctx, v, everyPoll, check)
 }
 
 // Steer adds a message to the run whose turn it is, and waits until that has accepted it.
@@ -139,7 +147,8 @@ func (h *Host) Steer(ctx context.Context, sessionID, text string) error {
 	if h.life.Err() != nil {
 		return messages.ErrNoRun
 	}
-	v := &view{queue: h.queue, id: sessionID}
+	v := h.view(sessionID)
+	defer h.release(v)
 	if err := v.refresh(ctx); err != nil {
 		return messages.NotSent(err)
 	}
@@ -150,7 +159,7 @@ func (h *Host) Steer(ctx context.Context, sessionID, text string) error {
 	if err := h.send(ctx, v, Record{Type: Steered, Run: runID, Steering: &steering}); err != nil {
 		return err
 	}
-	return h.await(ctx, v, func() (bool, error) {
+	return h.await(ctx, v, everyPoll, func() (bool, error) {
 		run, err := v.run(runID)
 		switch {
 		case err == nil && run.hasSteering(steering):
@@ -164,8 +173,9 @@ func (h *Host) Steer(ctx context.Context, sessionID, text string) error {
 
 // Wait waits until a run has ended, or is suspended.
 func (h *Host) Wait(ctx context.Context, sessionID, runID string) (result *messages.Result, err error) {
-	v := &view{queue: h.queue, id: sessionID, pace: forOutcome}
-	err = h.await(ctx, v, func() (done bool, err error) {
+	v := h.view(sessionID)
+	defer h.release(v)
+	err = h.await(ctx, v, forOutcome, func() (done bool, err error) {
 		run, err := v.run(runID)
 		if err == nil && (run.Outcome != nil || v.isSuspended(run)) {
 			result, err = run.Result(sessionID)
@@ -176,10 +186,10 @@ func (h *Host) Wait(ctx context.Context, sessionID, runID string) (result *messa
 }
 
 // await brings v up to date and calls check, now and after each change, until that is done.
-func (h *Host) await(caller context.Context, v *view, check func() (done bool, err error)) error {
+func (h *Host) await(caller context.Context, v *view, pace pace, check func() (done bool, err error)) error {
 	ctx, cancel := contexts.Until(caller, h.life)
 	defer cancel()
-	changed, stop := h.watch(v.id, v.pace)
+	changed, stop := h.watch(v.id, pace)
 	defer stop()
 	for h.life.Err() == nil {
 		if err := v.refresh(ctx); ctx.Err() != nil {

@@ -2,18 +2,19 @@ package submitted
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/messages"
 )
 
-// Runs is what a conversation's records come to. The zero value has none.
+// Runs is the state of a conversation's runs, as its records give it. The zero value has none.
 type Runs struct {
 	byID       map[string]*Run
 	unfinished []*Run // in the order that they take turns
 }
 
-// A Run is what one run's records come to.
+// A Run is the state of one run.
 type Run struct {
 	ID string
 	*Submission
@@ -148,22 +149,31 @@ func (r *Run) Suspension(sessionID string) *messages.SuspendedError {
 		if ask.Approval != nil {
 			suspended.Approvals = append(suspended.Approvals, *ask.Approval)
 		} else if ask.Questions != nil {
-			suspended.Questions = append(suspended.Questions, *ask.Questions)
+			suspended.Questions = append(suspended.Questions, cloneQuestions(*ask.Questions))
 		}
 	}
 	return suspended
 }
 
+// cloneQuestions returns a copy that a caller may change, since the Run is cached.
+func cloneQuestions(asked messages.Questions) messages.Questions {
+	asked.Questions = slices.Clone(asked.Questions)
+	for i, question := range asked.Questions {
+		asked.Questions[i].Options = slices.Clone(question.Options)
+	}
+	return asked
+}
+
 // Info says which run it is, and whose.
 func (r *Run) Info(sessionID string) messages.RunInfo {
-	return messages.RunInfo{SessionID: sessionID, RunID: r.ID, Tenant: r.Tenant, Metadata: r.Metadata}
+	return messages.RunInfo{SessionID: sessionID, RunID: r.ID, Tenant: r.Tenant, Metadata: maps.Clone(r.Metadata)}
 }
 
 // Result returns what the run has come to so far, and its error: nil unless it has failed, or is suspended.
 func (r *Run) Result(sessionID string) (*messages.Result, error) {
 	result := &messages.Result{SessionID: sessionID, Usage: r.Usage}
 	if o := r.Outcome; o != nil {
-		result.FinalResponse, result.Value, result.FinishReason, result.Model = o.FinalResponse, o.Value, o.FinishReason, o.Model
+		result.FinalResponse, result.Value, result.FinishReason, result.Model = o.FinalResponse, slices.Clone(o.Value), o.FinishReason, o.Model
 		return result, o.Err.Decode()
 	}
 	if r.IsSuspended() {

@@ -24,8 +24,13 @@ type Step struct {
 func (h *Host) Steps(ctx context.Context, sessionID, runID string, after int64) iter.Seq2[Step, error] {
 	return func(yield func(Step, error) bool) {
 		f := &follower{root: sessionID, runID: runID}
-		v := &view{queue: h.queue, id: sessionID, follower: f}
-		err := h.await(ctx, v, func() (done bool, err error) {
+		v := h.view(sessionID)
+		defer h.release(v)
+		if run := v.runs.Get(runID); run != nil && (run.Started || run.Outcome != nil) {
+			v.cursor = sessionlog.Cursor{} // it has passed some of the steps
+		}
+		v.follower = f
+		err := h.await(ctx, v, everyPoll, func() (done bool, err error) {
 			run, err := v.run(runID)
 			if err != nil {
 				return true, err

@@ -28,12 +28,12 @@ type database struct {
 
 type row struct {
 	store.Info
-	log, inbox    []byte
-	appends       int
-	inboxRevision string
-	due           time.Time // when it may be claimed
-	suspended     bool
-	holder        *writer
+	log, inbox                []byte
+	appends, locks, bytesRead int
+	inboxRevision             string
+	due                       time.Time // when it may be claimed
+	suspended                 bool
+	holder                    *writer
 }
 
 // with calls f with a conversation's row, while nobody else uses the database.
@@ -94,6 +94,7 @@ func (c *connection) Lock(ctx context.Context, id string) (store.Writer, error) 
 		err := c.use(id, func(r *row) {
 			if holder = r.holder; holder == nil {
 				r.holder = w
+				r.locks++
 			}
 		})
 		if err != nil || holder == nil {
@@ -107,9 +108,18 @@ func (c *connection) Lock(ctx context.Context, id string) (store.Writer, error) 
 	}
 }
 
-func (c *connection) Read(_ context.Context, id string) (io.ReadCloser, error) {
+func (c *connection) Read(ctx context.Context, id string) (io.ReadCloser, error) {
+	return c.ReadFrom(ctx, id, 0)
+}
+
+func (c *connection) ReadFrom(_ context.Context, id string, offset int64) (io.ReadCloser, error) {
 	var log []byte
-	err := c.use(id, func(r *row) { log = r.log })
+	err := c.use(id, func(r *row) {
+		if offset <= int64(len(r.log)) {
+			log = r.log[offset:]
+			r.bytesRead += len(log)
+		}
+	})
 	if err == nil && log == nil {
 		err = store.ErrNotFound
 	}

@@ -15,10 +15,10 @@ import (
 type view struct {
 	queue store.Queue
 	id    string
-	pace  pace // at which it is awaited
 
 	cursor sessionlog.Cursor
 	runs   Runs
+	size   int // about how many bytes it takes
 	// requests were in the inbox just before the log was read, so none is missed on its way from one to the other.
 	requests []Record
 	follower *follower // nil unless a run's events are wanted
@@ -32,10 +32,10 @@ func (v *view) refresh(ctx context.Context) error {
 			return err
 		}
 		v.requests = Requests(inbox)
-		if err = v.readLog(ctx); err != nil {
-			v.cursor = sessionlog.Cursor{} // it may be ahead of what was applied
+		if err := v.readLog(ctx); err != nil {
+			return err
 		}
-		return err
+		return checkNotes(ctx, v.queue, v.id, v.requests)
 	})
 	return storeError(ctx, err)
 }
@@ -43,27 +43,34 @@ func (v *view) refresh(ctx context.Context) error {
 var recordStart = []byte(`{"type":"` + sessionlog.RunPrefix)
 
 func (v *view) readLog(ctx context.Context) error {
-	rest, isTail, err := v.cursor.Rest(ctx, v.queue, v.id)
+	cursor := v.cursor
+	v.cursor = sessionlog.Cursor{} // after a failure, runs may be behind the cursor, so the next read starts anew
+	rest, isTail, err := cursor.Rest(ctx, v.queue, v.id)
 	if err != nil {
 		return err
 	}
 	defer rest.Close() //nolint:errcheck // it was only read
 	if !isTail {
-		v.runs = Runs{}
+		v.runs, v.size = Runs{}, viewOverhead
 		v.follower.restart()
 	}
 	skips := func(line []byte) bool { return !bytes.HasPrefix(line, recordStart) && !v.follower.wantsEvents(&v.runs) }
-	return sessionlog.ReadAll(rest, skips, func(line *sessionlog.Line) error {
+	err = sessionlog.ReadAll(rest, skips, func(line *sessionlog.Line) error {
 		if !bytes.HasPrefix(line.Raw, recordStart) {
 			v.follower.addEvent(line)
 			return nil
 		}
 		record, err := Parse(line.Type, line.Data)
 		if err == nil && v.runs.Apply(record) {
+			v.size += len(line.Raw)
 			v.follower.addRecord(line, record, &v.runs)
 		}
 		return err
 	})
+	if err == nil {
+		v.cursor = cursor
+	}
+	return err
 }
 
 // request returns the first request of a type about a run that also matches, or nil.

@@ -14,16 +14,16 @@ import (
 const pollEvery = 200 * time.Millisecond
 
 // A pace is how often a watch hears that only the log has changed. A run that streams changes it several times a second.
-// With zero, it hears at each poll.
 type pace time.Duration
 
 const (
+	everyPoll = pace(0)
 	// forOutcome is enough, since the inbox changes too when a run ends, unless another is behind it.
 	forOutcome = pace(3 * pollEvery)
 	inboxOnly  = pace(math.MaxInt64)
 )
 
-// A watch is a wish to hear of a conversation's changes.
+// A watch tells one goroutine of a conversation's changes.
 type watch struct {
 	changed   chan struct{} // has room for one
 	pace      pace
