@@ -37,17 +37,36 @@ func newSite(t *testing.T, stateDir string) *site {
 	s := &site{T: t, model: dshtest.NewModel(), store: store.NewFolder(stateDir), dir: t.TempDir()}
 	t.Cleanup(s.model.Close)
 	launch := must.Get(bundled.Launch(t.Context(), bundled.Options{StateDir: stateDir, APIKey: "test", BaseURL: s.model.URL}))
-	s.Harness = must.Get(harness.New(harness.Config{Launch: launch, Workspace: s.dir}))
+	s.Harness = must.Get(harness.New(harness.Config{Launch: launch, Workspace: s.dir, AgentFor: askingAgent}))
 	t.Cleanup(func() { must.OK(t, s.Close()) })
 	return s
 }
 
+// askingAgent leaves its approvals and questions to a person.
+func askingAgent(context.Context, harness.RunInfo) (harness.Agent, error) {
+	return harness.Agent{
+		Tools: []harness.Tool{payTool(paid)},
+		OnApproval: func(_ context.Context, a harness.Approval) (bool, error) {
+			if a.ToolName == "pay" {
+				return false, harness.ErrSuspend
+			}
+			return true, nil
+		},
+		OnQuestion: func(context.Context, string, []harness.Question) ([]harness.Answer, error) {
+			return nil, harness.ErrSuspend
+		},
+	}, nil
+}
+
 // withTool gives a run an Agent whose only tool, "pay", is f.
 func withTool(f func(context.Context) (string, error)) harness.RunOption {
-	pay := harness.NewRawTool("pay", "Pays.", json.RawMessage(`{"type":"object"}`), func(ctx context.Context, _ json.RawMessage) (string, error) {
+	return harness.WithAgent(harness.Agent{Instructions: "You pay bills.", Tools: []harness.Tool{payTool(f)}})
+}
+
+func payTool(f func(context.Context) (string, error)) harness.Tool {
+	return harness.NewRawTool("pay", "Pays.", json.RawMessage(`{"type":"object"}`), func(ctx context.Context, _ json.RawMessage) (string, error) {
 		return f(ctx)
 	})
-	return harness.WithAgent(harness.Agent{Instructions: "You pay bills.", Tools: []harness.Tool{pay}})
 }
 
 func paid(context.Context) (string, error) { return "paid", nil }

@@ -41,7 +41,7 @@ type message struct {
 }
 
 func TestNextTurn(t *testing.T) {
-	for _, fixture := range []string{"state-v1", "stuck-v1", "state-v2", "logs-v2", "logs-v3", "logs-v4"} {
+	for _, fixture := range []string{"state-v1", "stuck-v1", "state-v2", "logs-v2", "logs-v3", "logs-v4", "logs-v5"} {
 		t.Run(fixture, func(t *testing.T) {
 			s, got := open(t, fixture), map[string]nextTurn{}
 			for info, err := range store.All(t.Context(), s.store) {
@@ -61,6 +61,30 @@ func TestNextTurn(t *testing.T) {
 				compare(t, "the history of "+id, got[id].History, want[id].History)
 			}
 		})
+	}
+}
+
+func TestStoredSignaturesAreSentBack(t *testing.T) {
+	s := open(t, "logs-v5")
+	s.model.Handle("!request", func(call *harnesstest.ModelCall) { call.Say(string(call.Body)) })
+	request := runtest.Answer(t, s.Session("signatures"), "!request", withTool(paid), harness.WithWorkingDir(s.dir)).FinalResponse
+	must.Contain(t, request, `"reasoning_details":`+reasoningDetails, `"extra_content":`+callSignature)
+}
+
+func TestStoredRunsKeepTheirOutcomes(t *testing.T) {
+	chat := open(t, "logs-v5").Session("submitted")
+	for id, want := range map[string]struct{ response, value, kind string }{
+		"approved":  {response: "paid", kind: "ok"},
+		"answered":  {response: `{"answers":[{"id":"q","selected":["this"]}]}`, kind: "ok"},
+		"cancelled": {kind: "canceled"},
+		"steered":   {response: "steered", kind: "ok"},
+		"typed":     {value: `{"n":1}`, kind: "ok"},
+		"failed":    {kind: "auth"},
+	} {
+		result, err := chat.Attach(id).Wait(must.Context(t))
+		must.Equal(t, harness.ErrorKind(err), want.kind)
+		must.Equal(t, result.FinalResponse, want.response)
+		must.Equal(t, string(result.Value), want.value)
 	}
 }
 

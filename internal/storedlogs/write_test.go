@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
@@ -26,6 +27,12 @@ var writeTo = flag.String("write", "", "write a log of each scenario to this fol
 
 // unread is a steering message that its run never reads.
 const unread = "unread steering"
+
+// What a provider sends with a reply, and wants back.
+const (
+	reasoningDetails = `[{"data":"secret","type":"reasoning.encrypted"}]`
+	callSignature    = `{"google":{"thought_signature":"signed"}}`
+)
 
 // scenarios each hold a conversation, and return the log to keep. What a killed host leaves is the log as it was at that moment.
 var scenarios = map[string]func(*site, *harness.Session) []byte{
@@ -62,6 +69,57 @@ var scenarios = map[string]func(*site, *harness.Session) []byte{
 			call.CallTool("bash", `{"command":"echo seen","description":"t"}`)
 		})
 		return s.say(chat, "!think", "!think again")
+	},
+	"signatures": func(s *site, chat *harness.Session) []byte {
+		s.model.Handle("!sign", func(call *harnesstest.ModelCall) {
+			if len(call.ToolResults()) > 0 {
+				call.Say("signed")
+				return
+			}
+			call.Send(`{"choices":[{"index":0,"delta":{"reasoning_details":` + reasoningDetails + `}}]}`)
+			call.Send(`{"choices":[{"index":0,"delta":{"tool_calls":[{"index":0,"id":"call-1","function":{"name":"pay","arguments":"{}"},"extra_content":` + callSignature + `}]}}]}`)
+			call.Finish("tool_calls")
+		})
+		runtest.Answer(s, chat, "!sign", withTool(paid))
+		return s.say(chat)
+	},
+	"named-subagent": func(s *site, chat *harness.Session) []byte {
+		clerk := harness.Agent{Instructions: "You file.", Tools: []harness.Tool{payTool(paid)}}
+		boss := harness.Agent{Tools: []harness.Tool{clerk.AsTool("clerk", "Files things.")}}
+		runtest.Expect(s, chat, `!tool clerk {"prompt":"!tool pay {}"}`, "paid", harness.WithAgent(boss))
+		return s.say(chat)
+	},
+	"submitted": func(s *site, chat *harness.Session) []byte {
+		ctx := must.Context(s)
+		suspend := func(id, prompt string, opts ...harness.RunOption) (*harness.RunHandle, *harness.SuspendedError) {
+			run := must.Get(chat.Submit(ctx, id, prompt, opts...))
+			_, err := run.Wait(ctx)
+			return run, must.As[*harness.SuspendedError](s, err)
+		}
+		run, waits := suspend("approved", "!tool pay {}", harness.WithTenant("acme"), harness.WithMetadata(map[string]string{"ticket": "42"}),
+			harness.WithWorkingDir(s.dir), harness.WithTokenBudget(1000), harness.WithTimeLimit(time.Hour))
+		must.OK(s, run.Decide(ctx, waits.Approvals[0].CallID, true, ""))
+		must.Get(run.Wait(ctx))
+
+		run, waits = suspend("answered", `!tool ask_user_question {"questions":[{"id":"q","question":"Which?","options":[{"label":"this"}]}]}`)
+		must.OK(s, run.Answer(ctx, waits.Questions[0].CallID, []harness.Answer{{ID: "q", Selected: []string{"this"}}}))
+		must.Get(run.Wait(ctx))
+
+		run, _ = suspend("cancelled", "!tool pay {}")
+		must.OK(s, run.Cancel(ctx))
+		_, err := run.Wait(ctx)
+		must.Is(s, err, context.Canceled)
+
+		run = must.Get(chat.Submit(ctx, "steered", "!hold gate"))
+		must.Receive(s, s.model.Gate("gate").Reached)
+		must.OK(s, chat.Steer(ctx, "!say steered"))
+		s.model.Gate("gate").Open()
+		must.Get(run.Wait(ctx))
+
+		must.Get(must.Get(chat.Submit(ctx, "typed", `!tool submit_answer {"n":1}`, harness.WithSchema(json.RawMessage(`{"type":"object"}`)))).Wait(ctx))
+		_, err = must.Get(chat.Submit(ctx, "failed", "!401")).Wait(ctx)
+		must.Is(s, err, harness.ErrAuth)
+		return s.say(chat)
 	},
 	"failed": func(s *site, chat *harness.Session) []byte {
 		must.Is(s, runtest.Failure(s, chat, "!401"), harness.ErrAuth)
