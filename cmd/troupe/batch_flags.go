@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
 )
 
@@ -20,7 +21,7 @@ func (r *batchRun) register(cmd *cobra.Command) {
 	r.registerPlan(set)
 	set.BoolVar(&r.resume, "resume", false, "skip the jobs that succeeded in the results, and append the rest")
 	set.BoolVar(&r.allowChanges, "allow-changes", false, "resume although those jobs had another agent, setup, check or isolation")
-	r.jobs.register(cmd)
+	r.jobs.register(set)
 	set.IntVar(&o.Retries, "retries", 0, "run a job that fails again, up to `N` times; its side effects may repeat")
 	set.IntVar(&o.MaxFailures, "max-failures", 10, "stop once `N` jobs have failed in a row; 0 never stops")
 	set.IntVar(&o.TotalTokens, "total-tokens", 0, "stop once the results have used `N` tokens, earlier batches included")
@@ -77,8 +78,9 @@ func (r *batchRun) readJobs() (err error) {
 	if r.options.Workspace, err = filepath.Abs(r.runtime.config.Workspace); err != nil {
 		return usagef("the workspace: %w", err)
 	}
-	if r.all, err = r.jobs.read(r.app, r.path, r.cluster.chosen()); err != nil {
-		return err
+	r.jobs.options.Remote = r.cluster.chosen()
+	if r.all, err = interruptibly(r.app.draining, func() ([]jobs.Job, error) { return r.jobs.read(r.app, r.path) }); err != nil {
+		return usageError{err}
 	}
 	dirs := map[string]bool{}
 	for _, job := range r.all {

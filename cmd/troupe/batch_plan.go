@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -45,7 +44,7 @@ func (r *planRun) registerPlan(set *pflag.FlagSet) {
 	set.StringVar(&r.isolation.Check, "check", "", "run `COMMAND` after each job, in its sandbox: the job passes if it exits with 0")
 	set.DurationVar(&r.isolation.Timeout, "check-timeout", isolate.DefaultTimeout, "time limit for each --setup and --check")
 	set.Func("check-files", "let only --check read the `folder`, at $"+checkFilesVariable, func(path string) error {
-		r.checkFiles = resolved(path)[0]
+		r.checkFiles = disk.Real(path)
 		_, err := os.ReadDir(path)
 		return err
 	})
@@ -68,8 +67,7 @@ func (r *planRun) openResults(opts durable.Options) (err error) {
 // resolved returns paths as absolute ones without symlinks, sorted.
 func resolved(paths ...string) (all []string) {
 	for _, path := range paths {
-		abs, _ := filepath.Abs(path) // it fails only if the current folder is gone
-		all = append(all, disk.Resolve(abs))
+		all = append(all, disk.Real(path))
 	}
 	slices.Sort(all)
 	return slices.Compact(all)

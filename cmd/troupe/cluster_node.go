@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/cluster"
+	"github.com/troupe/troupe/internal/disk"
 )
 
 // nodeRunsPerRuntime is below the library's default, so that one node does not take a whole backlog before others join.
@@ -125,7 +126,7 @@ func (f *nodeFlags) check() error {
 // one change. The Harness refuses runs for such a patch too, but the node would then fail all the work that it took.
 func (f *nodeFlags) checkReach() error {
 	for _, patch := range f.runtime.choice.options.Patches {
-		if liesIn(patch, f.runtime.writable(f.runtime.workspace())...) {
+		if disk.LiesIn(patch, f.runtime.writable(f.runtime.workspace())...) {
 			return usagef("agents could change the patch %s, and so run code outside the sandbox: move it out of the workspace and --allow-write", patch)
 		}
 	}
@@ -133,7 +134,7 @@ func (f *nodeFlags) checkReach() error {
 	private, _ := clusterDir() // no tool reaches it, whatever is allowed
 	readable := slices.Concat([]string{f.runtime.workspace()}, policy.ReadPaths, policy.WritePaths)
 	for _, file := range []string{f.cluster.keyFile, f.cluster.creds, f.cluster.nkey, f.cluster.certKey} {
-		if file != "" && liesIn(file, readable...) && !liesIn(file, private) {
+		if file != "" && disk.LiesIn(file, readable...) && !disk.LiesIn(file, private) {
 			return usagef("agents could read the credential %s, because it is in the workspace or an allowed path: move it, for example to %s", file, private)
 		}
 	}

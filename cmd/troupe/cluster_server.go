@@ -21,6 +21,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/flock"
 	"github.com/troupe/troupe/internal/userdir"
 )
@@ -43,10 +44,7 @@ func listen(a *app, address, keyFile string) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.onExit(func() error {
-		flock.Unlock(lock)
-		return lock.Close()
-	})
+	a.onExit(func() error { return flock.Close(lock) })
 	keyPath := cmp.Or(keyFile, ownKey())
 	key, err := ensureKey(keyPath)
 	if err != nil {
@@ -109,16 +107,11 @@ func lockFolder(dir, address string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
+	lock, err := flock.Open(filepath.Join(dir, "lock"))
+	if err == nil {
+		_ = os.WriteFile(filepath.Join(dir, "address"), []byte(address), 0o600) // without it, the order of starting decides
 	}
-	if err := flock.Try(lock, flock.Exclusive); errors.Is(err, flock.ErrLocked) {
-		_ = lock.Close()
-		return nil, err
-	}
-	_ = os.WriteFile(filepath.Join(dir, "address"), []byte(address), 0o600) // without it, the order of starting decides
-	return lock, nil
+	return lock, err
 }
 
 // fatalErrorLogger is a server's logger that keeps the first fatal error, which the server reports in no other way.
@@ -188,31 +181,14 @@ func ensureKey(path string) (*tls.Config, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return key, err
 	}
-	if err := writeKey(path); err != nil && !errors.Is(err, fs.ErrExist) { // if two programs race, both use the first key
+	content, err := newKey()
+	if err == nil {
+		err = errors.Join(disk.MkdirAll(filepath.Dir(path)), disk.Create(path, content))
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) { // if two programs race, both use the first key
 		return nil, fmt.Errorf("cannot make the cluster key: %w", err)
 	}
 	return loadKey(path)
-}
-
-// writeKey creates the key file in one step, and replaces none.
-func writeKey(path string) error {
-	content, err := newKey()
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	temp, err := os.CreateTemp(filepath.Dir(path), ".key-*") // private to the user
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(temp.Name()) }()
-	_, err = temp.Write(content)
-	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return err
-	}
-	return os.Link(temp.Name(), path)
 }
 
 func newKey() ([]byte, error) {

@@ -202,19 +202,16 @@ func (p *printer) show(u harness.Update) {
 }
 
 func activity(n harness.Notification) string {
-	if wait, ok := n.ModelWait(); ok {
-		return "… " + oneLine(batch.DescribeWait(wait))
-	}
-	event := n.Event
-	if call, ok := event.ToolCall(); ok {
-		return "→ " + oneLine(call.Name+" "+call.Arguments)
-	}
-	switch result, ok := event.ToolResult(); {
-	case ok && result.IsError:
-		return "✗ " + oneLine(result.Text)
-	case ok:
-		return "← " + oneLine(result.Text)
-	case event.Type == wire.EventRetry:
+	switch e := batch.EntryOf(n); {
+	case e.Type == batch.EntryWait:
+		return "… " + oneLine(e.Text)
+	case e.Type == batch.EntryToolCall:
+		return "→ " + oneLine(e.Tool+" "+e.Text)
+	case e.Type == batch.EntryToolResult && e.IsError:
+		return "✗ " + oneLine(e.Text)
+	case e.Type == batch.EntryToolResult:
+		return "← " + oneLine(e.Text)
+	case n.Event.Type == wire.EventRetry:
 		return "↻ the model call failed, and its reply starts again"
 	}
 	return ""

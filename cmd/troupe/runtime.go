@@ -17,7 +17,6 @@ import (
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/dsh"
 	"github.com/troupe/troupe/harness/harnesstest"
-	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
@@ -148,16 +147,6 @@ func (f *runtimeFlags) writable(workspaces ...string) []string {
 	default:
 		return append(workspaces, c.Sandbox.WritePaths...)
 	}
-}
-
-// liesIn reports whether path is one of the folders or lies in one, once symlinks are followed. It need not exist yet.
-func liesIn(path string, folders ...string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool { return disk.Within(realPath(path), realPath(folder)) })
-}
-
-func realPath(path string) string {
-	absolute, _ := filepath.Abs(path) // without a current folder, the runtime does not start
-	return disk.Resolve(absolute)
 }
 
 func (f *runtimeFlags) workspace() string { return cmp.Or(f.config.Workspace, ".") }

@@ -10,8 +10,6 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
@@ -52,13 +50,10 @@ of the job ID. The batch may still be running.`,
 			}
 			rows := history.Rows()
 			s := &summary{Summary: *score.Summarize(rows), Unfinished: slices.Sorted(maps.Keys(unfinished)), Spent: spent}
-			if !asJSON {
+			if asJSON {
+				_, err = a.stdout.Write(batch.JSONLine(s))
+			} else {
 				_, err = io.WriteString(a.stdout, s.text(rows))
-				return err
-			}
-			encoded, err := json.Marshal(s, json.Deterministic(true))
-			if err == nil {
-				_, err = a.stdout.Write(batch.JSONLine(jsontext.Value(encoded)))
 			}
 			return err
 		},

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/internal/userdir"
@@ -127,9 +128,9 @@ func (c *conversations) latest(ctx context.Context, dir string) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	dir = realPath(dir)
+	dir = disk.Real(dir)
 	for _, info := range all {
-		if info.Workspace != "" && realPath(info.Workspace) == dir {
+		if info.Workspace != "" && disk.Real(info.Workspace) == dir {
 			return info.ID, nil
 		}
 	}

@@ -45,16 +45,35 @@ func Rename(top, from, to string) error {
 
 // Replace writes a private file in one step, so that neither a reader nor a kill can meet it half written. It does not sync.
 func Replace(path string, content []byte) error {
+	return writeBeside(path, content, func(next *os.File) error {
+		if err := next.Close(); err != nil {
+			return err
+		}
+		return os.Rename(next.Name(), path)
+	})
+}
+
+// Create is like Replace, but it syncs the file, and gives [fs.ErrExist] if there is one.
+func Create(path string, content []byte) error {
+	return writeBeside(path, content, func(next *os.File) error {
+		if err := next.Sync(); err != nil {
+			return err
+		}
+		return os.Link(next.Name(), path)
+	})
+}
+
+// writeBeside calls publish with a temporary file that has content.
+func writeBeside(path string, content []byte, publish func(*os.File) error) error {
 	next, err := os.CreateTemp(filepath.Dir(path), ".replace-")
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(next.Name()) }()
-	_, err = next.Write(content)
-	if err = errors.Join(err, next.Close()); err != nil {
+	defer func() { _, _ = next.Close(), os.Remove(next.Name()) }()
+	if _, err := next.Write(content); err != nil {
 		return err
 	}
-	return os.Rename(next.Name(), path)
+	return publish(next)
 }
 
 // Change calls change, and then makes what it did to the entries of dir durable.

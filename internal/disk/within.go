@@ -31,3 +31,14 @@ func Resolve(path string) string {
 	}
 	return target
 }
+
+// Real is Resolve for a path that may be relative.
+func Real(path string) string {
+	absolute, _ := filepath.Abs(path) // it fails only if the current folder is gone, and then no such path can be opened
+	return Resolve(absolute)
+}
+
+// LiesIn reports whether path is [Within] one of the folders, once all are [Real].
+func LiesIn(path string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return Within(Real(path), Real(folder)) })
+}

@@ -110,7 +110,7 @@ func (c *Config) WorkingDir(path string) (string, error) {
 	if err != nil || c.Launch.StateDir == "" {
 		return dir, err
 	}
-	if isWithinAny(c.Launch.StateDir, []string{dir}) {
+	if disk.LiesIn(c.Launch.StateDir, dir) {
 		return "", fmt.Errorf("%s contains the runtime's state folder %s, which tools must not reach: work in a narrower folder, or keep the state elsewhere", dir, c.Launch.StateDir)
 	}
 	return dir, nil
@@ -127,13 +127,6 @@ func ExistingDir(path string) (string, error) {
 		err = fmt.Errorf("%s is not a directory", dir)
 	}
 	return dir, err
-}
-
-// isWithinAny reports whether path, once its links are followed, is one of the folders or lies in one.
-func isWithinAny(path string, folders []string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool {
-		return disk.Within(disk.Resolve(path), disk.Resolve(folder))
-	})
 }
 
 // endpoint returns c.Endpoint, with the URL and the key that the Launch gives if it has none.

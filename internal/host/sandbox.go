@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -91,12 +92,12 @@ func (c *Config) excessOf(a *messages.Agent) string {
 		return "writing, since it is not ReadOnly"
 	}
 	for _, path := range asked.ReadPaths {
-		if !isWithinAny(path, slices.Concat(own.ReadPaths, own.WritePaths)) {
+		if !filepath.IsAbs(path) || !disk.LiesIn(path, slices.Concat(own.ReadPaths, own.WritePaths)...) {
 			return "reading " + path
 		}
 	}
 	for _, path := range asked.WritePaths {
-		if !isWithinAny(path, own.WritePaths) {
+		if !filepath.IsAbs(path) || !disk.LiesIn(path, own.WritePaths...) {
 			return "writing " + path
 		}
 	}

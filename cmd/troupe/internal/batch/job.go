@@ -158,7 +158,7 @@ func (j *job) runAgent(ctx context.Context, cancel func()) (*harness.Result, Usa
 		if j.started.IsZero() {
 			b.locked(func() { j.started = time.Now() })
 		}
-		e, output := entryOf(u.Notification), hasOutput(u.Notification.Event)
+		e, output := EntryOf(u.Notification), hasOutput(u.Notification.Event)
 		newStep := u.Notification.Event.Type == wire.EventStepStart
 		needsStep := e.Type == EntryWait || e.Type == EntryToolCall && e.Tool != wire.AnswerTool
 		if u.Root && (needsStep || newStep || output) {

@@ -103,8 +103,8 @@ var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDu
 
 // JSONLine encodes v as one line. Beyond what JSON requires, it escapes all control characters,
 // which a terminal would act on, and U+2028 and U+2029, which some languages treat as line breaks.
-func JSONLine[T Row | Outcome | Message | Entry | jsontext.Value](v T) []byte {
-	encoded, _ := json.Marshal(v, lenient, jsontext.EscapeForJS(true), json.Deterministic(true)) // these types always marshal
+func JSONLine(v any) []byte {
+	encoded, _ := json.Marshal(v, lenient, jsontext.EscapeForJS(true), json.Deterministic(true)) // the command's types always marshal
 	line := make([]byte, 0, len(encoded)+1)
 	start := 0
 	for i, r := range string(encoded) {

@@ -53,10 +53,10 @@ const (
 	EntryWithdrawn  = "withdrawn" // the batch stopped before the prompt was sent
 )
 
-// entryOf returns the entry that a notification stands for. Most stand for none, and give an empty Type.
-func entryOf(n harness.Notification) Entry {
+// EntryOf returns the entry that a notification stands for. Most stand for none, and give an empty Type.
+func EntryOf(n harness.Notification) Entry {
 	if wait, ok := n.ModelWait(); ok {
-		return Entry{Type: EntryWait, Text: DescribeWait(wait), Usage: Usage(wait.Usage)}
+		return Entry{Type: EntryWait, Text: describeWait(wait), Usage: Usage(wait.Usage)}
 	}
 	if reply, ok := n.Event.AssistantMessage(); ok {
 		return Entry{Type: EntryReply, Reasoning: reply.Reasoning, Text: reply.Text, Usage: Usage(reply.Usage)}
@@ -73,8 +73,8 @@ func entryOf(n harness.Notification) Entry {
 	return Entry{}
 }
 
-// DescribeWait says for how long a model call waits, and why.
-func DescribeWait(wait wire.ModelWait) string {
+// describeWait says for how long a model call waits, and why.
+func describeWait(wait wire.ModelWait) string {
 	text := "waiting for the model"
 	if delay := wait.Delay.Round(100 * time.Millisecond); delay > 0 {
 		text = fmt.Sprintf("waiting %v for the model", delay)

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 // filesSuffix is added to the name of the results to name the folder of their files.
@@ -36,7 +38,7 @@ func (r *Results) KeepEarlierFiles() error {
 	}
 	names, err := listFiles(r.path + filesSuffix)
 	for _, name := range names {
-		if err := copyFile(r.beside.OpenFile, name, os.OpenFile, filepath.Join(r.files, name)); err != nil {
+		if err := disk.Copy(r.beside.OpenFile, name, os.OpenFile, filepath.Join(r.files, name)); err != nil {
 			return err
 		}
 	}
@@ -48,7 +50,7 @@ var notOfAJob = regexp.MustCompile(`^\.|\.old-\d+$`)
 
 // listFiles returns the names of the jobs' files in dir.
 func listFiles(dir string) (names []string, err error) {
-	entries, err := os.ReadDir(dir + asFolder)
+	entries, err := os.ReadDir(dir + disk.AsFolder)
 	for _, entry := range entries {
 		if entry.Type().IsRegular() && !notOfAJob.MatchString(entry.Name()) {
 			names = append(names, entry.Name())
@@ -68,7 +70,7 @@ type File struct {
 // job has one, the new one gets a number. It is safe for concurrent use.
 func (r *Results) Create(id, ext string) (*File, error) {
 	for name, n := fileName(id)+ext, 2; ; name, n = fmt.Sprintf("%s+%d%s", fileName(id), n, ext), n+1 {
-		if r.beside != nil && isRegular(filepath.Join(r.path+filesSuffix, name)) {
+		if r.beside != nil && disk.IsRegular(filepath.Join(r.path+filesSuffix, name)) {
 			continue
 		}
 		file, err := os.OpenFile(filepath.Join(r.files, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, r.mode|0o600)
@@ -88,7 +90,7 @@ func (r *Results) Create(id, ext string) (*File, error) {
 func (f *File) Close() error {
 	if f.beside != nil {
 		hideFromGit(f.beside)
-		_ = copyFile(os.OpenFile, f.Name(), f.beside.OpenFile, filepath.Base(f.Name())) // the batch's end makes up for a failure
+		_ = disk.Copy(os.OpenFile, f.Name(), f.beside.OpenFile, filepath.Base(f.Name())) // the batch's end makes up for a failure
 	}
 	return f.File.Close()
 }

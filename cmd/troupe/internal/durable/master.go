@@ -107,20 +107,13 @@ func isOld(path string) bool {
 }
 
 func (m *master) tryLock() (err error) {
-	if m.lock, err = disk.Open(filepath.Join(m.dir, "lock"), os.O_RDWR|os.O_CREATE); err != nil {
-		return err
-	}
-	if errors.Is(flock.Try(m.lock, flock.Exclusive), flock.ErrLocked) {
-		_ = m.lock.Close()
+	if m.lock, err = flock.Open(filepath.Join(m.dir, "lock")); errors.Is(err, flock.ErrLocked) {
 		return errBusy
 	}
-	return nil
+	return err
 }
 
-func (m *master) unlock() {
-	flock.Unlock(m.lock)
-	_ = m.lock.Close()
-}
+func (m *master) unlock() { _ = flock.Close(m.lock) }
 
 func (m *master) remove() {
 	_ = os.Remove(m.paths())
@@ -153,10 +146,10 @@ func (m *master) save(given, path string, opts Options) error {
 	text := fmt.Appendf(nil, "%q\n%q\n", m.given, m.path)
 	for _, input := range append([]string{opts.Programs}, opts.Inputs...) {
 		input = disk.Resolve(absolute(input))
-		if !isRegular(input) || !disk.WithinAny(input, opts.Workspaces) || slices.Contains(m.inputs, input) {
+		if !disk.IsRegular(input) || !disk.WithinAny(input, opts.Workspaces) || slices.Contains(m.inputs, input) {
 			continue
 		}
-		if err := copyFile(os.OpenFile, input, os.OpenFile, m.input(input)); err != nil {
+		if err := disk.Copy(os.OpenFile, input, os.OpenFile, m.input(input)); err != nil {
 			return err
 		}
 		m.inputs, text = append(m.inputs, input), fmt.Appendf(text, "%q\n", input)
@@ -174,9 +167,4 @@ func absolute(path string) string {
 		return filepath.Clean(path)
 	}
 	return filepath.Join(disk.Resolve(dir), path)
-}
-
-func isRegular(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.Mode().IsRegular()
 }

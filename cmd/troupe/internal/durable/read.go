@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/troupe/troupe/internal/disk"
 )
@@ -72,26 +71,14 @@ func (s *Saved) Open(path string) (*os.File, error) {
 		if err != nil || !filepath.IsLocal(name) {
 			return nil, errors.New(path + " is neither beside the results nor in the state folder (--state-dir)")
 		}
-		return openIn(batches, name)
+		return disk.OpenIn(batches, name)
 	}
 	if s.master != nil {
-		if file, err := openIn(s.master.files(), filepath.Base(path)); !disk.Missing(err) {
+		if file, err := disk.OpenIn(s.master.files(), filepath.Base(path)); !disk.Missing(err) {
 			return file, err
 		}
 	}
-	return openIn(filepath.Dir(s.path), filepath.FromSlash(path))
-}
-
-func openIn(path, name string) (*os.File, error) {
-	dir, err := os.OpenRoot(path + asFolder)
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close() //nolint:errcheck // closing a folder loses nothing
-	if info, err := dir.Lstat(name); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", name)
-	}
-	return dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	return disk.OpenIn(filepath.Dir(s.path), filepath.FromSlash(path))
 }
 
 // scan calls row for each line that is not blank. It returns where the rows end, which is before a

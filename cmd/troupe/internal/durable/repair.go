@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"syscall"
 
 	"github.com/troupe/troupe/internal/disk"
 )
@@ -18,10 +17,7 @@ import (
 // This file works on folders that agents have had. It follows no symlink out
 // of a folder, waits on no FIFO, and writes only to files that it has just made.
 
-const (
-	asFolder  = string(filepath.Separator) + "." // added to a path so that only a folder opens: a FIFO would block
-	asideMark = ".old-"
-)
+const asideMark = ".old-"
 
 // Recover repairs the results at path, and their inputs, if their last batch did not end. Call it before reading the inputs.
 func Recover(path string, opts Options) error {
@@ -84,7 +80,7 @@ func (m *master) restoreResults(opts Options) error {
 // restoreInputs leaves most inputs that have only been changed, since users edit theirs before they resume.
 func (m *master) restoreInputs(opts Options) (err error) {
 	for _, path := range m.inputs {
-		if !isRegular(path) || path == disk.Resolve(absolute(opts.Programs)) {
+		if !disk.IsRegular(path) || path == disk.Resolve(absolute(opts.Programs)) {
 			err = errors.Join(err, restore(m.input(path), path, opts.Notify))
 		} else if !isCopy(m.input(path), path) {
 			opts.Notify("%s has changed since the batch started: if you did not change it, an agent did", path)
@@ -107,7 +103,7 @@ func restore(source, path string, notify func(string, ...any)) error {
 	if err != nil {
 		return err
 	}
-	if err := copyFile(os.OpenFile, source, dir.OpenFile, filepath.Base(path)); err != nil {
+	if err := disk.Copy(os.OpenFile, source, dir.OpenFile, filepath.Base(path)); err != nil {
 		return err
 	}
 	if aside != "" {
@@ -138,7 +134,7 @@ func reopenDir(path string) (*os.Root, error) {
 	}
 	parent, err := reopenDir(filepath.Dir(path))
 	if errors.Is(err, fs.ErrPermission) && disk.Resolve(path) == path { // as /home may be, which cannot be listed
-		return os.OpenRoot(path + asFolder)
+		return os.OpenRoot(path + disk.AsFolder)
 	} else if err != nil {
 		return nil, err
 	}
@@ -152,29 +148,7 @@ func reopenDir(path string) (*os.Root, error) {
 			return nil, err
 		}
 	}
-	return parent.OpenRoot(name + asFolder)
-}
-
-// An opener is [os.OpenFile], or the same method of a folder that agents can reach.
-type opener func(name string, flag int, mode fs.FileMode) (*os.File, error)
-
-// copyFile makes name a new file with the content and the mode of source.
-func copyFile(open opener, source string, create opener, name string) error {
-	from, err := open(source, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	defer from.Close() //nolint:errcheck // it is only read
-	info, err := from.Stat()
-	if err != nil {
-		return err
-	}
-	to, err := create(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm()|0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(to, from)
-	return errors.Join(err, to.Close())
+	return parent.OpenRoot(name + disk.AsFolder)
 }
 
 // isCopy reports whether path is a regular file with the content of source, and has no symlinks.
@@ -190,7 +164,7 @@ func isCopy(source, path string) bool {
 
 // checksum returns nil if path cannot be read.
 func checksum(path string) []byte {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, _, err := disk.OpenRegular(os.OpenFile, path)
 	if err != nil {
 		return nil
 	}

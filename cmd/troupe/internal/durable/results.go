@@ -72,7 +72,7 @@ func (r *Results) open(path string) (err error) {
 		return err
 	}
 	if path == "-" {
-		if file, ok := r.out.(*os.File); ok && isRegular(disk.Resolve(file.Name())) {
+		if file, ok := r.out.(*os.File); ok && disk.IsRegular(disk.Resolve(file.Name())) {
 			r.redirected = disk.Resolve(file.Name())
 		}
 		return nil
@@ -83,7 +83,7 @@ func (r *Results) open(path string) (err error) {
 	}
 	_, err = os.Stat(given)
 	switch isNew := err != nil; {
-	case isNew || isRegular(disk.Resolve(given)):
+	case isNew || disk.IsRegular(disk.Resolve(given)):
 		return r.openFile(given, isNew)
 	case r.opts.Resume != nil:
 		return errors.New("cannot resume from it, since it is not a regular file")
@@ -190,7 +190,7 @@ func (r *Results) Close() error {
 		return r.master.finish(r.opts)
 	}
 	r.master.unlock()
-	if r.redirected != "" && !isRegular(r.redirected) {
+	if r.redirected != "" && !disk.IsRegular(r.redirected) {
 		return fmt.Errorf("%s was removed during the batch: its rows are in %s", r.redirected, r.master.rows())
 	}
 	return nil
@@ -200,8 +200,5 @@ func (r *Results) release() {
 	if r.beside != nil {
 		_ = r.beside.Close()
 	}
-	if r.file != nil {
-		flock.Unlock(r.file)
-	}
-	_, _ = r.file.Close(), r.rows.Close()
+	_, _ = flock.Close(r.file), r.rows.Close() // which does nothing to a nil file
 }

@@ -3,7 +3,6 @@ package isolate
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -74,7 +73,7 @@ func (c copier) entry(from string, to *os.Root) error {
 	case info.IsDir():
 		err = c.folder(from, to, name, nil)
 	case info.Mode().IsRegular():
-		err = copyFile(from, to, name)
+		err = disk.Copy(os.OpenFile, from, to.OpenFile, name)
 	default:
 		return nil
 	}
@@ -82,20 +81,6 @@ func (c copier) entry(from string, to *os.Root) error {
 		return err
 	}
 	return errors.Join(to.Chmod(name, info.Mode().Perm()), to.Chtimes(name, time.Time{}, info.ModTime()), c.ctx.Err())
-}
-
-func copyFile(from string, to *os.Root, name string) error {
-	source, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer source.Close() //nolint:errcheck // it is only read
-	target, err := to.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(target, source)
-	return errors.Join(err, target.Close())
 }
 
 var (

@@ -13,7 +13,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -65,8 +64,8 @@ func New(cfg Config) (ws *Workspaces, err error) {
 	launch := harness.BackendOf(cfg.Harness).Config().Launch           // a copy must not open what the sandbox hides
 	redirected := []string{"/dev/stdin", "/dev/stdout", "/dev/stderr"} // the shell may have led them to the jobs or the results
 	for _, path := range slices.Concat(cfg.Exclude, redirected, launch.Private, []string{launch.StateDir}) {
-		if abs, err := filepath.Abs(path); err == nil && path != "" {
-			ws.exclude[disk.Resolve(abs)] = true
+		if path != "" {
+			ws.exclude[disk.Real(path)] = true
 		}
 	}
 	var failures error

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/troupe/troupe/internal/disk"
 )
 
 // The modes that git gives a file.
@@ -132,20 +134,11 @@ func openEntry(root *os.Root, name string, info fs.FileInfo) (*os.File, error) {
 // readIn returns the content of a regular file, such as an index, or "". It follows no link out of dir.
 func readIn(dir, name string) string {
 	const maxSize = 256 << 20
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return ""
-	}
-	defer root.Close() //nolint:errcheck // it is only read
-	info, err := root.Lstat(name)
-	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSize {
-		return ""
-	}
-	file, err := root.OpenFile(name, readOnly, 0)
+	file, err := disk.OpenIn(dir, name)
 	if err != nil {
 		return ""
 	}
 	defer file.Close() //nolint:errcheck // it is only read
-	text, _ := io.ReadAll(io.NewSectionReader(file, 0, info.Size()))
+	text, _ := io.ReadAll(io.LimitReader(file, maxSize))
 	return string(text)
 }

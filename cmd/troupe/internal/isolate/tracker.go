@@ -42,10 +42,7 @@ type tracker struct {
 
 // fill makes the copy, and records what is in it.
 func (t *tracker) fill(ctx context.Context) (err error) {
-	if t.source, err = filepath.Abs(t.source); err != nil {
-		return err
-	}
-	t.source = disk.Resolve(t.source)
+	t.source = disk.Real(t.source)
 	for path := range t.exclude {
 		if disk.Within(t.source, path) {
 			return fmt.Errorf("no job may work in %s", path)

@@ -18,24 +18,19 @@ const (
 
 // Options say how to read a file. The zero value detects the format, and takes each job's "prompt".
 type Options struct {
-	Format     string    // "text", "jsonl", "json", "csv" or "tsv"; empty to detect it
-	Template   *Template // if set, it makes the prompts
-	IDField    string    // in place of "id"; every job must then have it
-	DataFields []string  // fields that are only data, although they have a setting's name
-	Limit      int       // take only the first jobs; zero for all
-	Repeat     int       // attempts at each job; zero to leave the ids as they are
-	Dir        string    // what a relative workspace starts from
-	Remote     bool      // the workspaces are on other machines
-}
-
-// A File is a checked file of jobs.
-type File struct {
-	Jobs       []Job
-	HeaderLine int // set if it is a table whose header comes after other rows
+	Format     string           // "text", "jsonl", "json", "csv" or "tsv"; empty to detect it
+	Template   *Template        // if set, it makes the prompts
+	IDField    string           // in place of "id"; every job must then have it
+	DataFields []string         // fields that are only data, although they have a setting's name
+	Limit      int              // take only the first jobs; zero for all
+	Repeat     int              // attempts at each job; zero to leave the ids as they are
+	Dir        string           // what a relative workspace starts from
+	Remote     bool             // the workspaces are on other machines
+	OnTitle    func(header int) // if set, is told the line of a table's header that comes after other rows
 }
 
 // Read reads and checks every job in r. The name helps to detect the format, and is in the errors.
-func Read(r io.Reader, name string, opts Options) (*File, error) {
+func Read(r io.Reader, name string, opts Options) ([]Job, error) {
 	text, err := ReadText(r)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
@@ -47,7 +42,6 @@ func Read(r io.Reader, name string, opts Options) (*File, error) {
 
 	b := &builder{Options: opts, lines: map[string]int{}, sessions: map[string]Job{}}
 	var records iter.Seq[record]
-	file := new(File)
 	switch cmp.Or(opts.Format, opts.formatOf(name, text)) {
 	case "text":
 		records = textRecords(text)
@@ -55,8 +49,8 @@ func Read(r io.Reader, name string, opts Options) (*File, error) {
 		records = jsonRecords(text)
 	case "csv", "tsv":
 		t := opts.findTable(text)
-		if records, b.isTable = t.records, true; t.hasTitle {
-			file.HeaderLine = t.header.line
+		if records, b.isTable = t.records, true; t.hasTitle && opts.OnTitle != nil {
+			opts.OnTitle(t.header.line)
 		}
 	case "":
 		return nil, fmt.Errorf("%s is in a format that cannot be read: convert it to JSON Lines or CSV", name)
@@ -66,10 +60,11 @@ func Read(r io.Reader, name string, opts Options) (*File, error) {
 	if err := b.addAll(records, name); err != nil {
 		return nil, err
 	}
-	if file.Jobs, err = repeated(b.jobs, opts.Repeat); err != nil {
+	all, err := repeated(b.jobs, opts.Repeat)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return file, nil
+	return all, nil
 }
 
 // addAll makes the jobs of the file name, or returns the problems of its first bad ones.

@@ -24,7 +24,7 @@ func read(t *testing.T, name, text string, opts Options) []Job {
 	t.Helper()
 	file, err := Read(strings.NewReader(text), name, opts)
 	must.OK(t, err)
-	return file.Jobs
+	return file
 }
 
 func refusal(name, text string, opts Options) string {
@@ -186,7 +186,7 @@ func TestLinesPastTheLimitCostOnlyTheirBytes(t *testing.T) {
 	runtime.ReadMemStats(&before)
 	got := must.Get(Read(file, path, Options{Limit: 1}))
 	runtime.ReadMemStats(&after)
-	must.Equal(t, len(got.Jobs), 1)
+	must.Equal(t, len(got), 1)
 	allocated := after.TotalAlloc - before.TotalAlloc
 	must.True(t, allocated < 2*size, "the file is held once, but %d bytes were allocated", allocated)
 }

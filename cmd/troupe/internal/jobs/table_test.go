@@ -43,7 +43,9 @@ func TestASavedTableReadsAsACleanOne(t *testing.T) {
 
 func TestSkippedTitlesAreReported(t *testing.T) {
 	for text, want := range map[string]int{"Jobs\n\nid,prompt\n1,a": 3, "\nid,prompt\n1,a": 0} {
-		must.Equal(t, must.Get(Read(strings.NewReader(text), "j.csv", Options{})).HeaderLine, want)
+		header := 0
+		must.Get(Read(strings.NewReader(text), "j.csv", Options{OnTitle: func(line int) { header = line }}))
+		must.Equal(t, header, want)
 	}
 }
 
