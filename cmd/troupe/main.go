@@ -32,6 +32,9 @@ const (
 
 func main() {
 	harnesstest.Main()
+	// The heap starts so small that the collector would run twice before the first answer, and delay it by a tenth.
+	usual := debug.SetGCPercent(400)
+	time.AfterFunc(100*time.Millisecond, func() { debug.SetGCPercent(usual) })
 	os.Exit(execute(os.Args[1:], os.Stdin, os.Stdout, os.Stderr, notifySignals()))
 }
 
