@@ -15,6 +15,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/troupe/troupe/internal/keyed"
 )
 
 // ErrLost means that a lock's ticket has been removed.
@@ -24,9 +26,10 @@ var ErrLost = errors.New("the lock was lost")
 // and has a goroutine and an open file only while a lock is held or awaited.
 type Dir struct {
 	queues, heartbeats string
+	// local lets one goroutine at a time queue for a lock, so that the others need not poll.
+	local keyed.Locks
 
 	mu        sync.Mutex
-	gates     map[string]*gate
 	heartbeat *heartbeat          // for new tickets; nil if there are none
 	seen      map[string]sighting // of other programs' heartbeats, by name
 	swept     time.Time
@@ -37,27 +40,27 @@ func New(path string) *Dir {
 	return &Dir{
 		queues:     filepath.Join(path, "queues"),
 		heartbeats: filepath.Join(path, "heartbeats"),
-		gates:      map[string]*gate{},
 		seen:       map[string]sighting{},
 	}
 }
 
 // A Lock is a ticket at the front of its queue. It is not safe for concurrent use.
 type Lock struct {
-	dir       *Dir
-	name      string
-	heartbeat *heartbeat
-	ticket    string // a path
+	dir         *Dir
+	unlockLocal func()
+	heartbeat   *heartbeat
+	ticket      string // a path
 }
 
 // Lock waits for the lock called name. It takes a free one even if ctx has ended.
 func (d *Dir) Lock(ctx context.Context, name string) (*Lock, error) {
-	if err := d.enter(ctx, name); err != nil {
+	unlockLocal, err := d.local.Lock(ctx, name)
+	if err != nil {
 		return nil, err
 	}
 	d.sweep()
 	for {
-		l := &Lock{dir: d, name: name}
+		l := &Lock{dir: d, unlockLocal: unlockLocal}
 		err := l.join(d.queue(name))
 		if err == nil {
 			err = l.wait(ctx)
@@ -70,7 +73,7 @@ func (d *Dir) Lock(ctx context.Context, name string) (*Lock, error) {
 			err = ctx.Err()
 		}
 		if err != nil {
-			d.leave(name)
+			unlockLocal()
 			return nil, err
 		}
 	}
@@ -78,10 +81,7 @@ func (d *Dir) Lock(ctx context.Context, name string) (*Lock, error) {
 
 // Free reports whether Lock would not have to wait. Like a waiter, it finds a paused holder by being called again and again.
 func (d *Dir) Free(name string) (bool, error) {
-	d.mu.Lock()
-	_, wanted := d.gates[name]
-	d.mu.Unlock()
-	if wanted {
+	if d.local.InUse(name) {
 		return false, nil
 	}
 	d.sweep()
@@ -122,6 +122,6 @@ func (l *Lock) TempDir() string { return l.ticket }
 
 // Unlock frees the lock. If that fails, it is freed as soon as it can be. Call it once.
 func (l *Lock) Unlock() error {
-	defer l.dir.leave(l.name)
+	defer l.unlockLocal()
 	return l.withdraw()
 }

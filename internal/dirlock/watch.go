@@ -17,8 +17,8 @@ const (
 	sweepEvery = time.Hour
 )
 
-// A sighting says since when, by this program's clock, a heartbeat has had a
-// modification time. That time is only compared with itself, so clocks need not agree.
+// A sighting is a heartbeat's modification time, and when this program first saw
+// it. The modification time is only compared with itself, so clocks need not agree.
 type sighting struct{ touched, since time.Time }
 
 // stopped reports whether the program with that heartbeat has died or been paused.

@@ -22,7 +22,7 @@ type semaphore struct {
 	users int           // the holders and those that wait
 }
 
-// Lock waits until the caller holds key, or ctx ends.
+// Lock waits until the caller holds key, or ctx ends. It takes a free key even if ctx has ended.
 func (s *Semaphores[K]) Lock(ctx context.Context, key K) (unlock func(), err error) {
 	s.mu.Lock()
 	l := s.inUse[key]
@@ -43,11 +43,24 @@ func (s *Semaphores[K]) Lock(ctx context.Context, key K) (unlock func(), err err
 			delete(s.inUse, key)
 		}
 	}
+	unlock = func() { <-l.held; removeUser() }
 	select {
 	case l.held <- struct{}{}:
-		return func() { <-l.held; removeUser() }, nil
+		return unlock, nil
+	default:
+	}
+	select {
+	case l.held <- struct{}{}:
+		return unlock, nil
 	case <-ctx.Done():
 		removeUser()
 		return nil, ctx.Err()
 	}
+}
+
+// InUse reports whether anybody holds key, or waits for it.
+func (s *Semaphores[K]) InUse(key K) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.inUse[key] != nil
 }
