@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"os"
 
@@ -55,16 +56,15 @@ func (w *folderWriter) adopt(old *statev1.Conversation) error {
 }
 
 func (w *folderWriter) copyV1(old *statev1.Conversation) error {
-	if old.Damaged { // it must stay so, and not begin again from nothing
+	if old.Damaged { // the new log is damaged too, so that the conversation does not silently start empty
 		return w.replace(func(file *os.File) error {
 			_, err := file.WriteString("The first release's log is damaged. It has been moved to duplicates/.\n")
 			return err
 		})
 	}
-	data, err := old.Open()
+	data, err := old.Read()
 	if err != nil {
 		return err
 	}
-	defer data.Close() //nolint:errcheck // it was only read
-	return w.create(data, logfile.State{Updated: old.Updated, Workspace: old.Workspace, Revision: old.Revision, Imported: old.Revision})
+	return w.create(bytes.NewReader(data), logfile.State{Updated: old.Updated, Workspace: old.Workspace, Revision: old.Revision, Imported: old.Revision})
 }

@@ -1,10 +1,10 @@
 package statev1
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,14 +35,14 @@ func (f *folder) conversation(id string) (*Conversation, error) {
 		return nil, err
 	}
 	root := slices.MaxFunc(roots, func(a, b *file) int {
-		return cmp.Or(cmp.Compare(min(a.whole, 1), min(b.whole, 1)), // a damaged one has no whole line
+		return cmp.Or(cmp.Compare(a.Type, b.Type), // a damaged one has no Type, so it loses
 			a.info.ModTime().Compare(b.info.ModTime()), cmp.Compare(a.dir, b.dir))
 	})
 	c := &Conversation{
 		Workspace: root.Cwd,
 		Updated:   time.UnixMilli(root.info.ModTime().UnixMilli()),
 		Revision:  fmt.Sprintf("v1-%d-%d", root.info.ModTime().UnixNano(), root.info.Size()),
-		Damaged:   root.damaged,
+		Damaged:   root.Type == "",
 		asideDir:  filepath.Join(f.stateDir, "duplicates"),
 	}
 	for _, log := range slices.Concat(roots, subagents) {
@@ -89,48 +89,19 @@ func readAll(sessions []*session) (logs []*file, err error) {
 	return logs, nil
 }
 
-// Open returns the logs one after another, parents first, each without a torn last line.
-func (c *Conversation) Open() (io.ReadCloser, error) {
-	r := &reader{}
+// Read returns the logs one after another, parents first, each without a torn last line.
+func (c *Conversation) Read() (all []byte, err error) {
 	for _, log := range c.files {
-		opened, err := disk.Open(log.path(), os.O_RDONLY)
+		data, err := os.ReadFile(log.path())
 		if err != nil {
-			_ = r.Close()
 			return nil, err
 		}
-		r.parts = append(r.parts, &io.LimitedReader{R: opened, N: log.whole})
-		r.files = append(r.files, opened)
+		all = append(all, data[:bytes.LastIndexByte(data, '\n')+1]...)
 	}
-	return r, nil
+	return all, nil
 }
 
-type reader struct {
-	parts []*io.LimitedReader // what is left to read
-	files []*os.File
-}
-
-func (r *reader) Read(p []byte) (int, error) {
-	for len(r.parts) > 0 && r.parts[0].N == 0 {
-		r.parts = r.parts[1:]
-	}
-	if len(r.parts) == 0 {
-		return 0, io.EOF
-	}
-	n, err := r.parts[0].Read(p)
-	if err == io.EOF { // the file has shrunk
-		err = io.ErrUnexpectedEOF
-	}
-	return n, err
-}
-
-func (r *reader) Close() error {
-	for _, opened := range r.files {
-		_ = opened.Close() // it was only read
-	}
-	return nil
-}
-
-// Remove deletes the logs that Open yields. It moves those of other roots with the same id aside.
+// Remove deletes the logs that Read returns. It moves those of other roots with the same id aside.
 func (c *Conversation) Remove() error {
 	if err := eachChildFirst(c.duplicates, c.moveAside); err != nil {
 		return err

@@ -2,7 +2,6 @@ package statev1
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -44,15 +43,13 @@ func unescape(name string) (id string, ok bool) {
 
 // A file is a session's log, as it was at one moment.
 type file struct {
-	Type   string `json:"type"`
+	Type   string `json:"type"` // empty if the log does not begin with its session's header
 	ID     string `json:"id"`
 	Cwd    string `json:"cwd"`
 	Parent string `json:"parentSession"`
 
-	dir     string
-	info    fs.FileInfo
-	whole   int64 // the size without a torn last line
-	damaged bool  // it does not begin with its session's header
+	dir  string
+	info fs.FileInfo
 }
 
 func (f *file) path() string      { return filepath.Join(f.dir, fileName) }
@@ -76,25 +73,9 @@ func (s *session) read() (*file, error) {
 		return nil, err
 	}
 	if err != nil || json.Unmarshal(header, f) != nil || f.Type != "session" || f.ID != s.id {
-		return &file{ID: s.id, dir: s.dir, info: f.info, damaged: true}, nil
+		return &file{ID: s.id, dir: s.dir, info: f.info}, nil
 	}
-	f.whole, err = endOfLastLine(log, f.info.Size())
-	return f, err
-}
-
-func endOfLastLine(log io.ReaderAt, size int64) (int64, error) {
-	buffer := make([]byte, 512)
-	for end := size; end > 0; end -= int64(len(buffer)) {
-		start := max(0, end-int64(len(buffer)))
-		n, err := log.ReadAt(buffer[:end-start], start)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return 0, err
-		}
-		if i := bytes.LastIndexByte(buffer[:n], '\n'); i >= 0 {
-			return start + int64(i) + 1, nil
-		}
-	}
-	return 0, nil
+	return f, nil
 }
 
 // remove deletes the session's folder, unless the log has changed since it was read.

@@ -45,7 +45,7 @@ func Each(ctx context.Context, stateDir string, take func(id string, c *Conversa
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := f.hand(holder, id, take); err != nil {
+		if err := f.visit(holder, id, take); err != nil {
 			return fmt.Errorf("importing the conversation %q of the first release: %w", id, err)
 		}
 	}
@@ -101,8 +101,8 @@ func (f *folder) scanWorkspace(ctx context.Context, dir string) error {
 	return nil
 }
 
-// hand reads a conversation and calls take, while no runtime can open it.
-func (f *folder) hand(holder *claim.Holder, id string, take func(string, *Conversation) error) error {
+// visit reads a conversation and calls take, while no runtime can open it.
+func (f *folder) visit(holder *claim.Holder, id string, take func(string, *Conversation) error) error {
 	if err := holder.Claim(id); errors.Is(err, claim.ErrHeld) {
 		return errors.New("another program has it open: stop that program")
 	} else if err != nil {
