@@ -16,34 +16,44 @@ func (f *Folder) List(ctx context.Context, cursor string, limit int) (page []Inf
 
 // ListPrefix is [ListPrefix]. It reads the name of every log, but opens only those that it lists.
 func (f *Folder) ListPrefix(ctx context.Context, prefix, cursor string, limit int) (page []Info, next string, err error) {
-	first, after, err := parseCursor(cursor)
+	if err := f.importV1(ctx); err != nil {
+		return nil, "", err
+	}
+	return pageOf(ctx, cursor, limit, f.logsIn, func(id string) (Info, error) {
+		if !strings.HasPrefix(id, prefix) {
+			return Info{}, ErrNotFound
+		}
+		return f.describe(id)
+	})
+}
+
+// pageOf returns the rows for a page of the ids that inShard lists. It leaves out an id for which row gives [ErrNotFound].
+func pageOf[T any](ctx context.Context, cursor string, limit int, inShard func(int) ([]string, error), row func(id string) (T, error)) (page []T, next string, err error) {
+	first, last, err := parseCursor(cursor)
 	if err != nil {
 		return nil, "", err
 	} else if err := checkLimit(ctx, limit); err != nil {
 		return nil, "", err
 	}
-	if err := f.importV1(ctx); err != nil {
-		return nil, "", err
-	}
-	for shard := first; shard < shards; shard, after = shard+1, "" {
-		ids, err := f.logsIn(shard)
+	for shard, after := first, last; shard < shards; shard, after = shard+1, "" {
+		ids, err := inShard(shard)
 		if err != nil {
 			return nil, "", err
 		}
 		slices.Sort(ids)
 		for _, id := range ids {
-			if id <= after || !strings.HasPrefix(id, prefix) {
+			if id <= after {
 				continue
 			}
-			info, err := f.describe(id)
+			found, err := row(id)
 			switch err = cmp.Or(ctx.Err(), err); {
 			case errors.Is(err, ErrNotFound):
 			case err != nil:
 				return nil, "", err
 			case len(page) == limit:
-				return page, cursorAfter(page[limit-1].ID), nil
+				return page, cursorAfter(last), nil
 			default:
-				page = append(page, info)
+				page, last = append(page, found), id
 			}
 		}
 	}

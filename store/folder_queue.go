@@ -245,24 +245,8 @@ func (f *Folder) status(id string) (status Status, err error) {
 
 // Suspended implements [Queue]. It goes by shard, and within one by id.
 func (f *Folder) Suspended(ctx context.Context, cursor string, limit int) (page []string, next string, err error) {
-	first, after, err := parseCursor(cursor)
-	if err != nil {
-		return nil, "", err
-	} else if err := checkLimit(ctx, limit); err != nil {
-		return nil, "", err
-	}
-	for shard := first; shard < shards; shard, after = shard+1, "" {
-		ids, err := idsIn(f.markDir(shard))
-		if err != nil {
-			return nil, "", err
-		}
-		slices.Sort(ids)
-		page = append(page, slices.DeleteFunc(ids, func(id string) bool { return id <= after })...)
-		if len(page) > limit {
-			return page[:limit], cursorAfter(page[limit-1]), nil
-		}
-	}
-	return page, "", nil
+	marksIn := func(shard int) ([]string, error) { return idsIn(f.markDir(shard)) }
+	return pageOf(ctx, cursor, limit, marksIn, func(id string) (string, error) { return id, nil })
 }
 
 func checkLimit(ctx context.Context, limit int) error {
