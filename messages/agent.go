@@ -79,11 +79,6 @@ func (a *Agent) check() error {
 	return a.checkSettings()
 }
 
-// HasBuiltin reports whether the agent lists that built-in tool.
-func (a *Agent) HasBuiltin(name string) bool {
-	return slices.ContainsFunc(a.Tools, func(t wire.Tool) bool { return t.Name == name && t.Parameters == nil })
-}
-
 // UsesWorkspace reports whether the agent, or a subagent of it, has a tool that needs a working directory and a sandbox.
 func (a *Agent) UsesWorkspace() bool {
 	for _, subagent := range a.Subagents {

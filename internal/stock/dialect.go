@@ -49,8 +49,6 @@ func (r *Runtime) readResume(err error) resumeOutcome {
 	switch {
 	case err == nil:
 		return resumed
-	case strings.HasSuffix(refusal.Message, `" is already open`): // by an earlier request that timed out
-		return resumed
 	case strings.HasPrefix(refusal.Message, "SDK session is already open or opening: "):
 		return resumeBegun
 	case takenSession.MatchString(refusal.Message):
@@ -89,8 +87,6 @@ func promptError(err error) error {
 		return fmt.Errorf("%w: %w", messages.ErrSessionLost, err)
 	case refused && takenSession.MatchString(refusal.Message): // since this process found no log of it
 		return messages.NotSent(fmt.Errorf("%w: %w", messages.ErrSessionLocked, err))
-	case refused && strings.HasPrefix(refusal.Message, "unsupported: "): // as a plugin refuses an agent that lists a tool which it lacks
-		return messages.NotSent(fmt.Errorf("%w: %w", errors.ErrUnsupported, err))
 	}
 	return err
 }

@@ -16,7 +16,6 @@ func TestReadResume(t *testing.T) {
 		support int32
 	}{
 		{nil, resumed, supportPresent},
-		{refusal(`session "s" is already open`), resumed, supportPresent},
 		{refusal("SDK session is already open or opening: s"), resumeBegun, supportPresent},
 		{refusal(`session "s" is already owned by an active write handle`), resumeLocked, supportPresent},
 		{refusal(`session "s": stored log is corrupt: Error: empty or header-less Zstandard session log`), resumeImpossible, supportPresent},

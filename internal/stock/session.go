@@ -20,7 +20,7 @@ type State int
 
 // The states of a [Session].
 const (
-	Unclaimed State = iota // the process cannot have it
+	Unclaimed State = iota // this Runtime has no claim on it
 	Unopened               // the process is not known to have it
 	Open                   // the process has it, with its history
 	Cancelled              // the process has it, but must load its history again
@@ -55,7 +55,7 @@ func (s *Session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 		}
 		wasUnclaimed := s.State == Unclaimed
 		s.State = Unopened
-		if _, err := s.Resume(ctx, run); err != nil {
+		if err := s.resume(ctx, run); err != nil {
 			if wasUnclaimed && (errors.Is(err, messages.ErrSessionLocked) || errors.Is(err, messages.ErrSessionLost)) {
 				s.State = Unclaimed // so that Close frees it for others
 			}
@@ -64,7 +64,7 @@ func (s *Session) Open(ctx context.Context, run *driver.Run) (driver.Turn, error
 	}
 	s.State = Open
 	if run.Dir != "" {
-		if err := s.SetDir(ctx, run, run.Dir); err != nil {
+		if err := s.setDir(ctx, run, run.Dir); err != nil {
 			return nil, err
 		}
 	}
@@ -85,54 +85,54 @@ func (s *Session) claim() error {
 	return nil
 }
 
-// Resume opens the conversation with its history, if it has any. One that had a history never starts again from nothing.
-func (s *Session) Resume(ctx context.Context, run *driver.Run) ([]byte, error) {
-	response, outcome, err := s.requestResume(ctx)
+// resume opens the conversation with its history, if it has any. One that had a history never starts again from nothing.
+func (s *Session) resume(ctx context.Context, run *driver.Run) error {
+	outcome, err := s.requestResume(ctx)
 	switch outcome {
 	case resumed:
 		run.History = driver.HistoryAnswered
-		return response, nil
+		return nil
 	case resumeUnsupported:
 		if run.History != driver.HistoryNone || run.MustResume {
-			return nil, fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, s.ID)
+			return fmt.Errorf("%w: no process holds %s, and this runtime cannot resume it", messages.ErrSessionLost, s.ID)
 		}
 	case resumeNoLog:
 		if run.History == driver.HistoryAnswered || run.MustResume {
-			return nil, fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, s.ID)
+			return fmt.Errorf("%w: %s has no log", messages.ErrSessionLost, s.ID)
 		}
 	case resumeLocked:
-		return nil, fmt.Errorf("%w: %w", messages.ErrSessionLocked, err)
+		return fmt.Errorf("%w: %w", messages.ErrSessionLocked, err)
 	case resumeImpossible:
-		return nil, fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, s.ID, err)
+		return fmt.Errorf("%w: cannot resume %s: %w", messages.ErrSessionLost, s.ID, err)
 	case resumeFailed, resumeBegun:
-		return nil, fmt.Errorf("cannot resume %s: %w: %w", s.ID, err, messages.ErrTryAgain)
+		return fmt.Errorf("cannot resume %s: %w: %w", s.ID, err, messages.ErrTryAgain)
 	case resumeUnanswered:
-		return nil, err
+		return err
 	}
-	return nil, nil // it starts from nothing, and loses nothing by that
+	return nil // it starts from nothing, and loses nothing by that
 }
 
 // requestResume asks for the session. If a request that timed out is still opening it, it waits to see how
 // that ends: if that one found no log, a prompt would start the conversation from nothing.
-func (s *Session) requestResume(ctx context.Context) (response []byte, outcome resumeOutcome, err error) {
+func (s *Session) requestResume(ctx context.Context) (resumeOutcome, error) {
 	r := s.Runtime
 	if r.resume.Load() == supportAbsent {
-		return nil, resumeUnsupported, nil
+		return resumeUnsupported, nil
 	}
 	for deadline := time.Now().Add(r.Conn.Timeout(wire.MethodResume)); ; time.Sleep(reopenDelay) {
-		response, err = r.Conn.Call(ctx, wire.MethodResume, wire.SessionParams{SessionID: s.ID})
-		outcome = r.readResume(err)
+		err := s.call(ctx, wire.MethodResume)
+		outcome := r.readResume(err)
 		if outcome != resumeBegun || time.Now().After(deadline) {
-			return response, outcome, err
+			return outcome, err
 		}
-		if s.Call(ctx, wire.MethodWait) == nil { // which is refused until the session is open
-			return nil, resumed, nil
+		if s.call(ctx, wire.MethodWait) == nil { // which is refused until the session is open
+			return resumed, nil
 		}
 	}
 }
 
-// SetDir makes dir the session's working directory.
-func (s *Session) SetDir(ctx context.Context, run *driver.Run, dir string) error {
+// setDir makes dir the session's working directory.
+func (s *Session) setDir(ctx context.Context, run *driver.Run, dir string) error {
 	if _, err := s.Runtime.Host.WorkingDir(dir); err != nil {
 		return fmt.Errorf("%w: working directory: %w", messages.ErrInvalid, err)
 	}
@@ -143,8 +143,8 @@ func (s *Session) SetDir(ctx context.Context, run *driver.Run, dir string) error
 	return err
 }
 
-// Call sends a request that takes only the session's id.
-func (s *Session) Call(ctx context.Context, method string) error {
+// call sends a request that takes only the session's id.
+func (s *Session) call(ctx context.Context, method string) error {
 	_, err := s.Runtime.Conn.Call(ctx, method, wire.SessionParams{SessionID: s.ID})
 	return err
 }
@@ -157,7 +157,7 @@ func (s *Session) Close(ctx context.Context) error {
 	switch r := s.Runtime; {
 	case r.announced.Close:
 		s.State = Unopened // a close that times out may still take effect, so the next run must ask
-		if err := s.Call(ctx, wire.MethodClose); err != nil {
+		if err := s.call(ctx, wire.MethodClose); err != nil {
 			return err
 		}
 	case r.resume.Load() != supportAbsent && s.State != Unclaimed && !messages.IsOneShot(s.ID):

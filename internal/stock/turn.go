@@ -83,14 +83,14 @@ func (t *Turn) Usage() wire.Usage { return t.Meter.Total() }
 func (t *Turn) Err(end wire.TurnEnd) error { return turnError(end) }
 
 // Flush implements [driver.Turn].
-func (t *Turn) Flush(ctx context.Context) error { return t.session.Call(ctx, wire.MethodFlush) }
+func (t *Turn) Flush(ctx context.Context) error { return t.session.call(ctx, wire.MethodFlush) }
 
 // Cancel implements [driver.Turn].
 func (t *Turn) Cancel(ctx context.Context) error {
 	if t.session.Runtime.Capabilities().Resume {
 		t.session.State = Cancelled
 	}
-	return t.session.Call(ctx, wire.MethodCancel)
+	return t.session.call(ctx, wire.MethodCancel)
 }
 
 // Release implements [driver.Turn].
