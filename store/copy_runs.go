@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// blank is what Copy sends when it needs an inbox to settle, since only Send makes one.
+// Only an inbox can be settled, and only Send makes one. So Copy sends blank when it has no requests to copy.
 const blank = "\n"
 
 // runs are what a [Queue] has of a conversation beside its log.

@@ -26,7 +26,7 @@ var (
 // concurrent use, by any number of programs.
 //
 // An id is 1 to 240 printable ASCII characters, and case matters. Any error but
-// this package's is taken to be passing. No method waits more than a few seconds
+// this package's is taken to be temporary. No method waits more than a few seconds
 // for a server that does not answer.
 type Store interface {
 	// Lock waits until nobody holds the conversation, which need not exist, and

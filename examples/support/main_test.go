@@ -128,6 +128,12 @@ func (r *replica) follow(tenant, path string) *client {
 	return (&client{t: r.t, tenant: tenant, path: path}).connect(r)
 }
 
+// askForRefund submits a run that will wait for an approval, and follows it.
+func (r *replica) askForRefund() *client {
+	must.Equal(r.t, r.submit("acme", theRun, refundOrder), http.StatusOK)
+	return r.follow("acme", theRun)
+}
+
 func (c *client) connect(r *replica) *client {
 	c.t.Helper()
 	status, body := r.do(c.tenant, http.MethodGet, c.path, "", c.lastID)
@@ -220,8 +226,7 @@ func TestARefundThatIsCutShortIsRepeatedWithItsKey(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "")
 	asking := s.replica()
-	must.Equal(t, asking.submit("acme", theRun, refundOrder), http.StatusOK)
-	c := asking.follow("acme", theRun)
+	c := asking.askForRefund()
 	approval := c.approvalPath()
 	asking.kill()
 	must.Equal(t, len(s.refunds), 0)
@@ -244,8 +249,7 @@ func TestShutdownFinishesARefundAndHandsItsRunOver(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "")
 	leaving := s.replica()
-	must.Equal(t, leaving.submit("acme", theRun, refundOrder), http.StatusOK)
-	c := leaving.follow("acme", theRun)
+	c := leaving.askForRefund()
 	must.Equal(t, leaving.status("acme", http.MethodPut, c.approvalPath(), `{"allow":true}`), http.StatusOK)
 	must.Receive(t, s.refunds)
 
@@ -262,8 +266,7 @@ func TestTenantsCannotReachEachOthersRuns(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "")
 	r := s.replica()
-	must.Equal(t, r.submit("acme", theRun, refundOrder), http.StatusOK)
-	c := r.follow("acme", theRun)
+	c := r.askForRefund()
 	approval := c.approvalPath()
 
 	for _, chat := range []string{"7", "acme.7", "%2F..%2Facme.7"} {

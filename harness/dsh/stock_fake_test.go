@@ -14,7 +14,6 @@ import (
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
-	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -66,7 +65,7 @@ func stockResponses(t *testing.T, launch harness.Launch) (responses []stockRespo
 			return
 		}
 		must.OK(t, err)
-		responses = append(responses, stockResponse{Method: method, Shape: strings.Join(runtest.JSONShape("", result), ", ")})
+		responses = append(responses, stockResponse{Method: method, Shape: strings.Join(jsonShape("", result), ", ")})
 	}
 	handshake := func(effort string) map[string]string {
 		return map[string]string{"cwd": workspace, "provider": "deepseek-official", "model": "deepseek-flash", "reasoningEffort": effort}
@@ -108,12 +107,12 @@ func TestStockFakeNotifiesAsDshDoes(t *testing.T) {
 			if strings.HasPrefix(prompt, "!bg") {
 				release = model.Gate("child").Open
 			}
-			fromDsh := runtest.Traffic(t, official, prompt, release)
-			fromFake := runtest.Traffic(t, fake, prompt, sync.OnceFunc(func() { close(rootIdle) }))
+			fromDsh := trafficOf(t, official, prompt, release)
+			fromFake := trafficOf(t, fake, prompt, sync.OnceFunc(func() { close(rootIdle) }))
 
-			must.Equal(t, runtest.Outline(fromFake), runtest.Outline(fromDsh))
-			known := runtest.Shape(fromDsh)
-			for _, field := range runtest.Shape(fromFake) {
+			must.Equal(t, outlineOf(fromFake), outlineOf(fromDsh))
+			known := shapeOf(fromDsh)
+			for _, field := range shapeOf(fromFake) {
 				must.True(t, slices.Contains(known, field), "dsh sends %s", field)
 			}
 		})

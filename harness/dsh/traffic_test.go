@@ -1,4 +1,4 @@
-package runtest
+package dsh_test
 
 import (
 	"cmp"
@@ -15,8 +15,8 @@ import (
 
 // These compare what a fake sends with what a real runtime does.
 
-// Traffic runs prompt, and calls release whenever the root goes idle.
-func Traffic(t *testing.T, h *harness.Harness, prompt string, release func()) []harness.Notification {
+// trafficOf runs prompt, and calls release whenever the root goes idle.
+func trafficOf(t *testing.T, h *harness.Harness, prompt string, release func()) []harness.Notification {
 	t.Helper()
 	result, err := h.Run(must.Context(t), prompt, harness.WithObserver(func(u harness.Update) {
 		if u.Root && u.Notification.Status() == "idle" {
@@ -29,8 +29,8 @@ func Traffic(t *testing.T, h *harness.Harness, prompt string, release func()) []
 	return result.Notifications
 }
 
-// Outline lists each session's steps in order, without those that the fakes do not send.
-func Outline(notifications []harness.Notification) string {
+// outlineOf lists each session's steps in order, without those that the fakes do not send.
+func outlineOf(notifications []harness.Notification) string {
 	var sessions []string
 	steps := map[string][]string{}
 	for _, n := range notifications {
@@ -57,16 +57,16 @@ func Outline(notifications []harness.Notification) string {
 	return text.String()
 }
 
-// Shape returns the [JSONShape] of each notification, under its type.
-func Shape(notifications []harness.Notification) (fields []string) {
+// shapeOf returns the [jsonShape] of each notification, under its type.
+func shapeOf(notifications []harness.Notification) (fields []string) {
 	for _, n := range notifications {
-		fields = append(fields, JSONShape(cmp.Or(n.Event.Type, n.Method), n.Params)...)
+		fields = append(fields, jsonShape(cmp.Or(n.Event.Type, n.Method), n.Params)...)
 	}
 	return fields
 }
 
-// JSONShape returns the path and the type of every field, sorted.
-func JSONShape(root string, encoded []byte) (fields []string) {
+// jsonShape returns the path and the type of every field, sorted.
+func jsonShape(root string, encoded []byte) (fields []string) {
 	var walk func(path string, value any)
 	walk = func(path string, value any) {
 		fields = append(fields, fmt.Sprintf("%s %T", path, value))

@@ -182,14 +182,14 @@ func (s *Server) acquire() *connection {
 		c := &connection{ready: make(chan struct{})}
 		c.inUse, c.retire = context.WithCancel(s.life)
 		s.current = c
-		s.running.Go(func() { s.keep(c) })
+		s.running.Go(func() { s.maintain(c) })
 	}
 	s.current.users.Add(1)
 	return s.current
 }
 
-// keep opens c, and closes it once it is retired.
-func (s *Server) keep(c *connection) {
+// maintain opens c, and closes it once it is retired.
+func (s *Server) maintain(c *connection) {
 	if c.err = c.open(s.config); c.err != nil {
 		s.retire(c)
 	} else {

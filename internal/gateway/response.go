@@ -117,9 +117,9 @@ func (r *response) end(rest []byte, err error) {
 	case !r.begun:
 		refuse(r.w, err)
 	case r.streamed:
-		_, _ = fmt.Fprintf(r.w, "%sevent: error\ndata: %s\n\n", joinDeltas(r.unsent), complaint(err))
+		_, _ = fmt.Fprintf(r.w, "%sevent: error\ndata: %s\n\n", joinDeltas(r.unsent), errorBody(err))
 	default:
-		_, _ = r.w.Write(complaint(err))
+		_, _ = r.w.Write(errorBody(err))
 	}
 	r.w = nil
 }
@@ -128,7 +128,7 @@ func (r *response) end(rest []byte, err error) {
 func refuse(w http.ResponseWriter, err error) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(http.StatusBadRequest)
-	_, _ = w.Write(complaint(err))
+	_, _ = w.Write(errorBody(err))
 }
 
 // errorTypes has the words by which dsh knows a failure, for those that it does not repeat.
@@ -139,8 +139,8 @@ var errorTypes = map[string]string{
 	messages.CodeContextOverflow: "context_length_exceeded",
 }
 
-// complaint puts err so that dsh repeats a call whose stream broke, summarizes after an overflow, and else gives up.
-func complaint(err error) []byte {
+// errorBody words err so that dsh repeats a call whose stream broke, summarizes after an overflow, and else gives up.
+func errorBody(err error) []byte {
 	kind, message := "invalid_request_error", err.Error()
 	if failure, ok := errors.AsType[*model.Error](err); ok {
 		kind, message = cmp.Or(errorTypes[failure.Code], kind), failure.Message

@@ -20,7 +20,7 @@ type factory struct {
 // For returns what makes the drivers of h's runtimes.
 func For(h *host.Host) driver.Factory { return factory{h, agent.Runtimes(h)} }
 
-// Default is [For] a Launch whose other settings all have their defaults.
+// Default is like [For], for a host that has only a Launch and default settings.
 func Default(launch messages.Launch) (driver.Factory, error) {
 	h, err := host.New(host.Config{Launch: launch})
 	if err != nil {

@@ -65,15 +65,15 @@ func (c *Cursor) readTail(ctx context.Context, s store.Store, id string) io.Read
 	return rest
 }
 
-// Retry calls f, which asks a store, until it succeeds, fails for good, or has been failing for patience.
-func Retry(ctx context.Context, patience time.Duration, f func() error) error {
+// Retry calls f, which asks a store, until it succeeds, fails for good, or has been failing for longer than limit.
+func Retry(ctx context.Context, limit time.Duration, f func() error) error {
 	var failingSince time.Time // and not since the first call, which may have waited for another turn
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		err := f()
 		if failingSince.IsZero() {
 			failingSince = time.Now()
 		}
-		if errors.Is(err, store.ErrLockLost) || errors.Is(err, store.ErrDamaged) || time.Since(failingSince) > patience {
+		if errors.Is(err, store.ErrLockLost) || errors.Is(err, store.ErrDamaged) || time.Since(failingSince) > limit {
 			err = backoff.Permanent(err)
 		}
 		return struct{}{}, err

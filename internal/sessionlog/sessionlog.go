@@ -89,7 +89,8 @@ func Read(log io.Reader, f func(*Line) error) error {
 	})
 }
 
-// ReadAll calls f with each line of a log, or of its end, but for those that skips, if set, chooses.
+// ReadAll calls f with each line of a log. If skips is set, the lines that it reports are
+// not decoded, and log may be only the end of one.
 func ReadAll(log io.Reader, skips func(line []byte) bool, f func(*Line) error) error {
 	for lines, n := bufio.NewReader(log), 1; ; n++ {
 		raw, err := lines.ReadBytes('\n')

@@ -15,8 +15,8 @@ import (
 	"github.com/troupe/troupe/store"
 )
 
-// patience is how long a store that fails is asked again. It outlasts a database's restart.
-const patience = 15 * time.Second
+// retryFor is how long a store that fails is asked again. It outlasts a database's restart.
+const retryFor = 15 * time.Second
 
 // ErrCancelled is the error of a run that was cancelled.
 var ErrCancelled = fmt.Errorf("the run was cancelled: %w", context.Canceled)
@@ -59,7 +59,7 @@ func (h *Host) post(ctx context.Context, id string, record Record) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	}
-	return storeError(ctx, sessionlog.Retry(ctx, patience, func() error { return h.queue.Send(ctx, id, append(line, '\n')) }))
+	return storeError(ctx, sessionlog.Retry(ctx, retryFor, func() error { return h.queue.Send(ctx, id, append(line, '\n')) }))
 }
 
 // send stores a request, brings v up to date, and has this host look at the conversation if it needs one.

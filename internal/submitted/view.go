@@ -26,7 +26,7 @@ type view struct {
 
 // refresh reads what is new.
 func (v *view) refresh(ctx context.Context) error {
-	err := sessionlog.Retry(ctx, patience, func() error {
+	err := sessionlog.Retry(ctx, retryFor, func() error {
 		inbox, _, err := v.queue.Inbox(ctx, v.id)
 		if err != nil {
 			return err

@@ -16,7 +16,7 @@ func RemoveAll(path string) {
 		return
 	}
 	if root, err := os.OpenRoot(path); err == nil { // a process that is left may swap a folder for a symlink
-		loosen(root)
+		makeRemovable(root)
 		_ = root.Close()
 	}
 	_ = os.RemoveAll(path)
@@ -25,8 +25,8 @@ func RemoveAll(path string) {
 // maxDepth bounds the descriptors of [os.RemoveAll], which holds one for each level.
 const maxDepth = 8
 
-// loosen makes every folder in root writable, and moves those that lie too deep to the top.
-func loosen(root *os.Root) {
+// makeRemovable makes every folder in root writable, and moves those that lie too deep to the top.
+func makeRemovable(root *os.Root) {
 	for pending := []string{"."}; len(pending) > 0; pending = pending[1:] {
 		name := pending[0]
 		_ = root.Chmod(name, 0o700)

@@ -65,7 +65,7 @@ func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 		return nil, err
 	}
 
-	// A request that is cut short might still take the lock, for nobody.
+	// Requests outlast ctx a little: one that is cut short could take the lock without anybody knowing.
 	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()

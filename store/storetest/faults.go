@@ -18,7 +18,7 @@ func lostAck(t *tester) {
 	for _, data := range []string{"first", "same", "same", noise(3 << 20)} {
 		loser.LoseAck()
 		if err := w.Append(t.ctx, entry(data)); err != nil {
-			t.ok("Append whose acknowledgement is lost", wantPassing(err))
+			t.ok("Append whose acknowledgement is lost", wantTemporary(err))
 			t.retry("the same Append again", func() error { return w.Append(t.ctx, entry(data)) })
 		}
 		want += data
@@ -64,9 +64,9 @@ func fencing(t *tester) {
 	resume()
 
 	for _, id := range ids {
-		err := t.untilSettled(func() error { return old[id].Append(t.ctx, entry("late")) })
+		err := t.retryTemporary(func() error { return old[id].Append(t.ctx, entry("late")) })
 		t.is("Append by a paused holder, whose successor "+id, err, store.ErrLockLost)
-		err = t.untilSettled(func() error { return old[id].Delete(t.ctx) })
+		err = t.retryTemporary(func() error { return old[id].Delete(t.ctx) })
 		t.is("Delete by a paused holder, whose successor "+id, err, store.ErrLockLost)
 		_ = old[id].Unlock(t.ctx)
 	}
@@ -94,11 +94,11 @@ func outage(t *tester) {
 		name string
 		call func() error
 	}{
-		{"Lock", func() error { return wantPassing(lockOnce(ctx, a, "lock")) }},
-		{"Read", func() error { _, err := read(ctx, a, "append"); return wantPassing(err) }},
-		{"List", func() error { _, _, err := a.List(ctx, "", 1); return wantPassing(err) }},
-		{"Append", func() error { return wantPassing(appending.Append(ctx, entry("two"))) }},
-		{"Delete", func() error { return wantPassing(deleting.Delete(ctx)) }},
+		{"Lock", func() error { return wantTemporary(lockOnce(ctx, a, "lock")) }},
+		{"Read", func() error { _, err := read(ctx, a, "append"); return wantTemporary(err) }},
+		{"List", func() error { _, _, err := a.List(ctx, "", 1); return wantTemporary(err) }},
+		{"Append", func() error { return wantTemporary(appending.Append(ctx, entry("two"))) }},
+		{"Delete", func() error { return wantTemporary(deleting.Delete(ctx)) }},
 		{"Unlock", func() error { _ = unlocking.Unlock(ctx); return nil }},
 	}
 	t.ok("without a server", inParallel(len(calls), func(i int) error {
@@ -128,23 +128,23 @@ func need[T any](t *tester, s store.Store) T {
 	return faults
 }
 
-// passing reports whether err tells its caller to try again.
-func passing(err error) bool {
+// isTemporary reports whether err tells its caller to try again.
+func isTemporary(err error) bool {
 	return err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrDamaged) &&
 		!errors.Is(err, store.ErrBadCursor) && !errors.Is(err, store.ErrLockLost)
 }
 
-func wantPassing(err error) error {
-	if !passing(err) {
-		return fmt.Errorf("got the error %v, want one that is passing", err) //nolint:errorlint // it may be nil
+func wantTemporary(err error) error {
+	if !isTemporary(err) {
+		return fmt.Errorf("got the error %v, want one that is temporary", err) //nolint:errorlint // it may be nil
 	}
 	return nil
 }
 
-// untilSettled calls f again, for a few seconds, while its error is passing.
-func (t *tester) untilSettled(f func() error) error {
+// retryTemporary calls f again, for a few seconds, while its error is temporary.
+func (t *tester) retryTemporary(f func() error) error {
 	for deadline := time.Now().Add(patience); ; time.Sleep(moment) {
-		if err := f(); !passing(err) || time.Now().After(deadline) {
+		if err := f(); !isTemporary(err) || time.Now().After(deadline) {
 			return err
 		}
 	}
@@ -152,5 +152,5 @@ func (t *tester) untilSettled(f func() error) error {
 
 func (t *tester) retry(what string, f func() error) {
 	t.Helper()
-	t.ok(what, t.untilSettled(f))
+	t.ok(what, t.retryTemporary(f))
 }

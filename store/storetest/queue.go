@@ -251,7 +251,7 @@ func claimFromPaused(t *tester) {
 	defer cancel()
 	t.ok("Lock of what Claim gave", lockOnce(ctx, b, "c"))
 	resume()
-	t.is("Delete by a paused holder", t.untilSettled(func() error { return old.Delete(t.ctx) }), store.ErrLockLost)
+	t.is("Delete by a paused holder", t.retryTemporary(func() error { return old.Delete(t.ctx) }), store.ErrLockLost)
 	t.wantInbox(b, "one")
 }
 
