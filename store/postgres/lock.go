@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -110,4 +113,117 @@ func (s *Store) release(ctx context.Context, id, token string) error {
 	s.leases.remove(id, token)
 	defer s.queues.wake(id)
 	return s.db.do(ctx, notDurable, sql(leaveSQL, id, token), sql(dropUnusedSQL, id))
+}
+
+const (
+	// Leases go by the database's clock, so the replicas' clocks don't matter.
+	leaseEndSQL = `clock_timestamp() + interval '5 seconds'`
+	renewEvery  = time.Second
+
+	// A lock's own lease runs from when it was taken or last written to. Its program's lease extends that.
+	programSQL = `SELECT FROM troupe_programs p WHERE p.id = split_part(l.holder, '.', 1)`
+	lapsedSQL  = `(l.expires < now() AND NOT EXISTS (` + programSQL + ` AND p.expires >= now()))`
+
+	// One row is written however many locks are held, since old versions of rows pile up during a long pg_dump.
+	renewSQL = `
+		INSERT INTO troupe_programs VALUES ($1, ` + leaseEndSQL + `)
+		ON CONFLICT (id) DO UPDATE SET expires = excluded.expires`
+
+	// The program's lease must not extend a lock that it doesn't know it has, as after an Unlock that failed.
+	// One that was taken since $2 was made is safe, because its own lease still runs.
+	disownSQL = `
+		DELETE FROM troupe_locks WHERE id IN (
+			SELECT id FROM troupe_locks WHERE split_part(holder, '.', 1) = $1 AND holder <> ALL ($2) AND expires < now()
+			FOR UPDATE SKIP LOCKED)`
+)
+
+// renew extends all the Store's leases, even those that have expired, unless they have been taken.
+func (s *Store) renew(ctx context.Context) error {
+	tokens := s.leases.all()
+	if len(tokens) == 0 {
+		return nil
+	}
+	return s.db.doUrgently(ctx, notDurable, sql(renewSQL, s.program), sql(disownSQL, s.program, tokens))
+}
+
+// leases are the locks that a Store has taken and not released.
+type leases struct {
+	mu     sync.Mutex
+	tokens map[string]string // by id
+}
+
+func (l *leases) add(id, token string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.tokens[id] = token
+}
+
+func (l *leases) remove(id, token string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.tokens[id] == token {
+		delete(l.tokens, id)
+	}
+}
+
+func (l *leases) token(id string) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.tokens[id]
+}
+
+func (l *leases) all() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.AppendSeq([]string{}, maps.Values(l.tokens)) // nil would be NULL
+}
+
+// A queue is a Store's waiters for one conversation. Only the first of them polls the database.
+type queue struct {
+	id       string
+	size     int           // guarded by queues.mu
+	first    chan struct{} // full while a waiter is first; senders get in by order of arrival
+	unlocked chan struct{} // tells the first waiter to poll at once
+
+	// failed ends with the first waiter's error, so that the others don't each wait for their own.
+	failed context.Context
+	fail   context.CancelCauseFunc
+}
+
+// queues has a queue for each conversation that has waiters.
+type queues struct {
+	mu   sync.Mutex
+	byID map[string]*queue
+}
+
+func (qs *queues) join(id string) *queue {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	q := qs.byID[id]
+	if q == nil || q.failed.Err() != nil {
+		q = &queue{id: id, first: make(chan struct{}, 1), unlocked: make(chan struct{}, 1)}
+		q.failed, q.fail = context.WithCancelCause(context.Background())
+		qs.byID[id] = q
+	}
+	q.size++
+	return q
+}
+
+func (qs *queues) leave(q *queue) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	if q.size--; q.size == 0 && qs.byID[q.id] == q {
+		delete(qs.byID, q.id)
+	}
+}
+
+func (qs *queues) wake(id string) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	if q := qs.byID[id]; q != nil {
+		select {
+		case q.unlocked <- struct{}{}:
+		default:
+		}
+	}
 }
