@@ -47,7 +47,7 @@ func TestTheProviderGetsOnlyTheConversationAndTheKey(t *testing.T) {
 	header := f.requests[0].Header
 	names := slices.Sorted(maps.Keys(header))
 	must.True(t, slices.Equal(names, []string{
-		"Accept", "Accept-Encoding", "Anthropic-Version", "Authorization", "Content-Length", "Content-Type", "User-Agent", "X-Api-Key",
+		"Accept", "Anthropic-Version", "Authorization", "Content-Length", "Content-Type", "User-Agent", "X-Api-Key",
 	}), "headers: %v", names)
 	must.Equal(t, header.Get("X-Api-Key"), testKey)
 	must.Equal(t, header.Get("Authorization"), "Bearer "+testKey)
