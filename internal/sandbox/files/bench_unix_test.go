@@ -47,6 +47,7 @@ func BenchmarkSearch(b *testing.B) {
 	// Few lines match, since grep stops at 250.
 	for _, c := range []struct{ name, pattern string }{
 		{"literal", `ErrShortDst`},
+		{"common-letters", `deadlock detected`},
 		{"any-case", `(?i)deadlock detected`},
 		{"alternatives", `ErrShortDst|EmptyOpContext|sigaltstackt`},
 		{"classes", `[A-Z]{4}[0-9]{4}[a-z]{4}\s`},

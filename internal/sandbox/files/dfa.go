@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"regexp/syntax"
@@ -18,6 +19,7 @@ var maxEffort = 16 << 20
 // Package regexp takes up to a hundred times as long. States are built when the text first needs them.
 type dfa struct {
 	prog               *syntax.Prog
+	literal            []byte // a part of every match, or empty
 	states             map[position]*state
 	lineStart, midLine *state
 	effort             int
@@ -52,6 +54,9 @@ func newDFA(pattern string) (*dfa, error) {
 	d := &dfa{prog: prog, states: map[position]*state{}}
 	d.lineStart, d.midLine = d.state(position{last: -1}), d.state(position{last: ' '})
 	d.markNamed(parsed)
+	// A search for bytes is fast only if the first is rare, so the common ones are left out.
+	prefix, _ := prog.Prefix()
+	d.literal = []byte(strings.TrimLeft(prefix, "abcdefghilmnoprstuvwy \t"))
 	return d, nil
 }
 
@@ -68,13 +73,21 @@ func (d *dfa) markNamed(re *syntax.Regexp) {
 	}
 }
 
+// Each look-up must wait for the one before it, so this many parts of a text are read side by side.
+const lanes = 5
+
 // mayMatch returns false only if no line of text matches. The last line needs no line ending.
-//
-// Each look-up must wait for the one before it, so four parts of the text are read side by side.
 func (d *dfa) mayMatch(text []byte) bool {
-	n := len(text) / 4
-	parts := [4][]byte{text[:n], text[n : 2*n], text[2*n : 3*n], text[3*n : 4*n]}
-	ends := [4]*state{d.lineStart, d.midLine, d.midLine, d.midLine}
+	if !bytes.Contains(text, d.literal) {
+		return false
+	}
+	n := len(text) / lanes
+	var parts [lanes][]byte
+	var ends [lanes]*state
+	for p := range lanes {
+		parts[p], ends[p] = text[p*n:][:n], d.midLine
+	}
+	ends[0] = d.lineStart
 	for i := advance(&ends, &parts, 0); i < n; i = advance(&ends, &parts, i+1) {
 		for p, part := range parts {
 			if ends[p] = d.next(ends[p], part[i]); ends[p] == nil {
@@ -86,7 +99,7 @@ func (d *dfa) mayMatch(text []byte) bool {
 	for p := 1; p < len(parts) && s != nil; p++ {
 		s = d.correct(s, parts[p], ends[p])
 	}
-	for _, b := range text[4*n:] {
+	for _, b := range text[lanes*n:] {
 		s = d.next(s, b)
 	}
 	if len(text) > 0 && text[len(text)-1] != '\n' {
@@ -96,18 +109,18 @@ func (d *dfa) mayMatch(text []byte) bool {
 }
 
 // advance moves each state through its part, from index i. It returns the index at which one has no next state.
-func advance(states *[4]*state, parts *[4][]byte, i int) int {
-	s0, s1, s2, s3 := states[0], states[1], states[2], states[3]
+func advance(states *[lanes]*state, parts *[lanes][]byte, i int) int {
+	s0, s1, s2, s3, s4 := states[0], states[1], states[2], states[3], states[4]
 	n := len(parts[0])
-	p0, p1, p2, p3 := parts[0], parts[1][:n], parts[2][:n], parts[3][:n]
+	p0, p1, p2, p3, p4 := parts[0][:n], parts[1][:n], parts[2][:n], parts[3][:n], parts[4][:n]
 	for ; uint(i) < uint(n); i++ { // unsigned, so that the compiler checks no index
-		t0, t1, t2, t3 := s0.next[p0[i]], s1.next[p1[i]], s2.next[p2[i]], s3.next[p3[i]]
-		if t0 == nil || t1 == nil || t2 == nil || t3 == nil {
+		t0, t1, t2, t3, t4 := s0.next[p0[i]], s1.next[p1[i]], s2.next[p2[i]], s3.next[p3[i]], s4.next[p4[i]]
+		if t0 == nil || t1 == nil || t2 == nil || t3 == nil || t4 == nil {
 			break
 		}
-		s0, s1, s2, s3 = t0, t1, t2, t3
+		s0, s1, s2, s3, s4 = t0, t1, t2, t3, t4
 	}
-	*states = [4]*state{s0, s1, s2, s3}
+	*states = [lanes]*state{s0, s1, s2, s3, s4}
 	return i
 }
 
