@@ -52,6 +52,7 @@ var lastGroup atomic.Int64
 // A cgroup has the kernel bound a session's memory. A session may have none, which is nil.
 type cgroup struct {
 	dir     string
+	events  *os.File
 	kills   atomic.Int64 // those that hasKilled has reported
 	unwatch func()
 }
@@ -69,7 +70,11 @@ func newCgroup(limits Limits) (*cgroup, error) {
 	}
 	g.unwatch, _ = proc.Watch(prefix)
 	bound := uint64(limits.Memory) + uint64(limits.Memory)/4
-	if err := os.WriteFile(filepath.Join(g.dir, h.limit), strconv.AppendUint(nil, bound, 10), 0); err != nil {
+	err := os.WriteFile(filepath.Join(g.dir, h.limit), strconv.AppendUint(nil, bound, 10), 0)
+	if err == nil {
+		g.events, err = os.Open(filepath.Join(g.dir, h.events))
+	}
+	if err != nil {
 		g.remove()
 		return nil, err
 	}
@@ -86,8 +91,9 @@ func (g *cgroup) hasKilled() bool {
 	if g == nil {
 		return false
 	}
-	events, _ := os.ReadFile(filepath.Join(g.dir, ownHierarchy().events))
-	match := oomKills.FindSubmatch(events)
+	events := make([]byte, 256)
+	n, _ := g.events.ReadAt(events, 0)
+	match := oomKills.FindSubmatch(events[:n])
 	if match == nil {
 		return false
 	}
@@ -100,6 +106,7 @@ func (g *cgroup) remove() {
 	if g == nil {
 		return
 	}
+	_ = g.events.Close() // safe on nil
 	for deadline := time.Now().Add(time.Second); unix.Rmdir(g.dir) == unix.EBUSY && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
