@@ -90,10 +90,12 @@ func TestKernelBoundsMemory(t *testing.T) {
 	s := open(t, with(messages.Sandbox{MaxMemory: 16 << 20}))
 	group := memoryGroup(s)
 	const fill = "dd if=/dev/zero of=/dev/null bs=30M count=1 && echo filled" // which takes less time than lies between two checks
-	for _, script := range []string{fill, fill + "; sleep 400"} {
+	for _, script := range []string{fill, fill + "; sleep 400", fill} {
 		r := s.run(script)
 		must.Equal(t, r.Stdout.Text, "")
 		must.Contain(t, r.Hint, "The command was ended", "Sandbox.MaxMemory")
+		s.pid(daemon) // beside which a command has a launcher
+		must.Equal(t, s.ok("ls /proc/self/fd"), "0\n1\n2\n3")
 	}
 	must.Equal(t, s.run("head -c 40M /dev/zero | cksum >/dev/null"), sandbox.Result{})
 	s.Close()

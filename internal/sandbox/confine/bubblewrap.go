@@ -5,18 +5,12 @@ package confine
 import (
 	"encoding/binary"
 	"slices"
-
-	"golang.org/x/sys/unix"
 )
 
 // NamespaceFilter returns a seccomp filter, as bubblewrap reads it, for a command that has namespaces of its own and no
 // Landlock. A filter cannot see where a socket connects to, so without unixSockets only connected pairs can be made.
 func NamespaceFilter(unixSockets bool) ([]byte, error) {
-	sockets := []rule{
-		on(unix.SYS_SOCKET, allow, is(0, unix.AF_INET)),
-		on(unix.SYS_SOCKET, allow, is(0, unix.AF_INET6)),
-		on(unix.SYS_SOCKET, allow, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)),
-	}
+	sockets := networkSockets(allow)
 	if unixSockets {
 		sockets = append(sockets, anyUnixSocket...)
 	}

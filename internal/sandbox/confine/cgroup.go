@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -51,10 +53,10 @@ var lastGroup atomic.Int64
 
 // A cgroup has the kernel bound a session's memory. A session may have none, which is nil.
 type cgroup struct {
-	dir     string
-	events  *os.File
-	kills   atomic.Int64 // those that hasKilled has reported
-	unwatch func()
+	dir             string
+	members, events *os.File
+	kills           atomic.Int64 // those that hasKilled has reported
+	unwatch         func()
 }
 
 // newCgroup's bound lies a quarter above the limit, so that the host usually ends a command first.
@@ -74,6 +76,9 @@ func newCgroup(limits Limits) (*cgroup, error) {
 	if err == nil {
 		g.events, err = os.Open(filepath.Join(g.dir, h.events))
 	}
+	if err == nil {
+		g.members, err = os.OpenFile(filepath.Join(g.dir, h.members), os.O_WRONLY, 0)
+	}
 	if err != nil {
 		g.remove()
 		return nil, err
@@ -81,8 +86,14 @@ func newCgroup(limits Limits) (*cgroup, error) {
 	return g, nil
 }
 
-// members returns the file to which a process writes 0 to join.
-func (g *cgroup) members() string { return filepath.Join(g.dir, ownHierarchy().members) }
+// join has the child's bash join the group before it runs its script. The child itself must not: if
+// the kernel killed it while it had the host's memory, it would kill the host too. It needs descriptors of its own.
+func (c *child) join(g *cgroup, bash *exec.Cmd) {
+	fd := g.members.Fd()
+	c.add("fcntl", unix.SYS_FCNTL, fd, unix.F_SETFD, 0)
+	script := slices.Index(bash.Args, "-c") + 1
+	bash.Args[script] = fmt.Sprintf("echo 0 >&%d; exec %[1]d>&-; %s", fd, bash.Args[script])
+}
 
 var oomKills = regexp.MustCompile(`(?m)^oom_kill (\d+)$`)
 
@@ -106,7 +117,7 @@ func (g *cgroup) remove() {
 	if g == nil {
 		return
 	}
-	_ = g.events.Close() // safe on nil
+	_, _ = g.members.Close(), g.events.Close() // safe on nil
 	for deadline := time.Now().Add(time.Second); unix.Rmdir(g.dir) == unix.EBUSY && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}

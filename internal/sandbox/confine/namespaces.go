@@ -117,7 +117,6 @@ func (n *namespaces) start(opts Options, layout layout, shell string) (socket in
 	n.cgroup, _ = newCgroup(opts.Limits)    // without one, the host's checks still hold
 	go func() {
 		first.Wait()
-		n.cgroup.remove()
 		close(n.ended)
 	}()
 	if err != nil {
@@ -181,11 +180,17 @@ func (n *namespaces) close(keep bool) {
 		n.stopProxy()
 	}
 	_ = n.input.Close()
+	removed := make(chan struct{})
+	go func() {
+		<-n.ended
+		n.cgroup.remove()
+		close(removed)
+	}()
 	if !keep {
 		_ = unix.PidfdSendSignal(n.pidfd, unix.SIGKILL, nil, 0)
 		// It waits until all the others are reaped. Those whose launcher was killed are left to the machine's init.
 		select {
-		case <-n.ended:
+		case <-removed:
 		case <-time.After(100 * time.Millisecond):
 		}
 	}

@@ -163,11 +163,7 @@ func (v variant) socketRules() []rule {
 	if v.network || v.namespaces {
 		network = allow
 	}
-	rules := []rule{
-		on(unix.SYS_SOCKET, network, is(0, unix.AF_INET)),
-		on(unix.SYS_SOCKET, network, is(0, unix.AF_INET6)),
-		on(unix.SYS_SOCKET, network, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)), // lists the interfaces
-	}
+	rules := networkSockets(network)
 	if network == askHost {
 		rules = append(rules, loopbackRules()...)
 	}
@@ -180,6 +176,14 @@ func (v variant) socketRules() []rule {
 		on(unix.SYS_CONNECT, askHost),
 	)
 	return slices.Concat(rules, connectedPairs, otherSockets)
+}
+
+func networkSockets(a action) []rule {
+	return []rule{
+		on(unix.SYS_SOCKET, a, is(0, unix.AF_INET)),
+		on(unix.SYS_SOCKET, a, is(0, unix.AF_INET6)),
+		on(unix.SYS_SOCKET, a, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)), // lists the interfaces
+	}
 }
 
 var (

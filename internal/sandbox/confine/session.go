@@ -47,7 +47,7 @@ type command struct {
 	done     chan struct{} // closes after the last answer
 }
 
-// Start starts cmd, which runs bash, and whose standard streams must be files. The caller waits for the tree.
+// Start starts cmd, which runs "bash -c", and whose standard streams must be files. The caller waits for the tree.
 func (s *Session) Start(cmd *exec.Cmd, paths Paths) (*proc.Tree, error) {
 	mode, err := Check(cmd.Path)
 	if err != nil {

@@ -27,10 +27,6 @@ func (cmd *command) spawn(program *exec.Cmd, mark proc.Mark, ruleset int, filter
 	}
 	kept := uint32(ignoreModes)
 	if cmd.namespaces {
-		if s.ns.cgroup != nil {
-			opened := c.writeFile(s.ns.cgroup.members(), "0")
-			defer func() { closeFD(c.descriptor(opened)) }()
-		}
 		kept |= actAsOwner
 		c.add("setns", unix.SYS_SETNS, uintptr(s.ns.pidfd), s.ns.flags)
 		c.limitProcesses(s.Limits)
@@ -41,15 +37,18 @@ func (cmd *command) spawn(program *exec.Cmd, mark proc.Mark, ruleset int, filter
 
 	// Only children enter a pid namespace. Until execve ours have the host's memory, so others
 	// in the namespace could read the host's arguments, or stop one while the host waits for it.
-	switch {
-	case !cmd.namespaces:
-	case s.hasProcesses() || s.strays.Load():
-		program = launcher(program)
-	default:
+	needsLauncher := cmd.namespaces && (s.hasProcesses() || s.strays.Load())
+	if cmd.namespaces && !needsLauncher {
 		c.fork()
 	}
 	c.add("setsid", unix.SYS_SETSID)
 	seccomp := c.filterCalls(mark, filter)
+	if cmd.namespaces && s.ns.cgroup != nil {
+		c.join(s.ns.cgroup, program)
+	}
+	if needsLauncher {
+		program = launcher(program)
+	}
 	process, err := c.exec(0, func(uintptr) {
 		for fd, stream := range []any{program.Stdin, program.Stdout, program.Stderr} {
 			c.add("dup3", unix.SYS_DUP3, stream.(*os.File).Fd(), uintptr(fd))
