@@ -3,6 +3,7 @@
 package confine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -35,6 +36,7 @@ var ownHierarchy = sync.OnceValue(func() (h hierarchy) {
 		h = hierarchy{"/sys/fs/cgroup/memory" + string(match[1]), "memory.limit_in_bytes", "tasks", "memory.oom_control"}
 	} else if match := ownGroup2.FindSubmatch(groups); match != nil {
 		h = hierarchy{"/sys/fs/cgroup" + string(match[1]), "memory.max", "cgroup.procs", "memory.events"}
+		takeDelegated(h.dir)
 	}
 	entries, _ := os.ReadDir(h.dir)
 	for _, entry := range entries {
@@ -45,6 +47,20 @@ var ownHierarchy = sync.OnceValue(func() (h hierarchy) {
 	}
 	return h
 })
+
+// takeDelegated enables the memory controller below a group of version 2 that systemd has
+// delegated. The kernel refuses that while the group has processes, so they move to one below it.
+func takeDelegated(dir string) {
+	if _, err := unix.Getxattr(dir, "user.delegate", nil); err != nil {
+		return
+	}
+	_ = os.Mkdir(dir+"/host", 0o755)
+	pids, _ := os.ReadFile(dir + "/cgroup.procs")
+	for pid := range bytes.Lines(pids) {
+		_ = os.WriteFile(dir+"/host/cgroup.procs", pid, 0)
+	}
+	_ = os.WriteFile(dir+"/cgroup.subtree_control", []byte("+memory"), 0) // newCgroup reports what a failure leaves out
+}
 
 // groupPrefix takes the host's process id.
 const groupPrefix = "troupe-%d-"
