@@ -138,6 +138,9 @@ func (g *agent) addServers(a *app, configs map[string]mcptools.Config, chosen []
 	var offered []harness.Tool
 	for i, server := range servers {
 		tools := server.Tools()
+		if taken := slices.IndexFunc(tools, func(t harness.Tool) bool { return hasTool(offered, t.Name()) }); taken >= 0 {
+			return fmt.Errorf("two MCP servers have a tool named %s: rename the server %q", tools[taken].Name(), names[i])
+		}
 		offered = append(offered, tools...)
 		if slices.ContainsFunc(chosen, func(name string) bool { return hasTool(tools, name) }) {
 			tools = slices.DeleteFunc(tools, func(t harness.Tool) bool { return !slices.Contains(chosen, t.Name()) })

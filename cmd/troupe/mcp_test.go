@@ -53,7 +53,7 @@ func init() {
 	os.Exit(0)
 }
 
-// newMCPServer has the tools "expand", which tells of the server's process, and "exit".
+// newMCPServer has the tools "expand", which tells of the server's process, "exit", and any in $EXTRA_TOOL.
 func newMCPServer() *mcp.Server {
 	type arguments struct {
 		Text string `json:"text,omitempty"`
@@ -68,6 +68,9 @@ func newMCPServer() *mcp.Server {
 		os.Exit(4)
 		return nil, nil, nil
 	})
+	if name := os.Getenv("EXTRA_TOOL"); name != "" {
+		server.AddTool(&mcp.Tool{Name: name, InputSchema: object{"type": "object"}}, nil)
+	}
 	return server
 }
 
@@ -120,6 +123,16 @@ func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
 	must.Equal(t, callTool(t, servers, "a__expand", long), long)
 	must.OK(t, a.closeAll())
 	must.OK(t, servers.lost.Err())
+}
+
+func TestServersWhoseToolsGetOneNameAreRefused(t *testing.T) {
+	t.Setenv(keyVariable, "unused")
+	t.Setenv(environ.BaseURL, dshtest.Start(t).URL)
+	first := stdioServer("plain")
+	first["env"].(object)["EXTRA_TOOL"] = "b__exit"
+	servers, out := mcpFile(t, object{"a": first, "a__b": stdioServer("plain")}), resultsPath(t)
+	invoke(t, "batch", tempFile(t, "jobs.txt", "hi"), "--out", out, "--mcp", servers).exits(exitUsage, "a tool named a__b__exit", `rename the server "a__b"`)
+	must.Equal(t, len(readRows(out)), 0)
 }
 
 func TestAServerThatEndsIsReported(t *testing.T) {
