@@ -75,7 +75,7 @@ func (r *batchRun) isolateRepeats() {
 	}
 }
 
-// readJobs refuses jobs whose own settings would have no effect.
+// readJobs reads the jobs, and refuses those whose own settings do not fit the flags.
 func (r *batchRun) readJobs() (err error) {
 	if r.options.Workspace, err = filepath.Abs(r.runtime.config.Workspace); err != nil {
 		return usagef("the workspace: %w", err)
@@ -102,7 +102,7 @@ func (r *batchRun) readJobs() (err error) {
 		dirs[cmp.Or(job.Workspace, r.options.Workspace)] = true
 	}
 	r.dirs = slices.Sorted(maps.Keys(dirs))
-	return nil
+	return r.runtime.checkPatches(r.writable())
 }
 
 // writable returns the user's folders that the sandbox lets agents write to.

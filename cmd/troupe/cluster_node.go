@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -119,17 +120,11 @@ func (f *nodeFlags) check() error {
 	if f.runtime.usesStock() || f.runtime.config.NoSandbox {
 		return nil
 	}
-	return f.checkReach()
+	return errors.Join(f.runtime.checkPatches(f.runtime.writable(f.runtime.workspace())), f.checkCredentials())
 }
 
-// checkReach refuses a credential that the sandbox would let an agent read, and a patch that it would let
-// one change. The Harness refuses runs for such a patch too, but the node would then fail all the work that it took.
-func (f *nodeFlags) checkReach() error {
-	for _, patch := range f.runtime.choice.options.Patches {
-		if disk.LiesIn(patch, f.runtime.writable(f.runtime.workspace())...) {
-			return usagef("agents could change the patch %s, and so run code outside the sandbox: move it out of the workspace and --allow-write", patch)
-		}
-	}
+// checkCredentials refuses a credential that the sandbox would let an agent read.
+func (f *nodeFlags) checkCredentials() error {
 	policy := f.runtime.config.Sandbox
 	private, _ := clusterDir() // no tool reaches it, whatever is allowed
 	readable := slices.Concat([]string{f.runtime.workspace()}, policy.ReadPaths, policy.WritePaths)

@@ -29,8 +29,9 @@ func (c *invocation) answer() string {
 
 func TestFlagsThatDshCannotServe(t *testing.T) {
 	t.Chdir(t.TempDir())
-	shell(t, "touch own.yml")
+	shell(t, "touch own.yml; ln -s /dev/null link.yml; mkdir other; touch other/job.yml")
 	const url = "postgres://unused.invalid/db"
+	batch := "batch " + tempFile(t, "jobs.jsonl", `{"prompt":"a","workspace":"`+must.Get(filepath.Abs("other"))+`"}`) + " --workspace " + t.TempDir()
 	for _, c := range []struct{ says, args string }{
 		{"give bundled or dsh", "run hi --runtime 4"},
 		{"--runtime is not for --fake", "run hi --runtime dsh --fake"},
@@ -45,6 +46,11 @@ func TestFlagsThatDshCannotServe(t *testing.T) {
 		{"--runtime has no effect on a cluster", "run hi --runtime dsh --nats nats://unused.invalid"},
 		{"unknown flag: --runtime", "sessions copy --runtime dsh"},
 		{"agents could change the patch", "node --listen 127.0.0.1:0 --runtime dsh --patch own.yml"},
+		{"agents could change the patch", "node --listen 127.0.0.1:0 --runtime dsh --patch link.yml"},
+		{"agents could change the patch", "run hi --runtime dsh --patch own.yml"},
+		{"agents could change the patch", "run hi --runtime dsh --patch link.yml"},
+		{"agents could change the patch", batch + " --out - --runtime dsh --patch other/job.yml"},
+		{keyVariable + " is not set", batch + " --out - --runtime dsh --patch other/job.yml --isolate"},
 		{keyVariable + " is not set", "node --listen 127.0.0.1:0 --runtime dsh --patch own.yml --read-only"},
 	} {
 		invoke(t, strings.Fields(c.args)...).exits(exitUsage, c.says)
@@ -70,10 +76,6 @@ func TestRealDshKeepsItsAgentUnlessAnotherIsDescribed(t *testing.T) {
 	patched := troupe("run", "--patch", patch, "!tools").answer()
 	must.Contain(t, patched, "bash", "skill")
 	must.NotContain(t, patched, "create_goal")
-	shell(t, "cp "+patch+" own.yml; ln -s "+patch+" link.yml")
-	for _, inWorkspace := range []string{"own.yml", "link.yml"} {
-		troupe("run", "--patch", inWorkspace, "hi").exits(exitFailed, "the agent could change", inWorkspace)
-	}
 	must.NotContain(t, troupe("run", "--profile", "sdk-minimal", "!tools").answer(), "skill")
 
 	schema := tempFile(t, "schema.json", `{"type":"object","required":["n"]}`)

@@ -60,7 +60,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words []string) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	if err := f.needPrice(""); err != nil {
+	if err := errors.Join(f.needPrice(""), f.runtime.checkPatches(f.runtime.writable(f.runtime.workspace()))); err != nil {
 		return err
 	}
 	if f.continues && (f.cluster.chosen() || f.runtime.usesStock()) {

@@ -17,6 +17,7 @@ import (
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/harness/dsh"
 	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
@@ -147,6 +148,17 @@ func (f *runtimeFlags) writable(workspaces ...string) []string {
 	default:
 		return append(workspaces, c.Sandbox.WritePaths...)
 	}
+}
+
+// checkPatches refuses a dsh patch that is in a writable folder, or is a symlink in one.
+// The Harness refuses it too, but only run by run, which would fail all of a batch's or a node's work.
+func (f *runtimeFlags) checkPatches(writable []string) error {
+	for _, patch := range f.choice.options.Patches {
+		if disk.LiesIn(patch, writable...) || disk.LiesIn(filepath.Dir(patch), writable...) {
+			return usagef("agents could change the patch %s, and so run code outside the sandbox: move it out of the workspace and --allow-write", patch)
+		}
+	}
+	return nil
 }
 
 func (f *runtimeFlags) workspace() string { return cmp.Or(f.config.Workspace, ".") }
