@@ -64,8 +64,9 @@ var positiveFlags = strings.Fields("parallel limit repeat total-tokens job-token
 // an unset shell variable, which must not choose another session, store or check.
 func checkValues(set *pflag.FlagSet) (err error) {
 	set.Visit(func(flag *pflag.Flag) {
+		list, isList := flag.Value.(pflag.SliceValue)
 		switch value, isText := flag.Value.String(), flag.Value.Type() == "string"; {
-		case isText && strings.TrimSpace(value) == "":
+		case isText && strings.TrimSpace(value) == "", isList && (value == "[]" || slices.Contains(list.GetSlice(), "")):
 			err = fmt.Errorf("--%s is empty", flag.Name)
 		case !isText && strings.HasPrefix(value, "-"):
 			err = fmt.Errorf("--%s is negative", flag.Name)
@@ -149,7 +150,7 @@ var sizeSyntax = regexp.MustCompile(`^(\d{1,6}(?:\.\d+)?) ?([KMGT])(?:I?B)?$`)
 func setSize(bytes *int64) func(string) error {
 	return func(text string) error {
 		match := sizeSyntax.FindStringSubmatch(strings.ToUpper(text))
-		if match == nil {
+		if match == nil || strings.Trim(match[1], "0.") == "" { // zero would mean the default
 			return errors.New("give a size such as 512M or 1.5G")
 		}
 		n, err := strconv.ParseFloat(match[1], 64)

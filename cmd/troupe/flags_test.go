@@ -29,3 +29,11 @@ func TestAClientRefusesTheFlagsThatOnlyANodeUses(t *testing.T) {
 		invoke(t, "run", "hi", "--nats", "nats://unused.invalid", flag).exits(exitUsage, "--"+name+" has no effect on a cluster")
 	}
 }
+
+func TestAValueThatWouldBeTakenAsNoneIsRefused(t *testing.T) {
+	for _, flag := range []string{"--tools", "--data-field", "--patch", "--allow-write", "--env"} {
+		invoke(t, "batch", "-", flag, "").exits(exitUsage, flag+" is empty")
+		invoke(t, "batch", "-", flag, "a", flag, "b,", flag, "").exits(exitUsage, flag+" is empty")
+	}
+	invoke(t, "run", "hi", "--max-memory", "0.0G").exits(exitUsage, "give a size")
+}
