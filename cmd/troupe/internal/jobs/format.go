@@ -7,6 +7,7 @@ import (
 	"iter"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -41,6 +42,20 @@ func (o Options) formatOf(name, text string) string {
 		return "csv"
 	}
 	return "text"
+}
+
+// checkText refuses a file that is text by its first line, if that may be only a comment above JSON, or a table's title.
+func (o Options) checkText(name, text string) error {
+	for rec := range textRecords(text) {
+		if rec.line > headerRows {
+			break
+		}
+		cells := strings.FieldsFunc(rec.prompt, func(r rune) bool { return strings.ContainsRune(separators, r) })
+		if jsonStart.MatchString(rec.prompt) || slices.ContainsFunc(cells, o.isWanted) && o.isHeader(rec.prompt) {
+			return fmt.Errorf("%s, line %d: this looks like JSON or a table's header: remove the lines above it, or add --format text if each line is a prompt", name, rec.line)
+		}
+	}
+	return nil
 }
 
 // textRecords yields a prompt for each line that is not blank.

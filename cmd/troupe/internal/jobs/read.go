@@ -49,6 +49,9 @@ func Read(r io.Reader, name string, opts Options) ([]Job, error) {
 	var records iter.Seq[record]
 	switch cmp.Or(opts.Format, opts.formatOf(name, text)) {
 	case "text":
+		if err := opts.checkText(name, text); err != nil && opts.Format == "" {
+			return nil, err
+		}
 		records = textRecords(text)
 	case "json", "jsonl", "ndjson":
 		records = jsonRecords(text)

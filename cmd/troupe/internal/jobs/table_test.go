@@ -29,10 +29,11 @@ func TestASavedTableReadsAsACleanOne(t *testing.T) {
 		"joined":        with("007", "repo,prompt\n007"),
 	} {
 		for _, name := range []string{"j.csv", "j.tsv", "j.txt", "stdin"} {
-			if strings.HasSuffix(kind, "title") && !strings.HasSuffix(name, "sv") {
-				continue // the first line decides
-			}
 			t.Run(kind+" "+name, func(t *testing.T) {
+				if strings.HasSuffix(kind, "title") && !strings.HasSuffix(name, "sv") {
+					must.Contain(t, refusal(name, text, Options{}), "looks like JSON or a table's header")
+					return
+				}
 				jobs := read(t, name, text, Options{})
 				must.Equal(t, brief(jobs), "[{1 Fix a, b; \"c\"\n{\"x\": 1} } {2 Say \"hi\" }]")
 				must.Equal(t, string(jobs[1].Input), `{"repo":"007","prompt":"Say \"hi\""}`)
@@ -75,14 +76,13 @@ func TestPromptsWithSeparatorsAreText(t *testing.T) {
 		"Run ls | wc\nRun cat a | sort",
 		"Run it; say why\nTest it; say how",
 		"Sum 1,2,3\nSum 4,5,6",
-		"Say hi\nprompt\nSay bye",
+		"Say hi\nCompare input, prompt, output\napple,pear",
 		"\"Hello\" in French\n\"Goodbye, then\" in German",
 		"[1] Summarise\n[draft] Fix it",
 		"Say hi\nSay bye\nRename these columns: id,prompt,answer\nSort a,b,c",
 		"Rename these columns: id,prompt,answer\nSort a,b,c",
-		"Explain this line:\n{\"a\": 1}",
+		"Say hi\nExplain this line: {\"a\": 1}",
 		"你好,请总结这个文件的内容\n谢谢,请修复所有失败的测试",
-		"Say hi\nSort a,prompt,b\nSay bye",
 		"apple\npear",
 		"Fix a, then b\n---\nFix c",
 	} {
@@ -93,6 +93,20 @@ func TestPromptsWithSeparatorsAreText(t *testing.T) {
 			must.Equal(t, job.Prompt, lines[i])
 		}
 	}
+}
+
+func TestJSONOrATableBelowOtherLinesIsNotTakenForPrompts(t *testing.T) {
+	for _, text := range []string{
+		"# my jobs\n" + `{"prompt":"a"}`,
+		"// my jobs\n[\n" + `"a"]`,
+		"Jobs for March\nTask ID,Prompt\n1,a",
+		"Jobs for March\n\"id\"\t\"prompt\"\n1\ta",
+		"Jobs for March\nprompt\na",
+	} {
+		must.Contain(t, refusal("stdin", text, Options{}), "stdin, line 2: ", "--format text")
+		must.Equal(t, len(read(t, "stdin", text, Options{Format: "text"})), strings.Count(text, "\n")+1)
+	}
+	must.Contain(t, refusal("stdin", "Bugs\nrepo,issue\nr,a", Options{Template: must.Get(ParseTemplate("Fix {{.issue}}"))}), "stdin, line 2: this looks like")
 }
 
 func TestBadTablesAreNeverText(t *testing.T) {
