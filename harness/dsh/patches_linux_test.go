@@ -82,6 +82,17 @@ func TestAMissingPluginFailsTheStart(t *testing.T) {
 	must.Contain(t, err.Error(), "the plugin did not answer", "stock runtime")
 }
 
+func TestARefusedSettingIsNotBlamedOnThePlugin(t *testing.T) {
+	s := newSite(t, "sdk-minimal")
+	h := must.Get(harness.New(harness.Config{Launch: dshtest.Launch(t, s.Options), Workspace: s.workspace, ReasoningEffort: "medium"}))
+	err := h.Start(must.Context(t))
+	_ = h.Close() // which may report the same
+	must.Is(t, err, errors.ErrUnsupported)
+	must.Contain(t, err.Error(), `reasoning effort "medium"`)
+	must.NotContain(t, err.Error(), "plugin")
+	must.Equal(t, h.Stats().Restarts, 0)
+}
+
 func TestAClientRefusesThePlugin(t *testing.T) {
 	_, err := harness.NewClient(harness.Config{Launch: must.Get(harness.ProfileLaunch(t.TempDir())), Workspace: t.TempDir()})
 	must.Is(t, err, errors.ErrUnsupported)

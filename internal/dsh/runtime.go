@@ -87,6 +87,9 @@ func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
 	if err == nil && !server.Capabilities.Plugin {
 		err = &messages.RPCError{Code: wire.CodeInternal, Message: "the plugin did not answer"}
 	}
+	if errors.Is(typed(err), errors.ErrUnsupported) { // dsh refused a setting, such as the reasoning effort
+		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
 	if driver.IsRefusal(err) {
 		return fmt.Errorf("%w: this dsh cannot run Troupe's plugin (%w): use the version that package dsh installs, "+
 			"or run it as a stock runtime, with Launch.Plugin false and DSH_HOME in Launch.AddEnv", errors.ErrUnsupported, err)
