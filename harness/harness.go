@@ -40,7 +40,7 @@ func New(cfg Config) (*Harness, error) {
 	cfg.Launch, cfg.Workspace, cfg.Provider, cfg.Model = shared.Launch, shared.Workspace, shared.Provider, shared.Model
 	h.config = cfg
 	h.submitted = h.newSubmittedHost(resolved)
-	if h.telemetry, err = newTelemetry(&cfg, shared.Endpoint.BaseURL, h.Stats); err != nil {
+	if h.telemetry, err = newTelemetry(&cfg, shared.BaseURL(), h.Stats); err != nil {
 		h.tree.close()
 		return nil, err
 	}

@@ -87,6 +87,27 @@ func TestSpans(t *testing.T) {
 	must.NotContain(t, fmt.Sprint(spans), "secret")
 }
 
+func TestTheProviderFollowsFromTheBaseURLVariable(t *testing.T) {
+	model := harnesstest.NewModel(func(call *harnesstest.ModelCall) { call.Say("hi") })
+	defer model.Close()
+	launch := model.Launch(t.TempDir())
+	launch.BaseURL = ""
+	t.Setenv("DEEPSEEK_BASE_URL", model.URL)
+	exporter := tracetest.NewInMemoryExporter()
+	h := must.Get(harness.New(harness.Config{Launch: launch, TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter))}))
+	runtest.Answer(t, h, "hi", harness.WithAgent(harness.Agent{}))
+	must.OK(t, h.Close())
+
+	providers := map[string]string{}
+	for _, span := range exporter.GetSpans() {
+		attributes := attribute.NewSet(span.Attributes...)
+		provider, _ := attributes.Value("gen_ai.provider.name")
+		providers[span.Name] = provider.AsString()
+	}
+	must.Equal(t, providers["invoke_agent"], "other")
+	must.Equal(t, providers["chat deepseek-flash"], "other")
+}
+
 func TestMetrics(t *testing.T) {
 	reader := sdkmetric.NewManualReader()
 	r := newRig(t, harness.Config{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))})

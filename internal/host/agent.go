@@ -57,6 +57,9 @@ func (h *Host) Agent(prompt *messages.Prompt) *Agent {
 	return a
 }
 
+// BaseURL returns the URL of the model's server, from the Config or else the environment. It is empty for DeepSeek's.
+func (h *Host) BaseURL() string { return h.endpoint.BaseURL }
+
 // CompleteEndpoint fills in what e leaves empty. Another server gets neither
 // the default's key and headers, nor its client, which may add a key too, nor its limits.
 func CompleteEndpoint(e, usual messages.Endpoint) messages.Endpoint {
