@@ -21,8 +21,11 @@ import (
 type Session struct {
 	Options
 
-	loopback loopback    // for the fallback
-	strays   atomic.Bool // a process may have outlived its command's listener
+	// These two serve the fallback.
+	loopback loopback
+	rulesets rulesetCache
+
+	strays atomic.Bool // a process may have outlived its command's listener
 
 	mu            sync.Mutex
 	commands      map[proc.Mark]*command // those that still have a process
@@ -68,11 +71,7 @@ func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, erro
 	c.variant = variant{abi: mode.Landlock, network: s.Network, keepDaemons: s.KeepDaemons}
 	var err error
 	if mode.Fallback != nil {
-		var ruleset int
-		if ruleset, err = newRuleset(c.abi, paths); err == nil {
-			defer closeFD(ruleset)
-			err = c.start(cmd, ruleset)
-		}
+		err = s.rulesets.use(c.abi, paths, func(ruleset int) error { return c.start(cmd, ruleset) })
 	} else if err = s.prepareNamespaces(c.abi, paths, cmd.Path); err == nil {
 		c.namespaces = true
 		err = c.start(cmd, s.ns.ruleset)
@@ -120,12 +119,6 @@ const (
 )
 
 var keptNamespaces atomic.Int64
-
-func descriptorLimit() int64 {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	return int64(limit.Cur)
-}
 
 // prepareNamespaces makes the session's namespaces, unless it has some that will do.
 func (s *Session) prepareNamespaces(abi int, paths Paths, shell string) (err error) {
@@ -268,6 +261,7 @@ func (c *command) hasProcesses() (left bool) {
 
 // Close frees what the session holds, as soon as it has no processes.
 func (s *Session) Close() {
+	s.rulesets.clear()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
