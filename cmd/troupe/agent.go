@@ -32,7 +32,7 @@ type agentFlags struct {
 	maxSteps            int
 	temperature         float64
 
-	// check sets these.
+	// These are set by the method check.
 	builtins []harness.Tool
 	mcpTools []string // those that --tools names
 	schema   []byte
@@ -42,7 +42,7 @@ type agentFlags struct {
 func (f *agentFlags) register(cmd *cobra.Command) {
 	f.set = pflag.NewFlagSet("agent", pflag.ContinueOnError)
 	f.set.SortFlags = false
-	f.instructions.register(f.set, "instructions", "the agent's system prompt")
+	f.instructions.register(f.set, "instructions", "use `TEXT` as the agent's system prompt")
 	f.set.StringSliceVar(&f.tools, "tools", nil, "give the agent only the tools in `LIST`, or none (default "+toolNames(harness.CodingAgent().Tools)+")")
 	f.set.StringVar(&f.schemaPath, "schema", "", "answer with a value that passes the JSON Schema in `FILE`")
 	f.set.StringVar(&f.mcpPath, "mcp", "", "add the tools of the mcpServers in `FILE`, which run outside the sandbox")
@@ -124,8 +124,8 @@ func (f *agentFlags) digest() string {
 // An agent is what the flags describe, with its MCP servers running.
 type agent struct {
 	harness.Agent
-	always bool // runs need the Agent even if they have no model of their own
-	schema []harness.RunOption
+	described bool // a flag describes the Agent, so every run gets it; otherwise only a run that names a model does
+	schema    []harness.RunOption
 
 	// lost ends when an MCP server does, and its cause says why. Runs from then on would lack their tools.
 	lost context.Context
@@ -134,7 +134,7 @@ type agent struct {
 
 // open starts the MCP servers, once the flags are checked.
 func (f *agentFlags) open(a *app) (*agent, error) {
-	g := &agent{Agent: harness.CodingAgent(), always: givenFlag(f.set, flagNames(f.set, "schema")...) != ""}
+	g := &agent{Agent: harness.CodingAgent(), described: givenFlag(f.set, flagNames(f.set, "schema")...) != ""}
 	g.lost, g.lose = context.WithCancelCause(context.Background())
 	g.Instructions, g.Tools = cmp.Or(f.instructions.text, g.Instructions), f.builtins
 	g.MaxSteps, g.InheritSandbox = f.maxSteps, true
@@ -152,7 +152,7 @@ func (f *agentFlags) open(a *app) (*agent, error) {
 
 // options returns the options for a run on model, which is empty for the runtime's own.
 func (g *agent) options(model string) []harness.RunOption {
-	if !g.always && model == "" {
+	if !g.described && model == "" {
 		return slices.Clone(g.schema)
 	}
 	own := g.Agent

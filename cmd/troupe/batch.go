@@ -62,7 +62,7 @@ type batchRun struct {
 func (r *batchRun) run(ctx context.Context) error {
 	saving := durable.Options{
 		StateDir: r.runtime.stateDir, Stdout: r.app.stdout, Notify: r.app.stderr.notef,
-		Inputs: []string{r.path, r.jobs.template.path, r.agent.instructions.path, r.agent.schemaPath}, Programs: r.agent.mcpPath,
+		Inputs: []string{r.path, r.jobs.template.path, r.agent.instructions.path, r.agent.schemaPath}, MCPFile: r.agent.mcpPath,
 	}
 	if !r.jobs.dryRun {
 		if err := durable.Recover(r.out, saving); err != nil {
@@ -76,9 +76,9 @@ func (r *batchRun) run(ctx context.Context) error {
 	if err := r.readJobs(); err != nil {
 		return err
 	}
-	r.options.Settings, r.history.Whole = r.settings(), batch.Movable(r.all)
+	r.options.Settings, r.history.KeepText = r.settings(), batch.Movable(r.all)
 	if r.jobs.dryRun {
-		return r.printRest()
+		return r.printRemaining()
 	}
 
 	if r.resume {
@@ -86,14 +86,14 @@ func (r *batchRun) run(ctx context.Context) error {
 	}
 	saving.Workspaces = resolved(slices.Concat(r.dirs, r.runtime.config.Sandbox.WritePaths)...)
 	if r.isolation.Isolate { // agents get only copies, so any change is the user's
-		saving.Inputs, saving.Programs = nil, ""
+		saving.Inputs, saving.MCPFile = nil, ""
 	} else if !r.cluster.chosen() && !r.runtime.config.NoSandbox {
 		r.options.Writable = saving.Workspaces
 	}
 	if err := r.openResults(saving); err != nil {
 		return err
 	}
-	if err := r.runRest(ctx); err != nil {
+	if err := r.runRemaining(ctx); err != nil {
 		return err
 	}
 	advice := ", and add --resume to run those"
@@ -103,8 +103,8 @@ func (r *batchRun) run(ctx context.Context) error {
 	return r.finish(r.history.RowsOf(r.all), len(r.all), advice)
 }
 
-// printRest prints the jobs that the batch would run, and changes nothing.
-func (r *batchRun) printRest() error {
+// printRemaining prints the jobs that the batch would run, and changes nothing.
+func (r *batchRun) printRemaining() error {
 	if r.resume {
 		if _, err := durable.Read(r.out, r.runtime.stateDir, r.history.AddLine); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return usageError{err}
@@ -128,8 +128,8 @@ func (r *batchRun) adoptEarlierRows() (lines []byte, err error) {
 	return lines, r.checkSettings()
 }
 
-// runRest runs the jobs that have not succeeded yet.
-func (r *batchRun) runRest(ctx context.Context) error {
+// runRemaining runs the jobs that have not succeeded yet.
+func (r *batchRun) runRemaining(ctx context.Context) error {
 	opts := &r.options
 	moved, err := r.adoptEarlierRows()
 	if err == nil && len(moved) > 0 {
@@ -150,7 +150,7 @@ func (r *batchRun) runRest(ctx context.Context) error {
 		}
 		opts.EarlierTokens = spent.Usage.Total()
 	}
-	if r.agentsReach(opts.Results.Paths()) {
+	if r.agentsCanWrite(opts.Results.Paths()) {
 		if err := opts.Results.KeepEarlierFiles(); err != nil {
 			return fmt.Errorf("%s: %w", r.out, err)
 		}
@@ -158,8 +158,8 @@ func (r *batchRun) runRest(ctx context.Context) error {
 	return r.runAgents(ctx, plan)
 }
 
-// agentsReach reports whether an agent might write to one of paths, which have no symlinks.
-func (r *batchRun) agentsReach(paths []string) bool {
+// agentsCanWrite reports whether an agent might write to one of paths, which have no symlinks.
+func (r *batchRun) agentsCanWrite(paths []string) bool {
 	if r.cluster.chosen() || len(r.runtime.command) > 0 || r.runtime.config.NoSandbox || r.agent.servers != nil {
 		return true // this program does not confine all of their tools
 	}

@@ -22,13 +22,13 @@ func (r *batchRun) register(cmd *cobra.Command) {
 	set.BoolVar(&r.isolation.Isolate, "isolate", false, "give each job a copy of its workspace, and save its changes as a patch (default with --repeat)")
 	r.registerPlan(set)
 	set.BoolVar(&r.resume, "resume", false, "skip the jobs that succeeded in the results, and append the rest")
-	set.BoolVar(&r.allowChanges, "allow-changes", false, "resume although those jobs had another agent, setup, check or isolation")
+	set.BoolVar(&r.allowChanges, "allow-changes", false, "let --resume go on although the finished jobs had another agent, setup, check or isolation")
 	r.jobs.register(set)
 	set.IntVar(&o.Retries, "retries", 0, "run a job that fails again, up to `N` times; its side effects may repeat")
 	set.IntVar(&o.MaxFailures, "max-failures", 10, "stop once `N` jobs have failed in a row; 0 never stops")
 	set.IntVar(&o.TotalTokens, "total-tokens", 0, "stop once the results have used `N` tokens, earlier batches included")
 	r.targetFlags.register(cmd)
-	r.runtime.usesStateDir = true // for the master of the results
+	r.runtime.usesStateDir = true // for the master copy of the results
 }
 
 // workspaceFlag names a flag that works on each job's workspace, or returns "" if none is given.
@@ -113,8 +113,8 @@ func (r *batchRun) writable() []string {
 	return r.runtime.writable(slices.Clip(r.dirs)...)
 }
 
-// runtimeSettings say where and on what model jobs run. A batch may resume with
-// others, say on a cluster or with another model, and then only says so.
+// runtimeSettings say where and on what model jobs run. A resumed batch
+// that changes them, say to use a cluster, prints a note and is not refused.
 var runtimeSettings = []string{"runtime", "profile", "patch", batch.SettingModel, "provider", "reasoning-effort", "temperature", batch.SettingWorkspace}
 
 // settings returns the flags that change a job's answer or its check.
@@ -150,7 +150,7 @@ var settingNames = map[string]string{
 }
 
 // checkSettings keeps a resumed batch from silently mixing rows that do not compare. A
-// forgotten --isolate would even let the remaining jobs loose on the real workspaces.
+// forgotten --isolate would even let the remaining jobs change the real workspaces.
 func (r *batchRun) checkSettings() error {
 	var names []string
 	allowed := true
@@ -177,8 +177,8 @@ type jobsFlags struct {
 
 func (f *jobsFlags) register(set *pflag.FlagSet) {
 	o := &f.options
-	set.StringVar(&o.Format, "format", "", "read FILE as `jsonl`, json, csv, tsv or text (default by its extension, or else its first line)")
-	f.template.register(set, "template", "a Go template for each job's prompt, such as 'Fix {{.issue}}'")
+	set.StringVar(&o.Format, "format", "", "read FILE as `FORMAT`: jsonl, json, csv, tsv or text (default by its extension, or else its first line)")
+	f.template.register(set, "template", "make each job's prompt with the Go template `TEXT`, such as 'Fix {{.issue}}'")
 	set.StringVar(&o.IDField, "id-field", "", "take each job's id from `FIELD` (default id)")
 	set.StringSliceVar(&o.DataFields, "data-field", nil, "take `FIELD` as data, although it is named id, session, workspace, model or timeout")
 	set.IntVar(&o.Limit, "limit", 0, "take only the first `N` jobs of FILE")

@@ -48,7 +48,7 @@ func (r *checkRun) run(ctx context.Context, path string) error {
 	case err == nil && info.Size() > 0:
 		return usagef("%s is not empty: choose another --out", r.out)
 	}
-	saved, history, err := readResults(path, r.stateDir, allWhole)
+	saved, history, err := readResults(path, r.stateDir, keepAllText)
 	if err != nil {
 		return err
 	}

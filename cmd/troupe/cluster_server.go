@@ -109,7 +109,7 @@ func lockFolder(dir, address string) (*os.File, error) {
 	}
 	lock, err := flock.Open(filepath.Join(dir, "lock"))
 	if err == nil {
-		_ = os.WriteFile(filepath.Join(dir, "address"), []byte(address), 0o600) // without it, the order of starting decides
+		_ = os.WriteFile(filepath.Join(dir, "address"), []byte(address), 0o600) // if this fails, servers take the folders in the order that they start
 	}
 	return lock, err
 }
@@ -160,7 +160,7 @@ func loadKey(path string) (*tls.Config, error) {
 		return nil, err
 	}
 	if runtime.GOOS != "windows" && info.Mode().Perm()&0o077 != 0 {
-		return nil, fmt.Errorf("other users can get at the cluster key %s: chmod it to 600", path)
+		return nil, fmt.Errorf("other users have access to the cluster key %s: chmod it to 600", path)
 	}
 	pair, err := tls.LoadX509KeyPair(path, path)
 	if err != nil {

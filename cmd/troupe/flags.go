@@ -22,24 +22,20 @@ type flagGroup struct{ title, names string }
 // flagGroups are the sections of the help, in their order. A flag that none names is in the first.
 var flagGroups = []flagGroup{
 	{"Common", "out parallel resume dry-run session continue model workspace timeout fake"},
-	{"Jobs", "format template template-file id-field data-field limit repeat allow-changes"},
-	{"Isolation and checks", "isolate setup setup-network check check-files check-timeout"},
+	{"Job", "format template template-file id-field data-field limit repeat allow-changes"},
+	{"Isolation and check", "isolate setup setup-network check check-files check-timeout"},
 	{"Agent", "instructions instructions-file tools schema mcp"},
 	{"Model", "provider reasoning-effort temperature max-tokens context-window"},
-	{"Spending and failures", "price total-tokens job-tokens max-steps retries max-failures"},
+	{"Spending and failure", "price total-tokens job-tokens max-steps retries max-failures"},
 	{"Sandbox", "network allow-host package-caches read-only allow-read allow-write env max-memory max-processes max-temp no-sandbox"},
 	{"Runtime", "runtime state-dir store runtimes runs-per-runtime start-timeout request-timeout verbose"},
 	{"dsh", "cache-dir wheel profile patch"},
 	{"Cluster", "nats cluster cluster-key nats-creds nats-nkey nats-ca nats-cert nats-key"},
 }
 
-// groupFlagsInHelp puts [groupFlags] in place of the one list in cobra's help.
-func groupFlagsInHelp(root *cobra.Command) {
-	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "Flags:\n{{.LocalFlags.FlagUsages", "{{groupFlags .LocalFlags", 1))
-}
-
 func init() { cobra.AddTemplateFunc("groupFlags", groupFlags) }
 
+// groupFlags replaces the one list of flags in cobra's help.
 func groupFlags(all *pflag.FlagSet) string {
 	sets := make([]pflag.FlagSet, len(flagGroups))
 	all.VisitAll(func(flag *pflag.Flag) {
@@ -109,7 +105,7 @@ type textFlag struct{ name, text, path string }
 
 func (f *textFlag) register(set *pflag.FlagSet, name, usage string) {
 	f.name = name
-	set.StringVar(&f.text, name, "", usage+", as `TEXT`")
+	set.StringVar(&f.text, name, "", usage)
 	set.StringVar(&f.path, name+"-file", "", "read --"+name+" from `FILE`")
 }
 

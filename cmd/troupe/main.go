@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -67,7 +68,7 @@ func neverFails(closer func()) func() error {
 	}
 }
 
-// closeAll closes what the command has opened. A command calls it only if it cannot wait until it returns.
+// closeAll closes what the command has opened. It runs when the command returns, and a command may call it sooner.
 func (a *app) closeAll() (err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -88,7 +89,7 @@ func execute(args []string, stdin io.Reader, stdout, stderr io.Writer, signals <
 }
 
 func (a *app) dispatch(ctx context.Context, args []string) int {
-	accepted := false // cobra's errors have no type, so this tells them from a command's
+	accepted := false // whether cobra accepted the command line; its errors have no type to tell them by
 	root := &cobra.Command{
 		Use:           "troupe",
 		Short:         "Run prompts on Troupe's own agent loop, or on DeepSeek Harness",
@@ -103,7 +104,7 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 	}
 	root.AddCommand(runCommand(a), batchCommand(a), showResultsCommand(a), checkCommand(a), reportCommand(a))
 	root.AddCommand(sessionsCommand(a), installCommand(a), nodeCommand(a), statusCommand(a))
-	groupFlagsInHelp(root)
+	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "Flags:\n{{.LocalFlags.FlagUsages", "{{groupFlags .LocalFlags", 1))
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
@@ -128,7 +129,7 @@ func (a *app) dispatch(ctx context.Context, args []string) int {
 	return exitFailed
 }
 
-// adviceFor returns a further line for an error of the library, which cannot name the flag that mends it.
+// adviceFor returns a further line for an error of the library, which cannot name the flag that fixes it.
 func adviceFor(err error) string {
 	switch {
 	case errors.Is(err, sandbox.ErrCannotConfine):

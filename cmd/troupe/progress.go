@@ -75,7 +75,7 @@ func showBar(out *console, running *batch.Batch, texts ...func(batch.Status) str
 	}
 }
 
-// aboveBar clears the terminal's line before each write, for the same echo.
+// aboveBar clears the terminal's line before each write, since it may hold the echo of Ctrl-C.
 type aboveBar struct{ screen io.Writer }
 
 func (w aboveBar) Write(line []byte) (int, error) {

@@ -29,7 +29,7 @@ transcript, patch and check. Further results are compared with the first, task b
 			}
 			var all []report.Results
 			for _, path := range paths {
-				saved, history, err := readResults(path, stateDir, allWhole)
+				saved, history, err := readResults(path, stateDir, keepAllText)
 				if err != nil {
 					return err
 				}
@@ -52,7 +52,7 @@ transcript, patch and check. Further results are compared with the first, task b
 	return cmd
 }
 
-// checkReportPath keeps a slip of the hand from replacing results with a page.
+// checkReportPath keeps a mistyped --out from replacing results with a page.
 func checkReportPath(path string) error {
 	if path == "" {
 		return usagef("give --out, the file for the page")

@@ -51,11 +51,11 @@ func (f *runtimeFlags) register(cmd *cobra.Command) {
 	set.StringVar(&c.Provider, "provider", "", "the provider's `name`, for dsh or a command after -- (default "+wire.HostedProvider+")")
 	set.StringVar(&c.ReasoningEffort, "reasoning-effort", "", "how hard the model thinks: a `level` that the provider knows")
 	set.IntVar(&c.MaxTokens, "max-tokens", 0, "cap each reply at `N` tokens")
-	set.IntVar(&c.Endpoint.ContextWindow, "context-window", 0, "the model's context window, in `tokens` (default what the server tells, or 1000000)")
+	set.IntVar(&c.Endpoint.ContextWindow, "context-window", 0, "the model's context window, in `tokens` (default what the server reports, or 1000000)")
 	set.StringVar(&c.Workspace, "workspace", "", "the `folder` that the agent works in (default the current one)")
 	registerSandbox(set, c)
-	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtimes (default as many as the work needs); the bundled one has no process, so one uses all the cores")
-	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 0, "allow at most `N` runs at a time on one runtime (default up to 50000; 64 on a node, or with another runtime than the bundled)")
+	set.IntVar(&c.Runtimes, "runtimes", 0, "use `N` runtimes (default as many as the work needs; one bundled runtime uses all the cores)")
+	set.IntVar(&c.MaxRunsPerRuntime, "runs-per-runtime", 0, "allow at most `N` runs at a time on one runtime (default up to 50000 on the bundled runtime; 64 on any other, and on a node)")
 	set.DurationVar(&c.InitializeTimeout, "start-timeout", 0, "time limit for a runtime's process to start (default 30s)")
 	set.DurationVar(&c.RequestTimeout, "request-timeout", 0, "time limit for a runtime to accept a prompt (default 1m)")
 	f.storeFlags.register(set)
@@ -102,7 +102,7 @@ func (f *runtimeFlags) check() error {
 	return f.refuse("is not for --fake or a command after --", append([]string{"runtime", "state-dir", "store", "context-window"}, dshFlags...))
 }
 
-// refuse is [refuseFlags] for flags that the runtime cannot serve. It spares one that the command itself uses.
+// refuse is [refuseFlags] for flags that the runtime cannot serve. It allows --state-dir if the command itself uses that.
 func (f *runtimeFlags) refuse(why string, names []string) error {
 	return refuseFlags(f.set, why, slices.DeleteFunc(names, func(name string) bool { return name == "state-dir" && f.usesStateDir })...)
 }
@@ -122,7 +122,7 @@ func (f *runtimeFlags) start(a *app, parallel int) (_ *harness.Harness, err erro
 	if cfg.Launch, err = f.launch(a); err != nil {
 		return nil, usageError{err}
 	}
-	// The size is always set, so that only parallel bounds the agents' commands. New reports what Actors refuses.
+	// Setting MaxRunsPerRuntime lifts the library's bound on commands, so that only parallel bounds them. If Actors fails, so does New.
 	if sized, err := cfg.Actors(); err == nil {
 		cfg.MaxRunsPerRuntime = sized.MaxRunsPerRuntime
 		cfg.Runtimes = cmp.Or(cfg.Runtimes, 1+(parallel-1)/cfg.MaxRunsPerRuntime)

@@ -63,9 +63,9 @@ of the job ID. The batch may still be running.`,
 	return cmd
 }
 
-// readResults reads the rows at path. Whole is [batch.History.Whole].
-func readResults(path, stateDir string, whole func(batch.Row) bool) (*durable.Saved, *batch.History, error) {
-	history := &batch.History{Whole: whole}
+// readResults reads the rows at path, and keeps the long texts of those that keepText chooses.
+func readResults(path, stateDir string, keepText func(batch.Row) bool) (*durable.Saved, *batch.History, error) {
+	history := &batch.History{KeepText: keepText}
 	saved, err := durable.Read(path, stateDir, history.AddLine)
 	if err != nil {
 		return nil, nil, usageError{err}
@@ -73,7 +73,7 @@ func readResults(path, stateDir string, whole func(batch.Row) bool) (*durable.Sa
 	return saved, history, nil
 }
 
-func allWhole(batch.Row) bool { return true }
+func keepAllText(batch.Row) bool { return true }
 
 // A summary describes the last row of each job, and what all rows and transcripts have spent.
 type summary struct {

@@ -16,7 +16,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/score"
 )
 
-// showJob prints the latest transcript of the job id, which is unfinished if that is set, and then its row.
+// showJob prints a job's latest transcript, and then its row. If the job has not ended, unfinished is its transcript's path.
 func showJob(out io.Writer, saved *durable.Saved, id string, history *batch.History, unfinished string) error {
 	row := history.Row(id)
 	end := "job " + oneLine(id) + " is running, or its batch was killed\n"
@@ -93,7 +93,7 @@ func entryTitle(e batch.Entry) string {
 	case e.Type == batch.EntryToolResult:
 		return "← result"
 	case e.Type == batch.EntryEnd:
-		return "failed" // the others have no text, and are left out
+		return "failed" // the end of an attempt that succeeded has no text, and is left out
 	case e.ExitCode != nil:
 		return fmt.Sprintf("%s, exit code %d", e.Type, *e.ExitCode)
 	case e.Type == batch.EntrySummary:

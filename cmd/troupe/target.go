@@ -35,9 +35,9 @@ type targetFlags struct {
 	jobTokens int
 	priceList []string
 
-	jobsHaveModels bool // a batch sets it
+	jobsHaveModels bool // some job of the batch names its own model
 
-	// check sets this: each model's price, under "" for the runs that name no model.
+	// The method check sets each model's price. The key "" is for the runs that name no model.
 	prices map[string]*batch.Price
 }
 
@@ -84,7 +84,7 @@ func (f *targetFlags) checkRuntime() error {
 	return f.runtime.refuse(notForClients, flagNames(f.runtime.set, modelFlags...))
 }
 
-// refuseOnStock refuses what is named, if anything is, on a stock runtime.
+// refuseOnStock returns an error about what, a flag or a field, if the runtime is a stock one and what is not empty.
 func (f *targetFlags) refuseOnStock(what string) error {
 	if what == "" || !f.runtime.usesStock() {
 		return nil
@@ -150,12 +150,12 @@ func (f *targetFlags) open(a *app, parallel int) (_ *target, err error) {
 		return nil, err
 	}
 	if g := t.agent; t.local == nil && f.changed(modelFlags...) != "" {
-		g.always, g.Model, g.ReasoningEffort, g.MaxTokens = true, c.Model, c.ReasoningEffort, c.MaxTokens
+		g.described, g.Model, g.ReasoningEffort, g.MaxTokens = true, c.Model, c.ReasoningEffort, c.MaxTokens
 	}
 	return t, nil
 }
 
-// checkAgentOnDsh keeps a flag from replacing dsh's own agent unasked, which any [harness.Agent] does.
+// checkAgentOnDsh refuses a flag that needs a [harness.Agent], since that would replace dsh's own agent, unless the user describes another.
 func (f *targetFlags) checkAgentOnDsh(a *app) error {
 	if f.changed("temperature") != "" {
 		return usagef("--temperature cannot apply to dsh: leave it out, or use the bundled runtime")

@@ -27,15 +27,15 @@ var (
 	ErrNoTranscript = errors.New("a transcript cannot be saved")
 )
 
-// Options say how to run a [Plan]. A limit of zero is none.
+// Options say how to run a [Plan]. A limit of zero means no limit.
 type Options struct {
 	Runner     harness.Runner
 	RunOptions func(model string) []harness.RunOption // for a job's own model, which may be empty
-	Prices     map[string]*Price                      // by the same
+	Prices     map[string]*Price                      // also by a job's own model
 	Settings   Settings
 	Results    *durable.Results
 
-	Workspace     string              // of the jobs that have none of their own
+	Workspace     string              // for the jobs that name no workspace
 	MoveSessions  bool                // sessions that began elsewhere move to Workspace
 	Workspaces    *isolate.Workspaces // nil if jobs have no copy, setup or check
 	CheckOptions  []harness.RunOption // added to a job's own for its check
@@ -75,7 +75,7 @@ type Batch struct {
 	plan      Plan
 	began     time.Time
 	onCluster bool
-	closing   sync.WaitGroup // of sessions
+	closing   sync.WaitGroup // the sessions that are being closed
 
 	// These are Drain and Halt, which the Batch can also end itself.
 	draining, halted context.Context
@@ -254,7 +254,7 @@ func (b *Batch) addTokens(n int) {
 	}
 }
 
-// noteEnd stops the Batch if other jobs would fare no better than one that started at began, and has ended with err.
+// noteEnd stops the Batch if err, the error of a job that started at began, means that the other jobs would fail too.
 func (b *Batch) noteEnd(began time.Time, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -13,8 +13,8 @@ import (
 
 // A History is what the rows of a results file say. The zero value has no rows.
 type History struct {
-	// Whole, if set, says which rows keep their long texts. The others drop them, to save memory.
-	Whole func(Row) bool
+	// KeepText, if set, says which rows keep their long texts. The others drop them, to save memory.
+	KeepText func(Row) bool
 
 	spent       Spending        // by all rows, also those that a later one replaces
 	last        map[string]*Row // by id
@@ -36,7 +36,7 @@ func (h *History) Add(row Row) {
 	if h.last == nil {
 		h.last, h.rows, h.transcripts = map[string]*Row{}, map[string]int{}, map[string]bool{}
 	}
-	if h.Whole == nil || !h.Whole(row) {
+	if h.KeepText == nil || !h.KeepText(row) {
 		row.Response, row.Value, row.Input, row.Setup = "", nil, nil, nil
 		if row.Check != nil {
 			row.Check = &isolate.Result{Passed: row.Check.Passed, Score: row.Check.Score}
@@ -73,7 +73,7 @@ func (h *History) RowsOf(all []jobs.Job) (rows []*Row) {
 }
 
 // Succeeded reports whether job's last row has no error, so that a resumed batch skips it. A failed
-// check is none: a job that ran again until its check passed would make any pass rate reach 100%.
+// check is not an error: running jobs again until they passed would make any pass rate reach 100%.
 func (h *History) Succeeded(job jobs.Job) bool {
 	row := h.last[job.ID.String()]
 	return row != nil && row.Error == "" && row.JobHash == job.Hash()

@@ -25,7 +25,7 @@ type chain struct {
 	open *isolate.Workspace // nil until a job is prepared, and without Options.Workspaces
 
 	saved *Row           // set if its one job is only checked again
-	from  *durable.Saved // the results that have saved
+	from  *durable.Saved // the results that saved comes from
 }
 
 // NewPlan leaves out the jobs that have succeeded. Those that have failed least often come
@@ -69,11 +69,11 @@ func (p Plan) NewSessions() map[string]bool {
 	return sessions
 }
 
-// ByWorkspace splits p into the chains of each folder. Jobs without one of their own work in usual.
-func (p Plan) ByWorkspace(usual string) (parts []Plan) {
+// ByWorkspace splits p into the chains of each folder. Jobs that name no workspace work in defaultDir.
+func (p Plan) ByWorkspace(defaultDir string) (parts []Plan) {
 	index := map[string]int{}
 	for _, c := range p {
-		dir := cmp.Or(c.jobs[0].Workspace, usual)
+		dir := cmp.Or(c.jobs[0].Workspace, defaultDir)
 		if _, seen := index[dir]; !seen {
 			index[dir], parts = len(parts), append(parts, nil)
 		}
@@ -137,7 +137,7 @@ func (h *History) Changed(all []jobs.Job, now Settings, unrecorded []string) []s
 	return slices.Sorted(maps.Keys(changed))
 }
 
-// Movable returns the [History.Whole] that [History.Move] needs: it keeps the successes that are not in their job's place.
+// Movable returns the [History.KeepText] that [History.Move] needs: it keeps the successful rows whose id now belongs to another job, or to none.
 func Movable(all []jobs.Job) func(Row) bool {
 	hashes := map[string]string{}
 	for _, job := range all {
@@ -159,7 +159,7 @@ func (h *History) Move(all []jobs.Job, now Settings) (moved []Row) {
 	free := map[key][]Row{}
 	byPlace := func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
 	for _, id := range slices.SortedFunc(maps.Keys(h.last), byPlace) {
-		if row := *h.last[id]; h.Whole(row) {
+		if row := *h.last[id]; h.KeepText(row) {
 			k := key{row.JobHash, row.Settings[SettingFields], row.Repeat}
 			free[k] = append(free[k], row)
 		}
@@ -176,7 +176,7 @@ func (h *History) Move(all []jobs.Job, now Settings) (moved []Row) {
 			}
 		}
 	}
-	h.Whole = nil
+	h.KeepText = nil
 	for _, row := range moved {
 		h.Add(row)
 	}

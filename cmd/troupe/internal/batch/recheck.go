@@ -26,12 +26,12 @@ func NewRecheck(from *durable.Saved, rows []*Row, workspace string) (plan Plan) 
 // Answered reports whether the job's agent succeeded, so that there is work to check.
 func (r *Row) Answered() bool { return r.Error == "" || r.ErrorKind == kindCheck }
 
-// Dir returns the job's workspace. If usual is set, it replaces that of the job's batch.
-func (r *Row) Dir(usual string) string {
+// Dir returns the job's workspace. If batchDir is set, it replaces the --workspace of the job's batch.
+func (r *Row) Dir(batchDir string) string {
 	if dir := r.Settings[SettingWorkspace]; dir != "" {
-		return cmp.Or(usual, dir)
+		return cmp.Or(batchDir, dir)
 	}
-	return cmp.Or(r.Workspace, fieldsOf(r.Input)["workspace"], usual, ".") // older rows have only the field
+	return cmp.Or(r.Workspace, fieldsOf(r.Input)["workspace"], batchDir, ".") // older rows have only the field
 }
 
 // recheck fills in the row from the saved one, and reports whether the job has one.

@@ -13,7 +13,7 @@ func TestChangedInputs(t *testing.T) {
 		s := newSite(t)
 		s.sh("echo safe >mcp")
 		opts := s.options(false)
-		opts.Programs = filepath.Join(s.dir, "mcp")
+		opts.MCPFile = filepath.Join(s.dir, "mcp")
 		r := must.Get(Open(s.out, opts))
 		s.sh("echo changed | tee jobs mcp")
 		if killed {

@@ -144,7 +144,7 @@ func (m *master) save(given, path string, opts Options) error {
 		m.given = path
 	}
 	text := fmt.Appendf(nil, "%q\n%q\n", m.given, m.path)
-	for _, input := range append([]string{opts.Programs}, opts.Inputs...) {
+	for _, input := range append([]string{opts.MCPFile}, opts.Inputs...) {
 		input = disk.Resolve(absolute(input))
 		if !disk.IsRegular(input) || !disk.WithinAny(input, opts.Workspaces) || slices.Contains(m.inputs, input) {
 			continue

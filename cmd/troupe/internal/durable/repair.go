@@ -14,7 +14,7 @@ import (
 	"github.com/troupe/troupe/internal/disk"
 )
 
-// This file works on folders that agents have had. It follows no symlink out
+// This file works on folders that agents could write to. It follows no symlink out
 // of a folder, waits on no FIFO, and writes only to files that it has just made.
 
 const asideMark = ".old-"
@@ -80,7 +80,7 @@ func (m *master) restoreResults(opts Options) error {
 // restoreInputs leaves most inputs that have only been changed, since users edit theirs before they resume.
 func (m *master) restoreInputs(opts Options) (err error) {
 	for _, path := range m.inputs {
-		if !disk.IsRegular(path) || path == disk.Resolve(absolute(opts.Programs)) {
+		if !disk.IsRegular(path) || path == disk.Resolve(absolute(opts.MCPFile)) {
 			err = errors.Join(err, restore(m.input(path), path, opts.Notify))
 		} else if !isCopy(m.input(path), path) {
 			opts.Notify("%s has changed since the batch started: if you did not change it, an agent did", path)

@@ -1,7 +1,7 @@
 // Package durable keeps a batch's rows, transcripts and patches safe from its agents.
 //
 // The results often lie in a workspace, where an agent can remove or replace them. So all is written both to the user's
-// path and to a master in the state folder, which no sandbox reaches. When the batch ends, the master repairs
+// path and to a master copy in the state folder, which no sandbox reaches. When the batch ends, the master repairs
 // what differs, and is removed. After a kill, the next batch does that first.
 package durable
 
@@ -29,8 +29,8 @@ type Options struct {
 	Workspaces []string
 	// Inputs are the files that a resumed batch needs. One that is removed from a workspace is put back.
 	Inputs []string
-	// Programs, if set, is a further input, which names programs to run outside the sandbox. A change to it is undone too.
-	Programs string
+	// MCPFile, if set, is a further input. It names programs that run outside the sandbox, so a change to it is undone too.
+	MCPFile string
 	// Notify is told of what has been restored or renamed.
 	Notify func(format string, args ...any)
 }
@@ -124,7 +124,7 @@ func (r *Results) openFile(given string, isNew bool) (err error) {
 		return errors.New("it is not empty: add --resume to go on with it, or choose another file")
 	}
 	r.out, r.path, r.mode = r.file, disk.Resolve(given), info.Mode().Perm()
-	_ = r.rows.Chmod(r.mode | 0o600) // which restored rows get
+	_ = r.rows.Chmod(r.mode | 0o600) // restored rows get this mode
 	if err := r.keepRows(); err != nil {
 		return err
 	}
@@ -282,7 +282,7 @@ func (r *Results) Create(id, ext string) (*File, error) {
 func (f *File) Close() error {
 	if f.beside != nil {
 		hideFromGit(f.beside)
-		_ = disk.Copy(os.OpenFile, f.Name(), f.beside.OpenFile, filepath.Base(f.Name())) // the batch's end makes up for a failure
+		_ = disk.Copy(os.OpenFile, f.Name(), f.beside.OpenFile, filepath.Base(f.Name())) // if this fails, Results.Close copies it
 	}
 	return f.File.Close()
 }

@@ -34,7 +34,7 @@ func (g git) inScratch(config string, use func(git, *os.Root) error) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(top) //nolint:errcheck // it goes with the copy at the latest
+	defer os.RemoveAll(top) //nolint:errcheck // if this fails, it is removed with the copy
 	g.dir, g.tree = filepath.Join(top, "git"), filepath.Join(top, "tree")
 	if err := errors.Join(g.create(config), os.Mkdir(g.tree, 0o700)); err != nil {
 		return err

@@ -62,7 +62,7 @@ func New(cfg Config) (ws *Workspaces, err error) {
 		return nil, fmt.Errorf("--isolate needs git: %w", err)
 	}
 	launch := harness.BackendOf(cfg.Harness).Config().Launch           // a copy must not open what the sandbox hides
-	redirected := []string{"/dev/stdin", "/dev/stdout", "/dev/stderr"} // the shell may have led them to the jobs or the results
+	redirected := []string{"/dev/stdin", "/dev/stdout", "/dev/stderr"} // the shell may have redirected them to the jobs or the results
 	for _, path := range slices.Concat(cfg.Exclude, redirected, launch.Private, []string{launch.StateDir}) {
 		if path != "" {
 			ws.exclude[disk.Real(path)] = true
@@ -124,7 +124,7 @@ func (w *Workspace) Options() []harness.RunOption {
 	return []harness.RunOption{harness.WithHome(w.home)}
 }
 
-// refreshIndex has git record the inodes of a copy's files. Until then, "git apply --index" and others take all for changed.
+// refreshIndex has git record the inodes of a copy's files. Until then, "git apply --index" and others take every file as changed.
 const refreshIndex = "git -c core.fsmonitor= -c core.hooksPath=/dev/null status --untracked-files=no --no-renames"
 
 // Prepare makes the copy if there is none yet, and runs the setup command, whose result
@@ -151,7 +151,7 @@ func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err er
 	}
 
 	if !fresh {
-		err = w.tracker.look(ctx, maxChanged) // what the last check and this setup made stays out of the patch
+		err = w.tracker.scan(ctx, maxChanged) // what the last check and this setup made stays out of the patch
 	} else if setup != nil {
 		err = w.tracker.finishSetup(ctx)
 	}

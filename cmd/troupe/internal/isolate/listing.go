@@ -34,7 +34,7 @@ var gitName = regexp.MustCompile(`(?i)(^|\\)(\.git|git~1)[. ]*($|[:\\])`)
 
 func (t *tracker) list(ctx context.Context) (*listing, error) {
 	l := &listing{files: map[string]fs.FileInfo{}, ignored: map[string]bool{}, tracked: map[string]bool{}, heads: map[string]string{}}
-	_ = os.Chmod(t.root.Name(), 0o755) // an agent may have closed it, and a Root cannot open its own folder again
+	_ = os.Chmod(t.root.Name(), 0o755) // an agent may have removed its permissions, which a Root cannot restore on its own folder
 	top, err := t.root.Stat(".")
 	if err != nil {
 		return nil, err

@@ -39,7 +39,7 @@ type tracker struct {
 	original snapshot               // what the patch applies to
 	unread   map[string]fs.FileInfo // the ignored files that original lacks
 	changes  snapshot               // the files that the patch changes, as it leaves them
-	current  snapshot               // the copy at the last look
+	current  snapshot               // the copy at the last scan
 	omitted  map[string]fs.FileInfo // the ignored files at that time
 	heads    map[string]string      // each repository's commit at that time
 }
@@ -71,7 +71,7 @@ func (t *tracker) fill(ctx context.Context) (err error) {
 	if !t.hasRepository() {
 		t.inherit(ctx)
 	}
-	if err := t.look(ctx, noLimit); err != nil {
+	if err := t.scan(ctx, noLimit); err != nil {
 		return err
 	}
 	if t.original, t.unread = maps.Clone(t.current), maps.Clone(t.omitted); len(t.current) == 0 {
@@ -93,7 +93,7 @@ func (t *tracker) remove() {
 func (t *tracker) finishSetup(ctx context.Context) error {
 	before := t.heads
 	t.rules += "\n" + readIn(t.root.Name(), ".git/info/exclude")
-	if err := t.look(ctx, noLimit); err != nil {
+	if err := t.scan(ctx, noLimit); err != nil {
 		return err
 	}
 	for dir, head := range t.heads {
@@ -113,15 +113,15 @@ func (t *tracker) finishSetup(ctx context.Context) error {
 	return nil
 }
 
-// look records the copy as it is now. Limit bounds the bytes of the files that are new or have another size.
-func (t *tracker) look(ctx context.Context, limit int64) error {
+// scan records the copy as it is now. Limit bounds the bytes of the files that are new or have another size.
+func (t *tracker) scan(ctx context.Context, limit int64) error {
 	l, err := t.list(ctx)
 	if err != nil {
 		return err
 	}
 	current, omitted := make(snapshot, len(t.current)), map[string]fs.FileInfo{}
 	for name, info := range l.files {
-		if !t.follows(name, l) {
+		if !t.includes(name, l) {
 			omitted[name] = info
 			continue
 		}
@@ -143,8 +143,8 @@ func (t *tracker) look(ctx context.Context, limit int64) error {
 	return nil
 }
 
-// follows reports whether a file can be in the patch. As in git, the ignore rules hide only files that are not yet known.
-func (t *tracker) follows(name string, l *listing) bool {
+// includes reports whether a file can be in the patch. As in git, the ignore rules hide only files that are not yet known.
+func (t *tracker) includes(name string, l *listing) bool {
 	if _, known := t.current[name]; known || l.tracked[name] || t.changes[name].exists() || t.original[name].exists() {
 		return true
 	}
@@ -175,10 +175,10 @@ func (t *tracker) addOriginal(name string) error {
 	return err
 }
 
-// collect adds what has changed since the last look to the patch.
+// collect adds what has changed since the last scan to the patch.
 func (t *tracker) collect(ctx context.Context) error {
 	before := t.current
-	err := t.look(ctx, maxChanged)
+	err := t.scan(ctx, maxChanged)
 	if err != nil {
 		return err
 	}
@@ -257,7 +257,7 @@ func (t *tracker) apply(ctx context.Context, earlier io.Reader) error {
 			return err
 		}
 	}
-	return t.look(ctx, noLimit)
+	return t.scan(ctx, noLimit)
 }
 
 // readChanges applies patch to the originals of its files, in the empty work tree of g.

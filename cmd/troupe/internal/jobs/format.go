@@ -51,7 +51,7 @@ func (o Options) checkText(name, text string) error {
 			break
 		}
 		cells := strings.FieldsFunc(rec.prompt, func(r rune) bool { return strings.ContainsRune(separators, r) })
-		if jsonStart.MatchString(rec.prompt) || slices.ContainsFunc(cells, o.isWanted) && o.isHeader(rec.prompt) {
+		if jsonStart.MatchString(rec.prompt) || slices.ContainsFunc(cells, o.isPromptColumn) && o.isHeader(rec.prompt) {
 			return fmt.Errorf("%s, line %d: this looks like JSON or a table's header: remove the lines above it, or add --format text if each line is a prompt", name, rec.line)
 		}
 	}

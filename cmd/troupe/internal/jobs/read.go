@@ -68,11 +68,7 @@ func Read(r io.Reader, name string, opts Options) ([]Job, error) {
 	if err := b.addAll(records, name); err != nil {
 		return nil, err
 	}
-	all, err := repeated(b.jobs, opts.Repeat)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return all, nil
+	return repeated(b.jobs, opts.Repeat)
 }
 
 // addAll makes the jobs of the file name, or returns the problems of its first bad ones.
@@ -85,7 +81,7 @@ func (b *builder) addAll(records iter.Seq[record], name string) error {
 		if err := b.add(rec); err != nil {
 			problems = append(problems, fmt.Errorf("%s, line %d: %w", name, rec.line, err))
 		}
-		if len(b.jobs) == 0 || len(b.jobs) == b.Limit || len(problems) == maxProblems { // what the first job lacks, most likely all do
+		if len(b.jobs) == 0 || len(b.jobs) == b.Limit || len(problems) == maxProblems { // if the first job is bad, most likely all are
 			break
 		}
 	}
@@ -111,7 +107,7 @@ func repeated(jobs []Job, n int) ([]Job, error) {
 			if job.Session != "" {
 				job.Session += suffix
 				if err := job.Check(); err != nil {
-					return nil, fmt.Errorf("line %d, with --repeat: %w", job.line, err)
+					return nil, fmt.Errorf("with --repeat, the job on line %d: %w", job.line, err)
 				}
 			}
 			all = append(all, job)

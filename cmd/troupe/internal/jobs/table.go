@@ -83,8 +83,8 @@ func rows(text string, separator rune) iter.Seq[row] {
 	}
 }
 
-// isWanted reports whether cell names a column that the prompts are made from.
-func (o Options) isWanted(cell string) bool {
+// isPromptColumn reports whether cell names a column that the prompts are made from.
+func (o Options) isPromptColumn(cell string) bool {
 	name := fold(cell)
 	return !strings.ContainsAny(cell, separators) && (name == "prompt" || o.Template != nil && (name == "workspace" || o.Template.uses(name)))
 }
@@ -94,8 +94,8 @@ func (o Options) isHeader(line string) bool {
 	for _, separator := range separators {
 		for r := range rows(line, separator) {
 			isProse := strings.Contains(line, ", ") || strings.Contains(line, "; ") || strings.Contains(line, " | ") && r.cells[0] != ""
-			hasWanted := o.isWanted(r.cells[0]) || !strings.Contains(r.cells[0], " ") && slices.ContainsFunc(r.cells, o.isWanted)
-			if r.isNames() && (hasWanted || r.filled > 1 && (!isProse || slices.Contains(usualColumns, fold(r.cells[0])))) {
+			hasPrompt := o.isPromptColumn(r.cells[0]) || !strings.Contains(r.cells[0], " ") && slices.ContainsFunc(r.cells, o.isPromptColumn)
+			if r.isNames() && (hasPrompt || r.filled > 1 && (!isProse || slices.Contains(usualColumns, fold(r.cells[0])))) {
 				return true
 			}
 		}
@@ -111,7 +111,7 @@ type table struct {
 	hasTitle  bool // some rows come before the header
 }
 
-// findTable takes for the header the first row with a wanted column, or else the first row.
+// findTable takes as the header the first row that names a column of the prompts, or else the first row.
 // Its separator is the one that gives the header the most cells.
 func (o Options) findTable(text string) (t table) {
 	candidates := separators
@@ -122,8 +122,8 @@ func (o Options) findTable(text string) (t table) {
 	for _, separator := range candidates {
 		above, widest := 0, 0
 		for r := range rows(text, separator) {
-			// A row with a wanted name in it is only data if one above it is as wide, and is all names.
-			wanted := r.filled > widest && slices.ContainsFunc(r.cells, o.isWanted)
+			// A row that names such a column is only data if a row above it is as wide, and is all names.
+			wanted := r.filled > widest && slices.ContainsFunc(r.cells, o.isPromptColumn)
 			better := !named && (wanted || above == 0 && r.width > t.header.width) ||
 				wanted && (r.line < t.header.line || r.line == t.header.line && r.width > t.header.width)
 			if better {

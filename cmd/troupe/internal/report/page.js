@@ -231,7 +231,7 @@ function drawRows(count) {
   shown = Math.min(count, listed.length);
   find('#tasks tbody').replaceChildren(...listed.slice(0, shown).map((task) =>
     el('tr', {}, ...columns.map((column) => el('td', { class: column.first ? 'first' : '' }, column.draw(task))))));
-  const order = all.length > 1 && sortedBy < 0 ? ', those that changed first' : '';
+  const order = all.length > 1 && sortedBy < 0 ? ', with the changed ones first' : '';
   find('#count').textContent = `${number(shown)} of ${number(listed.length)} tasks${order}`;
   find('#more').hidden = shown === listed.length;
 }

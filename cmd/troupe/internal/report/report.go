@@ -85,7 +85,7 @@ func Write(out io.Writer, all []Results) error {
 			var jobs []pageJob
 			for _, row := range task.Rows {
 				job := pageJob{ID: row.ID.String(), Outcome: score.Outcome(row), Tokens: row.Usage.Total(), DurationMS: row.DurationMS}
-				job.Sections, job.Cut = fit(results.Sections(row), room/jobsLeft) // so what one job leaves goes to the later ones
+				job.Sections, job.Cut = fit(results.Sections(row), room/jobsLeft) // the room that one job does not use goes to the later ones
 				room, jobsLeft = room-size(job.Sections, MaxSectionText), jobsLeft-1
 				jobs = append(jobs, job)
 			}
