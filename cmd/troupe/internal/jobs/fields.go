@@ -34,14 +34,21 @@ func (f fields) String() string {
 
 // column returns the field that name stands for, whatever its case and spaces, or else name.
 func (f fields) column(name string) string {
-	if f[name] == nil {
-		for _, column := range slices.Sorted(maps.Keys(f)) {
-			if fold(column) == fold(name) {
-				return column
-			}
+	return f.find(name, func(a, b string) bool { return fold(a) == fold(b) })
+}
+
+// find returns name if it is a field, or else the first in order that is the same, or else name.
+func (f fields) find(name string, same func(a, b string) bool) string {
+	if f[name] != nil {
+		return name
+	}
+	var found string
+	for field := range f {
+		if same(field, name) && (found == "" || field < found) {
+			found = field
 		}
 	}
-	return name
+	return cmp.Or(found, name)
 }
 
 // fold makes "Problem Statement", "problem-statement" and "problem_statement" the same name.
@@ -107,8 +114,8 @@ func (b *builder) readPrompt(job *Job, own fields) (err error) {
 
 // setting returns a string or a number, and the zero ID if the field is missing, null or only data.
 func (b *builder) setting(own fields, name string) (value ID, err error) {
-	if slices.Contains(anyCaseSettings, name) && strings.EqualFold(own.column(name), name) {
-		name = own.column(name)
+	if slices.Contains(anyCaseSettings, name) {
+		name = own.find(name, strings.EqualFold)
 	}
 	if raw, ok := own[name]; ok && !b.isData(name) {
 		if err := value.UnmarshalJSON(raw); err != nil {

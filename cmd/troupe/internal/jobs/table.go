@@ -8,6 +8,7 @@ import (
 	"iter"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -187,7 +188,7 @@ func object(names, cells []string) jsontext.Value {
 	for i, name := range names {
 		if name != "" || cells[i] != "" {
 			// AppendQuote fails only on text that is not UTF-8, which Read has refused.
-			members, _ = jsontext.AppendQuote(append(members, ','), cmp.Or(name, fmt.Sprint("column ", i+1)))
+			members, _ = jsontext.AppendQuote(append(members, ','), cmp.Or(name, "column "+strconv.Itoa(i+1)))
 			members, _ = jsontext.AppendQuote(append(members, ':'), cells[i])
 		}
 	}

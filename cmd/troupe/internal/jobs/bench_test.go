@@ -1,0 +1,20 @@
+package jobs
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/troupe/troupe/internal/must"
+)
+
+func BenchmarkWideTable(b *testing.B) {
+	header := "prompt"
+	for i := range 200 {
+		header += fmt.Sprint(",column", i)
+	}
+	table := header + strings.Repeat("\nFix it"+strings.Repeat(",a value", 200), 1000)
+	for b.Loop() {
+		must.Equal(b, len(must.Get(Read(strings.NewReader(table), "jobs.csv", Options{}))), 1000)
+	}
+}
