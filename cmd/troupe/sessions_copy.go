@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
 )
@@ -95,21 +98,36 @@ func (f *copyFlags) openNamed(a *app, flag, name string) (store.Store, error) {
 
 // copySessions goes on past a conversation that can't be copied, but not past a store that fails.
 func copySessions(a *app, to, from store.Store, ids []string) error {
+	var mu sync.Mutex
 	var copied, present, failed int
 	defer func() { a.stderr.notef("copied %s; %d already there", plural(copied, "session"), present) }()
+	copies, ctx := errgroup.WithContext(a.draining)
+	copies.SetLimit(sessionlog.AtOnce)
 	for _, id := range ids {
-		switch err := copySession(a.draining, to, from, id); {
-		case err == nil:
-			copied++
-		case errors.Is(err, store.ErrExists):
-			present++
-			a.stderr.notef("skipped %q: the destination has a session with that id", id)
-		case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrDamaged), errors.Is(err, errBusy), errors.Is(err, errors.ErrUnsupported):
-			failed++
-			a.stderr.notef("skipped %q: %v", id, err)
-		default:
-			return fmt.Errorf("stopped at %q; run it again to go on: %w", id, err)
-		}
+		copies.Go(func() error {
+			err := ctx.Err()
+			if err == nil {
+				err = copySession(a.draining, to, from, id) // another's failure does not cut it short
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			switch {
+			case err == nil:
+				copied++
+			case errors.Is(err, store.ErrExists):
+				present++
+				a.stderr.notef("skipped %q: the destination has a session with that id", id)
+			case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrDamaged), errors.Is(err, errBusy), errors.Is(err, errors.ErrUnsupported):
+				failed++
+				a.stderr.notef("skipped %q: %v", id, err)
+			default:
+				return fmt.Errorf("stopped at %q; run it again to go on: %w", id, err)
+			}
+			return nil
+		})
+	}
+	if err := copies.Wait(); err != nil {
+		return err
 	}
 	if failed > 0 {
 		return fmt.Errorf("%s could not be copied", plural(failed, "session"))

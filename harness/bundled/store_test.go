@@ -311,6 +311,65 @@ func TestListAndDeleteIdle(t *testing.T) {
 	must.Is(t, err, harness.ErrInvalid)
 }
 
+// A lockHook is a store that calls before ahead of each Lock.
+type lockHook struct {
+	store.Store
+	before func(id string) error
+}
+
+func (s lockHook) Lock(ctx context.Context, id string) (store.Writer, error) {
+	if err := s.before(id); err != nil {
+		return nil, err
+	}
+	return s.Store.Lock(ctx, id)
+}
+
+// withIdle returns a Harness whose store has n idle conversations, and calls before ahead of each further Lock.
+func withIdle(t *testing.T, n int, before func(id string) error) *harness.Harness {
+	s := newSite(t)
+	for _, id := range runtest.Numbered("old", n) {
+		must.OK(t, store.WithLock(t.Context(), s.spy(), id, func(w store.Writer) error {
+			return w.Append(t.Context(), store.Entry{Data: []byte("\n"), Time: time.Now().Add(-2 * time.Hour)})
+		}))
+	}
+	return s.harness(harness.Config{Store: lockHook{s.spy(), before}})
+}
+
+func TestDeleteIdleGoesOnBesideAConversationThatIsInUse(t *testing.T) {
+	ctx := must.Context(t)
+	var locks atomic.Int64
+	last := make(chan struct{})
+	h := withIdle(t, 20, func(string) error {
+		switch locks.Add(1) {
+		case 1:
+			select {
+			case <-last:
+			case <-ctx.Done():
+			}
+		case 20:
+			close(last)
+		}
+		return nil
+	})
+	must.Equal(t, must.Get(h.DeleteIdle(ctx, time.Hour)), 20)
+}
+
+func TestDeleteIdleCountsWhatItDeletedBeforeTheStoreFailed(t *testing.T) {
+	var locks atomic.Int64
+	h := withIdle(t, 20, func(string) error {
+		if locks.Add(1) == 5 {
+			return errors.New("the disk is broken")
+		}
+		return nil
+	})
+	deleted, err := h.DeleteIdle(must.Context(t), time.Hour)
+	must.Is(t, err, harness.ErrTryAgain)
+	must.Contain(t, err.Error(), "the disk is broken")
+	left, _, err := h.Sessions(must.Context(t), "", 20)
+	must.OK(t, err)
+	must.Equal(t, deleted, 20-len(left))
+}
+
 func TestConversationMoves(t *testing.T) {
 	s := newSite(t)
 	a, b := s.harness(harness.Config{}).Session("chat"), s.harness(harness.Config{}).Session("chat")

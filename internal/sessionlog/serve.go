@@ -6,8 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
@@ -17,6 +21,9 @@ const (
 	maxPage = 10_000
 	// BusyAfter is how long deleting idle conversations waits for a lock. It is longer than a dead holder keeps one.
 	BusyAfter = 15 * time.Second
+	// AtOnce is how many conversations are deleted or copied at a time. Each mostly waits for the disk or
+	// the network, but a copy holds a whole log in memory.
+	AtOnce = 8
 )
 
 // Serve carries out a request about the conversations in s. Its errors are those of package messages.
@@ -121,18 +128,26 @@ func create(ctx context.Context, s store.Store, newID string, entry store.Entry)
 	})
 }
 
-func deleteIdle(ctx context.Context, s store.Store, before time.Time) (deleted int, err error) {
-	for info, err := range store.All(ctx, s) {
-		if err != nil {
-			return deleted, err
+func deleteIdle(ctx context.Context, s store.Store, before time.Time) (int, error) {
+	var deleted atomic.Int64
+	deletions, listing := errgroup.WithContext(ctx) // a failure ends only the listing, so that the count is right
+	deletions.SetLimit(AtOnce)
+	var listErr error
+	for info, err := range store.All(listing, s) {
+		if listErr = cmp.Or(err, listing.Err()); listErr != nil {
+			break
 		}
-		if gone, err := deleteIfIdle(ctx, s, info, before); err != nil {
-			return deleted, err
-		} else if gone {
-			deleted++
-		}
+		deletions.Go(func() (err error) {
+			defer guard.Recover(&err) // the store may be the user's
+			gone, err := deleteIfIdle(ctx, s, info, before)
+			if gone && err == nil {
+				deleted.Add(1)
+			}
+			return err
+		})
 	}
-	return deleted, nil
+	err := cmp.Or(deletions.Wait(), listErr)
+	return int(deleted.Load()), err
 }
 
 func deleteIfIdle(ctx context.Context, s store.Store, listed store.Info, before time.Time) (deleted bool, err error) {
