@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -127,7 +126,7 @@ func (c *clientCall) exchange(run context.Context, request []byte, call messages
 		case r.kind == recordWithdrawal:
 			handlers.cancel(r.id)
 		case r.kind == recordOutcome:
-			return out, malformed(json.Unmarshal(r.body, &out))
+			return out, malformed(unmarshal(r.body, &out))
 		default:
 			err = malformed(fmt.Errorf("a record of kind %q", r.kind))
 		}

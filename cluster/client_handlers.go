@@ -52,7 +52,7 @@ func (h *handlers) cancel(id uint64) {
 func (h *handlers) answer(ctx context.Context, body []byte) (encoded json.RawMessage, err error) {
 	defer guard.Recover(&err)
 	var req runtimeRequest
-	if err := json.Unmarshal(body, &req); err != nil {
+	if err := unmarshal(body, &req); err != nil {
 		return nil, malformed(err)
 	}
 	if err := ctx.Err(); err != nil {
@@ -103,7 +103,7 @@ func (c *clientCall) sendSteering(steering <-chan messages.Steering, replies <-c
 
 func decodeSteered(body []byte) error {
 	var answer reply
-	if err := json.Unmarshal(body, &answer); err != nil {
+	if err := unmarshal(body, &answer); err != nil {
 		return malformed(err)
 	}
 	return answer.Err.Decode()

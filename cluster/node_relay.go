@@ -128,7 +128,7 @@ func (r *relay) handle(ctx context.Context, method string, params json.RawMessag
 		return nil, context.Canceled
 	case body := <-replied:
 		var answer reply
-		if err := json.Unmarshal(body, &answer); err != nil {
+		if err := unmarshal(body, &answer); err != nil {
 			return nil, malformed(err)
 		}
 		r.scope.Report(harness.Usage{}, answer.Nested)

@@ -1,12 +1,14 @@
 package cluster
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/propagation"
 
@@ -131,12 +133,10 @@ func decodeRequest(r record) (req request, err error) {
 	if r.kind != recordRequest {
 		return req, unsupportedRecord(r)
 	}
-	strict := json.NewDecoder(bytes.NewReader(r.body))
-	strict.DisallowUnknownFields()
-	switch err = strict.Decode(&req); {
+	switch err = jsonv2.Unmarshal(r.body, &req, asV1, jsonv2.RejectUnknownMembers(true)); {
 	case err == nil:
 		return req, nil
-	case json.Unmarshal(r.body, new(request)) == nil: // so the only fault is an unknown field
+	case unmarshal(r.body, new(request)) == nil: // so the only fault is an unknown field
 		return req, fmt.Errorf("%w: the node is too old for this request: %w", errors.ErrUnsupported, err)
 	}
 	return req, fmt.Errorf("%w: %w", harness.ErrInvalid, err)
@@ -196,11 +196,9 @@ type outcome struct {
 	Elsewhere bool `json:"elsewhere,omitempty"`
 }
 
-// marshal is json.Marshal without the escapes for HTML.
-func marshal(value any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return out.Bytes(), err
-}
+// asV1 gives the format of encoding/json, without its escapes for HTML. That package is slower on long texts.
+var asV1 = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsontext.EscapeForHTML(false))
+
+func marshal(value any) ([]byte, error) { return jsonv2.Marshal(value, asV1) }
+
+func unmarshal(body []byte, value any) error { return jsonv2.Unmarshal(body, value, asV1) }
