@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
+	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/store"
@@ -65,15 +66,13 @@ func (f *copyFlags) run(a *app, ids []string) error {
 	if err != nil {
 		return err
 	}
-	if len(ids) == 0 {
-		for info, err := range store.All(a.draining, from) {
-			if err != nil {
-				return err
-			}
-			ids = append(ids, info.ID)
+	chosen := store.All(a.draining, from)
+	if len(ids) > 0 {
+		chosen = func(yield func(store.Info, error) bool) {
+			slices.Values(ids)(func(id string) bool { return yield(store.Info{ID: id}, nil) })
 		}
 	}
-	return copySessions(a, withBoundedLocks(to), withBoundedLocks(from), ids)
+	return copySessions(a, withBoundedLocks(to), withBoundedLocks(from), chosen)
 }
 
 // openNamed opens the store that is the value of flag.
@@ -97,42 +96,28 @@ func (f *copyFlags) openNamed(a *app, flag, name string) (store.Store, error) {
 }
 
 // copySessions goes on past a conversation that can't be copied, but not past a store that fails.
-func copySessions(a *app, to, from store.Store, ids []string) error {
-	var mu sync.Mutex
-	var copied, present, failed int
-	defer func() { a.stderr.notef("copied %s; %d already there", plural(copied, "session"), present) }()
-	copies, ctx := errgroup.WithContext(a.draining)
-	copies.SetLimit(sessionlog.AtOnce)
-	for _, id := range ids {
-		copies.Go(func() error {
-			err := ctx.Err()
-			if err == nil {
-				err = copySession(a.draining, to, from, id) // another's failure does not cut it short
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			switch {
-			case err == nil:
-				copied++
-			case errors.Is(err, store.ErrExists):
-				present++
-				a.stderr.notef("skipped %q: the destination has a session with that id", id)
-			case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrDamaged), errors.Is(err, errBusy), errors.Is(err, errors.ErrUnsupported):
-				failed++
-				a.stderr.notef("skipped %q: %v", id, err)
-			default:
-				return fmt.Errorf("stopped at %q; run it again to go on: %w", id, err)
-			}
-			return nil
-		})
+func copySessions(a *app, to, from store.Store, chosen iter.Seq2[store.Info, error]) error {
+	var copied, present, failed atomic.Int64
+	err := sessionlog.Each(a.draining, chosen, func(info store.Info) error {
+		switch err := copySession(a.draining, to, from, info.ID); {
+		case err == nil:
+			copied.Add(1)
+		case errors.Is(err, store.ErrExists):
+			present.Add(1)
+			a.stderr.notef("skipped %q: the destination has a session with that id", info.ID)
+		case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrDamaged), errors.Is(err, errBusy), errors.Is(err, errors.ErrUnsupported):
+			failed.Add(1)
+			a.stderr.notef("skipped %q: %v", info.ID, err)
+		default:
+			return fmt.Errorf("stopped at %q; run it again to go on: %w", info.ID, err)
+		}
+		return nil
+	})
+	a.stderr.notef("copied %s; %d already there", plural(int(copied.Load()), "session"), present.Load())
+	if err == nil && failed.Load() > 0 {
+		return fmt.Errorf("%s could not be copied", plural(int(failed.Load()), "session"))
 	}
-	if err := copies.Wait(); err != nil {
-		return err
-	}
-	if failed > 0 {
-		return fmt.Errorf("%s could not be copied", plural(failed, "session"))
-	}
-	return nil
+	return err
 }
 
 func copySession(ctx context.Context, to, from store.Store, id string) error {

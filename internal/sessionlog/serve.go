@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"sync/atomic"
 	"time"
 
@@ -21,9 +22,9 @@ const (
 	maxPage = 10_000
 	// BusyAfter is how long deleting idle conversations waits for a lock. It is longer than a dead holder keeps one.
 	BusyAfter = 15 * time.Second
-	// AtOnce is how many conversations are deleted or copied at a time. Each mostly waits for the disk or
+	// atOnce is how many conversations are deleted or copied at a time. Each mostly waits for the disk or
 	// the network, but a copy holds a whole log in memory.
-	AtOnce = 8
+	atOnce = 8
 )
 
 // Serve carries out a request about the conversations in s. Its errors are those of package messages.
@@ -128,25 +129,31 @@ func create(ctx context.Context, s store.Store, newID string, entry store.Entry)
 	})
 }
 
-func deleteIdle(ctx context.Context, s store.Store, before time.Time) (int, error) {
-	var deleted atomic.Int64
-	deletions, listing := errgroup.WithContext(ctx) // a failure ends only the listing, so that the count is right
-	deletions.SetLimit(AtOnce)
-	var listErr error
-	for info, err := range store.All(listing, s) {
-		if listErr = cmp.Or(err, listing.Err()); listErr != nil {
-			break
+// Each calls f for several conversations at a time. After an error it starts no more, and lets the others finish.
+func Each(ctx context.Context, conversations iter.Seq2[store.Info, error], f func(store.Info) error) error {
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(atOnce)
+	for info, err := range conversations {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return cmp.Or(calls.Wait(), err)
 		}
-		deletions.Go(func() (err error) {
+		calls.Go(func() (err error) {
 			defer guard.Recover(&err) // the store may be the user's
-			gone, err := deleteIfIdle(ctx, s, info, before)
-			if gone && err == nil {
-				deleted.Add(1)
-			}
-			return err
+			return f(info)
 		})
 	}
-	err := cmp.Or(deletions.Wait(), listErr)
+	return calls.Wait()
+}
+
+func deleteIdle(ctx context.Context, s store.Store, before time.Time) (int, error) {
+	var deleted atomic.Int64
+	err := Each(ctx, store.All(ctx, s), func(info store.Info) error {
+		gone, err := deleteIfIdle(ctx, s, info, before)
+		if gone && err == nil {
+			deleted.Add(1)
+		}
+		return err
+	})
 	return int(deleted.Load()), err
 }
 

@@ -32,24 +32,21 @@ func (f fields) String() string {
 	return fmt.Sprintf("the job's fields are %.400s", fmt.Sprintf("%.40q", slices.Sorted(maps.Keys(f))))
 }
 
-// column returns the field that name stands for, whatever its case and spaces, or else name.
-func (f fields) column(name string) string {
-	return f.find(name, func(a, b string) bool { return fold(a) == fold(b) })
-}
-
-// find returns name if it is a field, or else the first in order that is the same, or else name.
+// find returns name if it is a field, or else the first field that is the same as it, or else name.
 func (f fields) find(name string, same func(a, b string) bool) string {
 	if f[name] != nil {
 		return name
 	}
-	var found string
+	var first string
 	for field := range f {
-		if same(field, name) && (found == "" || field < found) {
-			found = field
+		if same(field, name) && (first == "" || field < first) {
+			first = field
 		}
 	}
-	return cmp.Or(found, name)
+	return cmp.Or(first, name)
 }
+
+func sameColumn(a, b string) bool { return fold(a) == fold(b) }
 
 // fold makes "Problem Statement", "problem-statement" and "problem_statement" the same name.
 func fold(name string) string {
@@ -139,7 +136,7 @@ func badSetting(name, problem string) error {
 func (b *builder) readID(job *Job, own fields) error {
 	name := cmp.Or(b.IDField, "id")
 	if b.isTable && b.IDField != "" {
-		name = own.column(name)
+		name = own.find(name, sameColumn)
 	}
 	switch id, err := b.setting(own, name); {
 	case id.text != "":

@@ -136,7 +136,7 @@ func (t *Template) execute(whole string, own fields, isTable bool) (string, erro
 	t.written, t.null, t.blank, t.printedAnyText = map[identity]string{}, "", "", false
 	data := t.decodeObject(own)
 	for _, name := range t.names {
-		if value, ok := data[own.column(name)]; ok && isTable {
+		if value, ok := data[own.find(name, sameColumn)]; ok && isTable {
 			data[name] = value
 		}
 	}
