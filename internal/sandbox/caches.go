@@ -11,7 +11,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/troupe/troupe/internal/disk"
 )
@@ -190,7 +189,7 @@ func linkTree(ctx context.Context, from string, home *os.Root, dir string, isCop
 }
 
 func copyFile(from *os.Root, name string, home *os.Root, to string) {
-	if file := openRegular(from.OpenFile, name); file != nil {
+	if file, _, err := disk.OpenRegular(from.OpenFile, name); err == nil {
 		createFile(home, to, file)
 		_ = file.Close()
 	}
@@ -209,26 +208,7 @@ func createFile(home *os.Root, name string, content io.Reader) {
 	}
 }
 
-// openRegular returns nil for anything but a regular file. It does not wait for a pipe, which an agent may have made.
-func openRegular(open func(string, int, fs.FileMode) (*os.File, error), name string) *os.File {
-	file, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil
-	}
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		_ = file.Close()
-		return nil
-	}
-	return file
-}
-
 // readText returns the first 16 MiB of a regular file, or "".
-func readText(open func(string, int, fs.FileMode) (*os.File, error), name string) string {
-	file := openRegular(open, name)
-	if file == nil {
-		return ""
-	}
-	defer file.Close() //nolint:errcheck // it was only read
-	content, _ := io.ReadAll(io.LimitReader(file, 16<<20))
-	return string(content)
+func readText(open disk.Opener, name string) string {
+	return string(disk.ReadRegular(open, name, 16<<20))
 }

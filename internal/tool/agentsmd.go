@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -28,19 +27,16 @@ func AgentsMD(dir string) string {
 
 // agentsMD returns "" if dir has no such file. An agent may have written it, so it is not followed out of dir, nor waited for if it is a pipe.
 func agentsMD(dir, where string) string {
-	root, err := os.OpenRoot(dir)
+	root, err := os.OpenRoot(dir + disk.AsFolder)
 	if err != nil {
 		return ""
 	}
 	defer root.Close() //nolint:errcheck // it was only read
-	file, err := root.OpenFile("AGENTS.md", os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, _, err := disk.OpenRegular(root.OpenFile, "AGENTS.md")
 	if err != nil {
 		return ""
 	}
 	defer file.Close() //nolint:errcheck // it was only read
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
 	content, _ := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxAgentsMD))
 	text := strings.TrimSpace(strings.ReplaceAll(strings.ToValidUTF8(string(content), ""), "\r\n", "\n"))
 	switch {

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/troupe/troupe/internal/disk"
 )
@@ -150,7 +149,9 @@ func (g *Guard) read(path string) state {
 		target, _ := g.root.Readlink(name)
 		s.content = []byte(target)
 	} else if s.isFile() {
-		s.size, s.content = info.Size(), readFrom(g.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0))
+		if s.size = info.Size(); s.size <= maxContent { // this runs after each command, so a longer file is not even opened
+			s.content = readSmall(g.root.OpenFile, name)
+		}
 	}
 	return s
 }

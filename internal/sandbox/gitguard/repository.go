@@ -1,13 +1,11 @@
 package gitguard
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/troupe/troupe/internal/disk"
 )
@@ -51,16 +49,16 @@ func At(top string) Repository {
 // follow returns the repository that a .git file names, if that points back, as a linked worktree's or a submodule's does.
 func follow(entry string) Repository {
 	top := filepath.Dir(entry)
-	dir := disk.Resolve(absolute(top, pointer(readSmall(entry))))
+	dir := disk.Resolve(absolute(top, pointer(readSmall(os.OpenFile, entry))))
 	if worktrees := filepath.Dir(dir); filepath.Base(worktrees) == "worktrees" && !disk.Within(dir, top) {
 		common := filepath.Dir(worktrees) // not what "commondir" says, since the agent can write there
-		back := absolute(dir, pointer(readSmall(filepath.Join(dir, "gitdir"))))
-		if disk.Resolve(back) == entry && readSmall(filepath.Join(common, "HEAD")) != nil {
+		back := absolute(dir, pointer(readSmall(os.OpenFile, filepath.Join(dir, "gitdir"))))
+		if disk.Resolve(back) == entry && readSmall(os.OpenFile, filepath.Join(common, "HEAD")) != nil {
 			return Repository{top, dir, common}
 		}
 	}
 	// A sparse checkout moves core.worktree to the second file.
-	settings, _ := parseConfig(slices.Concat(readSmall(filepath.Join(dir, "config")), readSmall(filepath.Join(dir, "config.worktree"))))
+	settings, _ := parseConfig(slices.Concat(readSmall(os.OpenFile, filepath.Join(dir, "config")), readSmall(os.OpenFile, filepath.Join(dir, "config.worktree"))))
 	if slices.ContainsFunc(settings, func(s setting) bool { return s.key == "core.worktree" && disk.Resolve(absolute(dir, s.value)) == top }) {
 		return Repository{top, dir, dir}
 	}
@@ -86,7 +84,7 @@ var credentials = regexp.MustCompile(`(?i)https?://[^/\s]*@|extraheader|(passwor
 
 // hasCredentials reports whether the settings, without which git does not work, have a password, as a CI system's may.
 func (r Repository) hasCredentials() bool {
-	return credentials.Match(readSmall(filepath.Join(r.CommonDir, "config")))
+	return credentials.Match(readSmall(os.OpenFile, filepath.Join(r.CommonDir, "config")))
 }
 
 // ForCommits returns the folders that a commit writes to.
@@ -126,19 +124,10 @@ func unlinked(dir string, names ...string) (paths []string) {
 // maxContent is the most that is read of a file. A longer one counts as empty.
 const maxContent = 64 << 20
 
-func readSmall(path string) []byte {
-	return readFrom(os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0))
-}
-
-// readFrom reads and closes a file. It returns nil for anything but a regular one.
-func readFrom(file *os.File, err error) []byte {
-	if err != nil {
-		return nil
+// readSmall returns nil for anything but a regular file of at most maxContent.
+func readSmall(open disk.Opener, name string) []byte {
+	if content := disk.ReadRegular(open, name, maxContent+1); len(content) <= maxContent {
+		return content
 	}
-	defer file.Close() //nolint:errcheck // it was only read
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxContent {
-		return nil
-	}
-	content, _ := io.ReadAll(io.LimitReader(file, maxContent))
-	return content
+	return nil
 }
