@@ -105,7 +105,7 @@ int main() {
 
 func TestKernelFilesOfTheHost(t *testing.T) {
 	s := open(t, byDefault)
-	must.Equal(t, s.run("cat /proc/cmdline /proc/keys /proc/timer_list /proc/1/environ").Stdout.Text, "")
+	must.Equal(t, s.run("cat /proc/cmdline /proc/keys /proc/timer_list /proc/tty/driver/* /proc/1/environ").Stdout.Text, "")
 	s.refused("exec 3>>/proc/sys/vm/swappiness") // which would write nothing
 }
 

@@ -27,17 +27,38 @@ var deviceLinks = map[string]string{
 	"/dev/stdin": "/proc/self/fd/0", "/dev/stdout": "/proc/self/fd/1", "/dev/stderr": "/proc/self/fd/2",
 }
 
-// kernelFiles returns the files in /proc that tell of the host: its keys, its boot parameters, and all that only root may read.
-var kernelFiles = sync.OnceValue(func() (paths []string) {
+// kernelMasks hide what /proc tells of the host: its keys, its boot parameters, and each entry with a part that only root may read.
+var kernelMasks = sync.OnceValue(func() (masks []mount) {
 	entries, _ := os.ReadDir("/proc")
-	for _, entry := range slices.DeleteFunc(entries, func(entry fs.DirEntry) bool { return !entry.Type().IsRegular() }) {
-		info, err := entry.Info()
-		if err == nil && (info.Mode()&0o004 == 0 && os.Geteuid() == 0 || slices.Contains([]string{"keys", "cmdline", "bootconfig"}, entry.Name())) {
-			paths = append(paths, "/proc/"+entry.Name())
+	for _, entry := range entries {
+		name, path := entry.Name(), "/proc/"+entry.Name()
+		if _, err := strconv.Atoi(name); err == nil || name == "sys" { // programs need the settings
+			continue
+		}
+		if !slices.Contains([]string{"keys", "cmdline", "bootconfig"}, name) && (os.Geteuid() != 0 || isPublic(path)) {
+			continue
+		}
+		if entry.IsDir() {
+			masks = append(masks, emptyFolder(path))
+		} else {
+			masks = append(masks, mount{Mount: Mount{Source: "/dev/null", Target: path, ReadOnly: true}})
 		}
 	}
-	return paths
+	return masks
 })
+
+// isPublic reports whether every user may read path, and all that is in it.
+func isPublic(path string) bool {
+	return filepath.Walk(path, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && info.Mode()&0o004 == 0 {
+			return fs.ErrPermission
+		}
+		return nil
+	}) == nil
+}
+
+// emptyFolder is read-only, and shows only what is mounted in it.
+func emptyFolder(path string) mount { return mount{Mount{Target: path, ReadOnly: true}, "tmpfs", nil} }
 
 // mounts returns all that a session sees, each mount after those that it lies in.
 func (p Paths) mounts(opts Options) []mount {
@@ -46,16 +67,14 @@ func (p Paths) mounts(opts Options) []mount {
 		{Mount{Target: "/dev/pts"}, "devpts", []string{"ptmxmode=0666", "max=128"}},
 		{Mount{Target: "/dev/shm"}, "tmpfs", []string{"size=" + strconv.FormatInt(opts.Limits.Memory/4, 10)}},
 	}
-	for _, path := range kernelFiles() {
-		all = append(all, mount{Mount: Mount{Source: "/dev/null", Target: path, ReadOnly: true}})
-	}
+	all = append(all, kernelMasks()...)
 	if opts.Network && os.Geteuid() == 0 { // the host's network has keys there, which only root may read
-		all = append(all, mount{Mount{Target: "/proc/sys/net", ReadOnly: true}, "tmpfs", nil})
+		all = append(all, emptyFolder("/proc/sys/net"))
 	}
 	isOwn := func(path string) bool { return disk.WithinAny(path, []string{"/proc", "/dev/pts"}) }
 	for _, path := range p.Partial {
 		if path != "/" && !disk.Within(path, "/dev") && !isOwn(path) {
-			all = append(all, mount{Mount{Target: path, ReadOnly: true}, "tmpfs", nil})
+			all = append(all, emptyFolder(path))
 		}
 	}
 	writable := map[string]bool{} // has every allowed path
@@ -95,7 +114,8 @@ const aside = "/.read-only"
 
 func newLayout(paths Paths, opts Options) layout {
 	l := layout{paths.mounts(opts), maps.Clone(deviceLinks)}
-	var own, moved []string
+	var own []string   // the session's own writable folders
+	var moved []string // the read-only paths in those
 	for _, m := range l.mounts {
 		switch {
 		case !m.ReadOnly && m.Source != m.Target:
