@@ -89,7 +89,7 @@ func memoryGroup(s session) string {
 func TestKernelBoundsMemory(t *testing.T) {
 	s := open(t, with(messages.Sandbox{MaxMemory: 16 << 20}))
 	group := memoryGroup(s)
-	const fill = "dd if=/dev/zero of=/dev/null bs=30M count=1 && echo filled" // which takes less time than lies between two checks
+	const fill = "dd if=/dev/zero of=/dev/null bs=36M count=1 && echo filled" // which takes less time than lies between two checks
 	for _, script := range []string{fill, fill + "; sleep 400", fill} {
 		r := s.run(script)
 		must.Equal(t, r.Stdout.Text, "")
@@ -100,6 +100,27 @@ func TestKernelBoundsMemory(t *testing.T) {
 	must.Equal(t, s.run("head -c 40M /dev/zero | cksum >/dev/null"), sandbox.Result{})
 	s.Close()
 	must.Eventually(t, func() bool { return gone(group) })
+}
+
+func TestLargerDaemonOutlivesACommandThatTheKernelKills(t *testing.T) {
+	s := open(t, with(messages.Sandbox{MaxMemory: 16 << 20}))
+	group := memoryGroup(s)
+	server := s.pid("mkfifo full; dd if=/dev/zero of=full bs=4M & exec 3<full; head -c1 <&3 >/dev/null; sleep 400 & echo $!")
+	must.Contain(t, s.run("dd if=/dev/zero of=/dev/null bs=30M count=1; sleep 400").Hint, "The command was ended")
+	must.True(t, must.Alive(server), "the other command's process lives on")
+	s.Close()
+	must.Eventually(t, func() bool { return gone(group) })
+}
+
+func TestSessionCanRemoveFilesThatFillItsMemory(t *testing.T) {
+	temp := must.Get(os.MkdirTemp("/dev/shm", "troupe-test-")) //nolint:usetesting // it must be a tmpfs
+	t.Cleanup(func() { must.OK(t, os.RemoveAll(temp)) })
+	s := openIn(t, with(messages.Sandbox{MaxMemory: 16 << 20}), temp)
+	memoryGroup(s)
+	for range 3 {
+		must.Contain(t, s.run("head -c 40M /dev/zero >>f").Hint, "Sandbox.MaxMemory")
+	}
+	must.Equal(t, s.run("rm f"), sandbox.Result{})
 }
 
 func TestCgroupOfAKilledHostIsRemoved(t *testing.T) {

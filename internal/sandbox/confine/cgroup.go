@@ -3,7 +3,6 @@
 package confine
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,13 +30,15 @@ var (
 )
 
 // ownHierarchy also removes the empty groups of programs that have died.
-var ownHierarchy = sync.OnceValue(func() (h hierarchy) {
+var ownHierarchy = sync.OnceValues(func() (h hierarchy, err error) {
 	groups, _ := os.ReadFile("/proc/self/cgroup")
 	if match := ownGroup1.FindSubmatch(groups); match != nil {
 		h = hierarchy{"/sys/fs/cgroup/memory" + string(match[1]), "memory.limit_in_bytes", "tasks", "memory.oom_control"}
 	} else if match := ownGroup2.FindSubmatch(groups); match != nil {
 		h = hierarchy{"/sys/fs/cgroup" + string(match[1]), "memory.max", "cgroup.procs", "memory.events"}
-		takeDelegated(h.dir)
+		err = enableMemory(h.dir, os.Getppid())
+	} else {
+		return h, errors.New("the kernel has no memory cgroups")
 	}
 	entries, _ := os.ReadDir(h.dir)
 	for _, entry := range entries {
@@ -45,21 +47,41 @@ var ownHierarchy = sync.OnceValue(func() (h hierarchy) {
 			_ = unix.Rmdir(filepath.Join(h.dir, entry.Name()))
 		}
 	}
-	return h
+	return h, err
 })
 
-// takeDelegated enables the memory controller below a group of version 2 that systemd has
-// delegated. The kernel refuses that while the group has processes, so they move to one below it.
-func takeDelegated(dir string) {
-	if _, err := unix.Getxattr(dir, "user.delegate", nil); err != nil {
-		return
+// enableMemory enables the memory controller below the host's group of version 2. The
+// kernel refuses that while the group has processes, so they move to one below it.
+func enableMemory(dir string, parent int) error {
+	words := func(name string) []string {
+		content, _ := os.ReadFile(filepath.Join(dir, name))
+		return strings.Fields(string(content))
 	}
-	_ = os.Mkdir(dir+"/host", 0o755)
-	pids, _ := os.ReadFile(dir + "/cgroup.procs")
-	for pid := range bytes.Lines(pids) {
-		_ = os.WriteFile(dir+"/host/cgroup.procs", pid, 0)
+	_, notDelegated := unix.Getxattr(dir, "user.delegate", nil)
+	switch quota := words("cpu.max"); {
+	case slices.Contains(words("cgroup.subtree_control"), "memory"):
+		return nil
+	case notDelegated != nil || !slices.Contains(words("cgroup.controllers"), "memory"):
+		return errors.New("systemd has not delegated the memory controller of this program's cgroup")
+	case parent == 0 || slices.Contains(words("cgroup.procs"), strconv.Itoa(parent)):
+		// A container's group is delegated too, to its runtime, which could then start no more processes in it.
+		return errors.New("this program is not the main process of a systemd unit")
+	case len(quota) > 0 && quota[0] != "max":
+		// Go, for one, looks for a quota only in its own group, and would start a thread for each of the machine's cores.
+		return errors.New("this program's cgroup has a CPU quota, which programs in the groups below it would not see")
 	}
-	_ = os.WriteFile(dir+"/cgroup.subtree_control", []byte("+memory"), 0) // newCgroup reports what a failure leaves out
+	if err := os.MkdirAll(dir+"/host", 0o755); err != nil {
+		return err
+	}
+	for range 3 { // a process may fork before it has moved
+		for _, pid := range words("cgroup.procs") {
+			_ = os.WriteFile(dir+"/host/cgroup.procs", []byte(pid), 0o644) // fails if it has exited
+		}
+		if err := os.WriteFile(dir+"/cgroup.subtree_control", []byte("+memory"), 0o644); !errors.Is(err, unix.EBUSY) {
+			return err
+		}
+	}
+	return unix.EBUSY
 }
 
 // groupPrefix takes the host's process id.
@@ -67,28 +89,30 @@ const groupPrefix = "troupe-%d-"
 
 var lastGroup atomic.Int64
 
-// A cgroup has the kernel bound a session's memory. A session may have none, which is nil.
+// A cgroup has the kernel bound a session's memory. A session may have none, which is nil. The session's lock guards it.
 type cgroup struct {
-	dir             string
+	dir, limit      string // paths
 	members, events *os.File
-	kills           atomic.Int64 // those that hasKilled has reported
+	bound           uint64 // in bytes
+	kills           int64  // those that hasKilled has seen
+	wasFull         bool   // one of those came after the last command's start
 	unwatch         func()
 }
 
-// newCgroup's bound lies a quarter above the limit, so that the host usually ends a command first.
+// newCgroup returns nil if memory has no limit. Its bound lies a quarter above that, so that the host usually ends a command first.
 func newCgroup(limits Limits) (*cgroup, error) {
-	h := ownHierarchy()
-	if h.dir == "" || limits.Memory == 0 {
-		return nil, errors.ErrUnsupported
+	h, err := ownHierarchy()
+	if err != nil || limits.Memory == 0 {
+		return nil, err
 	}
 	prefix := filepath.Join(h.dir, fmt.Sprintf(groupPrefix, os.Getpid()))
-	g := &cgroup{dir: prefix + strconv.FormatInt(lastGroup.Add(1), 10)}
+	dir := prefix + strconv.FormatInt(lastGroup.Add(1), 10)
+	g := &cgroup{dir: dir, limit: filepath.Join(dir, h.limit)}
 	if err := os.Mkdir(g.dir, 0o755); err != nil {
 		return nil, err
 	}
 	g.unwatch, _ = proc.Watch(prefix)
-	bound := uint64(limits.Memory) + uint64(limits.Memory)/4
-	err := os.WriteFile(filepath.Join(g.dir, h.limit), strconv.AppendUint(nil, bound, 10), 0)
+	err = g.setBound(uint64(limits.Memory) + uint64(limits.Memory)/4)
 	if err == nil {
 		g.events, err = os.Open(filepath.Join(g.dir, h.events))
 	}
@@ -102,18 +126,33 @@ func newCgroup(limits Limits) (*cgroup, error) {
 	return g, nil
 }
 
-// join has the child's bash join the group before it runs its script. The child itself must not: if
-// the kernel killed it while it had the host's memory, it would kill the host too. It needs descriptors of its own.
+func (g *cgroup) setBound(bound uint64) error {
+	g.bound = bound
+	return os.WriteFile(g.limit, strconv.AppendUint(nil, bound, 10), 0)
+}
+
+// makeRoom raises the bound a little after a kill. Files in a tmpfs may still fill the group, and a command must be able to remove them.
+func (g *cgroup) makeRoom() {
+	if g.wasFull {
+		g.wasFull = false
+		_ = g.setBound(g.bound + 4<<20)
+	}
+}
+
+// join has the child's bash join the group before it runs its script. The child itself must not: if the kernel
+// killed it while it had the host's memory, it would kill the host too. Call it once the child has descriptors of its own.
 func (c *child) join(g *cgroup, bash *exec.Cmd) {
 	fd := g.members.Fd()
 	c.add("fcntl", unix.SYS_FCNTL, fd, unix.F_SETFD, 0)
 	script := slices.Index(bash.Args, "-c") + 1
-	bash.Args[script] = fmt.Sprintf("echo 0 >&%d; exec %[1]d>&-; %s", fd, bash.Args[script])
+	// It fails if someone has removed the group. That is not the command's error, and the host's checks still hold.
+	bash.Args[script] = fmt.Sprintf("echo 0 >&%d 2>&-; exec %[1]d>&-; %s", fd, bash.Args[script])
 }
 
 var oomKills = regexp.MustCompile(`(?m)^oom_kill (\d+)$`)
 
-// hasKilled reports whether the kernel has killed one of the group's processes since the last call.
+// hasKilled reports whether the kernel has killed one of the group's processes since the last
+// call. It often kills several in a row, so only the first after a command's start counts.
 func (g *cgroup) hasKilled() bool {
 	if g == nil {
 		return false
@@ -125,7 +164,9 @@ func (g *cgroup) hasKilled() bool {
 		return false
 	}
 	kills, _ := strconv.ParseInt(string(match[1]), 10, 64)
-	return g.kills.Swap(kills) < kills
+	first := kills > g.kills && !g.wasFull
+	g.kills, g.wasFull = kills, g.wasFull || first
+	return first
 }
 
 // remove waits a little for processes that are exiting.

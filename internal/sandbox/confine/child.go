@@ -24,6 +24,7 @@ type child struct {
 	err     error // why the calls could not be prepared
 }
 
+// sharing has a new process use its parent's memory and descriptors, while the parent waits.
 const sharing = unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_FILES
 
 // A step is one system call. The assembly knows its layout.
@@ -79,7 +80,7 @@ func (c *child) writeFile(path, content string) int {
 	return open
 }
 
-// fork has a new process make the remaining calls. That enters the child's pid namespace, and is the host's own child.
+// fork has a new process make the remaining calls. It lies in the pid namespace that the child has set, and the host is its parent.
 func (c *child) fork() {
 	c.forked = c.add("clone", unix.SYS_CLONE, sharing|unix.CLONE_PARENT)
 }

@@ -89,7 +89,8 @@ func newTreeRuleset(abi, root int, writable []string, network bool) (fd int, err
 	if network {
 		scopes = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
 	}
-	r := createRuleset(abi, root, scopes, readRights|unix.LANDLOCK_ACCESS_FS_TRUNCATE) // which every open would check
+	// If Landlock checked truncation, it would look at every open. Read-only mounts refuse that already.
+	r := createRuleset(abi, root, scopes, readRights|unix.LANDLOCK_ACCESS_FS_TRUNCATE)
 	r.allow(writeRights, slices.Concat(writable, devices())...)
 	return r.result()
 }

@@ -4,7 +4,6 @@ package confine
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -74,13 +73,13 @@ func processesByMark() map[proc.Mark][]int {
 
 func (s *Session) checkLimits(processes map[proc.Mark][]int) {
 	s.mu.Lock()
-	commands := slices.Collect(maps.Values(s.commands))
-	temp, killed := s.temp, len(commands) > 0 && s.hasKilled()
-	s.mu.Unlock()
+	s.checkKills()
+	commands, temp := slices.Collect(maps.Values(s.commands)), s.temp
 	if len(commands) > 0 {
 		s.watch()
 	}
-	commands = slices.DeleteFunc(commands, func(c *command) bool { return c.ending.Load() })
+	commands = slices.DeleteFunc(commands, func(c *command) bool { return c.passed != NoLimit })
+	s.mu.Unlock()
 
 	// heaviest returns the command that uses most, if together they use more than limit.
 	heaviest := func(limit int64, use func(pid int) int64) (found *command) {
@@ -101,8 +100,6 @@ func (s *Session) checkLimits(processes map[proc.Mark][]int) {
 	}
 	if c := heaviest(s.Limits.Processes, threadsOf); c != nil {
 		s.end(Processes, c)
-	} else if killed && len(commands) > 0 { // the rest of a command that has lost a process may wait for it forever
-		s.end(Memory, cmp.Or(heaviest(1, residentMemoryOf), commands[0]))
 	} else if heaviest(s.Limits.Memory, residentMemoryOf) != nil {
 		if c := heaviest(s.Limits.Memory, memoryOf); c != nil {
 			s.end(Memory, c)
@@ -119,18 +116,26 @@ func (s *Session) checkLimits(processes map[proc.Mark][]int) {
 	}
 }
 
+// checkKills ends the running commands if the kernel has killed a process for want of memory. The kernel does
+// not say whose it was, and the rest of that command may wait for it forever. The caller holds the lock.
+func (s *Session) checkKills() {
+	if s.ns != nil && s.ns.cgroup.hasKilled() {
+		s.endLocked(Memory, slices.Collect(maps.Values(s.running)))
+	}
+}
+
 // end kills commands for passing a limit, and keeps that for [Session.Passed].
 func (s *Session) end(limit Limit, commands ...*command) (ended <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	told := false
+	return s.endLocked(limit, commands)
+}
+
+func (s *Session) endLocked(limit Limit, commands []*command) (ended <-chan struct{}) {
 	for _, c := range commands {
-		c.ending.Store(true)
-		if _, running := s.running[c.tree]; running {
-			s.running[c.tree], told = limit, true
-		}
+		c.passed = limit
 	}
-	if !told {
+	if !slices.ContainsFunc(commands, func(c *command) bool { return s.running[c.tree] != nil }) {
 		s.passedEarlier = limit
 	}
 	done := make(chan struct{})
@@ -170,19 +175,14 @@ func (s *Session) Passed(tree *proc.Tree) (limit Limit, earlier bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.releaseIfIdle()
-	limit = s.running[tree]
+	s.checkKills()
+	limit = s.running[tree].passed
 	if delete(s.running, tree); limit != NoLimit {
 		return limit, false
-	}
-	if s.hasKilled() {
-		return Memory, false
 	}
 	limit, s.passedEarlier = s.passedEarlier, NoLimit
 	return limit, limit != NoLimit
 }
-
-// hasKilled reports, once, that the kernel has killed a process for want of memory.
-func (s *Session) hasKilled() bool { return s.ns != nil && s.ns.cgroup.hasKilled() }
 
 // sumOf adds up some of the numbers in one of a process's files. ok is false if that cannot be read.
 func sumOf(pid int, file string, names ...string) (sum int64, ok bool) {

@@ -35,8 +35,8 @@ type namespaces struct {
 	cgroup    *cgroup // nil without one
 }
 
-// firstProcess returns a program that waits for the host to close its input, and leaves no zombies. A shell reaps
-// them. cat starts in a third of the time, and has the kernel do that, since it goes on ignoring SIGCHLD.
+// firstProcess returns a program that waits for the host to close its input, and leaves no zombies. It prefers
+// cat, which starts in a third of a shell's time. cat goes on ignoring SIGCHLD, so the kernel reaps its children.
 func firstProcess(shell string, keepDaemons bool) (path string, args []string) {
 	script := `read -r _`
 	if keepDaemons {

@@ -25,15 +25,15 @@ type Session struct {
 	loopback loopback
 	rulesets rulesetCache
 
-	strays atomic.Bool // a process may have outlived its command's listener
+	survivors atomic.Bool // a process could not be killed, so hasProcesses may not know of all
 
 	mu            sync.Mutex
 	commands      map[proc.Mark]*command // those that still have a process
 	closed        bool
-	ns            *namespaces          // nil until a command needs them
-	expiry        *time.Timer          // nil if ns is not to be kept for the next command
-	temp          *tempMeter           // nil until a command starts
-	running       map[*proc.Tree]Limit // the commands that Passed has yet to be called for
+	ns            *namespaces             // nil until a command needs them
+	expiry        *time.Timer             // nil if ns is not to be kept for the next command
+	temp          *tempMeter              // nil until a command starts
+	running       map[*proc.Tree]*command // the commands that Passed has yet to be called for
 	passedEarlier Limit
 	ended         <-chan struct{} // closes once the last command that passed a limit is gone
 }
@@ -45,7 +45,7 @@ type command struct {
 	paths    Paths
 	tree     *proc.Tree
 	listener *os.File
-	ending   atomic.Bool   // it has passed a limit
+	passed   Limit         // the one that it is ended for; guarded by the session's lock
 	released atomic.Bool   // the host answers no more calls
 	done     chan struct{} // closes after the last answer
 }
@@ -64,6 +64,7 @@ func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.releaseIfIdle()
+	s.checkKills() // so that the new command is not ended for an earlier one
 	if s.Limits.Temp > 0 && (s.temp == nil || !slices.Equal(s.temp.folders, paths.Temp)) {
 		s.temp = &tempMeter{folders: paths.Temp, free: freeSpace(paths.Temp), walked: time.Now()}
 	}
@@ -80,9 +81,9 @@ func (s *Session) start(mode Mode, cmd *exec.Cmd, paths Paths) (*proc.Tree, erro
 		return nil, err
 	}
 	if s.commands == nil {
-		s.commands, s.running = map[proc.Mark]*command{}, map[*proc.Tree]Limit{}
+		s.commands, s.running = map[proc.Mark]*command{}, map[*proc.Tree]*command{}
 	}
-	s.running[c.tree] = NoLimit
+	s.running[c.tree] = c
 	s.watch()
 	s.commands[c.tree.Mark()] = c // only now, since until execve the process had the host's memory
 	go func() {
@@ -240,7 +241,7 @@ func stop(commands ...*command) {
 	}
 	for _, c := range commands {
 		if c.hasProcesses() {
-			c.session.strays.Store(true)
+			c.session.survivors.Store(true)
 		}
 		c.released.Store(true)
 		_ = c.listener.Close()

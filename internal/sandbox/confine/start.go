@@ -32,18 +32,20 @@ func (cmd *command) spawn(program *exec.Cmd, mark proc.Mark, ruleset int, filter
 		c.limitProcesses(s.Limits)
 	}
 	c.restrict(ruleset, kept)
-	// Once confined, and before /proc/self is the child's, or it could follow links there to the host's files.
+	// Links in /proc could lead to the host's files. Landlock now refuses other
+	// processes' links, and /proc/self leads nowhere until the child enters the pid namespace.
 	c.add("chdir", unix.SYS_CHDIR, c.text(program.Dir))
 
-	// Only children enter a pid namespace. Until execve ours have the host's memory, so others
-	// in the namespace could read the host's arguments, or stop one while the host waits for it.
-	needsLauncher := cmd.namespaces && (s.hasProcesses() || s.strays.Load())
+	// It takes another fork to enter a pid namespace. Until execve our own fork has the host's memory, so other processes
+	// there could read the host's arguments, or stop it while the host waits. If there are any, a shell forks instead.
+	needsLauncher := cmd.namespaces && (s.hasProcesses() || s.survivors.Load())
 	if cmd.namespaces && !needsLauncher {
 		c.fork()
 	}
 	c.add("setsid", unix.SYS_SETSID)
 	seccomp := c.filterCalls(mark, filter)
 	if cmd.namespaces && s.ns.cgroup != nil {
+		s.ns.cgroup.makeRoom()
 		c.join(s.ns.cgroup, program)
 	}
 	if needsLauncher {
