@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -53,9 +52,6 @@ func (f *agentFlags) register(cmd *cobra.Command) {
 
 // check reads the files that the flags name, and starts nothing.
 func (f *agentFlags) check() (err error) {
-	if math.IsNaN(f.temperature) || math.IsInf(f.temperature, 0) {
-		return errors.New("--temperature must be a number from 0 up")
-	}
 	if f.schemaPath != "" {
 		if f.schema, err = readSchema(f.schemaPath); err != nil {
 			return fmt.Errorf("--schema %s: %w", f.schemaPath, err)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -42,7 +43,7 @@ func (r *planRun) registerPlan(set *pflag.FlagSet) {
 	set.StringVar(&r.isolation.Setup, "setup", "", "run `COMMAND` before each job, in its sandbox")
 	set.BoolVar(&r.isolation.SetupNetwork, "setup-network", false, "let --setup use the network, even if the agent may not")
 	set.StringVar(&r.isolation.Check, "check", "", "run `COMMAND` after each job, in its sandbox: the job passes if it exits with 0")
-	set.DurationVar(&r.isolation.Timeout, "check-timeout", isolate.DefaultTimeout, "time limit for each --setup and --check")
+	set.DurationVar(&r.isolation.Timeout, "check-timeout", 30*time.Minute, "time limit for each --setup and --check")
 	set.Func("check-files", "let only --check read the `folder`, at $"+checkFilesVariable, func(path string) error {
 		r.checkFiles = disk.Real(path)
 		_, err := os.ReadDir(path)
@@ -56,9 +57,7 @@ func (r *planRun) openResults(opts durable.Options) (err error) {
 		return usageError{err}
 	}
 	r.app.onExit(func() error {
-		if r.options.Workspaces != nil {
-			r.options.Workspaces.Close()
-		}
+		r.options.Workspaces.Close()
 		return r.options.Results.Close()
 	})
 	return nil

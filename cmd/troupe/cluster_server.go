@@ -37,9 +37,7 @@ func listen(a *app, address, keyFile string) (*server.Server, error) {
 		return nil, fmt.Errorf("--listen: %w", err)
 	}
 	at := probe.Addr().(*net.TCPAddr)
-	if err := probe.Close(); err != nil {
-		return nil, err
-	}
+	_ = probe.Close() // if the port stays taken, the server reports it
 	lock, err := lockStore(at.String())
 	if err != nil {
 		return nil, err
@@ -59,11 +57,8 @@ func listen(a *app, address, keyFile string) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.onExit(func() error {
-		s.Shutdown()
-		s.WaitForShutdown()
-		return nil
-	})
+	a.onExit(neverFails(s.WaitForShutdown)) // closers run in reverse order
+	a.onExit(neverFails(s.Shutdown))
 	failure := make(fatalErrorLogger, 1)
 	s.SetLogger(failure, false, false)
 	s.Start()

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
+	"github.com/troupe/troupe/internal/environ"
 )
 
 type flagGroup struct{ title, names string }
@@ -66,6 +67,8 @@ func checkValues(set *pflag.FlagSet) (err error) {
 			err = fmt.Errorf("--%s is empty", flag.Name)
 		case !isText && strings.HasPrefix(value, "-"):
 			err = fmt.Errorf("--%s is negative", flag.Name)
+		case !isText && (value == "NaN" || value == "+Inf"):
+			err = fmt.Errorf("--%s must be a number from 0 up", flag.Name)
 		case (value == "0" || value == "0s") && slices.Contains(positiveFlags, flag.Name):
 			err = fmt.Errorf("--%s must be above 0", flag.Name)
 		}
@@ -79,8 +82,8 @@ func givenFlag(set *pflag.FlagSet, names ...string) string {
 		if set.Changed(name) {
 			return "--" + name
 		}
-		if name == "store" && os.Getenv(storeVariable) != "" {
-			return storeVariable
+		if name == "store" && os.Getenv(environ.Store) != "" {
+			return environ.Store
 		}
 	}
 	return ""

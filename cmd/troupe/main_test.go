@@ -17,11 +17,14 @@ import (
 
 	"github.com/troupe/troupe/harness/harnesstest"
 	"github.com/troupe/troupe/internal/dshtest"
+	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/must"
 )
 
 // asCommand, when set, makes the test binary run as the troupe command.
 const asCommand = "TEST_AS_TROUPE"
+
+const keyVariable, storeVariable = environ.APIKey, environ.Store
 
 func TestMain(m *testing.M) {
 	harnesstest.Main()

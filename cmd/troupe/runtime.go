@@ -25,8 +25,6 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-const keyVariable = environ.APIKey
-
 var fake = harnesstest.Register("troupe", harnesstest.Runtime{
 	Turn: func(t *harnesstest.Turn) { t.Say("[fake] ", t.Prompt) },
 })
@@ -170,8 +168,8 @@ func (f *runtimeFlags) launch(a *app) (harness.Launch, error) {
 		return fake.Launch(), nil
 	case len(f.command) > 0:
 		return harness.Launch{Command: f.command[0], Args: f.command[1:]}, nil
-	case strings.TrimSpace(os.Getenv(keyVariable)) == "" && !model.IsLoopback(os.Getenv(environ.BaseURL)):
-		return harness.Launch{}, errors.New(keyVariable + " is not set: export it, or try --fake, which needs no key")
+	case strings.TrimSpace(os.Getenv(environ.APIKey)) == "" && !model.IsLoopback(os.Getenv(environ.BaseURL)):
+		return harness.Launch{}, errors.New(environ.APIKey + " is not set: export it, or try --fake, which needs no key")
 	case f.choice.dsh:
 		return f.choice.launchDsh(a, f.stateDir)
 	}

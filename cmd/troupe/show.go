@@ -117,7 +117,7 @@ func (s *summary) text(rows []*batch.Row) string {
 	}
 	slices.SortStableFunc(rows, func(a, b *batch.Row) int { return cmp.Compare(b.DurationMS, a.DurationMS) })
 	for _, row := range rows[:min(len(rows), listedJobs)] {
-		line("  %s\t%v\t%s\t%s", oneLine(row.ID.String()), roundDuration(row.Duration()), plural(row.Usage.Total(), "token"), oneLine(score.Outcome(row)))
+		line("  %s\t%v\t%s\t%s", oneLine(row.ID.String()), roundedDuration(row), plural(row.Usage.Total(), "token"), oneLine(score.Outcome(row)))
 	}
 	_ = table.Flush() // a strings.Builder never fails
 	return sanitize(text.String())
@@ -182,9 +182,10 @@ func listIDs(ids []string) string {
 	return oneLine(strings.Join(ids, ", "))
 }
 
-func roundDuration(d time.Duration) time.Duration {
+func roundedDuration(row *batch.Row) time.Duration {
+	d := time.Duration(row.DurationMS) * time.Millisecond
 	if d < time.Second {
-		return d.Round(time.Millisecond)
+		return d
 	}
 	return d.Round(100 * time.Millisecond)
 }

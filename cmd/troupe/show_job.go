@@ -149,7 +149,7 @@ func describeRow(row *batch.Row) (lines []string) {
 	if !row.StartedAt.IsZero() {
 		add("started", row.StartedAt.Local().Format(time.DateTime))
 	}
-	took := roundDuration(row.Duration()).String()
+	took := roundedDuration(row).String()
 	if row.Steps > 0 {
 		took += ", " + plural(row.Steps, "step")
 	}

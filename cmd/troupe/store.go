@@ -22,20 +22,18 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-const storeVariable = environ.Store
-
 // storeFlags say where conversations are kept. No message quotes the URL, since it may have a password.
 type storeFlags struct{ stateDir, url string }
 
 func (f *storeFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.stateDir, "state-dir", "", "the `folder` where the runtime keeps its sessions")
-	set.StringVar(&f.url, "store", "", "keep conversations in the Postgres at `URL` (default $"+storeVariable+", which other users can't see)")
+	set.StringVar(&f.url, "store", "", "keep conversations in the Postgres at `URL` (default $"+environ.Store+", which other users can't see)")
 }
 
 // database returns the URL of the user's database, or "".
-func (f *storeFlags) database() string { return cmp.Or(f.url, os.Getenv(storeVariable)) }
+func (f *storeFlags) database() string { return cmp.Or(f.url, os.Getenv(environ.Store)) }
 
-const databaseSource = "--store or " + storeVariable
+const databaseSource = "--store or " + environ.Store
 
 // openStore returns the database if there is one, and otherwise the state folder.
 func (f *storeFlags) openStore(a *app) (store.Store, error) {

@@ -59,9 +59,6 @@ type Outcome struct {
 	NotSent    bool      `json:"not_sent,omitzero"`
 }
 
-// Duration is how long the run, or the whole job, took.
-func (o Outcome) Duration() time.Duration { return time.Duration(o.DurationMS) * time.Millisecond }
-
 // NewOutcome describes what a run has just returned.
 func NewOutcome(result *harness.Result, err error, began time.Time) Outcome {
 	o := Outcome{StartedAt: timestamp(began), DurationMS: time.Since(began).Milliseconds()}

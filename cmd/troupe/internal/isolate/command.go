@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/troupe/troupe/harness"
 )
@@ -44,13 +43,6 @@ func (r *Result) readScore() {
 	} else {
 		r.Passed, r.Output = false, r.Output+"\n[troupe] TROUPE_SCORE is not a number between -1e100 and 1e100\n"
 	}
-}
-
-func (r *Result) failure(timeout time.Duration) string {
-	if r.TimedOut {
-		return fmt.Sprintf("was not done within %v", timeout)
-	}
-	return fmt.Sprintf("failed with exit code %d", r.ExitCode)
 }
 
 // run runs command in the agent's sandbox, unless its script is empty. More holds further variables.

@@ -6,7 +6,6 @@
 package isolate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,15 +21,12 @@ import (
 	"github.com/troupe/troupe/internal/tempdir"
 )
 
-// DefaultTimeout is the time limit of a setup or check command.
-const DefaultTimeout = 30 * time.Minute
-
 // A Config says what happens around each job. With the zero value nothing does.
 type Config struct {
 	// Isolate gives jobs copies of their workspaces, without the files and folders in Exclude.
 	Isolate bool
 	Exclude []string
-	// Setup and Check are scripts that Harness runs, each within Timeout.
+	// Setup and Check are scripts that Harness runs, each within Timeout unless that is zero.
 	Setup, Check string
 	SetupNetwork bool
 	Timeout      time.Duration
@@ -47,7 +43,6 @@ type Workspaces struct {
 
 // New checks that cfg can work here, and removes the copies that killed batches have left.
 func New(cfg Config) (ws *Workspaces, err error) {
-	cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout)
 	ws = &Workspaces{cfg: cfg, exclude: map[string]bool{}}
 	if cfg.Setup != "" || cfg.Check != "" {
 		// Find out now, before anything is spent. Any other failure may not apply to a job's own workspace.
@@ -79,9 +74,9 @@ func New(cfg Config) (ws *Workspaces, err error) {
 	return nil, fmt.Errorf("cannot make a folder for the jobs' copies and homes (TMPDIR says where): %w", failures)
 }
 
-// Close removes the copies that are left. No agent may still be running.
+// Close removes the copies that are left, unless ws is nil. No agent may still be running.
 func (ws *Workspaces) Close() {
-	if ws.temp != nil {
+	if ws != nil && ws.temp != nil {
 		ws.temp.Remove()
 	}
 }
@@ -144,7 +139,10 @@ func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err er
 	}
 	command := harness.Command{Script: w.all.cfg.Setup, Network: w.all.cfg.SetupNetwork}
 	if setup, err = w.run(ctx, "--setup", command, job, nil); err == nil && setup != nil && !setup.Passed {
-		err = fmt.Errorf("--setup %s", setup.failure(w.all.cfg.Timeout))
+		err = fmt.Errorf("--setup failed with exit code %d", setup.ExitCode)
+		if setup.TimedOut {
+			err = fmt.Errorf("--setup was not done within %v", w.all.cfg.Timeout)
+		}
 	}
 	if err != nil || w.tracker == nil {
 		return setup, err
