@@ -9,11 +9,11 @@ import (
 )
 
 func BenchmarkWideTable(b *testing.B) {
-	header := "prompt"
+	names := []string{"prompt"}
 	for i := range 200 {
-		header += fmt.Sprint(",column", i)
+		names = append(names, fmt.Sprint("column", i))
 	}
-	table := header + strings.Repeat("\nFix it"+strings.Repeat(",a value", 200), 1000)
+	table := strings.Join(names, ",") + strings.Repeat("\nFix it"+strings.Repeat(",a value", 200), 1000)
 	for b.Loop() {
 		must.Equal(b, len(must.Get(Read(strings.NewReader(table), "jobs.csv", Options{}))), 1000)
 	}
