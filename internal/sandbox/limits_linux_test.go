@@ -123,6 +123,15 @@ func TestSessionCanRemoveFilesThatFillItsMemory(t *testing.T) {
 	must.Equal(t, s.run("rm f"), sandbox.Result{})
 }
 
+func TestSessionSeesOnlyItsOwnCgroup(t *testing.T) {
+	s, other := open(t, byDefault), open(t, byDefault)
+	own := memoryGroup(s)
+	s.ok("cat " + own + "/memory.stat")
+	s.refused("cat " + memoryGroup(other) + "/memory.stat")
+	s.refused("exec 3>>" + own + "/cgroup.procs")
+	s.refused("mkdir " + own + "/below")
+}
+
 func TestCgroupOfAKilledHostIsRemoved(t *testing.T) {
 	s := open(t, byDefault)
 	group := memoryGroup(s)
@@ -133,7 +142,10 @@ func TestCgroupOfAKilledHostIsRemoved(t *testing.T) {
 	}
 	host := copyOf(t)
 	host.Env = append(host.Env, "TMPDIR="+t.TempDir())
-	output, _ := host.Output()
+	output, err := host.Output()
+	if err == nil {
+		t.Skip("on version 2, a program that this one starts may make no cgroup")
+	}
 	left := strings.TrimSpace(string(output))
 	must.Equal(t, filepath.Dir(left), filepath.Dir(group))
 	must.Eventually(t, func() bool { return gone(left) })

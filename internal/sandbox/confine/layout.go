@@ -61,7 +61,7 @@ func isPublic(path string) bool {
 func emptyFolder(path string) mount { return mount{Mount{Target: path, ReadOnly: true}, "tmpfs", nil} }
 
 // mounts returns all that a session sees, each mount after those that it lies in.
-func (p Paths) mounts(opts Options) []mount {
+func (p Paths) mounts(opts Options, group *cgroup) []mount {
 	all := []mount{
 		{Mount{Target: "/proc", ReadOnly: true}, "proc", nil}, // root needs no capability to write to /proc/sys
 		{Mount{Target: "/dev/pts"}, "devpts", []string{"ptmxmode=0666", "max=128"}},
@@ -98,6 +98,9 @@ func (p Paths) mounts(opts Options) []mount {
 	for _, m := range p.Mounts {
 		all = append(all, mount{Mount: m})
 	}
+	if group != nil { // other sessions' groups would tell how much memory they use
+		all = append(all, emptyFolder(filepath.Dir(group.dir)), mount{Mount: Mount{Source: group.dir, Target: group.dir, ReadOnly: true}})
+	}
 	slices.SortStableFunc(all, func(a, b mount) int { return strings.Compare(a.Target, b.Target) })
 	return all
 }
@@ -112,8 +115,8 @@ type layout struct {
 // gives a mount the rights of the folders above it, and being read-only does not keep a command from its FIFOs and sockets.
 const aside = "/.read-only"
 
-func newLayout(paths Paths, opts Options) layout {
-	l := layout{paths.mounts(opts), maps.Clone(deviceLinks)}
+func newLayout(paths Paths, opts Options, group *cgroup) layout {
+	l := layout{paths.mounts(opts, group), maps.Clone(deviceLinks)}
 	var own []string   // the session's own writable folders
 	var moved []string // the read-only paths in those
 	for _, m := range l.mounts {

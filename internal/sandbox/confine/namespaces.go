@@ -61,9 +61,11 @@ func newNamespaces(abi int, opts Options, paths Paths, shell string) (*namespace
 	if needsUserNamespace() {
 		n.flags |= unix.CLONE_NEWUSER
 	}
-	layout := newLayout(paths, opts)
+	n.cgroup, _ = newCgroup(opts.Limits) // without one, the host's checks still hold
+	layout := newLayout(paths, opts, n.cgroup)
 	fd, err := n.start(opts, layout, shell)
 	if err != nil {
+		n.cgroup.remove()
 		return nil, err
 	}
 	socket := os.NewFile(uintptr(fd), "socket")
@@ -114,14 +116,13 @@ func (n *namespaces) start(opts Options, layout layout, shell string) (socket in
 	}
 	n.pid, n.input = first.PID(), input
 	n.pidfd, err = unix.PidfdOpen(n.pid, 0) // before the process can be reaped
-	n.cgroup, _ = newCgroup(opts.Limits)    // without one, the host's checks still hold
 	go func() {
 		first.Wait()
 		close(n.ended)
 	}()
 	if err != nil {
 		closeFD(socket)
-		n.close(false)
+		_ = input.Close() // at which the process exits
 	}
 	return socket, os.NewSyscallError("pidfd_open", err)
 }
