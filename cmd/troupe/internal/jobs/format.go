@@ -45,14 +45,17 @@ func (o Options) formatOf(name, text string) string {
 }
 
 // checkText refuses a file that is text by its first line, if that may be only a comment above JSON, or a table's title.
+// A prompt may look like either, so JSON must have the fields of jobs, and a header a row as wide below it.
 func (o Options) checkText(name, text string) error {
-	for rec := range textRecords(text) {
-		if rec.line > headerRows {
-			break
-		}
-		cells := strings.FieldsFunc(rec.prompt, func(r rune) bool { return strings.ContainsRune(separators, r) })
-		if jsonStart.MatchString(rec.prompt) || slices.ContainsFunc(cells, o.isPromptColumn) && o.isHeader(rec.prompt) {
-			return fmt.Errorf("%s, line %d: this looks like JSON or a table's header: remove the lines above it, or add --format text if each line is a prompt", name, rec.line)
+	lines := strings.SplitN(text, "\n", headerRows+1)
+	cells := func(line string) []string {
+		return strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(separators, r) })
+	}
+	for i, line := range lines[:min(len(lines), headerRows)] {
+		isJSON := jsonStart.MatchString(strings.TrimSpace(line)) && (o.Template != nil || strings.Contains(text, `"prompt"`))
+		hasRow := i+1 < len(lines) && 1 < len(cells(line)) && len(cells(line)) <= len(cells(lines[i+1]))
+		if isJSON || hasRow && slices.ContainsFunc(cells(line), o.isPromptColumn) && o.isHeader(line) {
+			return fmt.Errorf("%s, line %d: this looks like JSON or a table's header: remove the lines above it, or add --format text if each line is a prompt", name, i+1)
 		}
 	}
 	return nil

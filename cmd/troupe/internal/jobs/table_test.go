@@ -83,6 +83,10 @@ func TestPromptsWithSeparatorsAreText(t *testing.T) {
 		"Rename these columns: id,prompt,answer\nSort a,b,c",
 		"Say hi\nExplain this line: {\"a\": 1}",
 		"你好,请总结这个文件的内容\n谢谢,请修复所有失败的测试",
+		"Say hi\nprompt\nSay bye",
+		"Say hi\nSort a,prompt,b\nSay bye",
+		"Say hi\nid,prompt,answer\nSay bye",
+		"Explain this line:\n{\"a\": 1}",
 		"apple\npear",
 		"Fix a, then b\n---\nFix c",
 	} {
@@ -98,10 +102,9 @@ func TestPromptsWithSeparatorsAreText(t *testing.T) {
 func TestJSONOrATableBelowOtherLinesIsNotTakenForPrompts(t *testing.T) {
 	for _, text := range []string{
 		"# my jobs\n" + `{"prompt":"a"}`,
-		"// my jobs\n[\n" + `"a"]`,
+		"// my jobs\n[\n" + `{"prompt":"a"}]`,
 		"Jobs for March\nTask ID,Prompt\n1,a",
 		"Jobs for March\n\"id\"\t\"prompt\"\n1\ta",
-		"Jobs for March\nprompt\na",
 	} {
 		must.Contain(t, refusal("stdin", text, Options{}), "stdin, line 2: ", "--format text")
 		must.Equal(t, len(read(t, "stdin", text, Options{Format: "text"})), strings.Count(text, "\n")+1)
