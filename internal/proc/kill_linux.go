@@ -16,8 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// killTimeout bounds the wait for processes that are stuck in the kernel.
-const killTimeout = 5 * time.Second
+const (
+	// killTimeout bounds the wait for processes that are stuck in the kernel.
+	killTimeout = 5 * time.Second
+	// reapTimeout bounds the wait for a first process that is killed last, which its child may have stopped.
+	reapTimeout = 250 * time.Millisecond
+)
 
 // Kill kills every process of the trees, and returns once they have exited.
 func Kill(trees ...*Tree) {
@@ -26,23 +30,45 @@ func Kill(trees ...*Tree) {
 	}
 	search := search{marks: make(map[Mark]bool, len(trees))}
 	for _, t := range trees {
-		t.killGroup()
 		search.marks[t.mark] = true
 		if t.variable != nil {
 			search.variables = append(search.variables, t.variable)
 		}
+		if t.killLast {
+			search.spared = append(search.spared, t.PID())
+		} else {
+			t.killGroup()
+		}
 	}
-	// Repeat until none is found, because a process may fork while the others are being killed.
-	deadline := time.Now().Add(killTimeout)
-	for pause := 200 * time.Microsecond; search.kill() && time.Now().Before(deadline); pause = min(2*pause, 50*time.Millisecond) {
-		time.Sleep(pause)
+	if search.spared != nil {
+		if !search.killFor(reapTimeout) {
+			return
+		}
+		search.spared = nil
+		for _, t := range trees {
+			t.killGroup()
+		}
 	}
+	search.killFor(killTimeout)
 }
 
 // A search finds the processes of some trees.
 type search struct {
 	marks     map[Mark]bool
 	variables [][]byte
+	spared    []int // these are only waited for
+}
+
+// killFor repeats kill, because a process may fork while the others are being killed. It reports whether any is left after timeout.
+func (s search) killFor(timeout time.Duration) bool {
+	deadline := time.Now().Add(timeout)
+	for pause := 200 * time.Microsecond; s.kill(); pause = min(2*pause, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return true
+		}
+		time.Sleep(pause)
+	}
+	return false
 }
 
 // kill signals every process that it finds, and reports whether any may still be alive.
@@ -53,6 +79,10 @@ func (s search) kill() (again bool) {
 	}
 	for _, pid := range pids {
 		if !s.matches(pid) {
+			continue
+		}
+		if slices.Contains(s.spared, pid) {
+			again = again || !exited(pid)
 			continue
 		}
 		// The pid may have been reused since the check. Where the kernel has pidfds, an

@@ -18,6 +18,7 @@ type Tree struct {
 	process  *os.Process
 	mark     Mark
 	variable []byte // a runtime's second mark, which is there from its first instruction
+	killLast bool
 
 	mu     sync.Mutex
 	reaped bool // from then on the process's id may name another group
@@ -79,6 +80,10 @@ func startRuntime(cmd *exec.Cmd, keep bool) (tree *Tree, release func(), err err
 	tree.variable = variable
 	return tree, release, nil
 }
+
+// SpareParent has [Kill] give the first process the time to reap its child and exit. The
+// child would otherwise be left to the machine's init, which may reap nothing. Call it before Kill can be.
+func (t *Tree) SpareParent() { t.killLast = true }
 
 // PID returns the id of the first process.
 func (t *Tree) PID() int { return t.process.Pid }

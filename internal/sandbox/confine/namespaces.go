@@ -189,7 +189,7 @@ func (n *namespaces) close(keep bool) {
 	}()
 	if !keep {
 		_ = unix.PidfdSendSignal(n.pidfd, unix.SIGKILL, nil, 0)
-		// It waits until all the others are reaped. Those whose launcher was killed are left to the machine's init.
+		// It waits until all the others are reaped. One that has killed its own launcher is left to the machine's init.
 		select {
 		case <-removed:
 		case <-time.After(100 * time.Millisecond):
@@ -203,7 +203,8 @@ var shellVariable = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 // launcher returns a shell that runs cmd as its child.
 //
 // It stays outside the pid namespace, so it must run nothing of the session's. It gets cmd's variables, such as LD_PRELOAD, under other names.
-func launcher(cmd *exec.Cmd) *exec.Cmd {
+// spareFD is a descriptor below 10 that cmd does not need.
+func launcher(cmd *exec.Cmd, spareFD int) *exec.Cmd {
 	var env, names, export, others []string
 	for i, entry := range cmd.Environ() {
 		name := "TROUPE_" + strconv.Itoa(i)
@@ -219,7 +220,10 @@ func launcher(cmd *exec.Cmd) *exec.Cmd {
 		script += "; set -- /usr/bin/env -- " + strings.Join(others, " ") + ` "$@"`
 	}
 	// It is in the command's process group, and must outlast a "kill 0" that the command survives. A subshell drops these traps.
-	script = "trap : HUP INT QUIT USR1 USR2 ALRM TERM; (" + script + "; unset " + strings.Join(names, " ") + `; exec "$@"); exit`
+	// Its own stderr is closed, or it would report a kill as the command's output. It passes that kill on by its own end.
+	script = fmt.Sprintf(`trap : HUP INT QUIT USR1 USR2 ALRM TERM; exec %d>&2 2>&-
+		(exec 2>&%[1]d %[1]d>&-; %s; unset %s; exec "$@")
+		status=$?; [ $status = 137 ] && kill -KILL $$; exit $status`, spareFD, script, strings.Join(names, " "))
 	return &exec.Cmd{
 		Path: "/bin/sh", Args: slices.Concat([]string{"sh", "-c", script, "sh", cmd.Path}, cmd.Args[1:]),
 		Env: env, Dir: cmd.Dir, Stdin: cmd.Stdin, Stdout: cmd.Stdout, Stderr: cmd.Stderr,

@@ -42,12 +42,13 @@ type Session struct {
 type command struct {
 	session *Session
 	variant
-	paths    Paths
-	tree     *proc.Tree
-	listener *os.File
-	passed   Limit         // the one that it is ended for; guarded by the session's lock
-	released atomic.Bool   // the host answers no more calls
-	done     chan struct{} // closes after the last answer
+	paths       Paths
+	tree        *proc.Tree
+	listener    *os.File
+	hasLauncher bool          // its first process is a shell outside the pid namespace
+	passed      Limit         // the one that it is ended for; guarded by the session's lock
+	released    atomic.Bool   // the host answers no more calls
+	done        chan struct{} // closes after the last answer
 }
 
 // Start starts cmd, which runs "bash -c", and whose standard streams must be files. The caller waits for the tree.
@@ -110,6 +111,9 @@ func (c *command) start(cmd *exec.Cmd, ruleset int) error {
 		}
 		return process, err
 	})
+	if err == nil && c.hasLauncher {
+		c.tree.SpareParent() // the namespaces cannot end while a zombie of theirs is left
+	}
 	return err
 }
 

@@ -38,18 +38,22 @@ func (cmd *command) spawn(program *exec.Cmd, mark proc.Mark, ruleset int, filter
 
 	// It takes another fork to enter a pid namespace. Until execve our own fork has the host's memory, so other processes
 	// there could read the host's arguments, or stop it while the host waits. If there are any, a shell forks instead.
-	needsLauncher := cmd.namespaces && (s.hasProcesses() || s.survivors.Load())
-	if cmd.namespaces && !needsLauncher {
+	cmd.hasLauncher = cmd.namespaces && (s.hasProcesses() || s.survivors.Load())
+	if cmd.namespaces && !cmd.hasLauncher {
 		c.fork()
 	}
 	c.add("setsid", unix.SYS_SETSID)
 	seccomp := c.filterCalls(mark, filter)
+	spareFD := 9
 	if cmd.namespaces && s.ns.cgroup != nil {
 		s.ns.cgroup.makeRoom()
 		c.join(s.ns.cgroup, program)
+		if s.ns.cgroup.members.Fd() == 9 {
+			spareFD = 8
+		}
 	}
-	if needsLauncher {
-		program = launcher(program)
+	if cmd.hasLauncher {
+		program = launcher(program, spareFD)
 	}
 	process, err := c.exec(0, func(uintptr) {
 		for fd, stream := range []any{program.Stdin, program.Stdout, program.Stderr} {
