@@ -104,13 +104,9 @@ func (b LocalBackend) awaitRun(reply <-chan *messages.RunDone) *messages.RunDone
 
 // observe hands a run's notifications to observer. It returns an error unless all were handed over.
 func (b LocalBackend) observe(ctx context.Context, live *messages.Feed[Notification], observer func(Notification) error) error {
-	life := b.h.tree.life
+	defer context.AfterFunc(b.h.tree.life, func() { live.End(io.EOF) })() // in case the Pool never reads the run
 	for {
-		n, err := live.Next(life)
-		if err != nil && life.Err() != nil {
-			live.End(io.EOF) // in case the Pool never read the run
-			n, err = live.Next(context.Background())
-		}
+		n, err := live.Next(context.Background())
 		if errors.Is(err, io.EOF) {
 			return nil
 		}

@@ -94,6 +94,10 @@ func (f *Feed[T]) Next(ctx context.Context) (T, error) {
 		if item, ok, err := f.TryNext(); ok || err != nil {
 			return item, err
 		}
+		if ctx.Done() == nil {
+			<-f.wake // which costs much less than a select
+			continue
+		}
 		select {
 		case <-f.wake:
 		case <-ctx.Done():

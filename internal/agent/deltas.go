@@ -27,7 +27,8 @@ type deltaMerger struct {
 	kind  string          // of its latest
 	text  strings.Builder // of that
 	sent  int             // how much of text; the rest is held
-	timer *time.Timer     // runs while text is held
+	timer *time.Timer     // nil until text is first held
+	armed bool            // the timer is running
 }
 
 func (m *deltaMerger) add(kind, text string) {
@@ -44,7 +45,10 @@ func (m *deltaMerger) add(kind, text string) {
 	case isFirst && m.window == watchedWindow, m.text.Len()-m.sent >= maxMerged:
 		m.sendHeld()
 	case m.timer == nil:
-		m.timer = time.AfterFunc(m.untilWindowEnds(), m.flush)
+		m.timer, m.armed = time.AfterFunc(m.untilWindowEnds(), m.flush), true
+	case !m.armed:
+		m.timer.Reset(m.untilWindowEnds())
+		m.armed = true
 	}
 }
 
@@ -77,9 +81,9 @@ func (m *deltaMerger) endBlock() {
 }
 
 func (m *deltaMerger) sendHeld() {
-	if m.timer != nil {
+	if m.armed {
 		m.timer.Stop()
-		m.timer = nil
+		m.armed = false
 	}
 	if held := m.text.String()[m.sent:]; held != "" {
 		m.send(m.kind, held)
