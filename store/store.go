@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
-	"strings"
 	"time"
 )
 
@@ -91,22 +89,3 @@ type Info struct {
 
 // Exists reports whether there is a log, damaged or not.
 func (i Info) Exists() bool { return i.Bytes > 0 || i.Damaged }
-
-// ListPrefix is [Store.List] for the ids that begin with prefix. Any page may have fewer than limit, but only
-// the last is empty. A Store that can find them without listing the others has a method ListPrefix of the same form.
-func ListPrefix(ctx context.Context, s Store, prefix, cursor string, limit int) (page []Info, next string, err error) {
-	if lister, ok := s.(interface {
-		ListPrefix(ctx context.Context, prefix, cursor string, limit int) ([]Info, string, error)
-	}); ok {
-		return lister.ListPrefix(ctx, prefix, cursor, limit)
-	}
-	for {
-		if page, cursor, err = s.List(ctx, cursor, limit); err != nil {
-			return nil, "", err
-		}
-		page = slices.DeleteFunc(page, func(info Info) bool { return !strings.HasPrefix(info.ID, prefix) })
-		if len(page) > 0 || cursor == "" {
-			return page, cursor, nil
-		}
-	}
-}

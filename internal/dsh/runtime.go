@@ -3,21 +3,14 @@
 package dsh
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
-	"embed"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/environ"
 	"github.com/troupe/troupe/internal/gateway"
@@ -181,72 +174,4 @@ func typed(err error) error {
 		return fmt.Errorf("%s: %w", message, messages.ErrTryAgain)
 	}
 	return err
-}
-
-//go:embed plugin/*.mjs plugin/patch.yml
-var plugin embed.FS
-
-// writePlugin puts the plugin in dsh's home, and returns its patch. Each version
-// has a folder of its own, so that programs of different releases can share a home.
-func writePlugin(home string) (patch string, err error) {
-	entries, _ := plugin.ReadDir("plugin") // reading embedded files cannot fail
-	contents, hash := make([][]byte, len(entries)), sha256.New()
-	for i, entry := range entries {
-		contents[i], _ = plugin.ReadFile("plugin/" + entry.Name())
-		hash.Write(contents[i])
-	}
-	dir := filepath.Join(home, "troupe", fmt.Sprintf("plugin-%.8x", hash.Sum(nil)))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", err
-	}
-	for i, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		if written, _ := os.ReadFile(path); !bytes.Equal(written, contents[i]) {
-			if err := disk.Replace(path, contents[i]); err != nil {
-				return "", err
-			}
-		}
-	}
-	return filepath.Join(dir, "patch.yml"), nil
-}
-
-// findCode returns the files that each new process loads outside the sandbox: the program, the patches and their plugins.
-func (r *Runtime) findCode(ctx context.Context) ([]string, error) {
-	var plugins struct {
-		Names []string `json:"names"`
-	}
-	if err := r.ask(ctx, "plugins/list", struct{}{}, &plugins); err != nil {
-		return nil, err
-	}
-	var files []string
-	for _, name := range plugins.Names { // dsh has made relative paths absolute
-		if u, err := url.Parse(name); err == nil && u.Scheme == "file" {
-			files = append(files, u.Path)
-		} else if filepath.IsAbs(name) {
-			files = append(files, name)
-		}
-	}
-	spec := r.Command()
-	for i, arg := range spec.Args {
-		if patch, ok := strings.CutPrefix(arg, "--patch="); ok {
-			files = append(files, patch)
-		} else if i > 0 && spec.Args[i-1] == "--patch" {
-			files = append(files, arg)
-		}
-	}
-	if program, err := exec.LookPath(spec.Command); err == nil {
-		files = append(files, program)
-	}
-	return files, nil
-}
-
-// checkCode refuses a sandbox from which an agent could change what the next process runs.
-func (r *Runtime) checkCode(box *sandbox.Sandbox) error {
-	for _, file := range r.code {
-		if box.CanChange(file) {
-			return fmt.Errorf("%w: the agent could change %s, which dsh loads outside the sandbox: move it out of the workspace and of Sandbox.WritePaths",
-				messages.ErrInvalid, file)
-		}
-	}
-	return nil
 }

@@ -4,16 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -113,112 +107,4 @@ func (s search) matches(pid int) bool {
 func exited(pid int) bool {
 	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
 	return bytes.Contains(status, []byte("\nState:\tZ")) && bytes.Contains(status, []byte("\nThreads:\t1\n"))
-}
-
-// A Mark identifies a tree's processes. It is their soft RLIMIT_LOCKS, a limit that Linux does
-// not enforce, so it survives "env -i" and daemons that overwrite their environment.
-//
-// It has 19 decimal digits, so that the watchdog can match it as text. The first ten are
-// hostID, or hostID+1 for a tree that may outlive the host. The last nine count the trees.
-type Mark uint64
-
-const marksPerHost = 1e9
-
-var (
-	hostID   = 1e9 + rand.Uint64N(4e9)*2
-	lastMark atomic.Uint64
-)
-
-func newMark(keep bool) Mark {
-	id := hostID
-	if keep {
-		id++
-	}
-	return Mark(id*marksPerHost + lastMark.Add(1)%marksPerHost)
-}
-
-// MarkOf returns the mark of a process or thread, or 0 if it has none from this host.
-func MarkOf(pid int) Mark {
-	var limit unix.Rlimit
-	if pid <= 0 || unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) != nil || limit.Cur/marksPerHost&^1 != hostID {
-		return 0
-	}
-	return Mark(limit.Cur)
-}
-
-// set marks a process, unless the hard limit is too low for that.
-func (m Mark) set(pid int) {
-	var limit unix.Rlimit
-	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil {
-		limit.Cur = uint64(m)
-		_ = unix.Prlimit(pid, unix.RLIMIT_LOCKS, &limit, nil)
-	}
-}
-
-// List returns the ids of all processes.
-func List() ([]int, error) {
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return nil, err
-	}
-	defer closeAll(dir)
-	names, err := dir.Readdirnames(0)
-	pids := make([]int, 0, len(names))
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	return pids, err
-}
-
-// children tells the first processes of trees, whose exit status someone waits for, from orphans.
-var children struct {
-	starting sync.RWMutex // read-locked from a process's start until it is in awaited
-	awaited  sync.Map     // from pid to Mark
-}
-
-// adoptsOrphans reports whether the host becomes the parent of orphans, as PID 1 of a container does.
-func adoptsOrphans() bool {
-	var subreaper int32
-	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&subreaper)), 0)
-	return subreaper != 0 || os.Getpid() == 1
-}
-
-// reapOrphan reaps pid if it is an exited orphan of a tree. The host's other children have no mark.
-func reapOrphan(pid int) {
-	if MarkOf(pid) == 0 || !hasZombie(unix.P_PID, pid) {
-		return
-	}
-	children.starting.Lock()
-	defer children.starting.Unlock()
-	if _, awaited := children.awaited.Load(pid); !awaited && MarkOf(pid) != 0 {
-		_, _ = unix.Wait4(pid, nil, unix.WNOHANG, nil)
-	}
-}
-
-// reapOrphans reaps the orphans that exit by themselves, until stop closes.
-func reapOrphans(stop <-chan struct{}) {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for stopped := false; !stopped; {
-		select {
-		case <-ticker.C:
-		case <-stop:
-			stopped = true
-		}
-		if adoptsOrphans() && hasZombie(unix.P_ALL, 0) {
-			pids, _ := List()
-			for _, pid := range pids {
-				reapOrphan(pid)
-			}
-		}
-	}
-}
-
-// hasZombie reports whether a child has exited, and does not reap it.
-func hasZombie(idType, id int) bool {
-	var info unix.Siginfo
-	err := unix.Waitid(idType, id, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
-	return err == nil && info.Signo != 0
 }
