@@ -18,7 +18,7 @@ export async function apply(outer) {
     return (await methods)[method](params);
   });
   outer.inject(SERVICES, async (inner) => {
-    methods = load(inner).then(setUp);
+    methods = load(inner).then(setUp).catch((e) => { throw new Error(e.message); }); // LlmError means a bad setting
     await Promise.allSettled([methods]); // dsh would only print a failure, so the handshake reports it
   });
 }
