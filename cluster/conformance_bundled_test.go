@@ -82,17 +82,6 @@ func TestRealConformance(t *testing.T) {
 	}
 }
 
-func transcript(t *testing.T, chat *harness.Session) string {
-	t.Helper()
-	history, err := chat.History(must.Context(t))
-	must.OK(t, err)
-	var lines []string
-	for _, m := range history {
-		lines = append(lines, m.Role+": "+strings.TrimSpace(m.Text))
-	}
-	return strings.Join(lines, "|")
-}
-
 func expectKind(t *testing.T, err, target error, kind string) {
 	t.Helper()
 	must.Is(t, err, target)
@@ -107,15 +96,15 @@ var bundledConformance = map[string]func(*testing.T, bundledUnderTest){
 		must.Is(t, chat.Import(ctx, history), harness.ErrInvalid)
 		runtest.Expect(t, chat, "!recall", "!say old")
 		fork := must.Get(chat.ForkBefore(ctx, must.Get(chat.History(ctx))[2].ID, "fork"))
-		must.Equal(t, transcript(t, fork), "user: !say old|assistant: old")
+		must.Equal(t, runtest.Transcript(t, fork), "user: !say old|assistant: old")
 		runtest.Expect(t, fork, "!recall", "!say old")
 	},
 	"history, fork and delete": func(t *testing.T, s bundledUnderTest) {
 		ctx, chat := must.Context(t), s.Session("chat")
-		must.Equal(t, transcript(t, chat), "")
+		must.Equal(t, runtest.Transcript(t, chat), "")
 		runtest.Answer(t, chat, "!bash echo hi")
 		const turn = "user: !bash echo hi|assistant: |tool: hi|assistant: hi"
-		must.Equal(t, transcript(t, chat), turn)
+		must.Equal(t, runtest.Transcript(t, chat), turn)
 		history := must.Get(chat.History(ctx))
 		call := history[1].ToolCalls[0]
 		must.True(t, call.Name == "bash" && call.ID == history[2].CallID && !history[0].Time.IsZero(), "the history is typed: %+v", history)
@@ -124,7 +113,7 @@ var bundledConformance = map[string]func(*testing.T, bundledUnderTest){
 
 		fork := must.Get(chat.Fork(ctx, "fork"))
 		runtest.Expect(t, fork, "!recall", "!bash echo hi")
-		must.Equal(t, transcript(t, chat), turn)
+		must.Equal(t, runtest.Transcript(t, chat), turn)
 		for _, id := range []string{"fork", "a\nb"} {
 			_, err := chat.Fork(ctx, id)
 			expectKind(t, err, harness.ErrInvalid, "invalid")
@@ -136,7 +125,7 @@ var bundledConformance = map[string]func(*testing.T, bundledUnderTest){
 
 		must.OK(t, chat.Delete(ctx))
 		must.OK(t, s.Session("unknown").Delete(ctx))
-		must.Equal(t, transcript(t, chat), "")
+		must.Equal(t, runtest.Transcript(t, chat), "")
 		expectAnew(t, chat)
 	},
 
@@ -166,7 +155,7 @@ var bundledConformance = map[string]func(*testing.T, bundledUnderTest){
 		_, _, err = s.Sessions(ctx, "not a cursor!", 2)
 		must.Is(t, err, harness.ErrInvalid)
 
-		must.Equal(t, transcript(t, must.Get(s.Session(ids[0]).Fork(ctx, "fork"))), "user: !say hi|assistant: hi")
+		must.Equal(t, runtest.Transcript(t, must.Get(s.Session(ids[0]).Fork(ctx, "fork"))), "user: !say hi|assistant: hi")
 		must.OK(t, s.Session("fork").Delete(ctx))
 		must.Equal(t, must.Get(s.DeleteIdle(ctx, time.Hour)), 0)
 		must.Equal(t, must.Get(s.DeleteIdle(ctx, time.Nanosecond)), 3)
@@ -180,12 +169,12 @@ var bundledConformance = map[string]func(*testing.T, bundledUnderTest){
 		running := runtest.Begin(t.Context(), chat, "!hold turn")
 		must.Receive(t, s.model.Gate("turn").Reached)
 		deleted := make(chan error, 1)
-		must.Contain(t, transcript(t, chat), "user: !say one|assistant: one")
+		must.Contain(t, runtest.Transcript(t, chat), "user: !say one|assistant: one")
 		go func() { deleted <- chat.Delete(t.Context()) }()
 		s.model.Gate("turn").Open()
 		runtest.ExpectOutcome(t, running, "turn")
 		must.OK(t, must.Receive(t, deleted))
-		must.Equal(t, transcript(t, s.Session("chat")), "")
+		must.Equal(t, runtest.Transcript(t, s.Session("chat")), "")
 	},
 
 	"usage": func(t *testing.T, s bundledUnderTest) {

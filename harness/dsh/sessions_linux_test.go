@@ -28,7 +28,7 @@ func (s live) kills(t *testing.T) {
 	chat := h.Session("")
 	runtest.Answer(t, chat, "!say kept")
 	kill(t, h)
-	must.Equal(t, transcript(t, chat), "user: !say kept|assistant: kept")
+	must.Equal(t, runtest.Transcript(t, chat), "user: !say kept|assistant: kept")
 
 	held := runtest.Begin(must.Context(t), chat, "!hold killed")
 	must.Receive(t, s.Gate("killed").Reached)
@@ -89,7 +89,7 @@ func (s live) locks(t *testing.T) {
 	runtest.Answer(t, mine, "!say one")
 	must.Is(t, runtest.Failure(t, theirs, "!say locked"), harness.ErrSessionLocked, harness.ErrNotSent)
 	must.Is(t, theirs.Delete(ctx), harness.ErrSessionLocked)
-	must.Equal(t, transcript(t, theirs), "user: !say one|assistant: one")
+	must.Equal(t, runtest.Transcript(t, theirs), "user: !say one|assistant: one")
 	must.OK(t, mine.Close(ctx))
 	runtest.Expect(t, theirs, "!recall", "!say one")
 }

@@ -2,10 +2,8 @@ package dsh_test
 
 import (
 	"path/filepath"
-	"strings"
 	"testing"
 
-	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 )
 
@@ -19,15 +17,4 @@ func onBothProfiles(t *testing.T, test func(*testing.T, *site)) {
 // logs returns the folder of each session that has a log.
 func (s *site) logs() []string {
 	return must.Get(filepath.Glob(filepath.Join(s.Home, "sessions", "*", "*")))
-}
-
-func transcript(t *testing.T, chat *harness.Session) string {
-	t.Helper()
-	history, err := chat.History(must.Context(t))
-	must.OK(t, err)
-	var lines []string
-	for _, m := range history {
-		lines = append(lines, m.Role+": "+strings.TrimSpace(m.Text))
-	}
-	return strings.Join(lines, "|")
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/troupe/troupe/harness"
@@ -81,4 +82,16 @@ func Numbered(prefix string, n int) []string {
 		prompts[i] = fmt.Sprint(prefix, " ", i)
 	}
 	return prompts
+}
+
+// Transcript returns a conversation's history on one line, such as "user: hi|assistant: hello".
+func Transcript(t testing.TB, chat *harness.Session) string {
+	t.Helper()
+	history, err := chat.History(must.Context(t))
+	must.OK(t, err)
+	var lines []string
+	for _, m := range history {
+		lines = append(lines, m.Role+": "+strings.TrimSpace(m.Text))
+	}
+	return strings.Join(lines, "|")
 }
