@@ -93,7 +93,7 @@ func copyModules(opts Options, a *access, home *os.Root) {
 
 // goSums returns the go.sum files of the working directory, and of the modules up to two folders below it.
 func goSums(a *access) string {
-	project, err := os.OpenRoot(a.workDir + separator) // without the separator, a FIFO would block
+	project, err := os.OpenRoot(a.workDir + disk.AsFolder)
 	if err != nil {
 		return ""
 	}

@@ -148,8 +148,8 @@ func (s *Session) endLocked(limit Limit, commands []*command) (ended <-chan stru
 	return done
 }
 
-// awaitReaping waits for killed processes, which the kernel counts until they are reaped. A launcher's
-// child is left to the machine's init, which may never reap it, so one for each command may remain.
+// awaitReaping waits for killed processes, which the kernel counts until they are reaped. One that has killed
+// its launcher is left to the machine's init, which may never reap it, so one for each command may remain.
 func awaitReaping(commands []*command) {
 	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		processes := processesByMark()

@@ -126,7 +126,7 @@ func (g *Guard) withRoot(use func()) (moved []string) {
 	}
 	g.unlock(g.dir)
 	var err error
-	if g.root, err = os.OpenRoot(g.dir + string(filepath.Separator)); err != nil { // without the separator, a FIFO would block
+	if g.root, err = os.OpenRoot(g.dir + disk.AsFolder); err != nil {
 		return nil
 	}
 	defer g.root.Close() //nolint:errcheck // it holds no data
