@@ -56,11 +56,11 @@ func (s *Sandbox) confineCommands(e *External, dshHome string, over []confine.Mo
 	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(slices.Clone(links), e.Read)); err != nil {
 		return err
 	}
-	e.Bwrap.Mounts, e.Bwrap.Writable = slices.Clone(mounts), slices.Clone(e.Write)
+	for _, path := range mounts {
+		e.Bwrap.bind(path, slices.Contains(e.Write, path))
+	}
 	for _, m := range over {
-		if e.Bwrap.Mounts = append(e.Bwrap.Mounts, m.Target); !m.ReadOnly {
-			e.Bwrap.Writable = append(e.Bwrap.Writable, m.Target)
-		}
+		e.Bwrap.bind(m.Target, !m.ReadOnly)
 	}
 	e.Bwrap.Before = slices.Concat(e.Bwrap.Before, etcArgs, s.folder.ownDevices(), []string{"--dir", e.WorkDir})
 
@@ -103,6 +103,31 @@ func newBwrapArgs(program string, policy messages.Sandbox, symlinks []string) (*
 	// Root needs no capability to write to /proc/sys.
 	readOnly := []string{"--proc", "/proc", "--remount-ro", "/proc", "--remount-ro", "/", "--"}
 	return &bwrapArgs{Before: before, After: slices.Concat(symlinks, readOnly, shell, []string{enterScript, "sandbox"})}, nil
+}
+
+// bind adds a mount, which is left out if its path is removed while a command starts.
+// One that lies in another must be there: that folder could be renamed to hide a wrong mount from enter.sh.
+func (a *bwrapArgs) bind(path string, writable bool) {
+	option := "--ro-bind"
+	if writable {
+		option = "--dev-bind"
+	}
+	if !slices.ContainsFunc(a.Binds, func(b bind) bool { return disk.Within(path, b.Path) }) {
+		option += "-try"
+	}
+	a.Binds = append(a.Binds, bind{option, path})
+}
+
+// command returns the command line that runs argv, as the plugin makes it.
+func (a *bwrapArgs) command(argv ...string) []string {
+	var mounts, checks []string
+	for _, b := range a.Binds {
+		if info := new(unix.Stat_t); unix.Stat(b.Path, info) == nil {
+			mounts = append(mounts, b.Option, b.Path, b.Path)
+			checks = append(checks, b.Option, b.Path, fmt.Sprintf("%d:%d", info.Dev, info.Ino))
+		}
+	}
+	return slices.Concat(a.Before, mounts, a.After, checks, []string{"--"}, argv)
 }
 
 // spelledFilters holds the seccomp filters as formats for printf, by whether they allow Unix sockets.
@@ -173,16 +198,13 @@ func probe(program string, system *defaults) error {
 	if err != nil {
 		return err
 	}
-	var mounts, checks []string
 	for _, path := range system.paths {
-		if info := new(unix.Stat_t); unix.Stat(path, info) == nil {
-			mounts = append(mounts, "--ro-bind", path, path)
-			checks = append(checks, path, fmt.Sprintf("%d:%d", info.Dev, info.Ino))
-		}
+		args.bind(path, false)
 	}
+	line := args.command("true")
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, args.Before[0], slices.Concat(args.Before[1:], mounts, args.After, checks, []string{"--", "true"})...)
+	cmd := exec.CommandContext(ctx, line[0], line[1:]...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", []string{}, time.Second
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s (%w)", bytes.TrimSpace(output), err)

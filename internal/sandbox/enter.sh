@@ -1,10 +1,12 @@
-# The first process in a bubblewrap sandbox. Usage: [PATH DEVICE:INODE]... -- COMMAND...
+# The first process in a bubblewrap sandbox. Usage: [OPTION PATH DEVICE:INODE]... -- COMMAND...
 
 # bwrap follows symlinks, and another session may have swapped one in since the caller looked at a path.
 while [[ $1 != -- ]]; do
-	troupe_paths+=("$1")
-	troupe_ids+=$2$'\n'
-	shift 2
+	if [[ $1 != *-try || -e $2 ]]; then
+		troupe_paths+=("$2")
+		troupe_ids+=$3$'\n'
+	fi
+	shift 3
 done
 shift
 if [[ $(PATH=/usr/bin:/bin exec stat -c %d:%i -- "${troupe_paths[@]}")$'\n' != "$troupe_ids" ]]; then

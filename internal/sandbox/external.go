@@ -62,10 +62,14 @@ var pathRefusals = map[string]string{
 // bwrapArgs is the command line that goes before and after the bind mounts. The arguments of enter.sh follow it.
 type bwrapArgs struct {
 	Before []string `json:"before"`
+	Binds  []bind   `json:"binds"` // in the order in which they are made
 	After  []string `json:"after"`
-	// Mounts are made in order, each at its own path. Those that are not Writable are read-only.
-	Mounts   []string `json:"mounts"`
-	Writable []string `json:"writable"`
+}
+
+// A bind mounts a path of the host at the same path, by one of bwrap's options.
+type bind struct {
+	Option string `json:"option"`
+	Path   string `json:"path"`
 }
 
 // External returns the session's policy for dsh's plugin to apply. Of dsh's home, it allows the user's skills and

@@ -18,18 +18,19 @@ function pin(path) {
   return { key, real: fs.readlinkSync(key), [Symbol.dispose]: () => fs.closeSync(fd) };
 }
 
-/** Wraps a command in bwrap. enter.sh checks each mount's identity. @type {(spec: Params, policy: Policy) => Params} */
-function inBwrap({ argv, cwd }, { bwrap }) {
-  if (!bwrap) return {};
+/** Wraps a command in bwrap. enter.sh checks each mount's identity. @type {(spec: Params, bwrap: Bwrap) => Params} */
+function inBwrap({ argv, cwd }, bwrap) {
   const program = [process.execPath, `${process.execPath}-rg`].filter((path) => path === argv[0]); // workflow or grep
   const mounts = [];
   const identities = [];
-  for (const path of [...bwrap.mounts, ...program].filter(fs.existsSync)) {
-    using file = pin(path);
-    if (file.real !== path) continue;
-    const { dev, ino } = fs.statSync(file.key, { bigint: true });
-    mounts.push(bwrap.writable.includes(path) ? '--dev-bind' : '--ro-bind', path, path);
-    identities.push(path, `${dev}:${ino}`);
+  for (const { option, path } of [...bwrap.binds, ...program.map((path) => ({ option: '--ro-bind', path }))]) {
+    try {
+      using file = pin(path);
+      if (file.real !== path) continue;
+      const { dev, ino } = fs.statSync(file.key, { bigint: true });
+      mounts.push(option, path, path);
+      identities.push(option, path, `${dev}:${ino}`);
+    } catch (error) { if (fs.existsSync(path)) throw error; }
   }
   return { argv: [...bwrap.before, ...mounts, '--chdir', cwd, ...bwrap.after, ...identities, '--', ...argv], cwd: '/' };
 }
@@ -102,7 +103,7 @@ export async function confine() {
       // A variable such as LD_PRELOAD must have no effect on bwrap itself. enter.sh takes the prefix off.
       env[policy.bwrap && /^[a-z_]\w*$/i.test(name) ? `TROUPE_ENV_${name}` : name] = value;
     }
-    return { ...spec, env, ...inBwrap(spec, policy) };
+    return { ...spec, env, ...(policy.bwrap && inBwrap(spec, policy.bwrap)) };
   }
 
   /** Has a cancel of the session end a process or a terminal. @param {Params} handle */

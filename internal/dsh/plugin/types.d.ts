@@ -132,7 +132,14 @@ interface Policy {
   env: Params;
   addedEnv: Params;
   notice: string;
-  bwrap?: { before: string[]; after: string[]; mounts: string[]; writable: string[] };
+  bwrap?: Bwrap;
+}
+
+/** The type bwrapArgs in package sandbox. */
+interface Bwrap {
+  before: string[];
+  binds: { option: string; path: string }[];
+  after: string[];
 }
 
 /** One that replaces a method of an upstream class. */
