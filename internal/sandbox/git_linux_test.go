@@ -77,6 +77,7 @@ func TestNothingInGitRunsOutside(t *testing.T) {
 				opts.Policy.Env = []string{"GIT_AUTHOR_NAME=a", "GIT_AUTHOR_EMAIL=a@a", "GIT_COMMITTER_NAME=a", "GIT_COMMITTER_EMAIL=a@a"}
 				s := openIn(t, opts, dir)
 				s.run(c.plant)
+				s.run("true") // before which a change could be taken for the user's
 				if s.EndRun(); !gone(dir + "/go") {
 					asUser(t, dir, "echo >go; read <done")
 					s.Close()
@@ -146,6 +147,43 @@ func TestUsersOwnGitChangesStay(t *testing.T) {
 	s.ok("true")
 	s.Close()
 	must.Equal(t, asUser(t, dir, "git config user.name; git config core.pager; cat .git/hooks/pre-commit"), "during\nbetween\ntrue")
+}
+
+func TestUsersGitChangesBetweenCommandsStay(t *testing.T) {
+	dir := newRepository(t)
+	s := openIn(t, byDefault, dir)
+	s.ok("true")
+	asUser(t, dir, "git remote add mine /repository; git config core.hooksPath .hooks; echo true >.git/hooks/pre-commit")
+	must.Equal(t, s.run("true").Hint, "")
+	must.Contain(t, s.run("mkdir .hooks; echo agent >.hooks/pre-push; git remote remove mine").Hint, ".hooks/pre-push")
+	asUser(t, dir, "echo last >.git/hooks/pre-push")
+	s.EndRun()
+	must.Equal(t, asUser(t, dir, "git remote; cat .git/hooks/pre-{commit,push}"), "mine\ntrue\nlast")
+	must.True(t, gone(dir+"/.hooks/pre-push"), "the folder of hooks that the user named is guarded")
+}
+
+func TestAnotherSessionsChangeIsNotTheUsers(t *testing.T) {
+	dir := newRepository(t)
+	asUser(t, dir, "rm -r .git/hooks; mkfifo go done")
+	planter, other := openIn(t, byDefault, dir), openIn(t, byDefault, dir)
+	other.ok("true")
+	planter.ok("(read <go; mkdir .git/hooks; echo true >.git/hooks/pre-commit; echo >done) &>/dev/null &")
+	asUser(t, dir, "echo >go; read <done")
+	must.Contain(t, other.run("true").Hint, "was undone")
+}
+
+// The second session stands for another program, whose guard the first knows nothing of.
+func TestAnUndoneChangeIsNotPutBack(t *testing.T) {
+	dir := newRepository(t)
+	asUser(t, dir, "mkfifo go done; cp .git/config original")
+	s, wider := openIn(t, byDefault, dir), open(t, with(messages.Sandbox{WritePaths: []string{dir}}))
+	s.ok("true")
+	wider.ok("cd " + dir + "; (read <go; git config core.pager planted; echo >done) &>/dev/null &")
+	asUser(t, dir, "echo >go; read <done")
+	end := must.Get(s.BeginWrite())
+	wider.Close()
+	must.Equal(t, end(), "")
+	asUser(t, dir, "cmp original .git/config")
 }
 
 func TestGitInAWorktreeOrSubfolder(t *testing.T) {
