@@ -60,6 +60,8 @@ type link struct {
 	subscribed atomic.Bool // to the runtime's notifications
 }
 
+func (l *link) hasProcess() bool { return l.pid != 0 }
+
 // warn logs a failure that no caller will hear of, unless the process is ending anyway.
 func (l *link) warn(action string, err error) {
 	if err != nil && l.rpc.isOpen() {

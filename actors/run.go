@@ -115,7 +115,7 @@ func (r *runActor) accept(m promptAccepted) {
 	for i := range early {
 		r.take(&early[i])
 	}
-	if r.state == runAwaitingReceipt && r.link.pid != 0 { // only a process can lose a receipt
+	if r.state == runAwaitingReceipt && r.link.hasProcess() { // only a process can lose a receipt
 		r.startTimer(runDeadline{}, r.link.cfg.RequestTimeout)
 	}
 }

@@ -93,12 +93,12 @@ func (s *sessionActor) opened(m sessionOpened) {
 
 func (s *sessionActor) sendPrompt() {
 	run, link, self, session := s.run, s.link, s.self, s.id
-	if link.pid != 0 { // a runtime without a process calls them itself
+	if link.hasProcess() { // a runtime without a process calls them itself
 		s.handlers = run.Handlers
 	}
 	collector := &collector{request: run.Run.Run, limit: link.cfg.Limits.HistoryBytes, turn: run.turn, result: messages.Result{SessionID: s.id}}
 	run.actor = s.ctx.Spawn(link.cfg.childProps(func() actor.Actor {
-		return &runActor{link: link, session: self, id: run.id, root: session, isStock: link.pid != 0 && !link.driver.Capabilities().Plugin, collector: collector}
+		return &runActor{link: link, session: self, id: run.id, root: session, isStock: link.hasProcess() && !link.driver.Capabilities().Plugin, collector: collector}
 	}))
 	s.become(sessionRunning)
 	s.runtime.post(runStarted{s.id, run.actor})
