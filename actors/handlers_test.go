@@ -6,16 +6,18 @@ import (
 	"testing"
 
 	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtimes"
 	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
-func testHandlers(t *testing.T, cfg host.Config) (*handlers, <-chan string) {
+func testHandlers(t *testing.T, shared *host.Host) (*handlers, <-chan string) {
 	responses := make(chan string, 9)
-	cfg.Launch.Command = "unused"
-	h := newHandlers(must.Get(newSettings(Config{Drivers: runtimes.For(must.Get(host.New(cfg)))})), nil, func(o *outgoing) { responses <- string(o.take()) })
+	shared.Launch.Command = "unused"
+	must.OK(t, shared.Resolve(model.Options{}))
+	h := newHandlers(must.Get(newSettings(Config{Drivers: runtimes.For(shared)})), nil, func(o *outgoing) { responses <- string(o.take()) })
 	t.Cleanup(func() { h.close(nil) })
 	return h, responses
 }
@@ -33,9 +35,11 @@ func answeredBy(t *testing.T, method string, result any) scope {
 }
 
 func TestHandlersPreferTheRunsThenTheTableThenTheFallback(t *testing.T) {
-	h, responses := testHandlers(t, host.Config{
-		OnRequest:  answering("fallback"),
-		OnApproval: func(context.Context, wire.Approval) (bool, error) { return true, nil },
+	h, responses := testHandlers(t, &host.Host{
+		OnRequest: answering("fallback"),
+		Handlers: map[string]messages.Handler{
+			wire.MethodApproval: messages.ApprovalHandler(func(context.Context, wire.Approval) (bool, error) { return true, nil }),
+		},
 	})
 	h.serve(answeredBy(t, wire.MethodApproval, "own"), h.accept(requestFrame(wire.MethodApproval, "{}")))
 	must.Contain(t, must.Receive(t, responses), `"result":"own"`)
@@ -46,7 +50,7 @@ func TestHandlersPreferTheRunsThenTheTableThenTheFallback(t *testing.T) {
 }
 
 func TestWithdrawalBeforeServingIsNotLost(t *testing.T) {
-	h, responses := testHandlers(t, host.Config{})
+	h, responses := testHandlers(t, &host.Host{})
 	in := h.accept(requestFrame(wire.MethodQuestion, `{"questions":[{"id":"q"}]}`))
 	h.accept(requestFrame(wire.MethodWithdraw, ""))
 	h.serve(answeredBy(t, wire.MethodQuestion, "too late"), in)
@@ -54,7 +58,7 @@ func TestWithdrawalBeforeServingIsNotLost(t *testing.T) {
 }
 
 func TestUsersHandlersAreBounded(t *testing.T) {
-	h, responses := testHandlers(t, host.Config{OnRequest: answering("served")})
+	h, responses := testHandlers(t, &host.Host{OnRequest: answering("served")})
 	h.users.Store(maxIncoming)
 	h.serve(scope{ctx: t.Context()}, h.accept(requestFrame("m", "{}")))
 	must.Contain(t, must.Receive(t, responses), "too many requests")

@@ -33,7 +33,7 @@ func NewClient(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{cfg: resolved, params: shared.InitializeParams(), tree: startTree(props)}, nil
+	return &Client{cfg: resolved, params: shared.InitializeParams, tree: startTree(props)}, nil
 }
 
 // Start starts the process, without the handshake.

@@ -37,10 +37,10 @@ func New(cfg Config) (*Harness, error) {
 	}
 	h := &Harness{tree: startTree(props), host: shared, limits: resolved.Limits}
 	h.runner = runner{backend: BackendOf(h), local: h, parallel: resolved.Capacity()}
-	cfg.Launch, cfg.Workspace, cfg.Provider, cfg.Model = shared.Launch, shared.Workspace, shared.Provider, shared.Model
+	cfg.Launch, cfg.Workspace, cfg.Provider, cfg.Model = shared.Launch, shared.Cwd, shared.Provider, shared.Model
 	h.config = cfg
 	h.submitted = h.newSubmittedHost(resolved)
-	if h.telemetry, err = newTelemetry(&cfg, shared.BaseURL(), h.Stats); err != nil {
+	if h.telemetry, err = newTelemetry(cfg.instruments(), shared, h.Stats); err != nil {
 		h.tree.close()
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/runtimes"
 	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
 const (
@@ -29,13 +31,12 @@ func (c Config) Actors() (actors.Config, error) {
 // resolve divides c between the actors and the runtimes' drivers, which check their parts and fill in the defaults.
 func (c Config) resolve() (actors.Config, *host.Host, error) {
 	runs, commands := c.size(runtime.GOMAXPROCS(0), sandbox.DescriptorLimit())
-	h, hostErr := host.New(host.Config{
-		Launch: c.Launch, Workspace: c.Workspace, Provider: c.Provider, Model: c.Model, ReasoningEffort: c.ReasoningEffort,
-		MaxTokens: c.MaxTokens, Endpoint: c.Endpoint, Store: c.Store,
-		Sandbox: c.Sandbox, NoSandbox: c.NoSandbox, KeepDaemons: c.KeepDaemons, MaxCommands: commands,
-		OnApproval: c.OnApproval, OnQuestion: c.OnQuestion, OnRequest: c.OnRequest,
-		TracerProvider: c.TracerProvider, MeterProvider: c.MeterProvider, Logger: c.Logger,
-	})
+	h := &host.Host{
+		Launch: c.Launch, Endpoint: c.Endpoint, Store: c.Store, MaxCommands: commands,
+		InitializeParams: wire.InitializeParams{Cwd: c.Workspace, Provider: c.Provider, Model: c.Model, MaxTokens: c.MaxTokens, ReasoningEffort: c.ReasoningEffort},
+		Sandbox:          sandbox.Options{Policy: c.Sandbox, Unconfined: c.NoSandbox, KeepDaemons: c.KeepDaemons},
+		Handlers:         c.handlers(), OnRequest: c.OnRequest, Logger: c.Logger,
+	}
 	supervised, err := actors.Config{
 		Launch: c.Launch, Runtimes: c.Runtimes, MaxRunsPerRuntime: runs, RecycleAfter: c.RecycleAfter,
 		InitializeTimeout: c.InitializeTimeout, RequestTimeout: c.RequestTimeout,
@@ -44,11 +45,22 @@ func (c Config) resolve() (actors.Config, *host.Host, error) {
 		AbandonGrace: c.AbandonGrace, SubagentGrace: c.SubagentGrace, SessionIdle: c.SessionIdle,
 		Restart: c.Restart, Limits: c.Limits, Logger: c.Logger,
 	}.Resolve()
-	if err := errors.Join(hostErr, err); err != nil {
+	if err := errors.Join(h.Resolve(c.instruments()), err); err != nil {
 		return actors.Config{}, nil, fmt.Errorf("bad config: %w", err)
 	}
 	supervised.Drivers = runtimes.For(h)
 	return supervised, h, nil
+}
+
+func (c Config) handlers() map[string]messages.Handler {
+	handlers := map[string]messages.Handler{}
+	if c.OnApproval != nil {
+		handlers[wire.MethodApproval] = messages.ApprovalHandler(c.OnApproval)
+	}
+	if c.OnQuestion != nil {
+		handlers[wire.MethodQuestion] = messages.QuestionHandler(c.OnQuestion)
+	}
+	return handlers
 }
 
 // size returns MaxRunsPerRuntime, and how many commands the bundled runtime's agents may run at once.

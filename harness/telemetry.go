@@ -12,8 +12,10 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/wire"
 )
 
 const instrumentation = "github.com/troupe/troupe"
@@ -32,23 +34,31 @@ type meters struct {
 	unregister     func() error
 }
 
-func newTelemetry(cfg *Config, baseURL string, stats func() Stats) (t *telemetry, err error) {
-	if cfg.TracerProvider == nil && cfg.MeterProvider == nil {
+// instruments returns c's tracer and meter. Each is nil if c has no provider for it.
+func (c Config) instruments() (given model.Options) {
+	if c.TracerProvider != nil {
+		given.Tracer = c.TracerProvider.Tracer(instrumentation)
+	}
+	if c.MeterProvider != nil {
+		given.Meter = c.MeterProvider.Meter(instrumentation)
+	}
+	return given
+}
+
+func newTelemetry(given model.Options, h *host.Host, stats func() Stats) (t *telemetry, err error) {
+	if given.Tracer == nil && given.Meter == nil {
 		return nil, nil
 	}
-	provider := cfg.Provider
-	if provider == "deepseek-official" { // the default, whatever the endpoint
-		provider = model.ProviderAt(baseURL)
+	provider := h.Provider
+	if provider == wire.HostedProvider { // the default, whatever the endpoint
+		provider = model.ProviderAt(h.Endpoint.BaseURL)
 	}
-	t = &telemetry{model: []attribute.KeyValue{
+	t = &telemetry{tracer: given.Tracer, model: []attribute.KeyValue{
 		attribute.String("gen_ai.provider.name", provider),
-		attribute.String("gen_ai.request.model", cfg.Model),
+		attribute.String("gen_ai.request.model", h.Model),
 	}}
-	if cfg.TracerProvider != nil {
-		t.tracer = cfg.TracerProvider.Tracer(instrumentation)
-	}
-	if cfg.MeterProvider != nil {
-		if t.meters, err = newMeters(cfg.MeterProvider.Meter(instrumentation), stats); err != nil {
+	if given.Meter != nil {
+		if t.meters, err = newMeters(given.Meter, stats); err != nil {
 			return nil, fmt.Errorf("bad config: MeterProvider: %w", err)
 		}
 	}

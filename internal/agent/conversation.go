@@ -72,7 +72,7 @@ func (c *conversation) open(ctx context.Context, r *run) (err error) {
 	if c.root == nil {
 		c.root = &agent{conversation: c, id: c.id}
 	}
-	oldDir, hadAgent, workspace := cmp.Or(c.dir, h.Workspace), c.hadAgent, c.workspace
+	oldDir, hadAgent, workspace := cmp.Or(c.dir, h.Cwd), c.hadAgent, c.workspace
 	busy := c.submitted.Busy(c.id)
 	c.mu.Unlock()
 

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/troupe/troupe/internal/model"
@@ -37,13 +36,13 @@ func (r *run) prepare(dir string) (err error) {
 }
 
 func (r *run) newRole(listed *messages.Agent, path string) (made role, err error) {
-	h, completed := r.conversation.runtime.host, r.agent
+	completed := r.agent
 	if path != "" {
-		completed = h.Agent(&messages.Prompt{Agent: listed})
+		completed = r.conversation.runtime.host.Agent(&messages.Prompt{Agent: listed})
 	}
 	made = role{listed: listed, path: path, endpoint: completed.Endpoint}
 	made.request = model.Request{
-		Model: cmp.Or(listed.Model, h.Model), MaxTokens: cmp.Or(listed.MaxTokens, h.MaxTokens), ReasoningEffort: completed.Effort,
+		Model: completed.Model, MaxTokens: completed.MaxTokens, ReasoningEffort: completed.ReasoningEffort,
 		System: listed.Instructions, Tenant: r.Tenant,
 		Temperature: listed.Temperature, TopP: listed.TopP, Seed: listed.Seed, Extra: listed.Extra,
 	}

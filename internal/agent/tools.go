@@ -127,7 +127,7 @@ func (r *run) handler(method string) messages.Handler {
 	if own := r.Handlers[method]; own != nil {
 		return own
 	}
-	return r.conversation.runtime.host.Person(method)
+	return r.conversation.runtime.host.Handlers[method]
 }
 
 // request calls a handler, as a runtime in another process would, since the run's caller may be on another machine.

@@ -90,7 +90,7 @@ func (s *session) open(ctx context.Context, run *driver.Run, closeFirst bool) (r
 	}
 	h := s.runtime.Host
 	params := openParams{
-		SessionID: s.ID, Dir: cmp.Or(run.Dir, h.Workspace), Call: defaultCall(h), OneShot: messages.IsOneShot(s.ID),
+		SessionID: s.ID, Dir: cmp.Or(run.Dir, h.Cwd), Call: defaultCall(h), OneShot: messages.IsOneShot(s.ID),
 		MustExist: run.MustResume || run.History == driver.HistoryAnswered,
 	}
 	var opened struct {

@@ -1,7 +1,6 @@
 package dsh
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/messages"
 	"github.com/troupe/troupe/wire"
 )
 
@@ -74,27 +74,25 @@ type agentSettings struct {
 
 func newSettings(h *host.Host, run *driver.Run, agent *host.Agent, dir string, box policy) (*settings, error) {
 	s := &settings{
-		Dir: dir, Sandbox: box, Call: defaultCall(h), StepsLeft: agent.MaxSteps, BackgroundMs: BackgroundTimeout.Milliseconds(),
-		Approvals: h.OnApproval != nil || run.Handlers[wire.MethodApproval] != nil, FirstIdle: run.FirstIdle,
+		Dir: dir, Sandbox: box, StepsLeft: agent.MaxSteps, BackgroundMs: BackgroundTimeout.Milliseconds(),
+		Call:      callSettings{Provider: h.Provider, Model: agent.Model, MaxTokens: agent.MaxTokens, ReasoningEffort: agent.ReasoningEffort},
+		Approvals: h.ApprovalRequests || run.Handlers[wire.MethodApproval] != nil, FirstIdle: run.FirstIdle,
 		Tools: []hostTool{}, Withheld: append([]string{}, box.Withheld...),
 	}
-	if h.OnQuestion != nil || run.Handlers[wire.MethodQuestion] != nil {
+	if h.Capabilities.UserQuestions || run.Handlers[wire.MethodQuestion] != nil {
 		s.addTool(host.QuestionTool, methodQuestion)
 	}
 	if run.Answer != nil {
 		s.Answer = wire.AnswerTool
 		s.addTool(host.AnswerTool(run.Answer), methodAnswer)
 	}
-	if agent.Listed == nil {
+	if run.Agent == nil {
 		return s, nil
 	}
-	return s, s.setAgent(agent)
+	return s, s.setAgent(run.Agent)
 }
 
-func (s *settings) setAgent(agent *host.Agent) error {
-	listed := agent.Listed
-	s.Call.Model, s.Call.MaxTokens = cmp.Or(listed.Model, s.Call.Model), cmp.Or(listed.MaxTokens, s.Call.MaxTokens)
-	s.Call.ReasoningEffort = agent.Effort
+func (s *settings) setAgent(listed *messages.Agent) error {
 	s.Unwanted = []string{"skill-"}
 	if !listed.AgentsMD {
 		s.Unwanted = append(s.Unwanted, "agent-instructions")

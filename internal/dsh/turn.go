@@ -43,7 +43,7 @@ func (s *session) newTurn(run *driver.Run, agent *host.Agent, params promptParam
 	t := &turn{Turn: s.NewTurn(run), session: s, run: run, agent: agent, box: s.box, output: s.output}
 	var ctx context.Context
 	ctx, t.end = context.WithCancel(run.Work)
-	t.pass = r.gateway.Admit(ctx, gateway.Run{Endpoint: agent.Endpoint, Tenant: agent.Tenant, Hooks: t.hooks})
+	t.pass = r.gateway.Admit(ctx, gateway.Run{Endpoint: agent.Endpoint, Tenant: run.Tenant, Hooks: t.hooks})
 	context.AfterFunc(ctx, t.pass.Revoke)
 
 	params.Settings.Token = t.pass.Token

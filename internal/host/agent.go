@@ -24,41 +24,35 @@ var (
 	ErrNeedsAgent = errors.New("each of its turns needs WithAgent")
 )
 
-// An Agent is what one run's session and subagents work under: the run's
-// messages.Agent, if it has one, completed from the Config. Nobody changes it.
+// An Agent has the settings of a run's messages.Agent that the Config completes. Nobody changes it.
 type Agent struct {
-	Listed   *messages.Agent // nil for the runtime's own agent
-	Endpoint messages.Endpoint
-	Effort   string
-	MaxSteps int
-	Sandbox  sandbox.Options
-	Tenant   string
+	Model, ReasoningEffort string
+	MaxTokens, MaxSteps    int
+	Endpoint               messages.Endpoint
+	Sandbox                sandbox.Options
 }
+
+// defaultAgent stands for a run that brings none.
+var defaultAgent = messages.Agent{InheritSandbox: true}
 
 // Agent returns the agent of a prompt.
 func (h *Host) Agent(prompt *messages.Prompt) *Agent {
+	asked := cmp.Or(prompt.Agent, &defaultAgent)
 	a := &Agent{
-		Listed: prompt.Agent, Endpoint: h.endpoint, Effort: h.ReasoningEffort,
-		MaxSteps: defaultMaxSteps, Sandbox: h.sandbox, Tenant: prompt.Tenant,
+		Model: cmp.Or(asked.Model, h.Model), ReasoningEffort: cmp.Or(asked.ReasoningEffort, h.ReasoningEffort),
+		MaxTokens: cmp.Or(asked.MaxTokens, h.MaxTokens), MaxSteps: cmp.Or(asked.MaxSteps, defaultMaxSteps),
+		Endpoint: CompleteEndpoint(asked.Endpoint, h.Endpoint), Sandbox: h.Sandbox,
 	}
 	if prompt.Remote {
 		a.Sandbox.WorkRoots = h.WorkRoots
 	} else {
 		a.Sandbox.Home = prompt.Home
 	}
-	if a.Listed == nil {
-		return a
-	}
-	a.Endpoint = CompleteEndpoint(a.Listed.Endpoint, a.Endpoint)
-	a.Effort, a.MaxSteps = cmp.Or(a.Listed.ReasoningEffort, a.Effort), cmp.Or(a.Listed.MaxSteps, a.MaxSteps)
-	if !a.Listed.InheritSandbox {
-		a.Sandbox = withPolicy(a.Sandbox, a.Listed.Sandbox)
+	if !asked.InheritSandbox {
+		a.Sandbox = withPolicy(a.Sandbox, asked.Sandbox)
 	}
 	return a
 }
-
-// BaseURL returns the URL of the model's server, from the Config or else the environment. It is empty for DeepSeek's.
-func (h *Host) BaseURL() string { return h.endpoint.BaseURL }
 
 // CompleteEndpoint fills in what e leaves empty. Another server gets neither
 // the default's key and headers, nor its client, which may add a key too, nor its limits.
@@ -106,7 +100,7 @@ func (h *Host) CheckAgent(prompt *messages.Prompt, checkSandbox func(sandbox.Opt
 	case !listed.UsesWorkspace() && h.Launch.Hosted: // on dsh every run has a sandbox
 		return nil
 	}
-	if prompt.Remote && !h.NoSandbox && !listed.InheritSandbox {
+	if prompt.Remote && !h.Sandbox.Unconfined && !listed.InheritSandbox {
 		if excess := h.excessOf(listed); excess != "" {
 			return fmt.Errorf("%w: the agent's Sandbox asks for %s, which this node's does not allow", messages.ErrInvalid, excess)
 		}
@@ -135,7 +129,7 @@ func (h *Host) CheckDir(prompt *messages.Prompt, session, dir string) error {
 
 // Place records a run's working directory, for the runs that its tools start. In the default one it applies CheckTenant.
 func (h *Host) Place(run *driver.Run, dir string) error {
-	if run.Dir == "" && (dir == h.Workspace || disk.Resolve(dir) == disk.Resolve(h.Workspace)) {
+	if run.Dir == "" && (dir == h.Cwd || disk.Resolve(dir) == disk.Resolve(h.Cwd)) {
 		if run.Agent != nil && !run.Agent.UsesWorkspace() {
 			return nil
 		}
@@ -146,8 +140,8 @@ func (h *Host) Place(run *driver.Run, dir string) error {
 }
 
 // CheckTenant refuses a tenant's work in a directory that the program never named.
-func (c *Config) CheckTenant(prompt *messages.Prompt) error {
-	if prompt.Tenant == "" || prompt.Dir != "" || c.hasWorkspace {
+func (h *Host) CheckTenant(prompt *messages.Prompt) error {
+	if prompt.Tenant == "" || prompt.Dir != "" || h.hasWorkspace {
 		return nil
 	}
 	return fmt.Errorf("%w: tenants would share their files: give each a folder with WithWorkingDir, or set Config.Workspace to share one", messages.ErrInvalid)

@@ -3,64 +3,46 @@
 package host
 
 import (
-	"fmt"
 	"sync"
+
+	"go.uber.org/zap"
 
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/messages"
+	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/wire"
 )
 
-const instrumentation = "github.com/troupe/troupe"
-
-// A Host is what all the runtimes of a Pool share. Nobody changes it once they have it.
+// A Host is what all the runtimes of a Pool share. Only Launch is required, and nobody changes it after [Host.Resolve].
 type Host struct {
-	Config
+	Launch messages.Launch
+	// InitializeParams has the workspace, as Cwd, and the model of a run that names none.
+	wire.InitializeParams
+	Endpoint messages.Endpoint
+	Store    store.Store
+	Sandbox  sandbox.Options
+	// MaxCommands bounds the commands that the bundled runtime's agents run at once, unless it is zero.
+	MaxCommands int
+	// Handlers, by method, answer approvals and questions for a run that has no handler of its own. OnRequest answers the rest.
+	Handlers  map[string]messages.Handler
+	OnRequest messages.Handler
+	Logger    *zap.Logger
+
+	// Resolve sets the rest.
+
 	// Client makes the model calls, so its limiters bind all the runtimes together.
 	Client *model.Client
 	// WorkRoots are the folders that a remote caller's runs may work in, or nil if any will do.
-	WorkRoots []string
-
-	endpoint messages.Endpoint
-	sandbox  sandbox.Options
-	logged   sync.Once // by LogSandbox
+	WorkRoots    []string
+	hasWorkspace bool      // the program has named one
+	logged       sync.Once // by LogSandbox
 }
 
-// New checks cfg, and returns its Host, in which the defaults are filled in. An error names the field.
-func New(cfg Config) (*Host, error) {
-	if err := cfg.resolve(); err != nil {
-		return nil, err
-	}
-	var opts model.Options
-	if cfg.TracerProvider != nil {
-		opts.Tracer = cfg.TracerProvider.Tracer(instrumentation)
-	}
-	if cfg.MeterProvider != nil && !cfg.isStock() {
-		opts.Meter = cfg.MeterProvider.Meter(instrumentation)
-	}
-	client, err := model.NewClient(opts)
-	if err != nil {
-		return nil, fmt.Errorf("MeterProvider: %w", err)
-	}
-	return &Host{Config: cfg, Client: client, endpoint: cfg.endpoint(), sandbox: cfg.sandboxOptions(), WorkRoots: cfg.workRoots()}, nil
-}
-
-// Handler returns the Config's handler for a runtime's request, or nil.
-func (c *Config) Handler(method string) messages.Handler {
-	if handler := c.Person(method); handler != nil {
+// Handler returns what answers a runtime's request when its run does not, or nil.
+func (h *Host) Handler(method string) messages.Handler {
+	if handler := h.Handlers[method]; handler != nil {
 		return handler
 	}
-	return c.OnRequest
-}
-
-// Person returns the Config's handler for approvals or for questions, or nil.
-func (c *Config) Person(method string) messages.Handler {
-	switch {
-	case method == wire.MethodApproval && c.OnApproval != nil:
-		return messages.ApprovalHandler(c.OnApproval)
-	case method == wire.MethodQuestion && c.OnQuestion != nil:
-		return messages.QuestionHandler(c.OnQuestion)
-	}
-	return nil
+	return h.OnRequest
 }

@@ -15,16 +15,13 @@ import (
 
 // NewSandbox returns a sandbox like that of prompt's run, with env and perhaps the network added. It keeps no daemons.
 func (h *Host) NewSandbox(prompt *messages.Prompt, env []string, network bool) (*sandbox.Sandbox, error) {
-	dir, err := h.WorkingDir(cmp.Or(prompt.Dir, h.Workspace))
+	dir, err := h.WorkingDir(cmp.Or(prompt.Dir, h.Cwd))
 	if err != nil {
 		return nil, fmt.Errorf("working directory: %w", err)
 	}
-	opts := h.sandbox
-	if prompt.Agent != nil && !prompt.Agent.InheritSandbox {
-		opts = withPolicy(opts, prompt.Agent.Sandbox)
-	}
+	opts := h.Agent(prompt).Sandbox
 	opts.Policy.Env, opts.KeepDaemons = slices.Concat(opts.Policy.Env, env), false
-	if opts.Home = prompt.Home; network {
+	if network {
 		opts.Policy.Network, opts.Policy.AllowHosts = true, nil
 	}
 	h.LogSandbox(opts)
@@ -39,13 +36,14 @@ func (h *Host) LogSandbox(opts sandbox.Options) {
 }
 
 // workRoots must be called before any run, since it follows symlinks, which agents can make.
-func (c *Config) workRoots() []string {
-	if c.NoSandbox {
+func (h *Host) workRoots() []string {
+	if h.Sandbox.Unconfined {
 		return nil
 	}
-	roots := append([]string{c.Workspace}, c.Sandbox.WritePaths...)
-	if c.Sandbox.ReadOnly {
-		roots = append(roots, c.Sandbox.ReadPaths...)
+	policy := h.Sandbox.Policy
+	roots := append([]string{h.Cwd}, policy.WritePaths...)
+	if policy.ReadOnly {
+		roots = append(roots, policy.ReadPaths...)
 	}
 	for i, root := range roots {
 		roots[i] = disk.Resolve(root)
@@ -64,16 +62,9 @@ func withPolicy(opts sandbox.Options, policy messages.Sandbox) sandbox.Options {
 	return opts
 }
 
-// sandboxOptions returns the policy of every session under a resolved c.
-func (c *Config) sandboxOptions() sandbox.Options {
-	opts := sandbox.Options{Policy: c.Sandbox, Unconfined: c.NoSandbox, KeepDaemons: c.KeepDaemons, Environ: c.toolEnviron()}
-	opts.Private = append(slices.Clone(c.Launch.Private), c.Launch.StateDir)
-	return opts
-}
-
 // excessOf names something that an agent's sandbox allows and the Config's does not, or returns "".
-func (c *Config) excessOf(a *messages.Agent) string {
-	own, asked := c.Sandbox, a.Sandbox
+func (h *Host) excessOf(a *messages.Agent) string {
+	own, asked := h.Sandbox.Policy, a.Sandbox
 	if asked.Network && !own.Network {
 		return "the network"
 	}

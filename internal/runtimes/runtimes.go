@@ -8,6 +8,7 @@ import (
 	"github.com/troupe/troupe/internal/driver"
 	"github.com/troupe/troupe/internal/dsh"
 	"github.com/troupe/troupe/internal/host"
+	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/stock"
 	"github.com/troupe/troupe/messages"
 )
@@ -22,8 +23,8 @@ func For(h *host.Host) driver.Factory { return factory{h, agent.Runtimes(h)} }
 
 // Default is like [For], for a host that has only a Launch and default settings.
 func Default(launch messages.Launch) (driver.Factory, error) {
-	h, err := host.New(host.Config{Launch: launch})
-	if err != nil {
+	h := &host.Host{Launch: launch}
+	if err := h.Resolve(model.Options{}); err != nil {
 		return nil, err
 	}
 	return For(h), nil
@@ -33,7 +34,7 @@ func (f factory) New(noHandshake bool) (driver.Runtime, error) {
 	if f.Launch.Hosted {
 		return f.newBundled(), nil
 	}
-	if _, err := host.ExistingDir(f.Workspace); err != nil {
+	if _, err := host.ExistingDir(f.Cwd); err != nil {
 		return nil, fmt.Errorf("workspace: %w", err)
 	}
 	if f.Launch.Plugin {

@@ -10,7 +10,7 @@ import (
 
 // Start implements [driver.Runtime].
 func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
-	params := r.Host.InitializeParams()
+	params := r.Host.InitializeParams
 	if !r.noHandshake {
 		err := CheckEffort(params, func(probe any) ([]byte, error) {
 			return conn.Call(ctx, wire.MethodInitialize, probe)
@@ -31,7 +31,7 @@ func (r *Runtime) Initialize(ctx context.Context, conn driver.Conn) (server wire
 	if r.Conn = conn; r.noHandshake {
 		return server, nil
 	}
-	result, err := conn.Call(ctx, wire.MethodInitialize, r.Host.InitializeParams())
+	result, err := conn.Call(ctx, wire.MethodInitialize, r.Host.InitializeParams)
 	if err != nil {
 		return server, err
 	}

@@ -50,8 +50,8 @@ func (r *Runtime) Command() *proc.Spec {
 	l := r.Host.Launch
 	spec := &proc.Spec{
 		Command: l.Command, Args: l.Args, Dir: l.Dir, Env: l.Env, DropEnv: r.Host.HostOnly(),
-		AddEnv:          append([]string{"DSH_CWD=" + r.Host.Workspace}, l.AddEnv...), // upstream's compositions read it
-		KeepDescendants: r.Host.KeepDaemons,
+		AddEnv:          append([]string{"DSH_CWD=" + r.Host.Cwd}, l.AddEnv...), // upstream's compositions read it
+		KeepDescendants: r.Host.Sandbox.KeepDaemons,
 	}
 	if r.holder != nil {
 		spec.Inherit = r.holder.File()
