@@ -21,20 +21,21 @@ type Schema struct {
 
 // For returns the schema of T, or of what it points to.
 func For[T any]() (*Schema, error) {
-	t := reflect.TypeFor[T]()
-	for t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
+	t := pointee(reflect.TypeFor[T]())
 	inferred, err := jsonschema.ForType(t, nil)
 	if err != nil {
 		return nil, err
 	}
 	matchDecoding(t, inferred)
-	text, err := json.Marshal(inferred)
+	shown, _ := json.Marshal(inferred) // the library has made it
+	allowNullForAbsent(inferred)
+	accepted, _ := json.Marshal(inferred)
+	s, err := Parse(accepted)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(text)
+	s.JSON = shown
+	return s, nil
 }
 
 // Parse reads a schema. It may refer only to its own parts.

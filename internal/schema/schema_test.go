@@ -3,6 +3,7 @@ package schema_test
 import (
 	"encoding/json"
 	"fmt"
+	"math/big"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -35,6 +36,39 @@ func TestWhatGoEncodesPassesItsSchema(t *testing.T) {
 	must.OK(t, described.Validate(encoded))
 	must.Equal(t, string(must.Get(json.Marshal(must.Get(schema.Decode[value](encoded))))), string(encoded))
 	must.True(t, described.Validate(json.RawMessage(`{}`)) != nil, "fields are required")
+}
+
+func TestEmbeddedTypesAreAskedForAsTheyAreDecoded(t *testing.T) {
+	type (
+		Name    string
+		address struct{ City string }
+		Hidden  struct{ Secret string }
+		Common  struct {
+			address `json:"address"`
+			Count   *big.Int
+		}
+		value struct {
+			Name
+			*Common
+			Hidden `json:"-"`
+		}
+	)
+	const encoded = `{"Name":"Ann","address":{"City":"Oslo"},"Count":18446744073709551616}`
+	described := must.Get(schema.For[[]value]())
+	must.OK(t, described.Validate(json.RawMessage("["+encoded+"]")))
+	must.Equal(t, string(must.Get(json.Marshal(must.Get(schema.Decode[value](json.RawMessage(encoded)))))), encoded)
+	must.Contain(t, string(described.JSON), `"required":["Name","address","Count"]`)
+}
+
+func TestNullMeansAbsent(t *testing.T) {
+	type line struct {
+		ID   int    `json:"id"`
+		Note string `json:"note,omitempty"`
+	}
+	described := must.Get(schema.For[map[string][]line]())
+	must.OK(t, described.Validate(json.RawMessage(`{"a":[{"id":1,"note":null}]}`)))
+	must.Contain(t, fmt.Sprint(described.Validate(json.RawMessage(`{"a":[{"id":null}]}`))), "/a/0/id")
+	must.Contain(t, string(described.JSON), `"note":{"type":"string"}`)
 }
 
 func TestValueThatIsNoObjectIsWrapped(t *testing.T) {
