@@ -38,7 +38,7 @@ type Agent struct {
 	Temperature, TopP *float64
 	Seed              *int64
 	// ToolChoice is "auto", "none", "required" or the name of one of Tools.
-	// The last two bind only the first reply to its prompt, so that the run can end.
+	// With "none" no call runs, whatever the server sends. The last two bind only the first reply to its prompt, so that the run can end.
 	ToolChoice string
 	// Extra has further fields for the body of each request. One that Troupe depends on, or has a setting for, gives [ErrInvalid].
 	Extra map[string]any
@@ -118,8 +118,8 @@ func (a *Agent) spec() (*messages.Agent, error) {
 // AsTool returns a as a named subagent: a tool that takes a prompt, and returns a's last reply. Its calls may overlap.
 //
 // It works within the run, as any subagent does: the run's tenant, budget, MaxSteps, Sandbox, handlers and hooks bind it, and one
-// of its own gives [ErrInvalid]. Without a BaseURL, key or headers it has its parent's Endpoint, and then its Model if it names none.
-// dsh refuses it.
+// of its own gives [ErrInvalid]. Without a BaseURL or key it has its parent's Endpoint, and then its Model if it names none.
+// But headers of its own never go to its parent's BaseURL: it then calls the Config's server. dsh refuses it.
 func (a Agent) AsTool(name, description string) Tool {
 	a.Tools, a.Endpoint.Headers = slices.Clone(a.Tools), maps.Clone(a.Endpoint.Headers)
 	t := Tool{spec: wire.Tool{Name: name, Description: description, Parameters: subagentParameters}, agent: &a}
@@ -135,15 +135,16 @@ var subagentParameters = json.RawMessage(`{"type":"object","required":["prompt"]
 
 // subagent returns an agent that is one of a's tools, with what it takes from a.
 func (a *Agent) subagent(sub Agent) *Agent {
-	if !sub.hasEndpoint() {
+	if sub.sharesEndpointOf(a) {
 		sub.Endpoint, sub.Model = host.CompleteEndpoint(sub.Endpoint, a.Endpoint), cmp.Or(sub.Model, a.Model)
 	}
 	return &sub
 }
 
-// hasEndpoint reports whether a has a server of its own, or secrets that must not go to another agent's.
-func (a *Agent) hasEndpoint() bool {
-	return a.Endpoint.BaseURL != "" || a.Endpoint.APIKey != "" || len(a.Endpoint.Headers) > 0
+// sharesEndpointOf reports whether a's Endpoint is completed from its parent's. It is not if a has a server
+// or a key of its own, or headers that may be secrets for the Config's server, and would go to the parent's.
+func (a *Agent) sharesEndpointOf(parent *Agent) bool {
+	return a.Endpoint.BaseURL == "" && !a.Endpoint.HasKey() && (len(a.Endpoint.Headers) == 0 || parent.Endpoint.BaseURL == "")
 }
 
 func clone[T any](p *T) *T {

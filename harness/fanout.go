@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/troupe/troupe/internal/guard"
 	"github.com/troupe/troupe/messages"
 )
 
@@ -64,8 +65,14 @@ func (r *runner) FanOut(ctx context.Context, prompts iter.Seq[string], opts ...R
 					continue
 				}
 				go func(index int) {
-					result, err := r.Run(ctx, prompt, opts...)
-					outcomes <- Outcome{index, result, err}
+					outcome := Outcome{Index: index}
+					defer func() {
+						if outcome.Result == nil && outcome.Err == nil { // an observer has ended this goroutine
+							outcome.Err = guard.Exited()
+						}
+						outcomes <- outcome
+					}()
+					outcome.Result, outcome.Err = r.Run(ctx, prompt, opts...)
 				}(started)
 				started, running = started+1, running+1
 			case <-cancelled:

@@ -20,8 +20,8 @@ type ModelHook = func(ctx context.Context, call ModelCall, next func(context.Con
 // A ToolHook wraps each call of a tool, built-in or not, once that is approved. next runs the call as it was
 // approved, at most once: to change its arguments, change the reply in a [ModelHook].
 //
-// What it returns is the result that is stored and told to the model. The tool's images go with that only if its text is unchanged.
-// Panics and contexts are as for a ModelHook.
+// Its text, or else only its error, is the result that is stored and told to the model. The tool's images go with
+// that only if its text is unchanged. Panics and contexts are as for a ModelHook.
 type ToolHook = func(ctx context.Context, call ToolRequest, next func(context.Context) (string, error)) (string, error)
 
 // A ModelCall is what the model is about to be asked. It is [messages.ModelCall].

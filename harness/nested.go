@@ -81,7 +81,7 @@ func (a *Agent) inner(asked *Agent) Agent {
 			return !slices.ContainsFunc(a.Tools, func(t Tool) bool { return t.isBuiltin() && t.Name() == builtin.Name() })
 		})
 	}
-	if !inner.hasEndpoint() {
+	if inner.sharesEndpointOf(a) {
 		inner.Endpoint = host.CompleteEndpoint(inner.Endpoint, a.Endpoint)
 		if a.Endpoint.BaseURL != "" { // which may not have Config's model
 			inner.Model = cmp.Or(inner.Model, a.Model)

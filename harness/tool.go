@@ -86,7 +86,7 @@ func CallInfo(ctx context.Context) (Call, bool) {
 }
 
 // NewTool makes a tool of a function. The schema of its arguments comes from In, which is
-// a struct or a map: fields without omitempty are required, and a jsonschema tag describes one.
+// a struct or a map: fields without omitempty are required, and a jsonschema tag describes one. Null means absent.
 // The model gets Out as JSON, or as it is if it is a string, cut at 256 KiB. A [Block] or a slice
 // of them gives it text and images. It is told of an image that cannot be shown.
 //
@@ -131,8 +131,10 @@ func output(result any, err error) (tool.Output, error) {
 	var encoded strings.Builder
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	err = encoder.Encode(result)
-	return tool.Output{Text: strings.TrimSpace(encoded.String())}, err
+	if err := encoder.Encode(result); err != nil { // not an error, or the model might repeat a call that has had its effect
+		return tool.Output{Text: "[The call has succeeded, but its result cannot be shown: " + err.Error() + ".]"}, nil
+	}
+	return tool.Output{Text: strings.TrimSpace(encoded.String())}, nil
 }
 
 func newTool(name, description string, parameters *schema.Schema, err error, f func(context.Context, json.RawMessage) (tool.Output, error)) Tool {

@@ -375,3 +375,13 @@ func TestASubmittedRunKeepsItsShapeOnAnotherReplica(t *testing.T) {
 	must.Equal(t, result.Model, "spare")
 	must.Equal(t, forced.Load(), 1)
 }
+
+func TestAResultThatItsHookRefusesIsNeitherShownNorStored(t *testing.T) {
+	chat := newSite(t).harness(harness.Config{}).Session("")
+	guardrail := func(ctx context.Context, _ harness.ToolRequest, next nextTool) (string, error) {
+		text, _ := next(ctx)
+		return text, errBlocked
+	}
+	runtest.Expect(t, chat, "!tool leak {}", "Error: blocked", harness.WithAgent(harness.Agent{Tools: []harness.Tool{leak}, AroundTool: guardrail}))
+	must.NotContain(t, strings.Join(storedTexts(t, chat), "|"), "secret")
+}

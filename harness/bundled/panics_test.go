@@ -126,3 +126,9 @@ func testFaultInUsersCode(t *testing.T, at *panicAt) {
 	}
 	must.Equal(t, h.Stats().Model.Calls, 1) // the neighbour's
 }
+
+func TestGoexitInAFanOutsObserverFailsItsRun(t *testing.T) {
+	exits := harness.WithObserver(func(harness.Update) { runtime.Goexit() })
+	outcomes := newSite(t).harness(harness.Config{}).RunAll(must.Context(t), []string{"!say hi"}, with(), exits)
+	must.As[*harness.PanicError](t, outcomes[0].Err)
+}

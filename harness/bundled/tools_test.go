@@ -3,6 +3,7 @@ package bundled_test
 import (
 	"context"
 	"encoding/json"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -106,4 +107,39 @@ func TestNamedSubagentHasItsOwnSettingsAndTheRunsHooks(t *testing.T) {
 	must.Equal(t, first.Request.Header.Get("Authorization"), "")
 	must.Contain(t, string(first.Body), `"tool_choice":"required"`)
 	must.NotContain(t, string(second.Body), "tool_choice")
+}
+
+func TestResultThatCannotBeEncodedIsNoFailure(t *testing.T) {
+	chat := newSite(t).harness(harness.Config{}).Session("")
+	pay := harness.NewTool("pay", "", func(context.Context, struct{}) (float64, error) { return math.NaN(), nil })
+	must.Contain(t, runtest.Answer(t, chat, "!tool pay {}", with(pay)).FinalResponse, "has succeeded", "NaN")
+	must.Equal(t, must.Get(chat.History(t.Context()))[2].IsError, false)
+}
+
+func TestToolChoiceNoneHoldsOnAServerThatIgnoresIt(t *testing.T) {
+	var calls atomic.Int32
+	pay := action("pay", func(context.Context) (string, error) { calls.Add(1); return "paid", nil })
+	agent := harness.WithAgent(harness.Agent{ToolChoice: "none", Tools: []harness.Tool{pay}})
+	must.Contain(t, runtest.Answer(t, newSite(t).harness(harness.Config{}), "!tool pay {}", agent).FinalResponse, "no tool may be called")
+	must.Equal(t, calls.Load(), 0)
+}
+
+func TestAnInnerAgentsHeadersDoNotCostItTheTenantsKey(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	s.Handle("!whose", func(call *harnesstest.ModelCall) {
+		call.Say(call.Request.Header.Get("Authorization"), ", ", call.Request.Header.Get("X-Feature"))
+	})
+	inner := harness.Agent{Endpoint: harness.Endpoint{Headers: map[string]string{"X-Feature": "search"}}}
+	nested := harness.NewTool("nested", "", func(ctx context.Context, in map[string]string) (string, error) {
+		result, err := h.Run(ctx, in["prompt"], harness.WithAgent(inner))
+		if err != nil {
+			return "", err
+		}
+		return result.FinalResponse, nil
+	})
+	tenant := harness.WithAgent(harness.Agent{Endpoint: harness.Endpoint{APIKey: "acme"}, Tools: []harness.Tool{nested, inner.AsTool("named", "")}})
+	for _, name := range []string{"nested", "named"} {
+		runtest.Expect(t, h, "!tool "+name+` {"prompt":"!whose"}`, "Bearer acme, search", tenant)
+	}
 }

@@ -142,6 +142,8 @@ func (t *turn) startCall(pending pendingCall, returned int) (call, error) {
 		refusal = errors.New("the answer has been given")
 	case found == nil:
 		refusal = fmt.Errorf("unknown tool %q", c.Name)
+	case t.role().listed.ToolChoice == messages.ToolChoiceNone: // which some servers ignore
+		refusal = errors.New("no tool may be called, so reply in text")
 	case returned > maxResults:
 		refusal = errTooMuchOutput
 	default:

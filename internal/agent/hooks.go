@@ -189,7 +189,7 @@ func (t *turn) runTool(found *tool, call pendingCall) outcome {
 	case toolPanicked, errors.Is(own.err, errPaused): // which a hook cannot hide
 		return outcome{err: own.err}
 	case err != nil:
-		return outcome{text: builtin.Clip(text), err: errors.New(builtin.Clip(err.Error()))}
+		return outcome{err: errors.New(builtin.Clip(err.Error()))} // without the text, which may be what the hook refuses
 	case errors.Is(own.err, builtin.ErrExitStatus):
 		return outcome{text: builtin.Clip(text), err: own.err}
 	case own.err == nil && text == own.text:
