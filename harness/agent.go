@@ -67,7 +67,11 @@ type Fallback = messages.Fallback
 
 // CodingAgent returns the agent that a run has without [WithAgent], where it also has Config's Sandbox.
 func CodingAgent() Agent {
-	return Agent{Instructions: "You are a coding agent.", AgentsMD: true, Tools: []Tool{Bash, Read, Write, Edit, Glob, Grep, Subagent}}
+	agent := Agent{Instructions: host.CodingAgent.Instructions, AgentsMD: host.CodingAgent.AgentsMD}
+	for _, spec := range host.CodingAgent.Tools {
+		agent.Tools = append(agent.Tools, Tool{spec: spec})
+	}
+	return agent
 }
 
 // WithAgent has agent answer the run. A conversation's agent may change between

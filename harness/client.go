@@ -47,21 +47,9 @@ func (c *Client) Start(ctx context.Context) error {
 // Initialize does the handshake, with the Config's workspace and model. If the runtime
 // would ignore one of the Config's handlers or settings, the error matches errors.ErrUnsupported.
 func (c *Client) Initialize(ctx context.Context) (ServerInfo, error) {
-	initialize := func(params any) ([]byte, error) {
+	return stock.Handshake(c.params, func(params any) ([]byte, error) {
 		return c.send(ctx, messages.Request{Method: wire.MethodInitialize, Timeout: c.cfg.InitializeTimeout}, params)
-	}
-	if err := stock.CheckEffort(c.params, initialize); err != nil {
-		return ServerInfo{}, err
-	}
-	result, err := initialize(c.params)
-	if err != nil {
-		return ServerInfo{}, err
-	}
-	server, err := messages.ParseInitializeResult(result)
-	if err != nil {
-		return ServerInfo{}, err
-	}
-	return server, stock.CheckHandlers(c.params, server.Capabilities)
+	})
 }
 
 // Prompt queues content on a session and returns the message's id, without waiting for the turn.

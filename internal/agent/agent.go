@@ -56,15 +56,15 @@ func (a *agent) inTurn() bool { return a.Turn > 0 && a.end.Kind == "" }
 
 // prompt gives the agent a turn to take. The caller has mu.
 func (a *agent) prompt(m message) {
-	a.tidy()
+	a.closeLeftovers()
 	a.prompts = append(a.prompts, m)
 	a.unsent = slices.Grow(a.unsent, 7) // a turn has that many notifications before its first model call
 	a.emit(wire.EventInboxSpliced, spliced{nextTurnTarget, []message{m}})
 	a.wake()
 }
 
-// tidy closes what the log left open, so that it comes before a new prompt. The caller has mu.
-func (a *agent) tidy() {
+// closeLeftovers closes what the log left open, so that it comes before a new prompt. The caller has mu.
+func (a *agent) closeLeftovers() {
 	if a.running {
 		return
 	}
@@ -92,14 +92,14 @@ func (a *agent) note(m message) {
 	if a.running {
 		a.notice(m)
 	} else {
-		a.add(eventUserMessage, m, m)
+		a.add(m)
 	}
 }
 
 // addNotices moves the notices into the history. The caller has mu.
 func (a *agent) addNotices() {
 	for _, m := range a.notices {
-		a.add(eventUserMessage, m, m)
+		a.add(m)
 	}
 	a.notices = nil
 }
@@ -141,7 +141,7 @@ func (a *agent) startTurn() *turn {
 	a.startStep()
 	if len(a.prompts) > 0 {
 		a.task = a.seq
-		a.add(eventUserMessage, a.prompts[0], a.prompts[0])
+		a.add(a.prompts[0])
 		a.prompts = a.prompts[1:]
 	}
 	t.addInput()
@@ -247,8 +247,7 @@ func (t *turn) readNotices() bool {
 func (t *turn) addInput() {
 	t.addNotices()
 	if t.history.staleContext {
-		m := ownMessage(contextPlugin, contextWithdrawn)
-		t.add(eventUserMessage, m, m)
+		t.add(ownMessage(contextPlugin, contextWithdrawn))
 	}
 	if t.subagent == nil {
 		t.run.answer.given.Store(false) // it must take the new messages into account

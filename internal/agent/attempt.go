@@ -41,7 +41,7 @@ type attempt struct {
 	before submitted.Progress
 	// repeatable ends when the calls that can be repeated must make way for a handover.
 	repeatable context.Context
-	tended     chan struct{} // closes when tend has returned
+	watched    chan struct{} // closes when watchAttempt has returned
 
 	// These belong to the conversation's mu.
 	stored *submitted.Run
@@ -57,9 +57,9 @@ func (r *run) begin(prompt message) {
 	isFirst := at.stored == nil
 	if isFirst {
 		at.stored = c.submitted.Next()
-		c.root.tidy()
+		c.root.closeLeftovers()
 	}
-	at.began, at.before, at.tended = time.Now(), at.stored.Progress, make(chan struct{})
+	at.began, at.before, at.watched = time.Now(), at.stored.Progress, make(chan struct{})
 	r.meter.Report(wire.Usage{}, at.before.Usage)
 	r.steps.Store(at.before.Steps)
 	if value := at.before.Value; value != nil {
@@ -72,13 +72,13 @@ func (r *run) begin(prompt message) {
 	}
 	var cutShort context.CancelFunc
 	at.repeatable, cutShort = context.WithCancel(r.ctx)
-	c.working.Go(func() { r.tend(cutShort) })
+	c.working.Go(func() { r.watchAttempt(cutShort) })
 
-	c.keep(submitted.Record{Type: submitted.Started, Run: at.Job.ID})
+	c.recordRun(submitted.Record{Type: submitted.Started, Run: at.Job.ID})
 	if isFirst {
 		c.root.prompt(prompt)
 		for _, steering := range at.stored.Steering {
-			c.root.notice(steeringMessage(steering))
+			c.root.notice(userMessage(textBlock(steering.Text)))
 		}
 		return
 	}
@@ -117,10 +117,10 @@ func (a *agent) retract() {
 	}
 }
 
-// tend does what a submitted run needs beside its agents' steps, until it is over.
-func (r *run) tend(cutShort context.CancelFunc) {
+// watchAttempt does what a submitted run needs beside its agents' steps, until it is over.
+func (r *run) watchAttempt(cutShort context.CancelFunc) {
 	c, at := r.conversation, r.attempt
-	defer close(at.tended)
+	defer close(at.watched)
 	defer cutShort()
 	if limit := time.Duration(at.stored.TimeLimitMS) * time.Millisecond; limit > 0 {
 		defer time.AfterFunc(limit-at.before.Worked(), func() {
@@ -180,11 +180,11 @@ func (r *run) noteProgress(always bool) {
 		return
 	}
 	progress.WorkedMS = (at.before.Worked() + time.Since(at.began)).Milliseconds()
-	r.conversation.keep(submitted.Record{Type: submitted.Progressed, Run: at.Job.ID, Progress: &progress})
+	r.conversation.recordRun(submitted.Record{Type: submitted.Progressed, Run: at.Job.ID, Progress: &progress})
 }
 
-// rest ends the attempt, once no agent is working. Some may have paused. The caller has mu.
-func (r *run) rest(paused bool) {
+// endAttempt ends the attempt, once no agent is working. Some may have paused. The caller has mu.
+func (r *run) endAttempt(paused bool) {
 	c, at := r.conversation, r.attempt
 	if at.over {
 		return
@@ -198,7 +198,7 @@ func (r *run) rest(paused bool) {
 	case at.err != nil:
 		c.endRun(at.stored, r.root.request.Model, nil, at.err)
 	case paused:
-		c.keep(submitted.Record{Type: submitted.Paused, Run: at.Job.ID, Asks: at.asks, HandedOver: r.mustPause()})
+		c.recordRun(submitted.Record{Type: submitted.Paused, Run: at.Job.ID, Asks: at.asks, HandedOver: r.mustPause()})
 		if at.err = fmt.Errorf("the run was left to another host: %w", messages.ErrClosed); at.stored.IsSuspended() {
 			at.err = at.stored.Suspension(c.id)
 		}

@@ -142,7 +142,7 @@ func (t *turn) startCall(pending pendingCall, returned int) (call, error) {
 		refusal = errors.New("the answer has been given")
 	case found == nil:
 		refusal = fmt.Errorf("unknown tool %q", c.Name)
-	case t.role().listed.ToolChoice == messages.ToolChoiceNone: // which some servers ignore
+	case t.role().spec.ToolChoice == messages.ToolChoiceNone: // which some servers ignore
 		refusal = errors.New("no tool may be called, so reply in text")
 	case returned > maxResults:
 		refusal = errTooMuchOutput
@@ -254,7 +254,7 @@ func (a *agent) addResult(callID string, result outcome) {
 	m := resultMessage(callID, result.err != nil, append([]model.Block{textBlock(result.text)}, result.images...)...)
 	m.Source.Sender = a.startedBy[callID]
 	delete(a.startedBy, callID)
-	a.add(wire.EventToolResult, m, replied{position: a.position, Message: m})
+	a.add(m)
 }
 
 func resultMessage(callID string, isError bool, content ...model.Block) message {

@@ -47,6 +47,10 @@ func newMessage(role string, from source, content ...model.Block) message {
 	return message{ID: rand.Text(), Role: role, Content: content, Source: from}
 }
 
+func userMessage(content ...model.Block) message {
+	return newMessage(roleUser, source{Kind: fromUser}, content...)
+}
+
 // ownMessage returns something that the loop tells the model.
 func ownMessage(about, text string) message {
 	return newMessage(roleUser, source{Kind: "plugin", Plugin: about}, textBlock(text))
@@ -161,19 +165,33 @@ func (a *agent) store(event []byte) {
 }
 
 // add records the event of a message, and puts that at the end of the history.
-func (a *agent) add(eventType string, m message, data any) {
+func (a *agent) add(m message) {
+	eventType, data := a.eventOf(m)
+	a.addAs(eventType, m, data)
+}
+
+func (a *agent) addAs(eventType string, m message, data any) {
 	a.history.add(a.seq, m)
 	a.store(a.emitWith(eventType, data, `,"surfaceOp":"append"`))
 }
 
+// eventOf returns the event of a message that is no reply.
+func (a *agent) eventOf(m message) (eventType string, data any) {
+	if isResult(m.Content) {
+		return wire.EventToolResult, replied{position: a.position, Message: m}
+	}
+	return eventUserMessage, m
+}
+
 // replace records the event of a message that the model is shown in place of others. The log keeps those.
-func (a *agent) replace(eventType string, m message, data any, replaced sessionlog.Replacement) {
+func (a *agent) replace(m message, replaced sessionlog.Replacement) {
 	members := encoded(`,"surfaceOp":`)
 	members.add(replaced)
 	if replaced.Start == replaced.End {
 		members.raw(`,"sourceEventSeqs":[`).number(replaced.Start).raw("]")
 	}
 	a.history.replace(a.seq, m, replaced)
+	eventType, data := a.eventOf(m)
 	a.store(a.emitWith(eventType, data, string(members)))
 }
 

@@ -32,14 +32,14 @@ func (t *turn) target() (name string, endpoint messages.Endpoint) {
 	if t.fallback == 0 {
 		return t.role().request.Model, t.role().endpoint
 	}
-	fallback := t.role().listed.Fallbacks[t.fallback-1]
+	fallback := t.role().spec.Fallbacks[t.fallback-1]
 	return cmp.Or(fallback.Model, t.role().request.Model), host.CompleteEndpoint(fallback.Endpoint, t.role().endpoint)
 }
 
 // callAny calls the turn's model, and each of the others while they are down.
 // The turn stays with the one that answers, so that its later steps do not wait again.
 func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.Hooks) (*model.Reply, error) {
-	models := 1 + len(t.role().listed.Fallbacks)
+	models := 1 + len(t.role().spec.Fallbacks)
 	busy := -1 // the first that was left although a longer wait might have helped
 	for left := models - 1; left > 0; left-- {
 		reply, err := t.callBriefly(ctx, request, hooks)
@@ -84,9 +84,9 @@ func (t *turn) switchTo(fallback int, outage *model.Error, hooks model.Hooks) {
 
 // callBriefly is callModel for a model that is not the last to try. A wait for the Endpoint's own limits is no outage.
 func (t *turn) callBriefly(ctx context.Context, request *model.Request, hooks model.Hooks) (*model.Reply, error) {
-	own := t.role().listed.Endpoint.MaxWait
+	own := t.role().spec.Endpoint.MaxWait
 	if t.fallback > 0 {
-		own = t.role().listed.Fallbacks[t.fallback-1].Endpoint.MaxWait
+		own = t.role().spec.Fallbacks[t.fallback-1].Endpoint.MaxWait
 	}
 	refusal, silence := cmp.Or(own, refusalPatience), cmp.Or(own, silencePatience)
 

@@ -61,13 +61,17 @@ type pendingCall struct {
 
 func isCall(b model.Block) bool { return b.Type == model.BlockToolCall }
 
+func isResult(content []model.Block) bool {
+	return len(content) > 0 && content[0].Type == model.BlockToolResult
+}
+
 func newEntry(seq int64, m message) entry {
 	images, _ := model.Images(m.Content)
 	e := entry{seq: seq, kind: entryNotice, tokens: model.Tokens(m.Content), hasImages: images > 0}
 	switch {
 	case m.Role == roleAssistant:
 		e.kind = entryReply
-	case len(m.Content) > 0 && m.Content[0].Type == model.BlockToolResult:
+	case isResult(m.Content):
 		e.kind = entryResult
 	case m.Source.Kind == fromUser:
 		e.kind = entryUser

@@ -53,7 +53,7 @@ func (t *turn) callThrough(ctx context.Context, hook messages.ModelHook, request
 	if err == nil {
 		reply, err = c.accept(given)
 	}
-	if err != nil || given.Text != model.Text(c.last.Content) || given.Reasoning != reasoningOf(c.last.Content) {
+	if shown := showReply(&c.last, ""); err != nil || given.Text != shown.Text || given.Reasoning != shown.Reasoning {
 		c.withdraw()
 	}
 	switch _, panicked := errors.AsType[*messages.PanicError](err); {
@@ -146,7 +146,7 @@ func (c *hookedCall) withdraw() {
 
 // runTool runs a call that may run, through the agent's hook if it has one. Like a tool, it leaves the history alone.
 func (t *turn) runTool(found *tool, call pendingCall) outcome {
-	hook := t.run.listed().AroundTool
+	hook := t.run.spec().AroundTool
 	if hook == nil || call.Name == wire.AnswerTool {
 		return found.run(t, call)
 	}

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/troupe/troupe/internal/model"
+	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/wire"
 )
 
 // This file turns the model's types into those that AroundModel sees, and back. What it leaves unchanged stays byte for byte.
@@ -40,31 +40,13 @@ func (c *hookedCall) show() messages.ModelCall {
 }
 
 func showMessage(id string, m model.Message) messages.Message {
-	shown, content := messages.Message{ID: id, Role: m.Role}, m.Content
-	if len(content) > 0 && content[0].Type == model.BlockToolResult {
-		result := content[0]
-		shown.Role, shown.CallID, shown.IsError, content = roleTool, result.ToolCallID, result.IsError, result.Content
-	}
-	shown.Text, shown.Reasoning, shown.Images = model.Text(content), reasoningOf(content), model.WireImages(content)
-	for _, block := range content {
-		if isCall(block) {
-			shown.ToolCalls = append(shown.ToolCalls, wire.ToolCall{ID: block.ID, Name: block.Name, Arguments: block.Arguments})
-		}
-	}
+	shown := sessionlog.MessageOf(m.Role, m.Content)
+	shown.ID = id
 	return shown
 }
 
-func reasoningOf(content []model.Block) (reasoning string) {
-	for _, block := range content {
-		if block.Type == model.BlockReasoning {
-			reasoning += block.Text
-		}
-	}
-	return reasoning
-}
-
 func showReply(reply *model.Reply, name string) messages.ModelReply {
-	m := showMessage("", model.Message{Content: reply.Content})
+	m := sessionlog.MessageOf(roleAssistant, reply.Content)
 	return messages.ModelReply{
 		Text: m.Text, Reasoning: m.Reasoning, ToolCalls: m.ToolCalls, CutOff: reply.Finish == model.FinishMaxTokens, Model: name, Usage: reply.Usage,
 	}
@@ -107,7 +89,7 @@ func applyContent(was []model.Block, m messages.Message) (content []model.Block)
 		}
 		return model.Block{Type: blockType, ID: id}
 	}
-	if m.Reasoning != reasoningOf(was) {
+	if m.Reasoning != sessionlog.MessageOf(m.Role, was).Reasoning {
 		was = slices.DeleteFunc(slices.Clone(was), func(b model.Block) bool { return b.Type == model.BlockReasoning }) // its signature may hold the old text
 	}
 	reasoning := find(model.BlockReasoning, "")

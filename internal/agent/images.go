@@ -8,7 +8,6 @@ import (
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/wire"
 )
 
 // What the model reads in place of an image.
@@ -77,12 +76,8 @@ func (t *turn) dropImages(refusal *model.Error) (err error) {
 		}
 		only, content := sessionlog.Replace(e.seq, e.seq), model.WithoutImages(content, imageRefused)
 		if e.kind == entryResult {
-			m := newMessage(roleUser, source{Kind: "tool", CallID: content[0].ToolCallID}, content...)
-			t.replace(wire.EventToolResult, m, replied{position: t.position, Message: m}, only)
-			continue
-		}
-		m := newMessage(roleUser, source{Kind: fromUser}, content...)
-		if t.replace(eventUserMessage, m, m, only); e.seq >= t.task {
+			t.replace(resultMessage(content[0].ToolCallID, content[0].IsError, content[0].Content...), only)
+		} else if t.replace(userMessage(content...), only); e.seq >= t.task {
 			err = refusal
 		}
 	}

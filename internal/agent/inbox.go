@@ -85,14 +85,14 @@ func (r *run) readInbox(ctx context.Context) error {
 	at.inbox = revision
 	for _, request := range requests {
 		current := c.submitted.Current()
-		if !c.keep(request) || current == nil || current.ID != request.Run {
+		if !c.recordRun(request) || current == nil || current.ID != request.Run {
 			continue
 		}
 		switch isLive := at.stored != nil && r.ctx.Err() == nil; {
 		case request.Type == submitted.Steered && isLive:
-			c.root.notice(steeringMessage(*request.Steering))
+			c.root.notice(userMessage(textBlock(request.Steering.Text)))
 		case request.Type == submitted.Steered:
-			c.root.post(steeringMessage(*request.Steering))
+			c.root.post(userMessage(textBlock(request.Steering.Text)))
 		case request.Type == submitted.Cancelled && isLive:
 			r.cancel(stopError{submitted.ErrCancelled})
 		}
@@ -100,12 +100,8 @@ func (r *run) readInbox(ctx context.Context) error {
 	return nil
 }
 
-func steeringMessage(s submitted.Steering) message {
-	return newMessage(roleUser, source{Kind: fromUser}, textBlock(s.Text))
-}
-
-// keep adds a record to the log, unless it changes nothing, and reports whether it did. The caller has mu.
-func (c *conversation) keep(record submitted.Record) bool {
+// recordRun adds a record to the log, unless it changes nothing, and reports whether it did. The caller has mu.
+func (c *conversation) recordRun(record submitted.Record) bool {
 	isNew := c.apply(record)
 	if isNew {
 		c.root.record(record.Type, record)
@@ -143,15 +139,15 @@ func (c *conversation) endRun(run *submitted.Run, modelName string, value *json.
 	if value != nil && err == nil {
 		outcome.Value = *value
 	}
-	c.keep(submitted.Record{Type: submitted.Ended, Run: run.ID, Outcome: outcome})
+	c.recordRun(submitted.Record{Type: submitted.Ended, Run: run.ID, Outcome: outcome})
 }
 
 // settle stores the log, tells the store what the conversation needs next, and unlocks it.
 func (r *run) settle(ctx context.Context) error {
 	c, at := r.conversation, r.attempt
 	defer c.log.unlock(r)
-	if at.tended != nil {
-		<-at.tended
+	if at.watched != nil {
+		<-at.watched
 	}
 	if err := c.flush(); err != nil {
 		return err

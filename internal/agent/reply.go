@@ -135,7 +135,7 @@ func (t *turn) newRequest(history []model.Message) *model.Request {
 // setToolChoice forces a call only in the first reply to the prompt of the run or of a named subagent, or that could never end.
 func (t *turn) setToolChoice(request *model.Request) {
 	isInherited := t.subagent != nil && t.subagent.role == t.subagent.parent.roleIn(t.run)
-	switch choice := t.role().listed.ToolChoice; {
+	switch choice := t.role().spec.ToolChoice; {
 	case !messages.ForcesCall(choice):
 		request.ToolChoice = choice
 	case isInherited || t.history.repliedAfter(t.task):
@@ -154,7 +154,7 @@ func (t *turn) call(request *model.Request, hooks model.Hooks) (*model.Reply, er
 	}
 	ctx, cancel := t.repeatableContext()
 	defer cancel()
-	if hook := t.run.listed().AroundModel; hook != nil {
+	if hook := t.run.spec().AroundModel; hook != nil {
 		return t.callThrough(ctx, hook, request, hooks)
 	}
 	return t.callAny(ctx, request, hooks)
@@ -202,7 +202,7 @@ func (t *turn) addReply(content []model.Block, data replied) {
 	t.nameCalls(content)
 	data.position = t.position
 	data.Message = newMessage(roleAssistant, source{Kind: "model", Provider: wire.HostedProvider, Model: t.modelName()}, content...)
-	t.add(wire.EventAssistantMessage, data.Message, data)
+	t.addAs(wire.EventAssistantMessage, data.Message, data)
 	t.history.noteReply(&data)
 }
 

@@ -11,7 +11,7 @@ import (
 // A role is an agent's instructions, model and tools. The root and each named subagent
 // have their own, and any other subagent has its parent's. It does not change during a run.
 type role struct {
-	listed   *messages.Agent
+	spec     *messages.Agent
 	path     string // precedes its tools' names for the run's caller; empty for the root's
 	endpoint messages.Endpoint
 	agentsMD string        // its part of the instructions
@@ -31,25 +31,25 @@ func (t *turn) role() *role { return t.roleIn(t.run) }
 // prepare makes the start of the run's requests. That stays the same from step to step, so that the server can cache it.
 func (r *run) prepare(dir string) (err error) {
 	r.dir = dir
-	r.root, err = r.newRole(r.listed(), "")
+	r.root, err = r.newRole(r.spec(), "")
 	return err
 }
 
-func (r *run) newRole(listed *messages.Agent, path string) (made role, err error) {
+func (r *run) newRole(spec *messages.Agent, path string) (made role, err error) {
 	completed := r.agent
 	if path != "" {
-		completed = r.conversation.runtime.host.Agent(&messages.Prompt{Agent: listed})
+		completed = r.conversation.runtime.host.Agent(&messages.Prompt{Agent: spec})
 	}
-	made = role{listed: listed, path: path, endpoint: completed.Endpoint}
+	made = role{spec: spec, path: path, endpoint: completed.Endpoint}
 	made.request = model.Request{
 		Model: completed.Model, MaxTokens: completed.MaxTokens, ReasoningEffort: completed.ReasoningEffort,
-		System: listed.Instructions, Tenant: r.Tenant,
-		Temperature: listed.Temperature, TopP: listed.TopP, Seed: listed.Seed, Extra: listed.Extra,
+		System: spec.Instructions, Tenant: r.Tenant,
+		Temperature: spec.Temperature, TopP: spec.TopP, Seed: spec.Seed, Extra: spec.Extra,
 	}
-	if listed.AgentsMD {
+	if spec.AgentsMD {
 		made.agentsMD = builtin.AgentsMD(r.dir)
 		made.request.System = strings.TrimPrefix(made.request.System+made.agentsMD, "\n\n")
 	}
-	made.tools, err = r.findTools(listed, path)
+	made.tools, err = r.findTools(spec, path)
 	return made, err
 }

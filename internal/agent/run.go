@@ -86,7 +86,7 @@ func (r *run) addToPrompt(block wire.Block) (err error) {
 
 // checkSize refuses a prompt that cannot possibly fit, before it is copied into events and the log.
 func (r *run) checkSize() error {
-	size := len(r.listed().Instructions)
+	size := len(r.spec().Instructions)
 	for _, block := range r.Content {
 		if block.Type() != model.BlockImage {
 			size += len(block.JSON())
@@ -98,9 +98,9 @@ func (r *run) checkSize() error {
 	return nil
 }
 
-func (r *run) listed() *messages.Agent { return cmp.Or(r.Agent, &codingAgent) }
+func (r *run) spec() *messages.Agent { return cmp.Or(r.Agent, &host.CodingAgent) }
 
-func (r *run) usesWorkspace() bool { return r.listed().UsesWorkspace() }
+func (r *run) usesWorkspace() bool { return r.spec().UsesWorkspace() }
 
 func windowOf(e messages.Endpoint) int { return cmp.Or(e.ContextWindow, model.DefaultContextWindow) }
 
@@ -115,7 +115,7 @@ func (r *run) Prompt(_ context.Context, accepted func(messageID string, err erro
 		context.AfterFunc(served, func() { accepted("", driver.Unsent(context.Cause(served))) })
 		return
 	}
-	prompt := newMessage(roleUser, source{Kind: fromUser}, r.prompt...)
+	prompt := userMessage(r.prompt...)
 	accepted(prompt.ID, nil)
 	r.prompted, c.runs = true, append(c.runs, r)
 	c.dir, c.hadAgent = r.dir, r.Agent != nil
@@ -149,7 +149,7 @@ func (r *run) steer(text string) bool {
 	if r.ctx.Err() != nil || r.isReleased() || !c.root.running && !r.waitsForSubagents() {
 		return false
 	}
-	c.root.notice(newMessage(roleUser, source{Kind: fromUser}, textBlock(text)))
+	c.root.notice(userMessage(textBlock(text)))
 	return true
 }
 

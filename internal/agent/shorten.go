@@ -9,7 +9,6 @@ import (
 	"github.com/troupe/troupe/internal/model"
 	"github.com/troupe/troupe/internal/sessionlog"
 	"github.com/troupe/troupe/messages"
-	"github.com/troupe/troupe/wire"
 )
 
 // This file takes out of a history what does not fit the window, or what a content filter has refused.
@@ -143,13 +142,10 @@ func (t *turn) rewrite(i int, text string) {
 	only := sessionlog.Replace(e.seq, e.seq)
 	switch content := t.history.messages[i].Content; e.kind {
 	case entryResult:
-		m := resultMessage(content[0].ToolCallID, content[0].IsError, textBlock(text))
-		t.replace(wire.EventToolResult, m, replied{position: t.position, Message: m}, only)
+		t.replace(resultMessage(content[0].ToolCallID, content[0].IsError, textBlock(text)), only)
 	case entryNotice:
-		m := ownMessage(aboutCut, text)
-		t.replace(eventUserMessage, m, m, only)
+		t.replace(ownMessage(aboutCut, text), only)
 	default:
-		m := newMessage(roleUser, source{Kind: "plugin", Plugin: sessionlog.Removed})
-		t.replace(eventUserMessage, m, m, only)
+		t.replace(newMessage(roleUser, source{Kind: "plugin", Plugin: sessionlog.Removed}), only)
 	}
 }

@@ -114,7 +114,7 @@ func (t *turn) spawn(call pendingCall, as *role, given task, awaited chan outcom
 		child.emit("subagent/descriptor", struct {
 			Label string `json:"label"`
 		}{given.Description})
-		child.prompt(newMessage(roleUser, source{Kind: fromUser}, textBlock(given.Prompt)))
+		child.prompt(userMessage(textBlock(given.Prompt)))
 	}
 	if awaited == nil {
 		if t.startedBy == nil {
@@ -153,7 +153,7 @@ func (a *agent) finishIfDone() {
 	}
 	switch paused := a.paused || a.children > 0; {
 	case s == nil && len(a.runs) > 0 && a.latest().attempt != nil:
-		a.latest().rest(paused)
+		a.latest().endAttempt(paused)
 	case s == nil:
 	case paused:
 		if s.parent.pausedChildren++; s.awaited != nil {

@@ -87,7 +87,7 @@ func (t *turn) summarize(room, spared, least int) (bool, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.record(wire.EventCompaction, summarized{wire.HostedProvider, t.model.name, []model.Block{textBlock(text)}, reply.Usage})
-	t.replace(eventUserMessage, summary, summary, sessionlog.Replace(h.entries[0].seq, h.entries[end-1].seq, kept...))
+	t.replace(summary, sessionlog.Replace(h.entries[0].seq, h.entries[end-1].seq, kept...))
 	return true, nil
 }
 

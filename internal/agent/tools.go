@@ -14,12 +14,6 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// codingAgent is the agent of a run that brings none.
-var codingAgent = messages.Agent{
-	Instructions: "You are a coding agent.", AgentsMD: true,
-	Tools: []wire.Tool{{Name: "bash"}, {Name: "read"}, {Name: "write"}, {Name: "edit"}, {Name: "glob"}, {Name: "grep"}, {Name: "subagent"}},
-}
-
 // A tool is what the model is told, and the code behind it.
 type tool struct {
 	model.Tool
@@ -35,22 +29,22 @@ type tool struct {
 // findTools returns all that an agent may call, in a fixed order.
 func (r *run) findTools(agent *messages.Agent, path string) ([]tool, error) {
 	tools := make([]tool, 0, len(agent.Tools))
-	for _, listed := range agent.Tools {
+	for _, spec := range agent.Tools {
 		switch {
-		case agent.Subagents[listed.Name] != nil:
-			named, err := r.newRole(agent.Subagents[listed.Name], path+listed.Name+"/")
+		case agent.Subagents[spec.Name] != nil:
+			named, err := r.newRole(agent.Subagents[spec.Name], path+spec.Name+"/")
 			if err != nil {
 				return nil, err
 			}
-			tools = append(tools, tool{Tool: forModel(listed), run: named.delegate, overlaps: true, idempotent: true})
-		case listed.Parameters != nil:
-			tools = append(tools, tool{Tool: forModel(listed), run: (*turn).runCallers, overlaps: listed.Parallel, idempotent: listed.Idempotent})
-		case listed.Name == subagentTool.Name:
+			tools = append(tools, tool{Tool: forModel(spec), run: named.delegate, overlaps: true, idempotent: true})
+		case spec.Parameters != nil:
+			tools = append(tools, tool{Tool: forModel(spec), run: (*turn).runGoTool, overlaps: spec.Parallel, idempotent: spec.Idempotent})
+		case spec.Name == subagentTool.Name:
 			tools = append(tools, tool{Tool: subagentTool, run: (*turn).delegate, overlaps: true, idempotent: true})
 		default:
-			found := builtin.Find(listed.Name)
+			found := builtin.Find(spec.Name)
 			if found == nil {
-				return nil, fmt.Errorf("%w: there is no built-in tool %q", messages.ErrInvalid, listed.Name)
+				return nil, fmt.Errorf("%w: there is no built-in tool %q", messages.ErrInvalid, spec.Name)
 			}
 			tools = append(tools, tool{Tool: forModel(found.Tool), run: (*turn).runBuiltin, overlaps: found.ReadOnly, idempotent: found.ReadOnly, usesDirectory: true})
 		}
@@ -115,8 +109,8 @@ func (t *turn) runBuiltin(call pendingCall) outcome {
 	return outcome{output.Text, output.Images, err}
 }
 
-// runCallers has the run's caller run one of its own tools.
-func (t *turn) runCallers(call pendingCall) outcome {
+// runGoTool has the run's caller run one of its own tools.
+func (t *turn) runGoTool(call pendingCall) outcome {
 	var output builtin.Output
 	err := t.request(wire.MethodCallerTool, wire.ToolRequest{SessionID: t.id, Name: t.role().path + call.Name, Arguments: call.Arguments, CallID: call.ID, Key: call.key}, &output)
 	return outcome{output.Text, output.Images, err}

@@ -32,12 +32,15 @@ type Agent struct {
 	Sandbox                sandbox.Options
 }
 
-// defaultAgent stands for a run that brings none.
-var defaultAgent = messages.Agent{InheritSandbox: true}
+// CodingAgent is the agent of a run that brings none. On dsh such a run has dsh's own instructions and tools.
+var CodingAgent = messages.Agent{
+	Instructions: "You are a coding agent.", AgentsMD: true, InheritSandbox: true,
+	Tools: []wire.Tool{{Name: "bash"}, {Name: "read"}, {Name: "write"}, {Name: "edit"}, {Name: "glob"}, {Name: "grep"}, {Name: "subagent"}},
+}
 
 // Agent returns the agent of a prompt.
 func (h *Host) Agent(prompt *messages.Prompt) *Agent {
-	asked := cmp.Or(prompt.Agent, &defaultAgent)
+	asked := cmp.Or(prompt.Agent, &CodingAgent)
 	a := &Agent{
 		Model: cmp.Or(asked.Model, h.Model), ReasoningEffort: cmp.Or(asked.ReasoningEffort, h.ReasoningEffort),
 		MaxTokens: cmp.Or(asked.MaxTokens, h.MaxTokens), MaxSteps: cmp.Or(asked.MaxSteps, defaultMaxSteps),

@@ -78,7 +78,7 @@ func (h *history) add(event wire.Event) error {
 		for _, m := range e.Data.Inserted {
 			isRepeat := slices.ContainsFunc(h.unread, func(unread messages.Message) bool { return unread.ID == m.ID })
 			if e.Data.Target == "next-step" && m.Source.Kind == "user" && !isRepeat {
-				h.unread = append(h.unread, messages.Message{ID: m.ID, Role: "user", Text: text(m.Blocks), Time: at})
+				h.unread = append(h.unread, messages.Message{ID: m.ID, Role: "user", Text: MessageOf("user", m.Blocks).Text, Time: at})
 			}
 		}
 		return nil
@@ -99,34 +99,38 @@ func (h *history) add(event wire.Event) error {
 }
 
 func (e *entry) message(event wire.Event) (m messages.Message, ok bool) {
-	switch blocks := e.Data.Message.Blocks; event.Type {
+	switch event.Type {
 	case wire.EventAssistantMessage:
-		m = messages.Message{Role: "assistant", Text: text(blocks), Usage: e.Data.Usage, Interrupted: e.Data.Interrupted}
-		for _, b := range blocks {
-			switch b.Type {
-			case "reasoning":
-				m.Reasoning += b.Text
-			case "tool-call":
-				m.ToolCalls = append(m.ToolCalls, wire.ToolCall{ID: b.ID, Name: b.Name, Arguments: b.Arguments})
-			}
-		}
+		m = MessageOf("assistant", e.Data.Message.Blocks)
+		m.Usage, m.Interrupted = e.Data.Usage, e.Data.Interrupted
 		return m, m.Text != "" || m.ToolCalls != nil
 	case wire.EventToolResult:
-		if len(blocks) > 0 && blocks[0].Type == "tool-result" { // the older shape, whose call may have no id
-			b := blocks[0]
-			return messages.Message{Role: "tool", Text: text(b.Content), Images: model.WireImages(b.Content), CallID: b.ToolCallID, IsError: b.IsError}, true
+		if m = MessageOf("", e.Data.Message.Blocks); m.Role == "tool" {
+			return m, true
 		}
-		result, ok := event.ToolResult()
+		result, ok := event.ToolResult() // dsh has the result's fields on the message
 		return messages.Message{Role: "tool", Text: result.Text, CallID: result.CallID, IsError: result.IsError}, ok
 	}
-	return messages.Message{Role: "user", Text: text(e.Data.Blocks), Images: model.WireImages(e.Data.Blocks)}, e.Data.Source.Kind == "user"
+	return MessageOf("user", e.Data.Blocks), e.Data.Source.Kind == "user"
 }
 
-func text(blocks []model.Block) (joined string) {
+// MessageOf returns blocks as users see them. A tool's result has the role "tool", whatever role is.
+func MessageOf(role string, blocks []model.Block) messages.Message {
+	m := messages.Message{Role: role}
+	if len(blocks) > 0 && blocks[0].Type == model.BlockToolResult {
+		result := blocks[0]
+		m.Role, m.CallID, m.IsError, blocks = "tool", result.ToolCallID, result.IsError, result.Content
+	}
 	for _, b := range blocks {
-		if b.Type == "text" {
-			joined += b.Text
+		switch b.Type {
+		case model.BlockText:
+			m.Text += b.Text
+		case model.BlockReasoning:
+			m.Reasoning += b.Text
+		case model.BlockToolCall:
+			m.ToolCalls = append(m.ToolCalls, wire.ToolCall{ID: b.ID, Name: b.Name, Arguments: b.Arguments})
 		}
 	}
-	return joined
+	m.Images = model.WireImages(blocks)
+	return m
 }

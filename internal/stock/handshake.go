@@ -10,39 +10,42 @@ import (
 
 // Start implements [driver.Runtime].
 func (r *Runtime) Start(ctx context.Context, conn driver.Conn) error {
-	params := r.Host.InitializeParams
-	if !r.noHandshake {
-		err := CheckEffort(params, func(probe any) ([]byte, error) {
-			return conn.Call(ctx, wire.MethodInitialize, probe)
-		})
-		if err != nil {
-			return err
-		}
+	if r.Conn = conn; r.noHandshake {
+		return nil
 	}
-	server, err := r.Initialize(ctx, conn)
-	if err != nil || r.noHandshake {
-		return err
-	}
-	return CheckHandlers(params, server.Capabilities)
+	server, err := Handshake(r.Host.InitializeParams, func(params any) ([]byte, error) { return conn.Call(ctx, wire.MethodInitialize, params) })
+	r.Assume(server.Capabilities)
+	return err
 }
 
-// Initialize does the handshake, unless that is left to a harness.Client, and learns what the process announces.
-func (r *Runtime) Initialize(ctx context.Context, conn driver.Conn) (server wire.InitializeResult, err error) {
-	if r.Conn = conn; r.noHandshake {
-		return server, nil
-	}
+// Initialize does the handshake, and checks nothing of what the process announces.
+func (r *Runtime) Initialize(ctx context.Context, conn driver.Conn) (wire.InitializeResult, error) {
+	r.Conn = conn
 	result, err := conn.Call(ctx, wire.MethodInitialize, r.Host.InitializeParams)
+	if err != nil {
+		return wire.InitializeResult{}, err
+	}
+	return messages.ParseInitializeResult(result)
+}
+
+// Handshake has initialize send params, and refuses a runtime that would ignore one of them.
+func Handshake(params wire.InitializeParams, initialize func(params any) ([]byte, error)) (server wire.InitializeResult, err error) {
+	if err := checkEffort(params, initialize); err != nil {
+		return server, err
+	}
+	result, err := initialize(params)
 	if err != nil {
 		return server, err
 	}
-	server, err = messages.ParseInitializeResult(result)
-	r.Assume(server.Capabilities)
-	return server, err
+	if server, err = messages.ParseInitializeResult(result); err != nil {
+		return server, err
+	}
+	return server, CheckHandlers(params, server.Capabilities)
 }
 
-// CheckEffort refuses a stock runtime that would ignore the reasoning effort in params. One that
+// checkEffort refuses a stock runtime that would ignore the reasoning effort in params. One that
 // reads it shows so by refusing a handshake with an empty effort, which initialize is given to send.
-func CheckEffort(params wire.InitializeParams, initialize func(probe any) ([]byte, error)) error {
+func checkEffort(params wire.InitializeParams, initialize func(probe any) ([]byte, error)) error {
 	if params.ReasoningEffort == "" {
 		return nil
 	}

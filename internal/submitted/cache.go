@@ -26,7 +26,7 @@ func (h *Host) view(id string) *view {
 	if v := c.remove(id); v != nil {
 		return v
 	}
-	return &view{queue: h.queue, id: id}
+	return &view{queue: h.opts.Queue, id: id}
 }
 
 // release leaves a view for a later call. If there is no room, it drops others at random.

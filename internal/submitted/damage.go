@@ -18,7 +18,7 @@ import (
 // before that attempt, so the note cannot be about a log that has replaced the damaged one.
 func (h *Host) noteDamage(id string) {
 	_ = guard.Call(func() error { // if this fails, the next claim finds the damage again
-		statuses, err := h.queue.Stat(h.life, []string{id})
+		statuses, err := h.opts.Queue.Stat(h.life, []string{id})
 		if err != nil {
 			return err
 		}
@@ -33,11 +33,11 @@ func (h *Host) noteDamage(id string) {
 // isDamaged reports whether a conversation is known to be damaged, without reading its log.
 func (h *Host) isDamaged(id string) bool {
 	err := guard.Call(func() error {
-		inbox, _, err := h.queue.Inbox(h.life, id)
+		inbox, _, err := h.opts.Queue.Inbox(h.life, id)
 		if err != nil {
 			return err
 		}
-		return checkNotes(h.life, h.queue, id, Requests(inbox))
+		return checkNotes(h.life, h.opts.Queue, id, Requests(inbox))
 	})
 	return errors.Is(err, store.ErrDamaged)
 }

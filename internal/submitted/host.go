@@ -88,8 +88,7 @@ type Options struct {
 
 // A Host is one program's part in the submitted runs of a store. It is safe for concurrent use.
 type Host struct {
-	opts  Options
-	queue store.Queue
+	opts Options
 
 	// serving ends when runs are to be handed over, and life when even waiting for them must stop.
 	life, serving   context.Context
@@ -117,7 +116,7 @@ type refusal struct{ first, last time.Time }
 // NewHost returns a Host, which does nothing until it is used or started.
 func NewHost(opts Options) *Host {
 	h := &Host{
-		opts: opts, queue: opts.Queue, visitEnded: make(chan struct{}, 1), cache: viewCache{views: map[string]*view{}},
+		opts: opts, visitEnded: make(chan struct{}, 1), cache: viewCache{views: map[string]*view{}},
 		visits: map[string]bool{}, watches: map[string][]*watch{}, refusals: map[runKey]refusal{},
 	}
 	h.life, h.close = context.WithCancel(context.Background())
@@ -160,7 +159,7 @@ func (h *Host) claim() {
 		var ids []string
 		if room > 0 {
 			_ = guard.Call(func() (err error) { // the next call makes up for one that fails
-				ids, err = h.queue.Claim(h.serving, room)
+				ids, err = h.opts.Queue.Claim(h.serving, room)
 				return err
 			})
 		}

@@ -59,7 +59,7 @@ func (h *Host) post(ctx context.Context, id string, record Record) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	}
-	return storeError(ctx, sessionlog.Retry(ctx, retryFor, func() error { return h.queue.Send(ctx, id, append(line, '\n')) }))
+	return storeError(ctx, sessionlog.Retry(ctx, retryFor, func() error { return h.opts.Queue.Send(ctx, id, append(line, '\n')) }))
 }
 
 // send stores a request, brings v up to date, and has this host look at the conversation if it needs one.
@@ -213,14 +213,14 @@ func (h *Host) await(caller context.Context, v *view, pace pace, check func() (d
 
 // Suspended returns what the suspended runs of a page of conversations wait for.
 func (h *Host) Suspended(ctx context.Context, cursor string, limit int) (page []*messages.SuspendedError, next string, err error) {
-	ids, next, err := h.queue.Suspended(ctx, cursor, limit)
+	ids, next, err := h.opts.Queue.Suspended(ctx, cursor, limit)
 	if errors.Is(err, store.ErrBadCursor) {
 		return nil, "", fmt.Errorf("%w: %w", messages.ErrInvalid, err)
 	} else if err != nil {
 		return nil, "", storeError(ctx, err)
 	}
 	for _, id := range ids {
-		v := &view{queue: h.queue, id: id}
+		v := &view{queue: h.opts.Queue, id: id}
 		if err := v.refresh(ctx); err != nil && !errors.Is(err, store.ErrDamaged) {
 			return nil, "", err
 		}

@@ -65,7 +65,7 @@ func (h *Host) poll() {
 		}
 		var statuses []store.Status
 		err := guard.Call(func() (err error) {
-			statuses, err = h.queue.Stat(h.life, ids)
+			statuses, err = h.opts.Queue.Stat(h.life, ids)
 			return err
 		})
 		h.mu.Lock()

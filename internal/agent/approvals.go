@@ -72,7 +72,7 @@ func (t *turn) consult(ask submitted.Ask) (*submitted.Decision, error) {
 	case t.run.attempt != nil:
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.keep(submitted.Record{Type: submitted.Decided, Run: t.run.attempt.Job.ID, Decision: decision})
+		t.recordRun(submitted.Record{Type: submitted.Decided, Run: t.run.attempt.Job.ID, Decision: decision})
 		return t.run.attempt.stored.Decision(ask.Subject), nil // a person may have been first
 	}
 	return decision, nil
@@ -102,7 +102,7 @@ func (t *turn) recall(ask submitted.Ask, suspend bool) (*submitted.Decision, err
 		at.asks = append(at.asks, ask)
 		return nil, errPaused
 	}
-	t.keep(submitted.Record{Type: submitted.Asked, Run: at.Job.ID, Decision: &submitted.Decision{Subject: ask.Subject}})
+	t.recordRun(submitted.Record{Type: submitted.Asked, Run: at.Job.ID, Decision: &submitted.Decision{Subject: ask.Subject}})
 	return nil, nil
 }
 
