@@ -122,7 +122,7 @@ func (a *Agent) spec() (*messages.Agent, error) {
 // AsTool returns a as a named subagent: a tool that takes a prompt, and returns a's last reply. Its calls may overlap.
 //
 // It works within the run, as any subagent does: the run's tenant, budget, MaxSteps, Sandbox, handlers and hooks bind it, and one
-// of its own gives [ErrInvalid]. Without a BaseURL or key it has its parent's Endpoint, and then its Model if it names none.
+// of its own gives [ErrInvalid]. Without a BaseURL or key it has its parent's Endpoint, and then its Model and Fallbacks if it names no Model.
 // But headers of its own never go to its parent's BaseURL: it then calls the Config's server. dsh refuses it.
 func (a Agent) AsTool(name, description string) Tool {
 	a.Tools, a.Endpoint.Headers = slices.Clone(a.Tools), maps.Clone(a.Endpoint.Headers)
@@ -140,6 +140,9 @@ var subagentParameters = json.RawMessage(`{"type":"object","required":["prompt"]
 // subagent returns an agent that is one of a's tools, with what it takes from a.
 func (a *Agent) subagent(sub Agent) *Agent {
 	if sub.sharesEndpointOf(a) {
+		if sub.Model == "" && sub.Fallbacks == nil {
+			sub.Fallbacks = a.Fallbacks
+		}
 		sub.Endpoint, sub.Model = host.CompleteEndpoint(sub.Endpoint, a.Endpoint), cmp.Or(sub.Model, a.Model)
 	}
 	return &sub

@@ -48,6 +48,32 @@ func TestAFallbackAnswersForTheRestOfTheTurn(t *testing.T) {
 	}
 }
 
+// onlySpareAnswers returns a site on which the model "own" is down, and the model "gone" is unknown.
+func onlySpareAnswers(t *testing.T) *testEnv {
+	s := newSite(t)
+	s.Intercept(func(call *harnesstest.ModelCall) bool {
+		switch call.Model {
+		case "own":
+			call.ResponseWriter().Header().Set("Retry-After", "6") // so that it is left at once
+			call.Fail(http.StatusInternalServerError, "down")
+		case "gone":
+			call.Fail(http.StatusNotFound, "no such model")
+		}
+		return call.Model != "spare"
+	})
+	return s
+}
+
+func TestAFallbackThatFailsDoesNotHideTheNext(t *testing.T) {
+	agent := harness.Agent{Model: "own", Fallbacks: []harness.Fallback{{Model: "gone"}, {Model: "spare"}}}
+	must.Equal(t, runtest.Answer(t, onlySpareAnswers(t).harness(harness.Config{}), "!say hi", harness.WithAgent(agent)).Model, "spare")
+}
+
+func TestANamedSubagentWithItsParentsModelHasItsFallbacks(t *testing.T) {
+	agent := harness.Agent{Model: "own", Fallbacks: []harness.Fallback{{Model: "spare"}}, Tools: []harness.Tool{harness.Agent{}.AsTool("clerk", "")}}
+	runtest.Expect(t, onlySpareAnswers(t).harness(harness.Config{}), `!tool clerk {"prompt":"!say hi"}`, "hi", harness.WithAgent(agent))
+}
+
 func TestARefusedKeyIsNoOutage(t *testing.T) {
 	s := newSite(t)
 	result, err := s.harness(harness.Config{}).Run(must.Context(t), "!401", harness.WithAgent(harness.Agent{Model: "own", Fallbacks: []harness.Fallback{{Model: "spare"}}}))

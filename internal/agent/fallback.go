@@ -41,9 +41,9 @@ func (t *turn) target() (name string, endpoint messages.Endpoint) {
 func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.Hooks) (*model.Reply, error) {
 	models := 1 + len(t.role().spec.Fallbacks)
 	busy := -1 // the first that was left although a longer wait might have helped
-	for left := models - 1; left > 0; left-- {
+	for tried := range models - 1 {
 		reply, err := t.callBriefly(ctx, request, hooks)
-		outage := outageOf(err, busy >= 0)
+		outage := outageOf(err, tried > 0)
 		if outage == nil {
 			return reply, err
 		}
@@ -60,11 +60,11 @@ func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.
 	return reply, err
 }
 
-// outageOf returns the failure for which another model is called, or nil. If a busy one can still be waited for, that is any but
-// an overflow, which the loop mends: a fallback that refuses its key or an image must not fail a run that would succeed without it.
-func outageOf(err error, canWait bool) *model.Error {
+// outageOf returns the failure for which another model is called, or nil. For a model that stands in for one that is down, that is
+// any but an overflow, which the loop mends: a fallback that refuses its key or an image must not fail a run that would succeed without it.
+func outageOf(err error, standsIn bool) *model.Error {
 	failure, ok := errors.AsType[*model.Error](err)
-	if ok && (slices.Contains(outageCodes, failure.Code) || canWait && failure.Code != messages.CodeContextOverflow) {
+	if ok && (slices.Contains(outageCodes, failure.Code) || standsIn && failure.Code != messages.CodeContextOverflow) {
 		return failure
 	}
 	return nil
