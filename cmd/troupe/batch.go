@@ -200,18 +200,12 @@ func (r *batchRun) runAgents(ctx context.Context, plan batch.Plan) error {
 	return nil
 }
 
-// checkFilesAreHidden returns an error if an agent of h could read --check-files.
+// checkFilesAreHidden returns an error if a command of h can read --check-files,
+// as it can in the system's folders, and anywhere if there is no sandbox.
 func (r *batchRun) checkFilesAreHidden(ctx context.Context, h *harness.Harness) error {
 	if r.checkFiles == "" {
 		return nil
 	}
-	policy := r.runtime.config.Sandbox
-	for _, path := range resolved(slices.Concat(r.dirs, policy.ReadPaths, policy.WritePaths)...) {
-		if disk.Within(r.checkFiles, path) || disk.Within(path, r.checkFiles) {
-			return usagef("--check-files %s overlaps %s, which agents can read: move it", r.checkFiles, path)
-		}
-	}
-	// Agents can also read the system's folders, and everything if there is no sandbox.
 	list := harness.Command{Script: `ls "$FOLDER"`, Env: []string{"FOLDER=" + r.checkFiles}}
 	listed, err := h.Exec(ctx, list, harness.WithWorkingDir(r.dirs[0]))
 	if err == nil && listed.ExitCode == 0 {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
+	"github.com/troupe/troupe/internal/disk"
 )
 
 func (r *batchRun) register(cmd *cobra.Command) {
@@ -102,7 +104,21 @@ func (r *batchRun) readJobs() (err error) {
 		dirs[cmp.Or(job.Workspace, r.options.Workspace)] = true
 	}
 	r.dirs = slices.Sorted(maps.Keys(dirs))
-	return r.runtime.checkPatches(r.writable())
+	return errors.Join(r.runtime.checkPatches(r.writable()), r.checkFilesLieApart())
+}
+
+// checkFilesLieApart refuses a --check-files that overlaps a workspace, or a path that the flags allow.
+func (r *batchRun) checkFilesLieApart() error {
+	if r.checkFiles == "" {
+		return nil
+	}
+	policy := r.runtime.config.Sandbox
+	for _, path := range resolved(slices.Concat(r.dirs, policy.ReadPaths, policy.WritePaths)...) {
+		if disk.Within(r.checkFiles, path) || disk.Within(path, r.checkFiles) {
+			return usagef("--check-files %s overlaps %s, which agents can read: move it", r.checkFiles, path)
+		}
+	}
+	return nil
 }
 
 // writable returns the user's folders that the sandbox lets agents write to.

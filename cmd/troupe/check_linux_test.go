@@ -124,3 +124,34 @@ func TestCheckStopsAtAMissingPatch(t *testing.T) {
 	invoke(t, "check", "results.jsonl", "--out", "new.jsonl", "--setup", "true", "--check", "true").exits(exitFailed, "stopped: job Fix/1", ".patch")
 	must.Equal(t, lastRows("new.jsonl")["Fix/1"].Check, nil)
 }
+
+func TestAScoreMayFollowOutputThatLacksItsNewline(t *testing.T) {
+	troupe := onBundled(t)
+	troupe("batch", tempFile(t, "jobs", "!say 1", "!say 3"), "--out", resultsPath(t), "--check", `printf ...; echo TROUPE_SCORE=$TROUPE_RESPONSE`).exits(exitOK, "mean 2 of 2 jobs")
+	c := troupe("batch", tempFile(t, "jobs", "!say 1"), "--out", resultsPath(t), "--check", `echo "no TROUPE_SCORE=1 was printed"`).exits(exitOK)
+	must.NotContain(t, c.stderr.String(), "score:")
+}
+
+func TestADryRunRefusesCheckFilesInAWorkspace(t *testing.T) {
+	troupe := onBundled(t)
+	shell(t, "mkdir tests")
+	troupe("batch", tempFile(t, "jobs", "a"), "--dry-run", "--check", "true", "--check-files", "tests").exits(exitUsage, "which agents can read")
+}
+
+// The shell's $PWD keeps the link's name, but to the system ".." is the folder above its target.
+func TestPathsLeadUpFromWhereTheCurrentFolderReallyIs(t *testing.T) {
+	troupe, out := onBundled(t), resultsPath(t)
+	shell(t, `mkdir -p eval/run eval/tests eval/repo repo; ln -s eval/run link; touch eval/tests/want eval/repo/right
+		printf 'workspace,prompt\nrepo,!say hi\n' > eval/jobs.csv`)
+	t.Chdir(must.Get(filepath.Abs("link")))
+	troupe("batch", "../jobs.csv", "--out", out, "--check-files", "../tests", "--check", `ls right "$TROUPE_CHECK_FILES/want"`).exits(exitOK, "1 of 1 passed")
+	troupe("run", "--workspace", "../repo", "!bash touch made").exits(exitOK)
+	shell(t, "test -e ../repo/made")
+}
+
+func TestShowNamesOnlyASessionThatIsSaved(t *testing.T) {
+	troupe, out := onBundled(t), resultsPath(t)
+	troupe("batch", tempFile(t, "jobs", `{"prompt":"!say a"}`, inSession("kept", "!say b")), "--out", out).exits(exitOK)
+	must.NotContain(t, show(t, out, "1"), "session")
+	must.Contain(t, show(t, out, "2"), "session  kept")
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/sandbox"
 )
@@ -81,6 +82,8 @@ func (a *app) closeAll() (err error) {
 
 // execute runs one command line, and returns its exit code.
 func execute(args []string, stdin io.Reader, stdout, stderr io.Writer, signals <-chan os.Signal) int {
+	// If $PWD names a symlink, filepath.Abs takes ".." to another folder than the system does.
+	_ = os.Setenv("PWD", disk.Real("."))
 	a := &app{stdin: stdin, stdout: stdout, stderr: newConsole(stderr)}
 	if isTerminal(stdout) {
 		a.stdout = newConsole(stdout)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -23,33 +24,44 @@ func reportCommand(a *app) *cobra.Command {
 		Long: `Write one HTML page that works offline, with the summary, the tasks, and each job's
 transcript, patch and check. Further results are compared with the first, task by task.`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: func(_ *cobra.Command, paths []string) error {
-			if err := checkReportPath(out); err != nil {
-				return err
-			}
-			var all []report.Results
-			for _, path := range paths {
-				saved, history, err := readResults(path, stateDir, keepAllText)
-				if err != nil {
-					return err
-				}
-				sections := func(row *batch.Row) []report.Section { return jobSections(saved, row) }
-				all = append(all, report.Results{Name: path, Summary: score.Summarize(history.Rows()), Sections: sections})
-			}
-			var page bytes.Buffer
-			if err := report.Write(&page, all); err != nil {
-				return err
-			}
-			if out == "-" {
-				_, err := page.WriteTo(a.stdout)
-				return err
-			}
-			return os.WriteFile(out, page.Bytes(), 0o666)
-		},
+		RunE: func(_ *cobra.Command, paths []string) error { return writeReportPage(a, paths, out, stateDir) },
 	}
 	cmd.Flags().StringVarP(&out, "out", "o", "", "the `file` for the page, or - for stdout; only an earlier report is overwritten")
 	cmd.Flags().StringVar(&stateDir, "state-dir", "", savedStateUsage)
 	return cmd
+}
+
+func writeReportPage(a *app, paths []string, out, stateDir string) error {
+	if err := checkReportPath(out); err != nil {
+		return err
+	}
+	var all []report.Results
+	var first *batch.History
+	for _, path := range paths {
+		saved, history, err := readResults(path, stateDir, keepAllText)
+		if err != nil {
+			return err
+		}
+		rows := history.Rows()
+		sections := func(row *batch.Row) []report.Section { return jobSections(saved, row) }
+		all = append(all, report.Results{Name: path, Summary: score.Summarize(rows), Sections: sections})
+		first = cmp.Or(first, history)
+		for _, row := range rows {
+			if other := first.Row(row.ID.String()); other != nil && other.JobHash != row.JobHash {
+				a.stderr.notef("tasks are paired by id, but in %s job %s has another prompt, session, workspace or model than in %s", path, oneLine(row.ID.String()), paths[0])
+				break
+			}
+		}
+	}
+	var page bytes.Buffer
+	if err := report.Write(&page, all); err != nil {
+		return err
+	}
+	if out == "-" {
+		_, err := page.WriteTo(a.stdout)
+		return err
+	}
+	return os.WriteFile(out, page.Bytes(), 0o666)
 }
 
 // checkReportPath keeps a mistyped --out from replacing results with a page.

@@ -89,3 +89,14 @@ func TestRealAReportOf10000JobsStaysSmall(t *testing.T) {
 	b.eval("document.querySelector('#tasks a').click(), ''")
 	must.Contain(t, b.texts("#jobs"), "t9999", "Some text is cut", "word word", "[… cut …]")
 }
+
+func TestAReportSaysThatItPairsDifferentJobs(t *testing.T) {
+	results := func(prompts ...string) string {
+		out := resultsPath(t)
+		invoke(t, "batch", tempFile(t, "jobs", prompts...), "--out", out, "--fake").exits(exitOK)
+		return out
+	}
+	first := results("a", "b")
+	invoke(t, "report", first, results("a", "inserted", "b"), "--out", "-").exits(exitOK, "job 2 has another prompt")
+	must.Equal(t, invoke(t, "report", first, results("a", "b", "c"), "--out", "-").exits(exitOK).stderr.String(), "")
+}

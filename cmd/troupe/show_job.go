@@ -14,6 +14,7 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/cmd/troupe/internal/report"
 	"github.com/troupe/troupe/cmd/troupe/internal/score"
+	"github.com/troupe/troupe/messages"
 )
 
 // showJob prints a job's latest transcript, and then its row. If the job has not ended, unfinished is its transcript's path.
@@ -145,7 +146,9 @@ func describeRow(row *batch.Row) (lines []string) {
 	add("patch", row.Patch)
 	add("model", row.Model)
 	add("node", row.Node)
-	add("session", row.SessionID)
+	if !messages.IsOneShot(row.SessionID) { // which 'troupe sessions' would not know
+		add("session", row.SessionID)
+	}
 	if !row.StartedAt.IsZero() {
 		add("started", row.StartedAt.Local().Format(time.DateTime))
 	}

@@ -32,11 +32,14 @@ func Resolve(path string) string {
 	return target
 }
 
-// Real is Resolve for a path that may be relative.
-func Real(path string) string {
-	absolute, _ := filepath.Abs(path) // it fails only if the current folder is gone, and then no such path can be opened
-	return Resolve(absolute)
+// Abs is [filepath.Abs], which fails only if the current folder is gone. No relative path can be opened then.
+func Abs(path string) string {
+	absolute, _ := filepath.Abs(path)
+	return absolute
 }
+
+// Real is Resolve for a path that may be relative.
+func Real(path string) string { return Resolve(Abs(path)) }
 
 // LiesIn reports whether path is [Within] one of the folders, once all are [Real].
 func LiesIn(path string, folders ...string) bool {

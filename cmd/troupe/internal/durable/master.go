@@ -47,7 +47,7 @@ func batchesDir(stateDir string) string {
 			return ""
 		}
 	}
-	return filepath.Join(absolute(stateDir), "batches")
+	return filepath.Join(disk.Abs(stateDir), "batches")
 }
 
 func listMasters(stateDir string) (all []*master) {
@@ -62,7 +62,7 @@ func listMasters(stateDir string) (all []*master) {
 // findMaster returns the master of the results at path, or nil if their batch has ended cleanly.
 // An agent may have changed where path leads, so the way that it was given counts too.
 func findMaster(stateDir, path string) *master {
-	given := absolute(path)
+	given := disk.Abs(path)
 	for _, m := range listMasters(stateDir) {
 		if m.load() && (m.given == given || m.path == given || m.path == disk.Resolve(given)) {
 			return m
@@ -145,7 +145,7 @@ func (m *master) save(given, path string, opts Options) error {
 	}
 	text := fmt.Appendf(nil, "%q\n%q\n", m.given, m.path)
 	for _, input := range append([]string{opts.MCPFile}, opts.Inputs...) {
-		input = disk.Resolve(absolute(input))
+		input = disk.Real(input)
 		if !disk.IsRegular(input) || !disk.WithinAny(input, opts.Workspaces) || slices.Contains(m.inputs, input) {
 			continue
 		}
@@ -159,12 +159,3 @@ func (m *master) save(given, path string, opts Options) error {
 
 // input returns where the master has its copy of the input at path.
 func (m *master) input(path string) string { return filepath.Join(m.dir, hash(path)) }
-
-// absolute is [filepath.Abs] from where the current directory really is, which is what ".." means to the system.
-func absolute(path string) string {
-	dir, err := os.Getwd()
-	if err != nil || filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(disk.Resolve(dir), path)
-}

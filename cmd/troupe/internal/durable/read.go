@@ -23,7 +23,7 @@ type Saved struct {
 // Read calls row for each row of the results at path. It takes no lock, and changes nothing.
 // An error of row that matches [io.ErrUnexpectedEOF] says that the line is cut short.
 func Read(path, stateDir string, row func(line []byte) error) (*Saved, error) {
-	s := &Saved{path: disk.Resolve(absolute(path)), stateDir: stateDir, master: findMaster(stateDir, path)}
+	s := &Saved{path: disk.Real(path), stateDir: stateDir, master: findMaster(stateDir, path)}
 	var file *os.File
 	var err error
 	if s.master != nil {

@@ -35,7 +35,7 @@ func Recover(path string, opts Options) error {
 	if err := m.finish(opts); err != nil {
 		return err
 	}
-	if now := disk.Resolve(absolute(path)); now != m.path {
+	if now := disk.Real(path); now != m.path {
 		return fmt.Errorf("%s led to %s when its last batch started, and now leads to %s: give one of those", path, m.path, now)
 	}
 	return nil
@@ -80,7 +80,7 @@ func (m *master) restoreResults(opts Options) error {
 // restoreInputs leaves most inputs that have only been changed, since users edit theirs before they resume.
 func (m *master) restoreInputs(opts Options) (err error) {
 	for _, path := range m.inputs {
-		if !disk.IsRegular(path) || path == disk.Resolve(absolute(opts.MCPFile)) {
+		if !disk.IsRegular(path) || path == disk.Real(opts.MCPFile) {
 			err = errors.Join(err, restore(m.input(path), path, opts.Notify))
 		} else if !isCopy(m.input(path), path) {
 			opts.Notify("%s has changed since the batch started: if you did not change it, an agent did", path)

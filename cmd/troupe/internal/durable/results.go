@@ -78,7 +78,7 @@ func (r *Results) open(path string) (err error) {
 		}
 		return nil
 	}
-	given := absolute(path)
+	given := disk.Abs(path)
 	if err := checkLink(given, r.opts.Workspaces); err != nil {
 		return err
 	}

@@ -27,15 +27,17 @@ type Result struct {
 	// Output is the last 64,000 bytes of stdout and stderr together.
 	Output   string `json:"output"`
 	TimedOut bool   `json:"timed_out,omitzero"`
-	// Score is the number in a last line of the form "TROUPE_SCORE=0.75".
+	// Score is the number in a "TROUPE_SCORE=0.75" that ends the output.
 	Score *float64 `json:"score,omitzero"`
 }
 
-// readScore looks only at the last line, since earlier ones may come from the agent's code.
+// readScore looks only at the end of the output, since what comes earlier may be from the agent's code.
 func (r *Result) readScore() {
+	const mark = "TROUPE_SCORE="
 	output := strings.TrimSpace(r.Output)
-	text, found := strings.CutPrefix(output[strings.LastIndexByte(output, '\n')+1:], "TROUPE_SCORE=")
-	if !found || r.TimedOut {
+	line := output[strings.LastIndexByte(output, '\n')+1:]
+	text, found := strings.CutPrefix(line[max(0, strings.LastIndex(line, mark)):], mark) // earlier output may lack its newline
+	if isProse := !strings.HasPrefix(line, mark) && strings.Contains(text, " "); !found || isProse || r.TimedOut {
 		return
 	}
 	if score, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && math.Abs(score) < 1e100 { // so that sums stay finite
