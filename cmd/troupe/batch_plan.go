@@ -19,7 +19,10 @@ import (
 	"github.com/troupe/troupe/internal/disk"
 )
 
-const checkFilesVariable = "TROUPE_CHECK_FILES"
+const (
+	checkFilesVariable = "TROUPE_CHECK_FILES"
+	shownFailures      = 10 // the rest are only in the results
+)
 
 // errChecksFailed gives its own exit code, since for an eval it is no fault.
 var errChecksFailed = errors.New("failed the check")
@@ -37,7 +40,6 @@ type planRun struct {
 }
 
 func (r *planRun) registerPlan(set *pflag.FlagSet) {
-	set.SortFlags = false
 	set.StringVarP(&r.out, "out", "o", "", "the `file` for the results, or - for stdout; it is never overwritten")
 	set.IntVarP(&r.options.Parallel, "parallel", "p", 8, "run `N` jobs at a time")
 	set.StringVar(&r.isolation.Setup, "setup", "", "run `COMMAND` before each job, in its sandbox")

@@ -17,19 +17,36 @@ import (
 type console struct {
 	raw io.Writer
 
-	mu sync.Mutex
-	to io.Writer // raw, or the progress bar that is drawing on it
+	mu     sync.Mutex
+	footer string // draws the lines of setFooter, and returns the cursor to their start
 }
 
-func newConsole(w io.Writer) *console { return &console{raw: w, to: w} }
+func newConsole(w io.Writer) *console { return &console{raw: w} }
+
+const eraseBelow = "\r\x1b[J" // from the line's start, since the terminal may have echoed a Ctrl-C
 
 func (c *console) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, err := io.WriteString(c.to, sanitize(string(p))); err != nil {
+	text := sanitize(string(p))
+	if c.footer != "" {
+		text = eraseBelow + text + c.footer
+	}
+	if _, err := io.WriteString(c.raw, text); err != nil {
 		return 0, err
 	}
 	return len(p), nil
+}
+
+// setFooter keeps lines on the terminal below all that is written, in place of the earlier ones.
+func (c *console) setFooter(lines ...string) {
+	const noWrap, wrap, lineUp = "\x1b[?7l", "\x1b[?7h", "\x1b[A"
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.footer = ""; len(lines) > 0 {
+		c.footer = noWrap + sanitize(strings.Join(lines, "\n")) + wrap + "\r" + strings.Repeat(lineUp, len(lines)-1)
+	}
+	_, _ = io.WriteString(c.raw, eraseBelow+c.footer)
 }
 
 // printf writes a line. If that fails, there is nowhere left to say so.
@@ -41,13 +58,6 @@ func (c *console) notef(format string, args ...any) { c.printf("troupe: "+format
 // logger writes the entries of level and above.
 func (c *console) logger(level zapcore.Level) *zap.Logger {
 	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig()), zapcore.AddSync(c), level))
-}
-
-// redirect sends later writes to what next returns. No write happens while next runs.
-func (c *console) redirect(next func() io.Writer) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.to = next()
 }
 
 // sanitize escapes control characters other than newlines and tabs. It works on single

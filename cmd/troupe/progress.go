@@ -3,84 +3,53 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"math"
+	"os"
+	"runtime"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/vbauerster/mpb/v8"
-	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/batch"
 	"github.com/troupe/troupe/harness"
 )
 
 const (
-	lineInterval  = 10 * time.Second // between lines of progress, where there is no terminal
-	shownFailures = 10               // the rest are only in the results
+	lineInterval = 10 * time.Second // between lines of progress, where there is no terminal
+	barInterval  = 150 * time.Millisecond
+	barWidth     = 20
 )
 
 // showProgress shows the status of running until hide is called: as a bar on a terminal, and otherwise in
 // occasional lines. It draws a bar only if allowed, since that overwrites any other program's output.
 func showProgress(out *console, running *batch.Batch, local *harness.Harness, allowBar bool) (hide func()) {
-	cost := func(s batch.Status) string { return describeCost(s, local) }
-	if allowBar && isTerminal(out.raw) {
-		return showBar(out, running, describePace, cost, describeRunning, describeWaiting)
+	// On Windows, only the Windows Terminal is sure to know the bar's escape sequences.
+	asBar := allowBar && isTerminal(out.raw) && (runtime.GOOS != "windows" || os.Getenv("WT_SESSION") != "")
+	interval := lineInterval
+	if asBar {
+		interval = barInterval
 	}
 	hidden := make(chan struct{})
-	var printer sync.WaitGroup
-	printer.Go(func() {
+	go func() {
 		for {
 			select {
-			case <-time.After(lineInterval):
-				s := running.Status()
-				out.printf("%s", strings.TrimSuffix(describePace(s)+", "+cost(s)+"; "+describeRunning(s)+"; "+describeWaiting(s), "; "))
+			case <-time.After(interval):
 			case <-hidden:
 				return
 			}
-		}
-	})
-	return func() {
-		close(hidden)
-		printer.Wait()
-	}
-}
-
-// showBar draws a line for each of texts, and a bar in the first.
-func showBar(out *console, running *batch.Batch, texts ...func(batch.Status) string) (hide func()) {
-	const width = 20
-	screen := mpb.New(mpb.WithOutput(out.raw))
-	var lines []*mpb.Bar
-	for i, text := range texts {
-		draw := decor.Any(func(decor.Statistics) string {
 			s := running.Status()
-			if done := width * (s.Succeeded + s.Failed) / s.Total; i == 0 {
-				return fmt.Sprintf("[%s%s] %s", strings.Repeat("=", done), strings.Repeat("-", width-done), text(s))
+			if done := barWidth * (s.Succeeded + s.Failed) / s.Total; asBar {
+				bar := "[" + strings.Repeat("=", done) + strings.Repeat("-", barWidth-done) + "] "
+				out.setFooter(bar+describePace(s), describeCost(s, local), describeRunning(s), describeWaiting(s))
+			} else {
+				out.printf("%s", strings.TrimSuffix(describePace(s)+", "+describeCost(s, local)+"; "+describeRunning(s)+"; "+describeWaiting(s), "; "))
 			}
-			return sanitize(text(s))
-		})
-		// Each starts with "\r", because the echo of Ctrl-C moves the cursor without the screen knowing.
-		lines = append(lines, screen.New(0, mpb.NopStyle(), mpb.BarFillerTrim(), mpb.PrependDecorators(decor.Name("\r"), draw)))
-	}
-	out.redirect(func() io.Writer { return aboveBar{screen} })
+		}
+	}()
 	return func() {
-		out.redirect(func() io.Writer {
-			for _, line := range lines {
-				line.Abort(true)
-			}
-			screen.Wait()
-			return out.raw
-		})
+		if hidden <- struct{}{}; asBar { // the send waits until nothing is being drawn
+			out.setFooter()
+		}
 	}
-}
-
-// aboveBar clears the terminal's line before each write, since it may hold the echo of Ctrl-C.
-type aboveBar struct{ screen io.Writer }
-
-func (w aboveBar) Write(line []byte) (int, error) {
-	_, err := w.screen.Write(append([]byte("\r\x1b[K"), line...))
-	return len(line), err
 }
 
 // describePace counts the jobs that have ended, and says how fast.
