@@ -40,7 +40,6 @@ type agentFlags struct {
 
 func (f *agentFlags) register(cmd *cobra.Command) {
 	f.set = pflag.NewFlagSet("agent", pflag.ContinueOnError)
-	f.set.SortFlags = false
 	f.instructions.register(f.set, "instructions", "use `TEXT` as the agent's system prompt")
 	f.set.StringSliceVar(&f.tools, "tools", nil, "give the agent only the tools in `LIST`, or none (default "+toolNames(harness.CodingAgent().Tools)+")")
 	f.set.StringVar(&f.schemaPath, "schema", "", "answer with a value that passes the JSON Schema in `FILE`")

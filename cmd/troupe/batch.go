@@ -158,13 +158,12 @@ func (r *batchRun) runRemaining(ctx context.Context) error {
 	return r.runAgents(ctx, plan)
 }
 
-// agentsCanWrite reports whether an agent might write to one of paths, which have no symlinks.
+// agentsCanWrite reports whether an agent might write to one of paths.
 func (r *batchRun) agentsCanWrite(paths []string) bool {
 	if r.cluster.chosen() || len(r.runtime.command) > 0 || r.runtime.config.NoSandbox || r.agent.servers != nil {
 		return true // this program does not confine all of their tools
 	}
-	folders := resolved(r.writable()...)
-	return !r.runtime.fake && slices.ContainsFunc(paths, func(path string) bool { return disk.WithinAny(path, folders) })
+	return !r.runtime.fake && slices.ContainsFunc(paths, func(path string) bool { return disk.LiesIn(path, r.writable()...) })
 }
 
 func (r *batchRun) runAgents(ctx context.Context, plan batch.Plan) error {

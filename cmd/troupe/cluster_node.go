@@ -62,7 +62,6 @@ first use. Whoever has that key can run commands on every node.`,
 			return f.serve(cmd.Context(), a)
 		},
 	}
-	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVar(&f.listen, "listen", "", "start a NATS server at `HOST:PORT`, and join it")
 	cmd.Flags().StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at /metrics, and a health check at /healthz, on `HOST:PORT`")
 	f.cluster.register(cmd)

@@ -57,7 +57,6 @@ that does not answer within a second is "silent". Without --nats, the server is
 			return err
 		},
 	}
-	cmd.Flags().SortFlags = false
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the nodes as JSON")
 	cmd.Flags().BoolVar(&onlyBacklog, "backlog", false, "print only the number of runs that wait")
 	f.register(cmd)

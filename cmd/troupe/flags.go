@@ -18,15 +18,13 @@ import (
 	"github.com/troupe/troupe/internal/environ"
 )
 
-type flagGroup struct{ title, names string }
-
-// flagGroups are the sections of the help, in their order. A flag that none names is in the first.
-var flagGroups = []flagGroup{
-	{"Common", "out parallel resume dry-run session continue model workspace timeout fake"},
+// flagGroups are the sections of the help. They name every flag, in the order that it is listed.
+var flagGroups = []struct{ title, names string }{
+	{"Common", "listen metrics from to out parallel resume dry-run session continue image json stream prefix idle backlog model workspace timeout fake no-descriptions help version"},
 	{"Job", "format template template-file id-field data-field limit repeat allow-changes"},
 	{"Isolation and check", "isolate setup setup-network check check-files check-timeout"},
 	{"Agent", "instructions instructions-file tools schema mcp"},
-	{"Model", "provider reasoning-effort temperature max-tokens context-window"},
+	{"Model", "reasoning-effort temperature max-tokens context-window provider"},
 	{"Spending and failure", "price total-tokens job-tokens max-steps retries max-failures"},
 	{"Sandbox", "network allow-host package-caches read-only allow-read allow-write env max-memory max-processes max-temp no-sandbox"},
 	{"Runtime", "runtime state-dir store runtimes runs-per-runtime start-timeout request-timeout verbose"},
@@ -38,17 +36,16 @@ func init() { cobra.AddTemplateFunc("groupFlags", groupFlags) }
 
 // groupFlags replaces the one list of flags in cobra's help.
 func groupFlags(all *pflag.FlagSet) string {
-	sets := make([]pflag.FlagSet, len(flagGroups))
-	all.VisitAll(func(flag *pflag.Flag) {
-		group := slices.IndexFunc(flagGroups, func(g flagGroup) bool {
-			return slices.Contains(strings.Fields(g.names), flag.Name)
-		})
-		sets[max(group, 0)].AddFlag(flag)
-	})
 	var sections []string
-	for i := range sets {
-		if sets[i].HasFlags() {
-			sections = append(sections, flagGroups[i].title+" flags:\n"+sets[i].FlagUsages())
+	for _, group := range flagGroups {
+		var set pflag.FlagSet
+		for name := range strings.FieldsSeq(group.names) {
+			if flag := all.Lookup(name); flag != nil {
+				set.AddFlag(flag)
+			}
+		}
+		if set.HasFlags() {
+			sections = append(sections, group.title+" flags:\n"+set.FlagUsages())
 		}
 	}
 	return strings.Join(sections, "\n")

@@ -37,3 +37,23 @@ func TestAValueThatWouldBeTakenAsNoneIsRefused(t *testing.T) {
 	}
 	invoke(t, "run", "hi", "--max-memory", "0.0G").exits(exitUsage, "give a size")
 }
+
+// Shell completion lists every command and flag, whatever the groups say.
+func TestHelpListsEveryFlag(t *testing.T) {
+	complete := func(args ...string) (words []string) {
+		for line := range strings.Lines(invoke(t, append([]string{cobra.ShellCompNoDescRequestCmd}, args...)...).exits(exitOK).stdout.String()) {
+			words = append(words, strings.TrimSpace(line))
+		}
+		return words[:len(words)-1] // the last is a directive to the shell
+	}
+	commands := append(complete(""), "", "completion bash")
+	for _, name := range complete("sessions", "") {
+		commands = append(commands, "sessions "+name)
+	}
+	for _, command := range commands {
+		help := invoke(t, strings.Fields(command+" --help")...).exits(exitOK).stdout.String()
+		for _, flag := range complete(strings.Fields(command + " --")...) {
+			must.Contain(t, help, flag+" ")
+		}
+	}
+}

@@ -34,6 +34,7 @@ func TestMain(m *testing.M) {
 	// The race detector would delay the exit of each subprocess by a second.
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	_ = os.Unsetenv(keyVariable) // no test may reach a real model
+	_ = os.Unsetenv(environ.BaseURL)
 	_ = os.Unsetenv(storeVariable)
 	state := must.Get(os.MkdirTemp("", "troupe-state-")) // batches keep a copy of their results there
 	_ = os.Setenv("XDG_STATE_HOME", state)

@@ -43,7 +43,6 @@ type runtimeFlags struct {
 
 func (f *runtimeFlags) register(cmd *cobra.Command) {
 	c, set := &f.config, pflag.NewFlagSet("runtime", pflag.ContinueOnError)
-	set.SortFlags = false
 	f.choice.register(set)
 	set.StringVar(&c.Model, "model", "", "the model's `name` (default "+host.DefaultModel+")")
 	set.StringVar(&c.Provider, "provider", "", "the provider's `name`, for dsh or a command after -- (default "+wire.HostedProvider+")")

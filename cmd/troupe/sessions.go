@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -29,7 +27,6 @@ func sessionsCommand(a *app) *cobra.Command {
 // onConversations gives cmd the flags that choose a runtime's conversations, and has it call use with those.
 func onConversations(a *app, cmd *cobra.Command, use func(saved *conversations, args []string) error) *cobra.Command {
 	var f sessionsFlags
-	cmd.Flags().SortFlags = false
 	f.choice.register(cmd.Flags())
 	f.store.register(cmd.Flags())
 	f.cluster.register(cmd)
@@ -142,7 +139,7 @@ func showCommand(a *app) *cobra.Command {
 		}
 		format := readableMessage
 		if *asJSON {
-			format = func(m harness.Message) []byte { return batch.JSONLine(batch.NewMessage(m)) }
+			format = jsonMessage
 		}
 		for _, m := range history {
 			// One write for each, since a console would spoil a character that is split over two.
@@ -155,6 +152,28 @@ func showCommand(a *app) *cobra.Command {
 }
 
 func noSession(id string) error { return fmt.Errorf("there is no session %q", id) }
+
+// jsonMessage gives m snake_case names, like a row's.
+func jsonMessage(m harness.Message) []byte {
+	type toolCall struct {
+		ID        string `json:"call_id"`
+		Name      string `json:"name"`
+		Arguments string `json:"arguments"`
+	}
+	var calls []toolCall
+	for _, call := range m.ToolCalls {
+		calls = append(calls, toolCall(call))
+	}
+	return batch.JSONLine(struct {
+		Role      string      `json:"role"`
+		Text      string      `json:"text"`
+		Time      time.Time   `json:"time"`
+		ToolCalls []toolCall  `json:"tool_calls,omitzero"`
+		Usage     batch.Usage `json:"usage,omitzero"`
+		CallID    string      `json:"call_id,omitzero"`
+		IsError   bool        `json:"is_error,omitzero"`
+	}{m.Role, m.Text, m.Time.UTC(), calls, batch.Usage(m.Usage), m.CallID, m.IsError})
+}
 
 // readableMessage indents all but its heading, so that no text can pass for another message.
 func readableMessage(m harness.Message) []byte {
@@ -212,9 +231,9 @@ func removeSession(ctx context.Context, saved *conversations, id string) error {
 }
 
 // noteContinuedSessions tells the user which of a batch's new sessions already have a saved history.
-func noteContinuedSessions(a *app, saved *conversations, newSessions map[string]bool) {
+func noteContinuedSessions(a *app, saved *conversations, newSessions []string) {
 	var ids []string
-	for _, id := range slices.Sorted(maps.Keys(newSessions)) {
+	for _, id := range newSessions {
 		if has, err := saved.has(a.draining, id); err != nil {
 			break // the runs will say so
 		} else if has {

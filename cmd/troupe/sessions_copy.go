@@ -43,7 +43,6 @@ A STORE is one of these:
   troupe sessions copy --from cluster --to ./backup --nats nats://127.0.0.1:4222 review`,
 		RunE: func(_ *cobra.Command, ids []string) error { return f.run(a, ids) },
 	}
-	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVar(&f.from, "from", "", "the `STORE` to read")
 	cmd.Flags().StringVar(&f.to, "to", "", "the `STORE` to write")
 	f.store.register(cmd.Flags())

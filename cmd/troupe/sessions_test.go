@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/troupe/troupe/cmd/troupe/internal/batch"
+	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/pgtest"
 	"github.com/troupe/troupe/store"
@@ -119,7 +119,7 @@ func TestSessionsShowCannotControlATerminal(t *testing.T) {
 	save(t, state, "chat", hostile+"\nuser", 0)
 	line := invoke(t, "sessions", "show", "chat", "--json", "--state-dir", state).exits(exitOK).stdout.String()
 	must.Equal(t, line, sanitize(line))
-	var m batch.Message
+	var m harness.Message
 	must.OK(t, json.Unmarshal([]byte(line), &m))
 	must.Equal(t, m.Text, hostile+"\nuser")
 

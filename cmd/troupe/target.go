@@ -44,7 +44,6 @@ type targetFlags struct {
 func (f *targetFlags) register(cmd *cobra.Command) {
 	f.cmd = cmd
 	set := cmd.Flags()
-	set.SortFlags = false
 	set.DurationVar(&f.timeout, "timeout", 0, "time limit for each prompt, such as 90s or 10m (default none)")
 	set.IntVar(&f.jobTokens, "job-tokens", 0, "fail a prompt that uses more than `N` tokens")
 	set.StringArrayVar(&f.priceList, "price", nil, "show costs, from the `PRICES` of a million tokens: [MODEL=]INPUT,CACHED,OUTPUT (repeatable)")

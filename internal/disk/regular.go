@@ -42,17 +42,24 @@ func OpenRegular(open Opener, name string) (*os.File, fs.FileInfo, error) {
 
 func notRegular(name string) error { return fmt.Errorf("%s is not a regular file", name) }
 
-// OpenIn is OpenRegular for a file that is no symlink, and whose path does not lead out of dir.
+// In returns an Opener of the regular files whose paths do not lead out of dir. It refuses a symlink to one.
+func In(dir string) Opener {
+	return func(name string, flag int, mode fs.FileMode) (*os.File, error) {
+		root, err := os.OpenRoot(dir + AsFolder)
+		if err != nil {
+			return nil, err
+		}
+		defer root.Close() //nolint:errcheck // closing a folder loses nothing
+		if info, err := root.Lstat(name); err == nil && !info.Mode().IsRegular() {
+			return nil, notRegular(name)
+		}
+		return root.OpenFile(name, flag, mode)
+	}
+}
+
+// OpenIn is OpenRegular with [In].
 func OpenIn(dir, name string) (*os.File, error) {
-	root, err := os.OpenRoot(dir + AsFolder)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close() //nolint:errcheck // closing a folder loses nothing
-	if info, err := root.Lstat(name); err == nil && !info.Mode().IsRegular() {
-		return nil, notRegular(name)
-	}
-	file, _, err := OpenRegular(root.OpenFile, name)
+	file, _, err := OpenRegular(In(dir), name)
 	return file, err
 }
 

@@ -85,7 +85,9 @@ type Batch struct {
 	running map[*job]bool
 	ended   Status // of the jobs that have ended
 	tokens  int    // spent by all jobs, running ones included
-	streak  streak
+
+	failures     int       // in a row
+	firstFailure time.Time // when the first of those ended
 }
 
 // New returns a Batch. Its Run must be called once.
@@ -265,26 +267,13 @@ func (b *Batch) noteEnd(began time.Time, err error) {
 	case kind == "no_balance":
 		b.halt(errors.New("the provider's account has no balance"))
 	case err == nil:
-		b.streak = streak{}
+		b.failures, b.firstFailure = 0, time.Time{}
 	case kind == "limit": // the user asked for that, and it says nothing about other jobs
-	case b.streak.add(began) == b.MaxFailures:
-		b.drain(fmt.Errorf("%d jobs failed in a row (--max-failures)", b.MaxFailures))
+	case began.Before(b.firstFailure): // one crash or outage fails all the running jobs, and counts once
+	default:
+		b.firstFailure = cmp.Or(b.firstFailure, time.Now())
+		if b.failures++; b.failures == b.MaxFailures {
+			b.drain(fmt.Errorf("%d jobs failed in a row (--max-failures)", b.MaxFailures))
+		}
 	}
-}
-
-// A streak counts failures in a row.
-type streak struct {
-	failures int
-	since    time.Time // when the first of them ended
-}
-
-// add counts the failure of a job that started at began, and returns the count. Jobs that were running
-// at the first failure count as one with it, since a single crash or outage fails them all together.
-func (s *streak) add(began time.Time) int {
-	if s.failures == 0 {
-		s.failures, s.since = 1, time.Now()
-	} else if !began.Before(s.since) {
-		s.failures++
-	}
-	return s.failures
 }

@@ -3,6 +3,7 @@ package batch
 import (
 	"errors"
 	"fmt"
+	"io"
 	"testing"
 	"time"
 
@@ -71,9 +72,15 @@ func TestChangedSettings(t *testing.T) {
 }
 
 func TestJobsThatFailTogetherCountOnce(t *testing.T) {
-	var s streak
+	b := New(Options{Drain: t.Context(), Halt: t.Context(), MaxFailures: 3}, nil)
 	before := time.Now().Add(-time.Second)
-	must.Equal(t, fmt.Sprint(s.add(before), s.add(before), s.add(time.Now()), s.add(before)), "1 1 2 2")
+	for range 2 {
+		b.noteEnd(time.Now(), io.EOF)
+		b.noteEnd(before, io.EOF)
+		must.OK(t, b.Status().Stopped)
+	}
+	b.noteEnd(time.Now(), io.EOF)
+	must.Contain(t, fmt.Sprint(b.Status().Stopped), "3 jobs failed in a row")
 }
 
 func TestCachedInputHasItsOwnPrice(t *testing.T) {

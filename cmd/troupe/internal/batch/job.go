@@ -202,7 +202,7 @@ func (j *job) runOptions() []harness.RunOption {
 		opts = append(opts, harness.MustResume())
 	}
 	if open := j.chain.open; open != nil {
-		return append(append(opts, harness.WithWorkingDir(open.Dir())), open.Options()...)
+		return append(opts, open.Options()...)
 	}
 	if j.Workspace != "" || j.Session != "" && b.MoveSessions {
 		return append(opts, harness.WithWorkingDir(j.dir()))

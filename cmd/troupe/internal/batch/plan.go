@@ -59,14 +59,13 @@ func (p Plan) Len() (jobs int) {
 }
 
 // NewSessions returns the sessions that have no finished job from an earlier batch.
-func (p Plan) NewSessions() map[string]bool {
-	sessions := map[string]bool{}
+func (p Plan) NewSessions() (ids []string) {
 	for _, c := range p {
 		if c.session != "" && !c.resumes {
-			sessions[c.session] = true
+			ids = append(ids, c.session)
 		}
 	}
-	return sessions
+	return ids
 }
 
 // ByWorkspace splits p into the chains of each folder. Jobs that name no workspace work in defaultDir.

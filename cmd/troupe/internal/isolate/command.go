@@ -57,7 +57,7 @@ func (w *Workspace) run(ctx context.Context, flag string, command harness.Comman
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
 	command.Script, command.Env, command.Timeout = "exec 2>&1; "+command.Script, env, w.all.cfg.Timeout
-	r, err := w.all.cfg.Harness.Exec(ctx, command, append(slices.Concat(job.Options, w.Options()), harness.WithWorkingDir(w.Dir()))...)
+	r, err := w.all.cfg.Harness.Exec(ctx, command, slices.Concat(job.Options, w.Options())...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}

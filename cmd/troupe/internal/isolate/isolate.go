@@ -111,12 +111,12 @@ func (w *Workspace) Dir() string {
 	return w.source
 }
 
-// Options returns what a run needs, beside its working directory, to find what the setup has installed.
+// Options returns what a run needs to work in a prepared Workspace, and to find what the setup has installed.
 func (w *Workspace) Options() []harness.RunOption {
 	if w.home == "" {
-		return nil
+		return []harness.RunOption{harness.WithWorkingDir(w.Dir())}
 	}
-	return []harness.RunOption{harness.WithHome(w.home)}
+	return []harness.RunOption{harness.WithWorkingDir(w.Dir()), harness.WithHome(w.home)}
 }
 
 // refreshIndex has git record the inodes of a copy's files. Until then, "git apply --index" and others take every file as changed.

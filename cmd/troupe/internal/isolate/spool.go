@@ -110,10 +110,9 @@ func (v version) write(root *os.Root, name string) error {
 	return errors.Join(err, file.Close())
 }
 
-const readOnly = os.O_RDONLY | syscall.O_NONBLOCK // a file may have just become a FIFO
-
 // openEntry opens the file or folder that info describes, even if an agent has taken away the right to read it.
 func openEntry(root *os.Root, name string, info fs.FileInfo) (*os.File, error) {
+	const readOnly = os.O_RDONLY | syscall.O_NONBLOCK // a file may have just become a FIFO
 	if info.IsDir() && info.Mode()&0o500 != 0o500 {
 		_ = root.Chmod(name, info.Mode()|0o500)
 	}
@@ -132,13 +131,4 @@ func openEntry(root *os.Root, name string, info fs.FileInfo) (*os.File, error) {
 }
 
 // readIn returns the content of a regular file, such as an index, or "". It follows no link out of dir.
-func readIn(dir, name string) string {
-	const maxSize = 256 << 20
-	file, err := disk.OpenIn(dir, name)
-	if err != nil {
-		return ""
-	}
-	defer file.Close() //nolint:errcheck // it is only read
-	text, _ := io.ReadAll(io.LimitReader(file, maxSize))
-	return string(text)
-}
+func readIn(dir, name string) string { return string(disk.ReadRegular(disk.In(dir), name, 256<<20)) }
