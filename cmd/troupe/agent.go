@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -111,26 +110,26 @@ func (f *agentFlags) digest() string {
 	if f.instructions.text == "" && !f.set.Changed("tools") && f.schema == nil && f.servers == nil {
 		return ""
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q%q%q",
-		f.instructions.text, toolNames(f.builtins), slices.Sorted(slices.Values(f.mcpTools)), f.schema, slices.Sorted(maps.Keys(f.servers))))
-	return hex.EncodeToString(sum[:16])
+	asked := fmt.Appendf(nil, "%q%q%q%q%q",
+		f.instructions.text, toolNames(f.builtins), slices.Sorted(slices.Values(f.mcpTools)), f.schema, slices.Sorted(maps.Keys(f.servers)))
+	return fmt.Sprintf("%.16x", sha256.Sum256(asked))
 }
 
 // An agent is what the flags describe, with its MCP servers running.
 type agent struct {
 	harness.Agent
-	described bool // a flag describes the Agent, so every run gets it; otherwise only a run that names a model does
+	fromFlags bool // flags have changed the Agent, so every run gets it; otherwise only a run that names a model does
 	schema    []harness.RunOption
 
-	// lost ends when an MCP server does, and its cause says why. Runs from then on would lack their tools.
-	lost context.Context
-	lose context.CancelCauseFunc
+	// mcpLost ends when an MCP server does, and its cause says why. Later runs would lack its tools.
+	mcpLost context.Context
+	loseMCP context.CancelCauseFunc
 }
 
 // open starts the MCP servers, once the flags are checked.
 func (f *agentFlags) open(a *app) (*agent, error) {
-	g := &agent{Agent: harness.CodingAgent(), described: givenFlag(f.set, flagNames(f.set, "schema")...) != ""}
-	g.lost, g.lose = context.WithCancelCause(context.Background())
+	g := &agent{Agent: harness.CodingAgent(), fromFlags: givenFlag(f.set, flagNames(f.set, "schema")...) != ""}
+	g.mcpLost, g.loseMCP = context.WithCancelCause(context.Background())
 	g.Instructions, g.Tools = cmp.Or(f.instructions.text, g.Instructions), f.builtins
 	g.MaxSteps, g.InheritSandbox = f.maxSteps, true
 	if f.set.Changed("temperature") {
@@ -147,7 +146,7 @@ func (f *agentFlags) open(a *app) (*agent, error) {
 
 // options returns the options for a run on model, which is empty for the runtime's own.
 func (g *agent) options(model string) []harness.RunOption {
-	if !g.described && model == "" {
+	if !g.fromFlags && model == "" {
 		return slices.Clone(g.schema)
 	}
 	own := g.Agent

@@ -59,6 +59,65 @@ type batchRun struct {
 	dirs []string // the folders that they work in
 }
 
+func (r *batchRun) register(cmd *cobra.Command) {
+	o, set := &r.options, cmd.Flags()
+	set.BoolVar(&r.isolation.Isolate, "isolate", false, "give each job a copy of its workspace, and save its changes as a patch (default with --repeat)")
+	r.registerPlan(set)
+	set.BoolVar(&r.resume, "resume", false, "go on with the results in --out: run only the jobs that have an error or no result")
+	set.BoolVar(&r.allowChanges, "allow-changes", false, "let --resume go on although the agent, --setup, --check or --isolate has changed")
+	r.jobs.register(set)
+	set.IntVar(&o.Retries, "retries", 0, "run a job that fails again, up to `N` times; its side effects may repeat")
+	set.IntVar(&o.MaxFailures, "max-failures", 10, "stop once `N` jobs have failed in a row; 0 never stops")
+	set.IntVar(&o.TotalTokens, "total-tokens", 0, "stop once all jobs have used `N` tokens, counting those before a --resume")
+	// A batch has a --state-dir on any runtime, so this flag replaces the one that some runtimes refuse.
+	set.StringVar(&r.runtime.stateDir, "state-dir", "", "the `FOLDER` for conversations, and for a safe copy of the results while the batch runs (default ~/.local/state/troupe on Linux)")
+	r.targetFlags.register(cmd)
+}
+
+// workspaceFlag names a flag that works on each job's workspace, or returns "" if none is given.
+func (r *batchRun) workspaceFlag() string {
+	if r.isolation.Isolate {
+		return "--isolate"
+	}
+	return r.changed("check", "setup")
+}
+
+// checkFlags refuses a command line that cannot work, whatever the jobs are.
+func (r *batchRun) checkFlags() error {
+	switch {
+	case r.out == "" && !r.jobs.dryRun:
+		return usagef("give --out, the file for the results")
+	case r.out == "-" && r.resume:
+		return usagef("--resume needs a file of results, not --out -")
+	case r.allowChanges && !r.resume:
+		return usagef("--allow-changes is for --resume")
+	case r.isolation.SetupNetwork && r.isolation.Setup == "":
+		return usagef("--setup-network is for --setup")
+	case r.checkFiles != "" && r.isolation.Check == "":
+		return usagef("--check-files is for --check")
+	case r.cluster.chosen() && r.workspaceFlag() != "":
+		return usagef("%s cannot work with --nats, since the workspaces are on the nodes", r.workspaceFlag())
+	}
+	if err := r.check(); err != nil {
+		return err
+	}
+	return r.refuseOnStock(r.workspaceFlag())
+}
+
+// isolateRepeats turns --isolate on where the repeats of a job would otherwise change each other's files. The flags must be checked.
+func (r *batchRun) isolateRepeats() {
+	has := func(tool harness.Tool) bool { return hasTool(r.agent.builtins, tool.Name()) }
+	canWrite := !r.runtime.config.Sandbox.ReadOnly && (has(harness.Bash) || has(harness.Write) || has(harness.Edit))
+	switch {
+	case r.jobs.options.Repeat == 0, !canWrite, r.changed("isolate") != "":
+	case r.cluster.chosen():
+		r.app.stderr.notef("on a cluster, the repeats of a job share its workspace, and see each other's changes")
+	case !r.runtime.usesStock():
+		r.isolation.Isolate = true
+		r.app.stderr.notef("--repeat turns on --isolate: each attempt works in a copy, and leaves a patch (--isolate=false shares the workspace)")
+	}
+}
+
 func (r *batchRun) run(ctx context.Context) error {
 	saving := durable.Options{
 		StateDir: r.runtime.stateDir, Stdout: r.app.stdout, Notify: r.app.stderr.notef,
@@ -116,18 +175,6 @@ func (r *batchRun) printRemaining() error {
 	return printJobs(r.app, slices.DeleteFunc(r.all, r.history.Succeeded))
 }
 
-// adoptEarlierRows checks that the earlier rows fit this batch. It returns the rows to save for the jobs that have moved.
-func (r *batchRun) adoptEarlierRows() (lines []byte, err error) {
-	moved := r.history.Move(r.all, r.options.Settings)
-	for _, row := range moved {
-		lines = append(lines, batch.JSONLine(row)...)
-	}
-	if len(moved) > 0 {
-		r.app.stderr.notef("not running again %s that succeeded at another place in the file", plural(len(moved), "job"))
-	}
-	return lines, r.checkSettings()
-}
-
 // runRemaining runs the jobs that have not succeeded yet.
 func (r *batchRun) runRemaining(ctx context.Context) error {
 	opts := &r.options
@@ -158,6 +205,14 @@ func (r *batchRun) runRemaining(ctx context.Context) error {
 	return r.runAgents(ctx, plan)
 }
 
+// writable returns the user's folders that the sandbox lets agents write to.
+func (r *batchRun) writable() []string {
+	if r.isolation.Isolate { // agents get only copies
+		return r.runtime.writable()
+	}
+	return r.runtime.writable(slices.Clip(r.dirs)...)
+}
+
 // agentsCanWrite reports whether an agent might write to one of paths.
 func (r *batchRun) agentsCanWrite(paths []string) bool {
 	if r.cluster.chosen() || len(r.runtime.command) > 0 || r.runtime.config.NoSandbox || r.agent.servers != nil {
@@ -175,13 +230,13 @@ func (r *batchRun) runAgents(ctx context.Context, plan batch.Plan) error {
 	if err != nil {
 		return err
 	}
-	if err := r.checkFilesAreHidden(ctx, target.local); err != nil {
+	if err := r.probeCheckFiles(ctx, target.local); err != nil {
 		return err
 	}
 	if target.saved != nil {
 		noteContinuedSessions(r.app, target.saved, plan.NewSessions())
 	}
-	opts.Runner, opts.RunOptions, opts.Halt, opts.MoveSessions = target.Runner, target.agent.options, target.agent.lost, target.moveTo != ""
+	opts.Runner, opts.RunOptions, opts.Halt, opts.MoveSessions = target.Runner, target.agent.options, target.agent.mcpLost, target.moveTo != ""
 	opts.Prices, opts.Timeout, opts.JobTokens = r.prices, r.timeout, r.jobTokens
 	// Submit no more jobs than can run at once. A job that waited in the pool's queue would still start after Ctrl-C.
 	opts.Parallel = target.capacity
@@ -199,9 +254,23 @@ func (r *batchRun) runAgents(ctx context.Context, plan batch.Plan) error {
 	return nil
 }
 
-// checkFilesAreHidden returns an error if a command of h can read --check-files,
+// refuseExposedCheckFiles refuses a --check-files that overlaps a workspace, or a path that the flags allow.
+func (r *batchRun) refuseExposedCheckFiles() error {
+	if r.checkFiles == "" {
+		return nil
+	}
+	policy := r.runtime.config.Sandbox
+	for _, path := range resolved(slices.Concat(r.dirs, policy.ReadPaths, policy.WritePaths)...) {
+		if disk.Within(r.checkFiles, path) || disk.Within(path, r.checkFiles) {
+			return usagef("--check-files %s overlaps %s, which agents can read: move it", r.checkFiles, path)
+		}
+	}
+	return nil
+}
+
+// probeCheckFiles returns an error if a command of h can read --check-files,
 // as it can in the system's folders, and anywhere if there is no sandbox.
-func (r *batchRun) checkFilesAreHidden(ctx context.Context, h *harness.Harness) error {
+func (r *batchRun) probeCheckFiles(ctx context.Context, h *harness.Harness) error {
 	if r.checkFiles == "" {
 		return nil
 	}

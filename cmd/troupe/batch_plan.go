@@ -40,13 +40,13 @@ type planRun struct {
 }
 
 func (r *planRun) registerPlan(set *pflag.FlagSet) {
-	set.StringVarP(&r.out, "out", "o", "", "the `file` for the results, or - for stdout; it is never overwritten")
+	set.StringVarP(&r.out, "out", "o", "", "the `FILE` for the results, or - for stdout; earlier results are never overwritten")
 	set.IntVarP(&r.options.Parallel, "parallel", "p", 8, "run `N` jobs at a time")
 	set.StringVar(&r.isolation.Setup, "setup", "", "run `COMMAND` before each job, in its sandbox")
 	set.BoolVar(&r.isolation.SetupNetwork, "setup-network", false, "let --setup use the network, even if the agent may not")
-	set.StringVar(&r.isolation.Check, "check", "", "run `COMMAND` after each job, in its sandbox: the job passes if it exits with 0")
+	set.StringVar(&r.isolation.Check, "check", "", "run `COMMAND` after each job, in its sandbox: exit code 0 passes, and a last line TROUPE_SCORE=0.75 scores")
 	set.DurationVar(&r.isolation.Timeout, "check-timeout", 30*time.Minute, "time limit for each --setup and --check")
-	set.Func("check-files", "let only --check read the `folder`, at $"+checkFilesVariable, func(path string) error {
+	set.Func("check-files", "hide a `FOLDER` of tests from the agent, and give it to --check at $"+checkFilesVariable, func(path string) error {
 		r.checkFiles = disk.Real(path)
 		_, err := os.ReadDir(path)
 		return err
@@ -95,7 +95,7 @@ func (r *planRun) checkOptions(cfg harness.Config) []harness.RunOption {
 	return []harness.RunOption{harness.WithAgent(agent)}
 }
 
-// runPlan runs plan, and shows its progress. Local, which has the settings cfg, is nil on a cluster.
+// runPlan runs plan, and shows its progress. On a cluster local is nil; otherwise it was made from cfg.
 func (r *planRun) runPlan(ctx context.Context, plan batch.Plan, local *harness.Harness, cfg harness.Config) (err error) {
 	opts := &r.options
 	opts.Drain, opts.CheckOptions = r.app.draining, r.checkOptions(cfg)

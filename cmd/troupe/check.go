@@ -33,7 +33,7 @@ patch, and write new results to NEW. RESULTS and the workspaces are left as they
 	}
 	set := cmd.Flags()
 	r.registerPlan(set)
-	set.StringVar(&r.workspace, "workspace", "", "the `folder` to copy, in place of the batch's --workspace")
+	set.StringVar(&r.workspace, "workspace", "", "the `FOLDER` where the batch's --workspace is now, if it has moved")
 	set.StringVar(&r.stateDir, "state-dir", "", savedStateUsage)
 	registerSandbox(set, &r.config)
 	return cmd

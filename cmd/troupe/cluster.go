@@ -34,13 +34,13 @@ type clusterFlags struct {
 func (f *clusterFlags) register(cmd *cobra.Command) {
 	set := cmd.Flags()
 	set.StringVar(&f.url, "nats", "", "use the cluster on the NATS server at `URL`, or at any of several with commas between")
-	set.StringVar(&f.name, "cluster", "", "the cluster's `name`, where several share a server (default \"default\")")
-	set.StringVar(&f.keyFile, "cluster-key", "", "the credential `file` of an embedded server (default your own)")
-	set.StringVar(&f.creds, "nats-creds", "", "a user credentials `file` for an external server")
-	set.StringVar(&f.nkey, "nats-nkey", "", "an NKey seed `file` for an external server")
-	set.StringVar(&f.ca, "nats-ca", "", "a `file` of the authorities that sign an external server's certificate")
-	set.StringVar(&f.cert, "nats-cert", "", "a client certificate `file` for an external server")
-	set.StringVar(&f.certKey, "nats-key", "", "the key `file` of --nats-cert")
+	set.StringVar(&f.name, "cluster", "", "the cluster's `NAME`, where several share a server (default \"default\")")
+	set.StringVar(&f.keyFile, "cluster-key", "", "the key `FILE` of a server that 'troupe node --listen' started (default your own)")
+	set.StringVar(&f.creds, "nats-creds", "", "a user credentials `FILE` for an external server")
+	set.StringVar(&f.nkey, "nats-nkey", "", "an NKey seed `FILE` for an external server")
+	set.StringVar(&f.ca, "nats-ca", "", "a `FILE` of the authorities that sign an external server's certificate")
+	set.StringVar(&f.cert, "nats-cert", "", "a client certificate `FILE` for an external server")
+	set.StringVar(&f.certKey, "nats-key", "", "the key `FILE` of --nats-cert")
 	cmd.MarkFlagsRequiredTogether("nats-cert", "nats-key")
 }
 

@@ -40,8 +40,8 @@ func nodeCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "node (--listen HOST:PORT | --nats URL) [flags] [-- COMMAND ARG...]",
 		Short: "Serve this machine's runtimes to a cluster",
-		Long: `Serve this machine's runtimes to a cluster. The first signal drains the node, and
-a second cancels what it is still running.
+		Long: `Serve this machine's runtimes to a cluster. After one Ctrl-C or SIGTERM the node
+finishes its runs and takes no more. A second cancels them.
 
 The bundled runtime's conversations are kept in the cluster, so any node takes
 any turn. dsh's stay in the state folder of the node that began them.

@@ -25,10 +25,10 @@ func statusCommand(a *app) *cobra.Command {
 	var asJSON, onlyBacklog bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show a cluster's backlog, and its nodes' health and load",
-		Long: `Show a cluster's backlog, and each node's health, model, load and failures. A node
-that does not answer within a second is "silent". Without --nats, the server is
-` + nats.DefaultURL + `.`,
+		Short: "Show a cluster's waiting runs, and its nodes' health and load",
+		Long: `Show how many runs wait for a node (the backlog), and each node's health, model,
+load and failures. A node that does not answer within a second is "silent".
+Without --nats, the server is ` + nats.DefaultURL + `.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			f.url = cmp.Or(f.url, nats.DefaultURL)
@@ -94,14 +94,14 @@ func failuresOf(node cluster.NodeStatus) (failed int, byKind string) {
 	for _, kind := range slices.Sorted(maps.Keys(node.Outcomes)) {
 		if kind != "ok" && kind != "canceled" {
 			failed += node.Outcomes[kind]
-			kinds = append(kinds, fmt.Sprint(node.Outcomes[kind], " ", cell(kind)))
+			kinds = append(kinds, fmt.Sprint(node.Outcomes[kind], " ", safeCell(kind)))
 		}
 	}
 	return failed, strings.Join(kinds, ", ")
 }
 
-// cell makes a node's text safe for a table, also one that is piped to a terminal.
-func cell(text string) string { return sanitize(oneLine(text)) }
+// safeCell makes a node's text safe for a table, also one that is piped to a terminal.
+func safeCell(text string) string { return sanitize(oneLine(text)) }
 
 func statusTable(nodes []cluster.NodeStatus, backlog int, now time.Time) []byte {
 	var out bytes.Buffer
@@ -111,25 +111,25 @@ func statusTable(nodes []cluster.NodeStatus, backlog int, now time.Time) []byte 
 	row("NODE\tHOST\tPID\tSTATE\tRUNS\tSESSIONS\tRESTARTS\tOK\tFAILED\tMODEL")
 	answering, runs, capacity := 0, 0, 0
 	for _, node := range nodes {
-		id := cell(node.ID)
+		id := safeCell(node.ID)
 		if node.Silent { // its figures are out of date
-			row("%s\t%s\t%d\t%s\t-\t-\t-\t-\t-\t%s", id, cell(node.Host), node.PID, stateOf(node), cell(node.Model))
+			row("%s\t%s\t%d\t%s\t-\t-\t-\t-\t-\t%s", id, safeCell(node.Host), node.PID, stateOf(node), safeCell(node.Model))
 			notes = fmt.Appendf(notes, "%s does not answer: it has died, is paused or is cut off, and last reported %v ago\n",
 				id, max(0, now.Sub(node.Seen)).Round(time.Second))
 			continue
 		}
 		failed, byKind := failuresOf(node)
-		row("%s\t%s\t%d\t%s\t%d/%d\t%d\t%d\t%d\t%d\t%s", id, cell(node.Host), node.PID, stateOf(node),
-			node.Runs, node.Capacity, node.Sessions, node.Stats.Restarts, node.Outcomes["ok"], failed, cell(node.Model))
+		row("%s\t%s\t%d\t%s\t%d/%d\t%d\t%d\t%d\t%d\t%s", id, safeCell(node.Host), node.PID, stateOf(node),
+			node.Runs, node.Capacity, node.Sessions, node.Stats.Restarts, node.Outcomes["ok"], failed, safeCell(node.Model))
 		for _, r := range node.Stats.Runtimes {
 			pid := "-" // it is the bundled runtime, or is not running
 			if r.PID != 0 {
 				pid = strconv.Itoa(r.PID)
 			}
-			row("  runtime %d\t\t%s\t%s\t%d\t\t%d\t\t\t", r.ID, pid, cell(string(r.State)), r.Runs, r.Restarts)
+			row("  runtime %d\t\t%s\t%s\t%d\t\t%d\t\t\t", r.ID, pid, safeCell(string(r.State)), r.Runs, r.Restarts)
 		}
 		if node.Unwell != "" {
-			notes = fmt.Appendf(notes, "%s is unwell: %s\n", id, cell(node.Unwell))
+			notes = fmt.Appendf(notes, "%s is unwell: %s\n", id, safeCell(node.Unwell))
 		}
 		if failed > 0 {
 			notes = fmt.Appendf(notes, "%s has failed runs: %s\n", id, byKind)

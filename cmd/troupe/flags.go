@@ -1,13 +1,9 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"math"
 	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -138,19 +134,4 @@ func readTextFile(path string) (string, error) {
 	}
 	defer func() { _ = file.Close() }()
 	return jobs.ReadText(file)
-}
-
-var sizeSyntax = regexp.MustCompile(`^(\d{1,6}(?:\.\d+)?) ?([KMGT])(?:I?B)?$`)
-
-// setSize parses a flag's number of bytes. It needs a unit, since a bare 512 is hardly ever meant as bytes.
-func setSize(bytes *int64) func(string) error {
-	return func(text string) error {
-		match := sizeSyntax.FindStringSubmatch(strings.ToUpper(text))
-		if match == nil || strings.Trim(match[1], "0.") == "" { // zero would mean the default
-			return errors.New("give a size such as 512M or 1.5G")
-		}
-		n, err := strconv.ParseFloat(match[1], 64)
-		*bytes = int64(math.Ldexp(n, 10*(1+strings.Index("KMGT", match[2]))))
-		return err
-	}
 }

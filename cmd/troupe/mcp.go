@@ -122,7 +122,7 @@ func (g *agent) addServers(a *app, configs map[string]mcptools.Config, chosen []
 	starting, ctx := errgroup.WithContext(a.draining)
 	for i, name := range names {
 		config := configs[name]
-		config.OnLost = func(err error) { g.lose(fmt.Errorf("the MCP server %q has ended: %w", name, err)) }
+		config.OnLost = func(err error) { g.loseMCP(fmt.Errorf("the MCP server %q has ended: %w", name, err)) }
 		starting.Go(func() (err error) {
 			if servers[i], err = mcptools.Connect(ctx, config); err != nil {
 				return fmt.Errorf("the MCP server %q did not start: %w", name, err)

@@ -122,7 +122,7 @@ func TestAStdioServerGetsItsSettingsAndNoSecret(t *testing.T) {
 	long := strings.Repeat("x", 100_000)
 	must.Equal(t, callTool(t, servers, "a__expand", long), long)
 	must.OK(t, a.closeAll())
-	must.OK(t, servers.lost.Err())
+	must.OK(t, servers.mcpLost.Err())
 }
 
 func TestServersWhoseToolsGetOneNameAreRefused(t *testing.T) {
@@ -138,7 +138,7 @@ func TestServersWhoseToolsGetOneNameAreRefused(t *testing.T) {
 func TestAServerThatEndsIsReported(t *testing.T) {
 	servers := must.Get(startServers(t, quietApp(t), object{"a": stdioServer("plain")}))
 	callTool(t, servers, "a__exit", "")
-	must.Contain(t, fmt.Sprint(context.Cause(servers.lost)), `the MCP server "a" has ended`, "exit code 4")
+	must.Contain(t, fmt.Sprint(context.Cause(servers.mcpLost)), `the MCP server "a" has ended`, "exit code 4")
 }
 
 func TestAnHTTPServerHasEndedOnceCallsKeepFailing(t *testing.T) {
@@ -157,11 +157,11 @@ func TestAnHTTPServerHasEndedOnceCallsKeepFailing(t *testing.T) {
 	defer func() { must.OK(t, a.closeAll()) }()
 	defer down.Store(false)
 	for _, fails := range []bool{true, true, false, false, false, true, true, true} {
-		must.OK(t, servers.lost.Err())
+		must.OK(t, servers.mcpLost.Err())
 		down.Store(fails)
 		callTool(t, servers, "web__expand", "hi")
 	}
-	must.Contain(t, fmt.Sprint(context.Cause(servers.lost)), `"web" has ended`, "Bad Gateway")
+	must.Contain(t, fmt.Sprint(context.Cause(servers.mcpLost)), `"web" has ended`, "Bad Gateway")
 }
 
 func TestAServerThatCannotStartIsOneError(t *testing.T) {

@@ -26,7 +26,7 @@ transcript, patch and check. Further results are compared with the first, task b
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(_ *cobra.Command, paths []string) error { return writeReportPage(a, paths, out, stateDir) },
 	}
-	cmd.Flags().StringVarP(&out, "out", "o", "", "the `file` for the page, or - for stdout; only an earlier report is overwritten")
+	cmd.Flags().StringVarP(&out, "out", "o", "", "the `FILE` for the page, or - for stdout; only an earlier report is overwritten")
 	cmd.Flags().StringVar(&stateDir, "state-dir", "", savedStateUsage)
 	return cmd
 }

@@ -16,14 +16,13 @@ import (
 	"github.com/troupe/troupe/cmd/troupe/internal/jobs"
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/model"
-	"github.com/troupe/troupe/wire"
 )
 
 type runFlags struct {
 	targetFlags
-	session                 string
-	images                  []string
-	continues, json, stream bool
+	session                      string
+	images                       []string
+	continueLatest, json, stream bool
 }
 
 func runCommand(a *app) *cobra.Command {
@@ -35,8 +34,9 @@ func runCommand(a *app) *cobra.Command {
 word on a terminal and otherwise as each ends. Tool activity goes to stderr.
 
 It needs DEEPSEEK_API_KEY, unless DEEPSEEK_BASE_URL names a server on this machine.
-The default runtime is the bundled one. --runtime dsh is the official one, with its
-own agent. A command after -- is any other runtime.`,
+A runtime runs the agent. The default, "bundled", is built into this program.
+--runtime dsh is DeepSeek Harness, with its own agent. A COMMAND after -- is any
+other program that speaks dsh's protocol.`,
 		Example: `  troupe run "What does this repository do?"
   troupe run --runtime dsh "Fix the failing test."
   troupe run --session review < prompt.txt
@@ -47,10 +47,10 @@ own agent. A command after -- is any other runtime.`,
 		},
 	}
 	cmd.Flags().StringVar(&f.session, "session", "", "start or continue the conversation `ID`")
-	cmd.Flags().BoolVar(&f.continues, "continue", false, "continue the workspace's latest saved conversation")
+	cmd.Flags().BoolVar(&f.continueLatest, "continue", false, "continue the workspace's latest saved conversation")
 	cmd.Flags().StringArrayVar(&f.images, "image", nil, "add a PNG, JPEG, WebP or GIF `FILE` to the prompt (repeatable)")
 	cmd.Flags().BoolVar(&f.json, "json", false, "print the result as one line of JSON, in place of the stream")
-	cmd.Flags().BoolVar(&f.stream, "stream", false, "print replies word by word to a pipe or a file too, also those that break off and start again")
+	cmd.Flags().BoolVar(&f.stream, "stream", false, "print replies word by word to a pipe or a file too; a retried reply then appears twice")
 	cmd.MarkFlagsMutuallyExclusive("session", "continue")
 	f.register(cmd)
 	return cmd
@@ -63,7 +63,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words []string) error {
 	if err := errors.Join(f.needPrice(""), f.runtime.checkPatches(f.runtime.writable(f.runtime.workspace()))); err != nil {
 		return err
 	}
-	if f.continues && (f.cluster.chosen() || f.runtime.usesStock()) {
+	if f.continueLatest && (f.cluster.chosen() || f.runtime.usesStock()) {
 		return usagef("--continue is for the bundled runtime or dsh on this machine: name the conversation with --session")
 	}
 	images, err := interruptibly(a.draining, func() ([]harness.Block, error) { return readImages(f.images) })
@@ -83,7 +83,7 @@ func (f *runFlags) run(ctx context.Context, a *app, words []string) error {
 	}
 
 	run, opts := target.Run, append(target.agent.options(""), harness.WithoutHistory(), harness.WithBlocks(images...))
-	if f.continues {
+	if f.continueLatest {
 		if f.session, err = target.saved.latest(ctx, f.runtime.workspace()); err != nil {
 			return err
 		}
@@ -100,16 +100,14 @@ func (f *runFlags) run(ctx context.Context, a *app, words []string) error {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	lost := target.agent.lost
+	lost := target.agent.mcpLost
 	defer context.AfterFunc(lost, func() { cancel(context.Cause(lost)) })()
 
 	// With a schema the answer is the value, and stdout gets nothing else.
 	_, onTerminal := a.stdout.(*console)
 	out := &printer{cancel: cancel, app: a, quiet: f.json || f.agent.schema != nil, stream: f.stream || onTerminal}
 	began := time.Now()
-	result, err := batch.Within(ctx, f.timeout, func(ctx context.Context) (*harness.Result, error) {
-		return run(ctx, prompt, append(opts, harness.WithObserver(out.show))...)
-	})
+	result, err := batch.RunFunc(run).Within(ctx, f.timeout, prompt, append(opts, harness.WithObserver(out.show))...)
 	out.endReply()
 	outcome := batch.NewOutcome(result, err, began)
 	outcome.Steps, outcome.Spending = out.steps, f.prices[""].Of(outcome.Usage)
@@ -156,87 +154,4 @@ func readPrompt(a *app, words []string) (string, error) {
 	}
 	text, err := interruptibly(a.draining, func() (string, error) { return jobs.ReadText(a.stdin) })
 	return strings.TrimRight(text, "\r\n"), err
-}
-
-// A printer shows a run as it goes: replies on stdout, and activity on stderr.
-type printer struct {
-	*app
-	cancel func(error)
-	quiet  bool // do not print replies
-	stream bool // print a reply before it is whole, although it may yet break off and start again
-
-	steps   int
-	held    strings.Builder // the reply that is under way, unless it is streamed
-	midLine bool
-	err     error // the first error from writing to stdout
-}
-
-func (p *printer) show(u harness.Update) {
-	switch {
-	case p.quiet:
-	case p.stream:
-		p.write(u.Text)
-	case u.Retracted > 0:
-		p.held.Reset()
-	default:
-		p.held.WriteString(u.Text)
-	}
-	event := u.Notification.Event
-	if event.Type == wire.EventAssistantMessage {
-		p.steps++
-	}
-	if u.Root && (event.Type == wire.EventAssistantMessage || u.Retracted > 0) {
-		p.endReply()
-	}
-	line := activity(u.Notification)
-	if line == "" {
-		return
-	}
-	if !u.Root {
-		line = "  subagent " + line
-	}
-	if _, shared := p.stdout.(*console); shared {
-		p.endLine()
-	}
-	p.stderr.printf("%s", line)
-}
-
-func activity(n harness.Notification) string {
-	switch e := batch.EntryOf(n); {
-	case e.Type == batch.EntryWait:
-		return "… " + oneLine(e.Text)
-	case e.Type == batch.EntryToolCall:
-		return "→ " + oneLine(e.Tool+" "+e.Text)
-	case e.Type == batch.EntryToolResult && e.IsError:
-		return "✗ " + oneLine(e.Text)
-	case e.Type == batch.EntryToolResult:
-		return "← " + oneLine(e.Text)
-	case n.Event.Type == wire.EventRetry:
-		return "↻ the model call failed, and its reply starts again"
-	}
-	return ""
-}
-
-// write prints text. If that fails, it cancels the run, since nobody is reading the answer.
-func (p *printer) write(text string) {
-	if p.err != nil || text == "" {
-		return
-	}
-	p.midLine = !strings.HasSuffix(text, "\n")
-	if _, err := io.WriteString(p.stdout, text); err != nil {
-		p.err = fmt.Errorf("printing the answer: %w", err)
-		p.cancel(p.err)
-	}
-}
-
-func (p *printer) endReply() {
-	p.write(p.held.String())
-	p.held.Reset()
-	p.endLine()
-}
-
-func (p *printer) endLine() {
-	if p.midLine {
-		p.write("\n")
-	}
 }

@@ -19,8 +19,8 @@ import (
 )
 
 func sessionsCommand(a *app) *cobra.Command {
-	cmd := listCommand(a, "sessions")
-	cmd.AddCommand(listCommand(a, "list"), showCommand(a), removeCommand(a), copyCommand(a))
+	cmd := listSessionsCommand(a, "sessions")
+	cmd.AddCommand(listSessionsCommand(a, "list"), showSessionCommand(a), removeSessionsCommand(a), copySessionsCommand(a))
 	return cmd
 }
 
@@ -93,7 +93,7 @@ func (f *sessionsFlags) openDsh(a *app) (*conversations, error) {
 	return &conversations{Runner: h}, nil
 }
 
-func listCommand(a *app, name string) *cobra.Command {
+func listSessionsCommand(a *app, name string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   name,
 		Short: "List the conversations that a runtime has saved",
@@ -126,7 +126,7 @@ of --nats. With --runtime dsh they are in the state folder, or on the nodes of -
 	})
 }
 
-func showCommand(a *app) *cobra.Command {
+func showSessionCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "show ID", Short: "Print a conversation's prompts, replies and tool calls", Args: cobra.ExactArgs(1)}
 	asJSON := cmd.Flags().Bool("json", false, "print a line of JSON for each message")
 	return onConversations(a, cmd, func(saved *conversations, ids []string) error {
@@ -191,7 +191,7 @@ func readableMessage(m harness.Message) []byte {
 	return []byte(indented(m.Time.Local().Format(time.DateTime)+"  "+role, parts...))
 }
 
-func removeCommand(a *app) *cobra.Command {
+func removeSessionsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "rm (ID... | --idle DURATION)", Short: "Delete conversations"}
 	idle := cmd.Flags().Duration("idle", 0, "delete all that have had no turn for this long, such as 720h")
 	cmd.Args = func(_ *cobra.Command, ids []string) error {

@@ -24,7 +24,7 @@ type copyFlags struct {
 	from, to string
 }
 
-func copyCommand(a *app) *cobra.Command {
+func copySessionsCommand(a *app) *cobra.Command {
 	var f copyFlags
 	cmd := &cobra.Command{
 		Use:   "copy --from STORE --to STORE [ID...]",

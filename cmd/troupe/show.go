@@ -21,10 +21,10 @@ const (
 	listedJobs  = 5 // in each list of a summary
 	listedTasks = 50
 
-	savedStateUsage = "the batch's state `folder`, which has its results while it runs"
+	savedStateUsage = "the `FOLDER` that the batch had as its --state-dir, if it had one"
 )
 
-func showResultsCommand(a *app) *cobra.Command {
+func showCommand(a *app) *cobra.Command {
 	var stateDir string
 	var asJSON bool
 	cmd := &cobra.Command{

@@ -46,7 +46,7 @@ func (f *targetFlags) register(cmd *cobra.Command) {
 	set := cmd.Flags()
 	set.DurationVar(&f.timeout, "timeout", 0, "time limit for each prompt, such as 90s or 10m (default none)")
 	set.IntVar(&f.jobTokens, "job-tokens", 0, "fail a prompt that uses more than `N` tokens")
-	set.StringArrayVar(&f.priceList, "price", nil, "show costs, from the `PRICES` of a million tokens: [MODEL=]INPUT,CACHED,OUTPUT (repeatable)")
+	set.StringArrayVar(&f.priceList, "price", nil, "show costs, from the `PRICES` of a million tokens: [MODEL=]INPUT,CACHED,OUTPUT, such as 0.28,0.028,0.42 (repeatable)")
 	f.agent.register(cmd)
 	f.runtime.register(cmd)
 	f.cluster.register(cmd)
@@ -80,10 +80,10 @@ func (f *targetFlags) checkRuntime() error {
 	if len(f.runtime.command) > 0 {
 		return usagef("a command after -- %s", notForClients)
 	}
-	return f.runtime.refuse(notForClients, flagNames(f.runtime.set, modelFlags...))
+	return refuseFlags(f.runtime.set, notForClients, flagNames(f.runtime.set, modelFlags...)...)
 }
 
-// refuseOnStock returns an error about what, a flag or a field, if the runtime is a stock one and what is not empty.
+// refuseOnStock refuses the flag or field named what, unless that is empty, if [runtimeFlags.usesStock].
 func (f *targetFlags) refuseOnStock(what string) error {
 	if what == "" || !f.runtime.usesStock() {
 		return nil
@@ -149,7 +149,7 @@ func (f *targetFlags) open(a *app, parallel int) (_ *target, err error) {
 		return nil, err
 	}
 	if g := t.agent; t.local == nil && f.changed(modelFlags...) != "" {
-		g.described, g.Model, g.ReasoningEffort, g.MaxTokens = true, c.Model, c.ReasoningEffort, c.MaxTokens
+		g.fromFlags, g.Model, g.ReasoningEffort, g.MaxTokens = true, c.Model, c.ReasoningEffort, c.MaxTokens
 	}
 	return t, nil
 }

@@ -260,7 +260,7 @@ func (b *Batch) addTokens(n int) {
 func (b *Batch) noteEnd(began time.Time, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	// The kind of an unwell node's refused key is try_again, since the other nodes can go on.
+	// A key that only one of a cluster's nodes has had refused gives try_again, not auth, since the others can go on.
 	switch kind := errorKind(err); {
 	case kind == "auth":
 		b.halt(errors.New("the provider refused the API key"))

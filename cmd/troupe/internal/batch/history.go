@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -116,4 +117,50 @@ func spentIn(entries []Entry) Spending {
 		}
 	}
 	return ended.Plus(attempt)
+}
+
+// Movable returns the [History.KeepText] that [History.Move] needs: it keeps the successful rows whose id now belongs to another job, or to none.
+func Movable(all []jobs.Job) func(Row) bool {
+	hashes := map[string]string{}
+	for _, job := range all {
+		// A session may have one prompt twice, with different answers, so its turns are matched only by their order.
+		if job.Session == "" || !job.HasDefaultID {
+			hashes[job.ID.String()] = job.Hash()
+		}
+	}
+	return func(row Row) bool { return row.Error == "" && hashes[row.ID.String()] != row.JobHash }
+}
+
+// Move adds copies of the rows of the jobs that have succeeded under another id, and returns them. A
+// default id is a job's place in its file, so a line that is added or removed changes those of all below it.
+func (h *History) Move(all []jobs.Job, now Settings) (moved []Row) {
+	type key struct {
+		hash, fields string
+		repeat       int
+	}
+	free := map[key][]Row{}
+	byPlace := func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+	for _, id := range slices.SortedFunc(maps.Keys(h.last), byPlace) {
+		if row := *h.last[id]; h.KeepText(row) {
+			k := key{row.JobHash, row.Settings[SettingFields], row.Repeat}
+			free[k] = append(free[k], row)
+		}
+	}
+	for _, job := range all {
+		if len(free) == 0 || !job.HasDefaultID || job.Session == "" && h.Succeeded(job) {
+			continue
+		}
+		if k := (key{job.Hash(), now.of(job)[SettingFields], job.Repeat}); len(free[k]) > 0 {
+			row := free[k][0]
+			if free[k] = free[k][1:]; row.ID.String() != job.ID.String() {
+				row.ID, row.MovedFrom, row.Input = job.ID, row.ID, job.Input
+				moved = append(moved, row)
+			}
+		}
+	}
+	h.KeepText = nil
+	for _, row := range moved {
+		h.Add(row)
+	}
+	return moved
 }

@@ -23,14 +23,15 @@ import (
 // halted, since its model call is paid for. Any other job is cancelled at once.
 const haltGrace = 2 * time.Second
 
-type runFunc func(context.Context, string, ...harness.RunOption) (*harness.Result, error)
+// A RunFunc is the method Run of a [harness.Runner] or a [harness.Session].
+type RunFunc func(context.Context, string, ...harness.RunOption) (*harness.Result, error)
 
-// A job is a jobs.Job on its way through its attempts.
+// A job is a jobs.Job that is running, with the state of its attempts.
 type job struct {
 	jobs.Job
 	batch *Batch
 	chain *chain
-	send  runFunc
+	send  RunFunc
 	price *Price
 
 	row        Row
@@ -45,7 +46,7 @@ type job struct {
 	wait    *wire.ModelWait // the last one, until a model call gives output
 }
 
-func newJob(b *Batch, c *chain, spec jobs.Job, send runFunc) *job {
+func newJob(b *Batch, c *chain, spec jobs.Job, send RunFunc) *job {
 	j := &job{Job: spec, batch: b, chain: c, send: send, price: b.Prices[spec.Model]}
 	j.row = Row{ID: spec.ID, Repeat: spec.Repeat, Workspace: spec.Workspace, Input: spec.Input, Settings: b.Settings.of(spec), JobHash: spec.Hash()}
 	if !b.onCluster {
@@ -180,9 +181,7 @@ func (j *job) runAgent(ctx context.Context, cancel func()) (*harness.Result, Usa
 	}
 
 	opts := append(j.runOptions(), harness.WithoutHistory(), harness.WithObserver(observe))
-	result, err := Within(ctx, cmp.Or(j.Timeout, b.Timeout), func(ctx context.Context) (*harness.Result, error) {
-		return j.send(ctx, j.Prompt, opts...)
-	})
+	result, err := j.send.Within(ctx, cmp.Or(j.Timeout, b.Timeout), j.Prompt, opts...)
 	// The Result also counts a call that failed last or was cancelled, but has no usage if its node was lost.
 	if result != nil && result.Usage.Total() >= used.Total() {
 		used = Usage(result.Usage)
@@ -221,14 +220,12 @@ func hasOutput(e harness.Event) bool {
 // limitFlags are the command's names for the library's limits.
 var limitFlags = map[string]string{"TokenBudget": "--job-tokens", "Agent.MaxSteps": "--max-steps"}
 
-// Within calls run under a time limit, unless that is zero. Its error names the limit that the run passed.
-func Within(ctx context.Context, limit time.Duration, run func(context.Context) (*harness.Result, error)) (*harness.Result, error) {
+// Within runs a prompt under a time limit, unless that is zero. Its error names the limit that the run passed.
+func (run RunFunc) Within(ctx context.Context, limit time.Duration, prompt string, opts ...harness.RunOption) (*harness.Result, error) {
 	if limit > 0 {
-		var cancel func()
-		ctx, cancel = context.WithTimeout(ctx, limit)
-		defer cancel()
+		opts = append(opts, harness.WithTimeLimit(limit))
 	}
-	result, err := run(ctx)
+	result, err := run(ctx, prompt, opts...)
 	if passed, ok := errors.AsType[*harness.LimitError](err); ok && limitFlags[passed.Limit] != "" {
 		err = fmt.Errorf("not done within %s: %w", limitFlags[passed.Limit], err)
 	} else if limit > 0 && errors.Is(err, context.DeadlineExceeded) {

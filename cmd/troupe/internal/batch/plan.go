@@ -2,9 +2,6 @@ package batch
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
-	"maps"
 	"slices"
 
 	"github.com/troupe/troupe/cmd/troupe/internal/durable"
@@ -79,105 +76,4 @@ func (p Plan) ByWorkspace(defaultDir string) (parts []Plan) {
 		parts[index[dir]] = append(parts[index[dir]], c)
 	}
 	return parts
-}
-
-// Settings hold the batch's flags that change a job's answer or its check, by name. Each row
-// has them, so that a resumed batch can tell that they have changed. No value is empty.
-type Settings map[string]string
-
-// The settings that this package reads.
-const (
-	SettingModel     = "model"
-	SettingWorkspace = "workspace"
-	SettingSetup     = "setup"
-	SettingCheck     = "check"
-	SettingFields    = "fields" // a job's, if a setup or a check gets them
-)
-
-// Digest returns a setting's value for text that may be long or secret. It is empty if text is.
-func Digest(text string) string {
-	if text == "" {
-		return ""
-	}
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:8])
-}
-
-// of returns the settings of one job. They lack those that it has values of its own for.
-func (s Settings) of(job jobs.Job) Settings {
-	own := maps.Clone(s)
-	if job.Model != "" {
-		delete(own, SettingModel)
-	}
-	if job.Workspace != "" {
-		delete(own, SettingWorkspace)
-	}
-	if job.Input != nil && s[SettingSetup]+s[SettingCheck] != "" {
-		own[SettingFields] = Digest(string(job.Input))
-	}
-	return own
-}
-
-// Changed returns the names of the settings in which now differs from a row that one of all has succeeded with.
-// Rows of the first release have no settings: for those, the names in unrecorded are taken to be unchanged.
-func (h *History) Changed(all []jobs.Job, now Settings, unrecorded []string) []string {
-	changed := map[string]bool{}
-	for _, job := range all {
-		if !h.Succeeded(job) {
-			continue
-		}
-		row, own := h.Row(job.ID.String()), now.of(job)
-		for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(own)), maps.Keys(row.Settings)) {
-			if own[name] != row.Settings[name] && (row.Settings != nil || !slices.Contains(unrecorded, name)) {
-				changed[name] = true
-			}
-		}
-	}
-	return slices.Sorted(maps.Keys(changed))
-}
-
-// Movable returns the [History.KeepText] that [History.Move] needs: it keeps the successful rows whose id now belongs to another job, or to none.
-func Movable(all []jobs.Job) func(Row) bool {
-	hashes := map[string]string{}
-	for _, job := range all {
-		// A session may have one prompt twice, with different answers, so its turns are matched only by their order.
-		if job.Session == "" || !job.HasDefaultID {
-			hashes[job.ID.String()] = job.Hash()
-		}
-	}
-	return func(row Row) bool { return row.Error == "" && hashes[row.ID.String()] != row.JobHash }
-}
-
-// Move adds copies of the rows of the jobs that have succeeded under another id, and returns them. A
-// default id is a job's place in its file, so a line that is added or removed changes those of all below it.
-func (h *History) Move(all []jobs.Job, now Settings) (moved []Row) {
-	type key struct {
-		hash, fields string
-		repeat       int
-	}
-	free := map[key][]Row{}
-	byPlace := func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
-	for _, id := range slices.SortedFunc(maps.Keys(h.last), byPlace) {
-		if row := *h.last[id]; h.KeepText(row) {
-			k := key{row.JobHash, row.Settings[SettingFields], row.Repeat}
-			free[k] = append(free[k], row)
-		}
-	}
-	for _, job := range all {
-		if len(free) == 0 || !job.HasDefaultID || job.Session == "" && h.Succeeded(job) {
-			continue
-		}
-		if k := (key{job.Hash(), now.of(job)[SettingFields], job.Repeat}); len(free[k]) > 0 {
-			row := free[k][0]
-			if free[k] = free[k][1:]; row.ID.String() != job.ID.String() {
-				row.ID, row.MovedFrom, row.Input = job.ID, row.ID, job.Input
-				moved = append(moved, row)
-			}
-		}
-	}
-	h.KeepText = nil
-	for _, row := range moved {
-		h.Add(row)
-	}
-	return moved
 }

@@ -46,7 +46,7 @@ type Results struct {
 	redirected string    // the file that a stream leads to, if that is known
 
 	files  string      // the folder that the jobs' files are written in
-	beside *os.Root    // the folder that they are copied to, or nil
+	beside *os.Root    // the user's folder beside the results, which they are copied to; or nil
 	mode   fs.FileMode // the rows', which the files get too
 }
 

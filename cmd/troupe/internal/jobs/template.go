@@ -21,21 +21,13 @@ type Template struct {
 	names    []string // what may be the names of the fields that it uses
 
 	// These describe the job that is being executed.
-	written        map[identity]string // the text of its objects and arrays
-	null, blank    string              // an action that printed a null, and one that printed an empty field
+	written        map[string]string // the text of its objects and arrays, by [identify]
+	null, blank    string            // an action that printed a null, and one that printed an empty field
 	printedAnyText bool
 }
 
-// An identity tells one decoded object or array from all others.
-type identity struct {
-	pointer uintptr
-	length  int
-}
-
-func identify(value any) identity {
-	v := reflect.ValueOf(value)
-	return identity{v.Pointer(), v.Len()}
-}
+// identify tells a decoded object or array from all others, its own parts included.
+func identify(value any) string { return fmt.Sprintf("%p %d", value, reflect.ValueOf(value).Len()) }
 
 // printFunc is added to the end of each action that prints, as html/template adds its escapers.
 const printFunc = "_print"
@@ -133,7 +125,7 @@ func (t *Template) print(action string, value any) (text string) {
 
 // execute returns the prompt for a job's fields. Whole is what {{.}} prints.
 func (t *Template) execute(whole string, own fields, isTable bool) (string, error) {
-	t.written, t.null, t.blank, t.printedAnyText = map[identity]string{}, "", "", false
+	t.written, t.null, t.blank, t.printedAnyText = map[string]string{}, "", "", false
 	data := t.decodeObject(own)
 	for _, name := range t.names {
 		if value, ok := data[own.find(name, sameColumn)]; ok && isTable {
