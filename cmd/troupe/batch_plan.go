@@ -19,10 +19,7 @@ import (
 	"github.com/troupe/troupe/internal/disk"
 )
 
-const (
-	checkFilesVariable = "TROUPE_CHECK_FILES"
-	shownFailures      = 10 // the rest are only in the results
-)
+const checkFilesVariable = "TROUPE_CHECK_FILES"
 
 // errChecksFailed gives its own exit code, since for an eval it is no fault.
 var errChecksFailed = errors.New("failed the check")
@@ -108,6 +105,7 @@ func (r *planRun) runPlan(ctx context.Context, plan batch.Plan, local *harness.H
 	running := batch.New(*opts, plan)
 	hide := showProgress(r.app.stderr, running, local, r.out != "-")
 	defer hide()
+	const shownFailures = 10 // the rest are only in the results
 	failures := 0
 	err = running.Run(ctx, func(row batch.Row) {
 		if r.history.Add(row); row.Error == "" {

@@ -84,6 +84,9 @@ func (r *checkRun) checkRows(rows []*batch.Row) error {
 	if len(answered) == 0 {
 		return usagef("no job in the results has succeeded, so there is nothing to check")
 	}
+	if failed := len(rows) - len(answered); failed > 0 {
+		r.app.stderr.notef("copying the errors of %s that gave no answer to check", plural(failed, "job"))
+	}
 	r.config.Workspace = answered[0].Dir(r.workspace) // the default, the current folder, may hold the state folder
 	for _, row := range answered {
 		if row.Settings[batch.SettingSetup] != "" && r.isolation.Setup == "" {

@@ -95,7 +95,7 @@ func TestAgentsCannotReadCheckFiles(t *testing.T) {
 
 func TestStoredResultsV1Check(t *testing.T) {
 	storedResults(t, "results-v1")
-	invoke(t, "check", "results.jsonl", "--out", "new.jsonl", "--check", `test "$TROUPE_RESPONSE" = "Two files."`).exits(exitFailed, "1 of 7 passed", "2 failed before the check")
+	invoke(t, "check", "results.jsonl", "--out", "new.jsonl", "--check", `test "$TROUPE_RESPONSE" = "Two files."`).exits(exitFailed, "1 of 7 passed", "2 failed before the check", "copying the errors of 2 jobs")
 }
 
 func TestStoredResultsV2Check(t *testing.T) {

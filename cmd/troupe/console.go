@@ -43,8 +43,8 @@ func (c *console) setFooter(lines ...string) {
 	const noWrap, wrap, lineUp = "\x1b[?7l", "\x1b[?7h", "\x1b[A"
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.footer = ""; len(lines) > 0 {
-		c.footer = noWrap + sanitize(strings.Join(lines, "\n")) + wrap + "\r" + strings.Repeat(lineUp, len(lines)-1)
+	if c.footer = ""; len(lines) > 0 { // a line that is too long shows its last character in the last column, so each ends in a space
+		c.footer = noWrap + sanitize(strings.Join(lines, " \n")+" ") + wrap + "\r" + strings.Repeat(lineUp, len(lines)-1)
 	}
 	_, _ = io.WriteString(c.raw, eraseBelow+c.footer)
 }

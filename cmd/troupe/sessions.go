@@ -31,10 +31,7 @@ func onConversations(a *app, cmd *cobra.Command, use func(saved *conversations, 
 	f.store.register(cmd.Flags())
 	f.cluster.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := f.check(cmd.Flags()); err != nil {
-			return err
-		}
-		saved, err := f.open(a)
+		saved, err := f.open(a, cmd.Flags())
 		if err != nil {
 			return err
 		}
@@ -49,18 +46,16 @@ type sessionsFlags struct {
 	cluster clusterFlags
 }
 
-func (f *sessionsFlags) check(set *pflag.FlagSet) error {
-	switch {
-	case f.cluster.chosen():
-		return refuseFlags(set, "cannot go with --nats", append([]string{"state-dir", "store"}, dshFlags...)...)
-	case f.store.stateDir != "" && f.store.database() != "":
-		return refuseFlags(set, "and --state-dir each choose a store: give only one", "store")
+func (f *sessionsFlags) open(a *app, set *pflag.FlagSet) (*conversations, error) {
+	refusal := f.choice.check(set)
+	if f.cluster.chosen() {
+		refusal = refuseFlags(set, "cannot go with --nats", append([]string{"state-dir", "store"}, dshFlags...)...)
+	} else if f.store.stateDir != "" && f.store.database() != "" {
+		refusal = refuseFlags(set, "and --state-dir each choose a store: give only one", "store")
 	}
-	return f.choice.check(set)
-}
-
-func (f *sessionsFlags) open(a *app) (*conversations, error) {
 	switch {
+	case refusal != nil:
+		return nil, refusal
 	case f.choice.dsh && f.cluster.chosen():
 		nodes, _, err := f.cluster.runner(a)
 		return &conversations{Runner: nodes}, err

@@ -2,7 +2,7 @@ package batch
 
 import (
 	"crypto/sha256"
-	"encoding/hex"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -27,8 +27,7 @@ func Digest(text string) string {
 	if text == "" {
 		return ""
 	}
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:8])
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text)))
 }
 
 // of returns the settings of one job. They lack those that it has values of its own for.

@@ -1,7 +1,6 @@
 package durable
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -159,18 +158,18 @@ func isCopy(source, path string) bool {
 		return false
 	}
 	sum := checksum(source)
-	return sum != nil && bytes.Equal(sum, checksum(path))
+	return sum != "" && sum == checksum(path)
 }
 
-// checksum returns nil if path cannot be read.
-func checksum(path string) []byte {
+// checksum returns "" if path cannot be read.
+func checksum(path string) string {
 	file, _, err := disk.OpenRegular(os.OpenFile, path)
 	if err != nil {
-		return nil
+		return ""
 	}
 	sum := sha256.New()
 	if _, err = io.Copy(sum, file); errors.Join(err, file.Close()) != nil {
-		return nil
+		return ""
 	}
-	return sum.Sum(nil)
+	return string(sum.Sum(nil))
 }

@@ -84,17 +84,13 @@ func variables(script string, job Job, more map[string]string) (env []string, er
 	values["TROUPE_JOB_ID"], problems["TROUPE_JOB_ID"] = job.ID, ""
 	maps.Copy(values, more)
 
-	var named, others []string // the named ones come first, so that they have room
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if regexp.MustCompile(`\b` + name + `\b`).MatchString(script) {
-			named = append(named, name)
-		} else {
-			others = append(others, name)
+	named, size := regexp.MustCompile(`\bTROUPE_\w+`).FindAllString(script, -1), 0
+	for i, name := range slices.Concat(named, slices.Sorted(maps.Keys(values))) { // the named ones first, so that they have room
+		value, isLeft := values[name]
+		if delete(values, name); !isLeft {
+			continue
 		}
-	}
-	size := 0
-	for i, name := range slices.Concat(named, others) {
-		entry := name + "=" + values[name]
+		entry := name + "=" + value
 		switch {
 		case strings.Contains(entry, "\x00"):
 			problems[name] = "its value has a NUL byte"
