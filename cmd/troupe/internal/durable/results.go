@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/troupe/troupe/internal/disk"
@@ -176,12 +177,29 @@ func (r *Results) Paths() []string {
 	paths := []string{r.path, r.path + filesSuffix}
 	entries, _ := os.ReadDir(filepath.Dir(r.path))
 	for _, entry := range entries {
-		path := filepath.Join(filepath.Dir(r.path), entry.Name())
-		if strings.HasPrefix(path, r.path+asideMark) || strings.HasPrefix(path, r.path+filesSuffix+asideMark) {
+		if path := filepath.Join(filepath.Dir(r.path), entry.Name()); belongsTo(r.path, path) {
 			paths = append(paths, path)
 		}
 	}
 	return paths
+}
+
+// belongsTo reports whether path is rows, the folder of their files, or an earlier one of those.
+func belongsTo(rows, path string) bool {
+	rest, ok := strings.CutPrefix(path, rows)
+	rest = strings.TrimPrefix(rest, filesSuffix)
+	return ok && (rest == "" || strings.HasPrefix(rest, asideMark))
+}
+
+// Without returns the entries of dir that belong to no batch's results.
+func Without(dir string, entries []fs.DirEntry) []fs.DirEntry {
+	for _, entry := range slices.Clone(entries) {
+		rows, ok := strings.CutSuffix(entry.Name(), filesSuffix)
+		if ok && string(disk.ReadRegular(os.OpenFile, filepath.Join(dir, entry.Name(), ".gitignore"), 3)) == ignoreAll {
+			entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return belongsTo(rows, e.Name()) })
+		}
+	}
+	return entries
 }
 
 // Close repairs the results from the master. No agent may still be running.
@@ -204,8 +222,10 @@ func (r *Results) release() {
 	_, _ = flock.Close(r.file), r.rows.Close() // which does nothing to a nil file
 }
 
-// filesSuffix is added to the name of the results to name the folder of their files.
-const filesSuffix = ".files"
+const (
+	filesSuffix = ".files" // is added to the name of the results to name the folder of their files
+	ignoreAll   = "*\n"    // is the .gitignore in that folder
+)
 
 // setFilesAside is for results that start anew: any files beside them belong to others.
 func (r *Results) setFilesAside() error {
@@ -290,7 +310,7 @@ func (f *File) Close() error {
 // hideFromGit keeps the files out of an agent's "git add -A".
 func hideFromGit(dir *os.Root) {
 	if file, err := dir.OpenFile(".gitignore", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err == nil {
-		_, _ = file.WriteString("*\n")
+		_, _ = file.WriteString(ignoreAll)
 		_ = file.Close()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/troupe/troupe/cmd/troupe/internal/durable"
 	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/sandbox"
 	"github.com/troupe/troupe/internal/sandbox/gitguard"
@@ -41,7 +42,7 @@ func (c copier) folder(from string, parent *os.Root, name string, keep func(name
 		return err
 	}
 	defer to.Close() //nolint:errcheck // closing a folder loses nothing
-	for _, entry := range entries {
+	for _, entry := range durable.Without(from, entries) { // another batch's patches would give the answers away
 		source := filepath.Join(from, entry.Name())
 		if c.exclude[source] || sandbox.Hides(entry) || keep != nil && !keep(entry.Name()) {
 			continue

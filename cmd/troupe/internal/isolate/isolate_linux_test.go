@@ -120,6 +120,12 @@ func TestNothingInAWorkspaceBringsInWhatIsOutside(t *testing.T) {
 	}
 }
 
+func TestOtherResultsAreNotCopied(t *testing.T) {
+	s := newSite(t, repo+`mkdir sub/r.files sub/r.files.old-1 own.files; echo '*' >sub/r.files/.gitignore; touch sub/{r,r.old-2,r.txt} own`, isolated)
+	listed := s.agent(s.prepare("w", Job{}), "echo own* sub/r*")
+	must.Equal(t, listed, "own own.files sub/r.txt\n")
+}
+
 func TestTheStateFolderIsNotCopied(t *testing.T) {
 	s := newSite(t, "", isolated)
 	state := harness.BackendOf(s.cfg.Harness).Config().Launch.StateDir
