@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"sync"
 
@@ -49,7 +48,7 @@ func (h *handlers) cancel(id uint64) {
 	}
 }
 
-func (h *handlers) answer(ctx context.Context, body []byte) (encoded json.RawMessage, err error) {
+func (h *handlers) answer(ctx context.Context, body []byte) (result any, err error) {
 	defer guard.Recover(&err)
 	var req runtimeRequest
 	if err := unmarshal(body, &req); err != nil {
@@ -60,19 +59,17 @@ func (h *handlers) answer(ctx context.Context, body []byte) (encoded json.RawMes
 	}
 	h.scope.SetDir(req.Dir)
 	h.scope.Report(req.Spent, harness.Usage{})
-	result, err := h.handle(ctx, req.Method, req.Params)
-	if err != nil || result == nil {
-		return nil, err
-	}
-	if encoded, err = marshal(result); err != nil {
-		return nil, fmt.Errorf("the handler's result: %w", err)
-	}
-	return encoded, nil
+	return h.handle(ctx, req.Method, req.Params)
 }
 
-func encodeReply(result json.RawMessage, err error, nested harness.Usage) []byte {
-	body, _ := marshal(reply{Result: result, Err: messages.EncodeError(err), Nested: nested}) // both hold only valid JSON
-	if len(body) > maxClientRecord {
+func encodeReply(result any, err error, nested harness.Usage) []byte {
+	if err != nil {
+		result = nil
+	}
+	body, err := marshal(reply[any]{Result: result, Err: messages.EncodeError(err), Nested: nested})
+	if err != nil {
+		return encodeReply(nil, fmt.Errorf("the handler's result: %w", err), nested)
+	} else if len(body) > maxClientRecord {
 		return encodeReply(nil, &harness.LimitError{Limit: "a cluster's reply size", Max: maxClientRecord}, nested)
 	}
 	return body
@@ -102,7 +99,7 @@ func (c *clientCall) sendSteering(steering <-chan messages.Steering, replies <-c
 }
 
 func decodeSteered(body []byte) error {
-	var answer reply
+	var answer reply[any]
 	if err := unmarshal(body, &answer); err != nil {
 		return malformed(err)
 	}

@@ -127,13 +127,17 @@ func (r *relay) handle(ctx context.Context, method string, params json.RawMessag
 	case <-r.returned:
 		return nil, context.Canceled
 	case body := <-replied:
-		var answer reply
+		var answer reply[json.RawMessage]
 		if err := unmarshal(body, &answer); err != nil {
 			return nil, malformed(err)
 		}
 		r.scope.Report(harness.Usage{}, answer.Nested)
 		if answer.Result == nil { // a nil RawMessage would not be a nil result
 			return nil, answer.Err.Decode()
+		}
+		var text string // a tool's, which the bundled runtime takes without more decoding
+		if answer.Result[0] == '"' && unmarshal(answer.Result, &text) == nil {
+			return text, nil
 		}
 		return answer.Result, nil
 	}

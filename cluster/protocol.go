@@ -181,8 +181,8 @@ func (m methodAndParams) encode() [][]byte {
 }
 
 // A reply is what a call's Handle returned.
-type reply struct {
-	Result json.RawMessage        `json:"result,omitempty"`
+type reply[Result any] struct {
+	Result Result                 `json:"result,omitempty"`
 	Err    *messages.EncodedError `json:"error,omitempty"`
 	// Nested is what the runs that the call's tools have started have used so far. It counts against the budget.
 	Nested wire.Usage `json:"nested,omitzero"`
@@ -196,8 +196,10 @@ type outcome struct {
 	Elsewhere bool `json:"elsewhere,omitempty"`
 }
 
-// asV1 gives the format of encoding/json, without its escapes for HTML. That package is slower on long texts.
-var asV1 = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsontext.EscapeForHTML(false))
+// asV1 gives the format of encoding/json. That package is slower on long texts, and so are its escapes
+// for web pages and its way of reporting errors.
+var asV1 = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(),
+	jsontext.EscapeForHTML(false), jsontext.EscapeForJS(false), jsonv1.ReportErrorsWithLegacySemantics(false))
 
 func marshal(value any) ([]byte, error) { return jsonv2.Marshal(value, asV1) }
 

@@ -20,13 +20,14 @@ type record struct {
 //
 // The sender adds records and reads them out as chunks. It keeps each chunk until the
 // receiver has it, so a lost one can be sent again. The receiver writes those chunks
-// into a stream of its own, and takes the records out.
+// into a stream of its own, and takes the records out. Nobody may change bytes that went in or came out.
 type stream struct {
 	mu      sync.Mutex
-	start   int64  // the offset of data[0]
-	data    []byte // only appended to and cut at the front, so slices of it can be handed out
+	start   int64    // the offset of the first byte that it holds
+	parts   [][]byte // as they were given, since a buffer that grew would copy a large record many times
+	size    int      // of the parts together
 	closed  bool
-	changed chan struct{} // closed and replaced when data grows or the stream closes
+	changed chan struct{} // closed and replaced when the stream grows or closes
 }
 
 func newStream() *stream { return &stream{changed: make(chan struct{})} }
@@ -41,10 +42,9 @@ func (s *stream) add(kind byte, id uint64, parts ...[]byte) (size int) {
 	if s.closed {
 		return size
 	}
-	s.data = binary.AppendUvarint(append(s.data, kind), id)
-	s.data = binary.AppendUvarint(s.data, uint64(size))
+	s.push(binary.AppendUvarint(binary.AppendUvarint([]byte{kind}, id), uint64(size)))
 	for _, part := range parts {
-		s.data = append(s.data, part...)
+		s.push(part)
 	}
 	s.broadcast()
 	return size
@@ -55,10 +55,10 @@ func (s *stream) add(kind byte, id uint64, parts ...[]byte) (size int) {
 func (s *stream) readChunk(ctx context.Context, offset int64, limit int) (chunk []byte, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.start <= offset && offset <= s.start+int64(len(s.data)) {
+	for s.start <= offset && offset <= s.start+int64(s.size) {
 		s.drop(int(offset - s.start))
-		if len(s.data) > 0 {
-			return s.data[:min(limit, len(s.data))], true
+		if s.size > 0 {
+			return s.peek(limit), true
 		}
 		if s.wait(ctx) != nil {
 			return nil, true
@@ -74,12 +74,12 @@ func (s *stream) writeChunk(offset int64, chunk []byte) (ok bool) {
 	if s.closed { // it discards what it gets, so the sender's offsets run ahead
 		return true
 	}
-	repeated := s.start + int64(len(s.data)) - offset
+	repeated := s.start + int64(s.size) - offset
 	if offset < 0 || repeated < 0 {
 		return false
 	}
 	if repeated < int64(len(chunk)) {
-		s.data = append(s.data, chunk[repeated:]...)
+		s.push(chunk[repeated:])
 		s.broadcast()
 	}
 	return true
@@ -110,14 +110,14 @@ func (s *stream) tryNext() (r record, ok bool, err error) {
 func (s *stream) end() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.start + int64(len(s.data))
+	return s.start + int64(s.size)
 }
 
 // buffered returns how many bytes the stream holds.
 func (s *stream) buffered() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.data)
+	return s.size
 }
 
 // close ends all waits, and makes the stream ignore new data. What it holds can still be read.
@@ -131,33 +131,58 @@ func (s *stream) close() {
 // The methods below need s.mu to be held.
 
 func (s *stream) cutRecord() (r record, ok bool, err error) {
-	if len(s.data) == 0 {
+	if s.size == 0 {
 		return r, false, nil
 	}
-	rest := s.data[1:]
-	var header [2]uint64 // the id and the length
-	for i := range header {
+	head, used := s.peek(1+2*binary.MaxVarintLen64+1), 1 // the last byte shows an overflow
+	var numbers [2]uint64                                // the id and the length
+	for i := range numbers {
 		var n int
-		if header[i], n = binary.Uvarint(rest); n == 0 {
+		if numbers[i], n = binary.Uvarint(head[used:]); n == 0 {
 			return r, false, nil
 		} else if n < 0 {
 			return r, false, malformed(errors.New("a number in a record's header overflows"))
 		}
-		rest = rest[n:]
+		used += n
 	}
-	id, size := header[0], header[1]
-	if size > uint64(len(rest)) {
+	id, size := numbers[0], numbers[1]
+	if size > uint64(s.size-used) {
 		return r, false, nil
 	}
-	r = record{kind: s.data[0], id: id, body: rest[:size:size]}
-	s.drop(len(s.data) - len(rest) + len(r.body))
+	s.drop(used)
+	r = record{kind: head[0], id: id, body: s.peek(int(size))}
+	s.drop(len(r.body))
 	return r, true, nil
 }
 
+func (s *stream) push(part []byte) {
+	if len(part) > 0 {
+		s.parts, s.size = append(s.parts, part), s.size+len(part)
+	}
+}
+
+// peek returns the first n bytes, or all if there are fewer. It copies them only if they lie in several parts.
+func (s *stream) peek(n int) []byte {
+	if n = min(n, s.size); n == 0 {
+		return nil
+	} else if n <= len(s.parts[0]) {
+		return s.parts[0][:n:n]
+	}
+	joined := make([]byte, 0, n)
+	for parts := s.parts; len(joined) < n; parts = parts[1:] {
+		joined = append(joined, parts[0][:min(len(parts[0]), n-len(joined))]...)
+	}
+	return joined
+}
+
 func (s *stream) drop(n int) {
-	s.start += int64(n)
-	if s.data = s.data[n:]; len(s.data) == 0 {
-		s.data = nil // or an idle call would keep its largest record in memory
+	s.start, s.size = s.start+int64(n), s.size-n
+	for len(s.parts) > 0 && n >= len(s.parts[0]) {
+		n -= len(s.parts[0])
+		s.parts[0], s.parts = nil, s.parts[1:] // or an idle call would keep the part in memory
+	}
+	if n > 0 {
+		s.parts[0] = s.parts[0][n:]
 	}
 }
 
