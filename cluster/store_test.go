@@ -16,6 +16,7 @@ import (
 
 	"github.com/troupe/troupe/cluster"
 	"github.com/troupe/troupe/internal/must"
+	"github.com/troupe/troupe/internal/runtest"
 	"github.com/troupe/troupe/store"
 	"github.com/troupe/troupe/store/storetest"
 )
@@ -232,6 +233,28 @@ func TestDamagedLogs(t *testing.T) {
 		appendTo(t, s, id, "anew")
 		must.Equal(t, must.Get(readLog(t, s, id)), "anew")
 	}
+}
+
+func TestListingNeedsNoConsumerAndLeavesNone(t *testing.T) {
+	t.Parallel()
+	tc := newTestCluster(t, longTimeouts)
+	s, js := tc.store(tc.dial(tc.url)), must.Get(jetstream.New(tc.dial(tc.url)))
+	for _, id := range append(runtest.Numbered("other", 40), "mine/1", "other", "mine/2") {
+		appendTo(t, s, id, "one")
+	}
+	expectBoth := func() {
+		page, next, err := s.ListPrefix(must.Context(t), "mine/", "", 2)
+		must.OK(t, err)
+		must.True(t, len(page) == 2 && page[0].ID == "mine/1" && page[1].ID == "mine/2" && next == "", "the only page has both: %v, %q", page, next)
+	}
+	expectBoth()
+	stream := must.Get(js.Stream(t.Context(), storeStream))
+	must.Eventually(t, func() bool { return must.Get(stream.Info(t.Context())).State.Consumers == 0 })
+
+	config := stream.CachedInfo().Config
+	config.MaxConsumers = 1
+	must.Get(must.Get(js.UpdateStream(t.Context(), config)).CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "only"}))
+	expectBoth()
 }
 
 func TestDeleteRemovesTheMessages(t *testing.T) {
