@@ -202,6 +202,11 @@ func TestWhatTheModelReadsOfAResult(t *testing.T) {
 	}
 }
 
+func TestALongResultIsCutOnce(t *testing.T) {
+	r := newRig(t, scriptedProcess())
+	must.Equal(t, r.do(order{Size: 1 << 20})[256<<10-1:], fmt.Sprintf(".\n[output truncated: it had %d bytes]", len("done")+1<<20))
+}
+
 func TestAnImageReachesTheModel(t *testing.T) {
 	var file bytes.Buffer
 	must.OK(t, png.Encode(&file, image.NewGray(image.Rect(0, 0, 2, 2))))

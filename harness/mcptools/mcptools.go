@@ -82,8 +82,8 @@ func listAll(ctx context.Context, session *mcp.ClientSession) (all []*mcp.Tool, 
 	return nil, errors.New("the list never ends")
 }
 
-func caller(call callFunc, name string) func(context.Context, json.RawMessage) ([]harness.Block, error) {
-	return func(ctx context.Context, arguments json.RawMessage) ([]harness.Block, error) {
+func caller(call callFunc, name string) func(context.Context, json.RawMessage) (any, error) {
+	return func(ctx context.Context, arguments json.RawMessage) (any, error) {
 		result, err := call(ctx, name, arguments)
 		switch {
 		case err != nil:
@@ -91,6 +91,6 @@ func caller(call callFunc, name string) func(context.Context, json.RawMessage) (
 		case result.IsError:
 			return nil, errors.New(text(result))
 		}
-		return blocks(result), nil
+		return output(result), nil
 	}
 }

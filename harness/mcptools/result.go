@@ -13,17 +13,21 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/internal/schema"
+	"github.com/troupe/troupe/internal/tool"
 )
 
-// blocks returns a result as the model gets it: its text, and then its images.
-func blocks(result *mcp.CallToolResult) []harness.Block {
-	all := []harness.Block{harness.Text(strings.ToValidUTF8(text(result), "\uFFFD"))}
+// output returns a result as the model gets it: its text, and then its images.
+func output(result *mcp.CallToolResult) any {
+	var images []harness.Block
 	for _, content := range result.Content {
 		if mimeType, data := image(content); data != nil {
-			all = append(all, harness.Image(mimeType, data))
+			images = append(images, harness.Image(mimeType, data))
 		}
 	}
-	return all
+	if images == nil {
+		return text(result) // a Block would be encoded whole, before it is cut
+	}
+	return slices.Insert(images, 0, harness.Text(strings.ToValidUTF8(text(result), "\uFFFD")))
 }
 
 // image returns content's image, or nil data if it has none. SVG is text.
@@ -45,10 +49,12 @@ func text(result *mcp.CallToolResult) string {
 	for _, content := range result.Content {
 		parts = append(parts, contentText(content))
 	}
-	if result.StructuredContent != nil && !isRepeated(result.StructuredContent, parts) {
-		parts = append(parts, encode(result.StructuredContent))
+	joined := strings.Join(parts, "\n")
+	// After a text that is cut, the model would see nothing of the structured content.
+	if result.StructuredContent != nil && len(joined) <= tool.MaxOutput && !isRepeated(result.StructuredContent, parts) {
+		joined = strings.Join(append(parts, encode(result.StructuredContent)), "\n")
 	}
-	return cmp.Or(strings.Join(parts, "\n"), "(no output)")
+	return cmp.Or(joined, "(no output)")
 }
 
 // isRepeated reports whether parts have all of a result's structured content, as they do with most servers.

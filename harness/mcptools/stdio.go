@@ -1,19 +1,14 @@
 package mcptools
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"regexp"
-	"slices"
 	"syscall"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/troupe/troupe/internal/environ"
@@ -42,8 +37,7 @@ func startStdioLink(c Config) (link, error) {
 	if err != nil {
 		return nil, err
 	}
-	output := &messageReader{Closer: p.Stdout(), lines: bufio.NewReader(p.Stdout())}
-	return &stdioLink{&mcp.IOTransport{Reader: output, Writer: p.Stdin(), MaxLineLength: -1}, p}, nil
+	return &stdioLink{newPipes(p.Stdin(), p.Stdout()), p}, nil
 }
 
 func (l *stdioLink) exitsInTime() bool {
@@ -90,65 +84,4 @@ func (l *stdioLink) close(session *mcp.ClientSession) {
 func isClosed(err error) bool {
 	return errors.Is(err, mcp.ErrConnectionClosed) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, os.ErrClosed) || errors.Is(err, syscall.EPIPE)
-}
-
-const (
-	maxMessage = 16 << 20
-	idRoom     = 256 // bytes at either end of a reply, in which its id stands
-)
-
-var (
-	// messageStart matches a JSON-RPC message, but not a line of a structured log.
-	messageStart = regexp.MustCompile(`^\s*\{\s*"(jsonrpc|id|result|error|method|params)"`)
-	// replyID finds the id of a reply without spaces, before or after its result.
-	replyID = regexp.MustCompile(`^\{(?:"jsonrpc":"2.0",)?"id":(\d+),|,"id":(\d+)(?:,"jsonrpc":"2.0")?\}$`)
-
-	errTooLarge = fmt.Errorf("the server's reply is over %d MiB", maxMessage>>20)
-)
-
-// A messageReader keeps from the SDK two things that would end its connection. It leaves out the lines that
-// are not messages, since many servers log to stdout. And it replaces a reply that is too large with an error.
-type messageReader struct {
-	io.Closer
-	lines  *bufio.Reader
-	unread []byte
-}
-
-func (r *messageReader) Read(p []byte) (n int, err error) {
-	for len(r.unread) == 0 {
-		if r.unread, err = r.next(); err != nil {
-			return 0, err
-		}
-	}
-	n = copy(p, r.unread)
-	r.unread = r.unread[n:]
-	return n, nil
-}
-
-// next reads a line, and returns what the SDK gets for it.
-func (r *messageReader) next() ([]byte, error) {
-	var line []byte
-	var cut bool
-	for err := bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
-		var part []byte
-		part, err = r.lines.ReadSlice('\n')
-		if line = append(line, part...); len(line) == 0 {
-			return nil, err
-		}
-		if len(line) > maxMessage {
-			line, cut = slices.Concat(line[:idRoom], line[len(line)-idRoom:]), true
-		}
-	}
-	if !messageStart.Match(line) {
-		return nil, nil
-	}
-	if !cut {
-		return line, nil
-	}
-	ends := slices.Concat(line[:idRoom], line[len(line)-idRoom:])
-	id := replyID.FindSubmatch(bytes.Join(bytes.Fields(ends), nil))
-	if id == nil {
-		return nil, errTooLarge
-	}
-	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s%s,"error":{"code":%d,"message":%q}}`+"\n", id[1], id[2], jsonrpc.CodeInternalError, errTooLarge), nil
 }

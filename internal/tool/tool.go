@@ -15,13 +15,13 @@ import (
 	"github.com/troupe/troupe/wire"
 )
 
-// maxOutput is about 64,000 tokens.
-const maxOutput = 256 << 10
+// MaxOutput is about 64,000 tokens.
+const MaxOutput = 256 << 10
 
 // Clip bounds a result for the model.
 func Clip(text string) string {
-	if len(text) > maxOutput {
-		text = fmt.Sprintf("%s\n[output truncated: it had %d bytes]", text[:maxOutput], len(text))
+	if len(text) > MaxOutput {
+		text = fmt.Sprintf("%s\n[output truncated: it had %d bytes]", text[:MaxOutput], len(text))
 	}
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
