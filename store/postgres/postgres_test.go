@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"io"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,6 +45,13 @@ func TestReadFromReadsNoOlderEntry(t *testing.T) {
 	must.OK(t, rest.Close())
 	_, err := tryRead(must.Context(t), s, "c")
 	must.Is(t, err, store.ErrDamaged)
+}
+
+func TestALargeChunkGetsLZ4IfTheServerHasIt(t *testing.T) {
+	database := pgtest.Database(t)
+	write(t, open(t, database), "c", strings.Repeat("words ", chunkSize/4))
+	best := pgtest.Exec(t, database, `SELECT enumvals[cardinality(enumvals)] FROM pg_settings WHERE name = 'default_toast_compression'`)
+	must.Equal(t, pgtest.Exec(t, database, `SELECT string_agg(pg_column_compression(data), ' ') FROM troupe_chunks`), best+" "+best)
 }
 
 func BenchmarkStore(b *testing.B) {

@@ -24,14 +24,15 @@ const (
 			FROM troupe_chunks WHERE id = $1 AND number >= $2 AND number < $3) AS chunks
 		WHERE total <= $4 ORDER BY number`
 
-	// startSQL finds the chunk that has the offset $2, and how many of its bytes lie before that. It counts from the log's end.
+	// startSQL finds the chunk that has the offset $2, and how many of its bytes lie before that. It steps
+	// back from the log's end, because for a window function the planner may sort all the log's chunks.
 	startSQL = `
-		SELECT number, total - (c.bytes - $2) FROM troupe_conversations AS c, LATERAL (
-			SELECT number, total FROM (
-				SELECT number, sum(length(data)) OVER (ORDER BY number DESC ROWS UNBOUNDED PRECEDING) AS total
-				FROM troupe_chunks WHERE id = $1 AND number < c.chunks) AS chunks
-			WHERE total >= c.bytes - $2 ORDER BY number DESC LIMIT 1) AS first
-		WHERE id = $1`
+		WITH RECURSIVE back (number, start, goal) AS (
+			SELECT chunks, bytes, least($2, bytes - 1) FROM troupe_conversations WHERE id = $1 AND bytes > 0
+			UNION ALL
+			SELECT number - 1, start - (SELECT length(data) FROM troupe_chunks c WHERE id = $1 AND c.number = back.number - 1), goal
+			FROM back WHERE start > goal)
+		SELECT number, $2 - start FROM back WHERE start <= goal`
 )
 
 // Read implements [store.Store]. It gives the log as it was at the call, and fetches

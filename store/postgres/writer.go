@@ -16,6 +16,11 @@ import (
 // chunkSize limits a request, so that an entry of any size meets the timeout and shares the pool.
 const chunkSize = 1 << 20
 
+// useLZ4 saves the server most of its CPU for a large chunk. For one under largeChunk, it would cost more than that.
+var useLZ4 = sql(`SELECT set_config(name, 'lz4', true) FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)`)
+
+const largeChunk = 64 << 10
+
 // Each write is one statement, so the server has all its data before it takes the lock's row.
 // $1 is the id, $2 the token, $3 the log's revision and $4 the next one, and $5 the log's size.
 const (
@@ -90,12 +95,12 @@ func (w *writer) Append(ctx context.Context, entry store.Entry) error {
 
 	data := entry.Data
 	for ; len(data) > chunkSize; data = data[chunkSize:] {
-		if err := w.write(ctx, stageSQL, next.Revision, next.chunks, data[:chunkSize]); err != nil {
+		if err := w.write(ctx, stageSQL, next.Revision, chunkSize, next.chunks, data[:chunkSize]); err != nil {
 			return err
 		}
 		next.chunks++
 	}
-	err := w.write(ctx, appendSQL, next.Revision, next.chunks, data, next.generation, next.Bytes, next.Updated, []byte(next.Workspace))
+	err := w.write(ctx, appendSQL, next.Revision, len(data), next.chunks, data, next.generation, next.Bytes, next.Updated, []byte(next.Workspace))
 	if err != nil {
 		return err
 	}
@@ -106,7 +111,7 @@ func (w *writer) Append(ctx context.Context, entry store.Entry) error {
 
 func (w *writer) Delete(ctx context.Context) error {
 	next := log{Info: store.Info{ID: w.log.ID, Revision: w.nextRevision(nil)}}
-	if err := w.write(ctx, deleteSQL, next.Revision, w.hadInbox); err != nil {
+	if err := w.write(ctx, deleteSQL, next.Revision, 0, w.hadInbox); err != nil {
 		return err
 	}
 	w.log, w.writes, w.hadInbox = next, w.writes+1, false
@@ -127,13 +132,17 @@ func (w *writer) nextRevision(data []byte) string {
 	return fmt.Sprintf("%s-%d-%08x", w.token, w.writes, crc32.ChecksumIEEE(data))
 }
 
-func (w *writer) write(ctx context.Context, text, revision string, more ...any) error {
+func (w *writer) write(ctx context.Context, text, revision string, chunkBytes int, more ...any) error {
 	if w.unlocked {
 		return store.ErrLockLost
 	}
 	args := append([]any{w.log.ID, w.token, w.log.Revision, revision, w.log.Bytes}, more...)
+	settings := []statement{durable}
+	if chunkBytes >= largeChunk {
+		settings = append(settings, useLZ4)
+	}
 	var written []bool
-	if err := w.store.db.do(ctx, durable, collect(sql(text, args...), &written, pgx.RowTo[bool])); err != nil {
+	if err := w.store.db.do(ctx, append(settings, collect(sql(text, args...), &written, pgx.RowTo[bool]))...); err != nil {
 		return err
 	} else if len(written) == 0 {
 		return store.ErrLockLost
