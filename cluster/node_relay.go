@@ -142,14 +142,3 @@ func (r *relay) handle(ctx context.Context, method string, params json.RawMessag
 		return answer.Result, nil
 	}
 }
-
-// steer passes a client's steering message to the run, and tells the client what became of it.
-func (r *relay) steer(ctx context.Context, text string) {
-	replied := make(chan error, 1)
-	select {
-	case r.steering <- messages.Steering{Text: text, Reply: replied}:
-	case <-ctx.Done():
-		replied <- harness.ErrNoRun
-	}
-	r.out.add(recordSteered, 0, encodeReply(nil, <-replied, harness.Usage{}))
-}

@@ -1,13 +1,11 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -130,18 +128,4 @@ func (r *logReader) fetch(seq uint64) (state logState, part []byte, err error) {
 		return permanentError{fmt.Errorf("%w: a part is missing", store.ErrDamaged)}
 	})
 	return state, part, err
-}
-
-// inParallel calls f for all items at once, and returns the results in order.
-func inParallel[In, Out any](items []In, f func(In) (Out, error)) ([]Out, error) {
-	results, errs := make([]Out, len(items)), make([]error, len(items))
-	var calls sync.WaitGroup
-	for i, item := range items {
-		calls.Go(func() { results[i], errs[i] = f(item) })
-	}
-	calls.Wait()
-	if err := cmp.Or(errs...); err != nil {
-		return nil, err
-	}
-	return results, nil
 }
