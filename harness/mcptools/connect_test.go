@@ -193,6 +193,7 @@ func TestWhatTheModelReadsOfAResult(t *testing.T) {
 		`{"content":[` + a + `,` + b + `],"structuredContent":{"result":["a",{"n":1}]}}`: "a\n" + `{"n": 1}`,
 		`{"content":[` + a + `],"structuredContent":{"result":["a","b"]}}`:               "a\n" + `{"result":["a","b"]}`,
 		`{"content":[` + a + `],"structuredContent":{"more":true,"text":"a"}}`:           "a\n" + `{"more":true,"text":"a"}`,
+		`{"content":[` + a + `],"structuredContent":null}`:                               "a",
 		`{"content":[],"structuredContent":{"result":[]}}`:                               `{"result":[]}`,
 
 		`{"content":[{"type":"resource","resource":{"uri":"f:1","blob":"aGk="}}]}`: "[resource f:1]\nhi",

@@ -51,10 +51,16 @@ func text(result *mcp.CallToolResult) string {
 	}
 	joined := strings.Join(parts, "\n")
 	// After a text that is cut, the model would see nothing of the structured content.
-	if result.StructuredContent != nil && len(joined) <= tool.MaxOutput && !isRepeated(result.StructuredContent, parts) {
+	if hasStructured(result) && len(joined) <= tool.MaxOutput && !isRepeated(result.StructuredContent, parts) {
 		joined = strings.Join(append(parts, encode(result.StructuredContent)), "\n")
 	}
 	return cmp.Or(joined, "(no output)")
+}
+
+// hasStructured is false for null, which the SDK gives as raw JSON, and many servers send in place of nothing.
+func hasStructured(result *mcp.CallToolResult) bool {
+	_, isNull := result.StructuredContent.(json.RawMessage)
+	return result.StructuredContent != nil && !isNull
 }
 
 // isRepeated reports whether parts have all of a result's structured content, as they do with most servers.
