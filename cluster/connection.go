@@ -15,10 +15,15 @@ import (
 // A connection is a member's access to one cluster: its subjects, its queue and its two buckets.
 type connection struct {
 	timing
-	streams
 	nats   *nats.Conn
 	js     jetstream.JetStream
 	config Config // with the cluster's own Timeout, Lease and Replicas
+
+	// These are found by name in JetStream, so they stay valid when they are created again.
+	queue    jetstream.Stream   // holds the tickets
+	tickets  jetstream.Consumer // of the queue; all nodes pull from it
+	leases   jetstream.KeyValue // lease id → leaseEntry, until it expires
+	sessions jetstream.KeyValue // sessionKey → ownership
 
 	// setUp creates what this member needs in JetStream, if it is missing. It is nil until that was first done.
 	setUp     func(context.Context) error
@@ -26,14 +31,6 @@ type connection struct {
 
 	// callsInFlight is read-locked by each of a client's calls while it talks to its node, so that Close can wait for them.
 	callsInFlight sync.RWMutex
-}
-
-// streams are what a cluster has in JetStream. They are found by name, so they stay valid when they are created again.
-type streams struct {
-	queue    jetstream.Stream   // holds the tickets
-	tickets  jetstream.Consumer // of the queue; all nodes pull from it
-	leases   jetstream.KeyValue // lease id → leaseEntry, until it expires
-	sessions jetstream.KeyValue // sessionKey → ownership
 }
 
 func (c *connection) streamName(name string) string { return "troupe_" + c.config.Name + "_" + name }

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -120,8 +119,7 @@ func (n *Node) receive(msg *nats.Msg) {
 	op, leaseID := msg.Header.Get(headerOp), strings.TrimPrefix(msg.Subject, n.conn.nodeSubject(""))
 	switch op {
 	case opStatus:
-		status, _ := json.Marshal(n.status()) // numbers and strings always marshal
-		respond(msg, status)
+		go n.sendStatus(msg)
 		return
 	case opFindMark:
 		go n.findMark(msg)

@@ -44,7 +44,8 @@ func (n *Node) removeOwned(m *membership, id string) (o ownership, owned bool) {
 	return o, owned
 }
 
-// hadHistory reports whether only its ownership record tells that a session has had a history.
+// hadHistory reports whether a session must be resumed and never begun anew: it ran under an
+// earlier lease, and the shared store, if there is one, knows nothing of it.
 func (n *Node) hadHistory(ctx context.Context, m *membership, id string) (had bool, err error) {
 	o, err := m.inherit(ctx, id)
 	if err != nil || !o.Inherited || n.config.Store == nil {

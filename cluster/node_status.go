@@ -2,10 +2,13 @@ package cluster
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"maps"
 	"os"
 	"time"
+
+	"github.com/nats-io/nats.go"
 )
 
 func (n *Node) status() NodeStatus {
@@ -21,6 +24,12 @@ func (n *Node) status() NodeStatus {
 		status.Sessions = len(n.membership.owned)
 	}
 	return status
+}
+
+// sendStatus may wait for a busy Harness.
+func (n *Node) sendStatus(question *nats.Msg) {
+	status, _ := json.Marshal(n.status()) // numbers and strings always marshal
+	respond(question, status)
 }
 
 // problem says why the node is unwell, or is "". The caller holds n.mu.

@@ -77,7 +77,7 @@ func (c *connection) open(ctx context.Context) (err error) {
 		return err
 	}
 	if c.tickets, err = c.queue.Consumer(ctx, consumerName); errors.Is(err, jetstream.ErrConsumerNotFound) {
-		// A version 1 node that was only paused joins again without reading the version. Without its consumer, it gets no tickets.
+		// A work queue allows only one consumer, and this is version 1's. A node of that version then gets no tickets.
 		if err := c.queue.DeleteConsumer(ctx, "nodes"); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 			return err
 		}
