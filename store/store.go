@@ -89,3 +89,31 @@ type Info struct {
 
 // Exists reports whether there is a log, damaged or not.
 func (i Info) Exists() bool { return i.Bytes > 0 || i.Damaged }
+
+// ReadFrom is [Store.Read] without the log's first offset bytes, and fails if it has fewer.
+// A Store that can skip those without reading them has a method ReadFrom of the same form.
+func ReadFrom(ctx context.Context, s Store, id string, offset int64) (io.ReadCloser, error) {
+	if seeker, ok := s.(interface {
+		ReadFrom(ctx context.Context, id string, offset int64) (io.ReadCloser, error)
+	}); ok {
+		return seeker.ReadFrom(ctx, id, offset)
+	}
+	log, err := s.Read(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.CopyN(io.Discard, log, offset); err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
+	return log, nil
+}
+
+// WithLock calls f while it holds a conversation.
+func WithLock(ctx context.Context, s Store, id string, f func(Writer) error) error {
+	w, err := s.Lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer w.Unlock(context.WithoutCancel(ctx)) //nolint:errcheck // the store then frees it by itself
+	return f(w)
+}

@@ -19,8 +19,8 @@ import (
 	"github.com/troupe/troupe/store"
 )
 
-// atScales runs f on each store that is a queue, at a usual size and at ten times that. Each call
-// of its step reports the ms of CPU, here and in the server, for one of n like operations.
+// atScales runs f on each store, at a usual size and at ten times that. Each call
+// of its step reports the ms of CPU, here and in Postgres, for one of n like operations.
 func atScales(b *testing.B, usual int, f func(r replica, size int, step func(name string, n int, do func(i int)))) {
 	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body) // to parse a long history would cost more than the turn
@@ -28,14 +28,15 @@ func atScales(b *testing.B, usual int, f func(r replica, size int, step func(nam
 		_, _ = io.WriteString(w, `data: {"choices":[{"delta":{"content":"done"},"finish_reason":"stop"}]}`+"\n\ndata: [DONE]\n\n")
 	}))
 	defer model.Close()
-	for _, s := range queues {
+	for _, s := range stores {
 		for _, size := range []int{usual, 10 * usual} {
 			b.Run(fmt.Sprint(s.name, "/", size), func(b *testing.B) {
 				address, _ := s.start(b)
-				h := must.Get(startHarness(b.Context(), hostSettings{Model: model.URL, StateDir: b.TempDir(), Workspace: b.TempDir()}, harness.Config{
-					Store: useStore(b, address), Endpoint: harness.Endpoint{ContextWindow: 100_000_000},
-					AgentFor: func(context.Context, harness.RunInfo) (harness.Agent, error) { return harness.Agent{}, nil },
-				}))
+				config := harness.Config{Store: useStore(b, address), Endpoint: harness.Endpoint{ContextWindow: 100_000_000}}
+				if isQueue(address) {
+					config.AgentFor = func(context.Context, harness.RunInfo) (harness.Agent, error) { return harness.Agent{}, nil }
+				}
+				h := must.Get(startHarness(b.Context(), hostSettings{Model: model.URL, StateDir: b.TempDir(), Workspace: b.TempDir()}, config))
 				defer func() { must.OK(b, h.Close()) }()
 				r := replica{h, address, strings.HasPrefix(address, "postgres:")}
 				f(r, size, func(name string, n int, do func(int)) {
@@ -50,6 +51,8 @@ func atScales(b *testing.B, usual int, f func(r replica, size int, step func(nam
 		}
 	}
 }
+
+func isQueue(address string) bool { return !strings.HasPrefix(address, "nats:") }
 
 var plain = harness.WithAgent(harness.Agent{})
 
@@ -84,7 +87,9 @@ func BenchmarkScaleMessage(b *testing.B) {
 func useChat(b *testing.B, r replica, step func(string, int, func(int))) {
 	ctx, chat := b.Context(), r.Session("chat")
 	step("turn", 20, func(int) { runtest.Answer(b, chat, "next", plain) })
-	step("submit", 20, func(i int) { must.Get(must.Get(chat.Submit(ctx, fmt.Sprint(i), "next")).Wait(ctx)) })
+	if isQueue(r.address) {
+		step("submit", 20, func(i int) { must.Get(must.Get(chat.Submit(ctx, fmt.Sprint(i), "next")).Wait(ctx)) })
+	}
 	step("reopen", 5, func(int) {
 		must.OK(b, chat.Close(ctx))
 		runtest.Answer(b, chat, "next", plain)
@@ -97,6 +102,9 @@ func useChat(b *testing.B, r replica, step func(string, int, func(int))) {
 // BenchmarkScaleConversations submits a run to each of many conversations, and then lists and deletes them.
 func BenchmarkScaleConversations(b *testing.B) {
 	atScales(b, 1000, func(r replica, count int, step func(string, int, func(int))) {
+		if !isQueue(r.address) {
+			return
+		}
 		ctx := b.Context()
 		step("submit-all", 1, func(int) {
 			var submitting errgroup.Group

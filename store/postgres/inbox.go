@@ -85,7 +85,7 @@ func (s *Store) Claim(ctx context.Context, limit int) (ids []string, err error) 
 	if limit < 1 {
 		return nil, errLimit
 	}
-	if err := s.db.do(ctx, notDurable, collect(sql(claimSQL, limit, s.leases.all()), &ids, pgx.RowTo[string])); err != nil {
+	if err := s.db.do(ctx, notDurable, collect(sql(claimSQL, limit, s.holders()), &ids, pgx.RowTo[string])); err != nil {
 		return nil, err
 	}
 	return ids, nil

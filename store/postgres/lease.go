@@ -2,9 +2,6 @@ package postgres
 
 import (
 	"context"
-	"maps"
-	"slices"
-	"sync"
 	"time"
 )
 
@@ -32,41 +29,25 @@ const (
 
 // renew extends all the Store's leases, even those that have expired, unless they have been taken.
 func (s *Store) renew(ctx context.Context) error {
-	tokens := s.leases.all()
+	tokens := s.holders()
 	if len(tokens) == 0 {
 		return nil
 	}
 	return s.db.doUrgently(ctx, notDurable, sql(renewSQL, s.program), sql(disownSQL, s.program, tokens))
 }
 
-// leases are the locks that a Store has taken and not released.
-type leases struct {
-	mu     sync.Mutex
-	tokens map[string]string // by id
+// holderOf returns the token with which this Store holds a conversation, or "".
+func (s *Store) holderOf(id string) string {
+	found, _ := s.held.Load(id)
+	token, _ := found.(string)
+	return token
 }
 
-func (l *leases) add(id, token string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.tokens[id] = token
-}
-
-func (l *leases) remove(id, token string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.tokens[id] == token {
-		delete(l.tokens, id)
+// holders returns the tokens of all the Store's locks.
+func (s *Store) holders() []string {
+	tokens := []string{} // nil would be NULL
+	for _, token := range s.held.Range {
+		tokens = append(tokens, token.(string))
 	}
-}
-
-func (l *leases) token(id string) string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.tokens[id]
-}
-
-func (l *leases) all() []string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.AppendSeq([]string{}, maps.Values(l.tokens)) // nil would be NULL
+	return tokens
 }

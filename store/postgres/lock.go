@@ -53,15 +53,15 @@ const (
 // is next from its next poll on. The lock of a program that has died or been paused lapses in five seconds.
 func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 	since := time.Now()
-	q := s.queues.join(id)
-	defer s.queues.leave(q)
+	line := s.lines.join(id)
+	defer s.lines.leave(line)
 	select {
-	case q.first <- struct{}{}:
-		defer func() { <-q.first }()
-	case <-q.failed.Done():
+	case line.first <- struct{}{}:
+		defer func() { <-line.first }()
+	case <-line.failed.Done():
 	case <-ctx.Done():
 	}
-	if err := cmp.Or(ctx.Err(), context.Cause(q.failed)); err != nil {
+	if err := cmp.Or(ctx.Err(), context.Cause(line.failed)); err != nil {
 		return nil, err
 	}
 
@@ -76,14 +76,14 @@ func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 		case err != nil && ctx.Err() != nil:
 			return nil, ctx.Err()
 		case err != nil:
-			q.fail(err)
+			line.fail(err)
 			return nil, err
 		case len(held) > 0:
-			s.leases.add(id, token)
+			s.held.Store(id, token)
 			return held[0], nil
 		}
 		select {
-		case <-q.unlocked:
+		case <-line.unlocked:
 		case <-time.After(pause):
 		case <-ctx.Done():
 			_ = s.release(lingering, id, token) // or its place lapses
@@ -96,7 +96,7 @@ func (s *Store) Lock(ctx context.Context, id string) (store.Writer, error) {
 func (s *Store) tryLock(ctx context.Context, id, token string, waited time.Duration) (held []*writer, err error) {
 	err = s.db.do(ctx,
 		durable,
-		sql(takeSQL, id, token, waited, s.leases.token(id)),
+		sql(takeSQL, id, token, waited, s.holderOf(id)),
 		sql(waitSQL, id, token, waited),
 		collect(sql(heldSQL, id, token), &held, func(row pgx.CollectableRow) (*writer, error) {
 			w := &writer{store: s, token: token}
@@ -107,7 +107,7 @@ func (s *Store) tryLock(ctx context.Context, id, token string, waited time.Durat
 
 // release gives up token's lock, or its place in line. If a crash of the server undoes that, the lease lapses.
 func (s *Store) release(ctx context.Context, id, token string) error {
-	s.leases.remove(id, token)
-	defer s.queues.wake(id)
+	s.held.CompareAndDelete(id, token)
+	defer s.lines.wake(id)
 	return s.db.do(ctx, notDurable, sql(leaveSQL, id, token), sql(dropUnusedSQL, id))
 }

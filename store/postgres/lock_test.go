@@ -102,7 +102,7 @@ func TestWaiterThatGivesUpLeavesNothing(t *testing.T) {
 	must.Is(t, must.Receive(t, failed), context.Canceled)
 	must.OK(t, w.Unlock(t.Context()))
 	must.Equal(t, waiting(s), 0)
-	must.Equal(t, s.leases.token("c"), "")
+	must.Equal(t, s.holderOf("c"), "")
 	// On a busy machine its place may have been left to lapse.
 	must.OK(t, lock(t, s, "c").Unlock(t.Context()))
 	must.Equal(t, rowCounts(t, url), "0 conversations, 0 chunks, 0 locks")
@@ -123,7 +123,7 @@ func TestLockThatItsProgramForgotLapses(t *testing.T) {
 	url, ctx := pgtest.Database(t), must.Context(t)
 	s, other := open(t, url), open(t, url)
 	kept, forgotten := lock(t, s, "kept"), lock(t, s, "forgotten").(*writer)
-	s.leases.remove("forgotten", forgotten.token)
+	s.held.CompareAndDelete("forgotten", forgotten.token)
 	pgtest.Exec(t, url, `UPDATE troupe_locks SET expires = now() - interval '25 hours'`)
 	must.OK(t, s.renew(ctx))
 	must.OK(t, other.sweep(ctx))
@@ -135,10 +135,10 @@ func TestLockThatItsProgramForgotLapses(t *testing.T) {
 
 // waiting returns how many calls of Lock are in progress.
 func waiting(s *Store) (n int) {
-	s.queues.mu.Lock()
-	defer s.queues.mu.Unlock()
-	for _, q := range s.queues.byID {
-		n += q.size
+	s.lines.mu.Lock()
+	defer s.lines.mu.Unlock()
+	for _, line := range s.lines.byID {
+		n += line.size
 	}
 	return n
 }

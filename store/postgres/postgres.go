@@ -25,9 +25,9 @@ import (
 // A Store is a [store.Queue] in a database.
 type Store struct {
 	db      *database
-	program string // its row in troupe_programs
-	leases  leases
-	queues  queues
+	program string   // its id in troupe_programs, whose one lease extends all its locks
+	held    sync.Map // conversation id → token, for the locks that it has taken and not released
+	lines   waitLines
 	upkeep  sync.WaitGroup
 }
 
@@ -59,7 +59,7 @@ func start(ctx context.Context, db *database) (*Store, error) {
 		db.close()
 		return nil, err
 	}
-	s := &Store{db: db, program: rand.Text()[:16], leases: leases{tokens: map[string]string{}}, queues: queues{byID: map[string]*queue{}}}
+	s := &Store{db: db, program: rand.Text()[:16], lines: waitLines{byID: map[string]*waitLine{}}}
 	s.repeat(renewEvery, s.renew)
 	s.repeat(sweepEvery, s.sweep)
 	return s, nil

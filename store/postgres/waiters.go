@@ -5,10 +5,10 @@ import (
 	"sync"
 )
 
-// A queue is a Store's waiters for one conversation. Only the first of them polls the database.
-type queue struct {
+// A waitLine is a Store's waiters for one conversation. Only the first of them polls the database.
+type waitLine struct {
 	id       string
-	size     int           // guarded by queues.mu
+	size     int           // guarded by waitLines.mu
 	first    chan struct{} // full while a waiter is first; senders get in by order of arrival
 	unlocked chan struct{} // tells the first waiter to poll at once
 
@@ -17,39 +17,39 @@ type queue struct {
 	fail   context.CancelCauseFunc
 }
 
-// queues has a queue for each conversation that has waiters.
-type queues struct {
+// waitLines has a waitLine for each conversation that has waiters.
+type waitLines struct {
 	mu   sync.Mutex
-	byID map[string]*queue
+	byID map[string]*waitLine
 }
 
-func (qs *queues) join(id string) *queue {
-	qs.mu.Lock()
-	defer qs.mu.Unlock()
-	q := qs.byID[id]
-	if q == nil || q.failed.Err() != nil {
-		q = &queue{id: id, first: make(chan struct{}, 1), unlocked: make(chan struct{}, 1)}
-		q.failed, q.fail = context.WithCancelCause(context.Background())
-		qs.byID[id] = q
+func (all *waitLines) join(id string) *waitLine {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	line := all.byID[id]
+	if line == nil || line.failed.Err() != nil {
+		line = &waitLine{id: id, first: make(chan struct{}, 1), unlocked: make(chan struct{}, 1)}
+		line.failed, line.fail = context.WithCancelCause(context.Background())
+		all.byID[id] = line
 	}
-	q.size++
-	return q
+	line.size++
+	return line
 }
 
-func (qs *queues) leave(q *queue) {
-	qs.mu.Lock()
-	defer qs.mu.Unlock()
-	if q.size--; q.size == 0 && qs.byID[q.id] == q {
-		delete(qs.byID, q.id)
+func (all *waitLines) leave(line *waitLine) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if line.size--; line.size == 0 && all.byID[line.id] == line {
+		delete(all.byID, line.id)
 	}
 }
 
-func (qs *queues) wake(id string) {
-	qs.mu.Lock()
-	defer qs.mu.Unlock()
-	if q := qs.byID[id]; q != nil {
+func (all *waitLines) wake(id string) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if line := all.byID[id]; line != nil {
 		select {
-		case q.unlocked <- struct{}{}:
+		case line.unlocked <- struct{}{}:
 		default:
 		}
 	}

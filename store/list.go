@@ -2,9 +2,31 @@ package store
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"strings"
 )
+
+// All yields every conversation in s. An error is the last thing that it yields.
+func All(ctx context.Context, s Store) iter.Seq2[Info, error] {
+	return func(yield func(Info, error) bool) {
+		for cursor := ""; ; {
+			page, next, err := s.List(ctx, cursor, 1000)
+			if err != nil {
+				yield(Info{}, err)
+				return
+			}
+			for _, info := range page {
+				if !yield(info, nil) {
+					return
+				}
+			}
+			if cursor = next; cursor == "" {
+				return
+			}
+		}
+	}
+}
 
 // ListPrefix is [Store.List] for the ids that begin with prefix. Any page may have fewer than limit, but only
 // the last is empty. A Store that can find them without listing the others has a method ListPrefix of the same form.
