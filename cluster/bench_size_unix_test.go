@@ -20,6 +20,7 @@ import (
 	"github.com/troupe/troupe/harness/bundled"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
+	"github.com/troupe/troupe/store"
 )
 
 // BenchmarkSize gives the CPU of a run with a large prompt, answer or tool result, on a local Harness
@@ -71,6 +72,34 @@ func cheapModel(b *testing.B, answer string, callsTool bool) string {
 	}))
 	b.Cleanup(server.Close)
 	return server.URL
+}
+
+// BenchmarkList gives the CPU, with the server's, of listing many conversations, and the hundredth that have a prefix.
+func BenchmarkList(b *testing.B) {
+	for _, count := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			tc := newTestCluster(b, cluster.Config{})
+			s := tc.store(tc.dial(tc.url))
+			for i := range count {
+				appendTo(b, s, fmt.Sprint(i%100, "/", i), long(2000))
+			}
+			for prefix, want := range map[string]int{"": count, "7/": count / 100} {
+				b.Run("prefix="+prefix, func(b *testing.B) {
+					began := cpuUsed(b)
+					for b.Loop() {
+						listed := 0
+						for cursor, more := "", true; more; more = cursor != "" {
+							page, next, err := store.ListPrefix(b.Context(), s, prefix, cursor, 1000)
+							must.OK(b, err)
+							listed, cursor = listed+len(page), next
+						}
+						must.Equal(b, listed, want)
+					}
+					b.ReportMetric((cpuUsed(b)-began).Seconds()*1000/float64(b.N), "cpu-ms")
+				})
+			}
+		})
+	}
 }
 
 func cpuUsed(b *testing.B) time.Duration {

@@ -180,6 +180,11 @@ func TestLocksOutlastTheLeadersDeath(t *testing.T) {
 	must.OK(t, untilAvailable(t, func() error { return w.Append(t.Context(), entry("two")) }))
 	must.OK(t, w.Unlock(t.Context()))
 	must.Equal(t, must.Receive(t, waited).Bytes, 6)
+	for range 3 { // a listing's consumer may be given to the dead server
+		var page []store.Info
+		must.OK(t, untilAvailable(t, func() (err error) { page, _, err = other.List(t.Context(), "", 10); return err }))
+		must.Equal(t, len(page), 1)
+	}
 }
 
 func TestStoreOutlastsARestart(t *testing.T) {
