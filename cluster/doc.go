@@ -37,7 +37,7 @@
 // A conversation is one subject. Each message has its whole state, lock included. A write names the
 // message that it follows, and is refused if there is a later one. A lock is not renewed: a waiter
 // asks the holder once a second, and takes the lock after five questions without an answer.
-// A deleted conversation leaves one message of about 200 bytes. Listing uses a short-lived consumer,
+// A deleted conversation leaves one message of about 200 bytes. Listing many uses a short-lived consumer,
 // and is slower if the account allows none.
 //
 // # Limits

@@ -16,6 +16,8 @@ import (
 const (
 	maxIndexBatch = 4096
 	statesAtOnce  = 32
+	// skimAfter entries cost as much to read one by one as a consumer costs to make, on three servers.
+	skimAfter = 32
 )
 
 // An indexEntry is a message on the index, a subject that has one for each conversation.
@@ -87,13 +89,7 @@ func (s *Store) ListPrefix(ctx context.Context, prefix, cursor string, limit int
 
 // readIndex returns the n entries at or after from, or fewer at the index's end, and where to go on.
 func (s *Store) readIndex(ctx context.Context, from uint64, n int) (entries []indexEntry, next uint64, err error) {
-	for entries = s.skimIndex(ctx, from, n); ; {
-		if len(entries) > 0 {
-			from = entries[len(entries)-1].seq + 1
-		}
-		if len(entries) == n {
-			return entries, from, nil
-		}
+	for len(entries) < n {
 		var msg *jetstream.RawStreamMsg
 		err = s.conn.retry(ctx, func(ctx context.Context) (err error) {
 			msg, err = s.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(s.conn.indexSubject()))
@@ -105,8 +101,12 @@ func (s *Store) readIndex(ctx context.Context, from uint64, n int) (entries []in
 		if err != nil || msg == nil {
 			return entries, from, err
 		}
-		entries = append(entries, indexEntry{msg.Sequence, string(msg.Data)})
+		if entries = append(entries, indexEntry{msg.Sequence, string(msg.Data)}); len(entries) == skimAfter && n > skimAfter {
+			entries = append(entries, s.skimIndex(ctx, msg.Sequence+1, n-skimAfter)...)
+		}
+		from = entries[len(entries)-1].seq + 1
 	}
+	return entries, from, nil
 }
 
 // skimIndex reads up to n entries in one request. It may stop early or give none, because

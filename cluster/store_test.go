@@ -163,6 +163,9 @@ func TestLocksOutlastTheLeadersDeath(t *testing.T) {
 	servers, urls := spawnServers(t, 3)
 	tc := newTestClusterAt(t, longTimeouts, strings.Join(urls, ","))
 	holder, other := tc.store(tc.dial(tc.url)), tc.store(tc.dial(tc.url))
+	for _, id := range runtest.Numbered("idle", 40) {
+		appendTo(t, holder, id, "one")
+	}
 	w := lock(t, holder, "chat")
 	must.OK(t, w.Append(t.Context(), entry("one")))
 	waited := make(chan store.Info)
@@ -182,8 +185,8 @@ func TestLocksOutlastTheLeadersDeath(t *testing.T) {
 	must.Equal(t, must.Receive(t, waited).Bytes, 6)
 	for range 3 { // a listing's consumer may be given to the dead server
 		var page []store.Info
-		must.OK(t, untilAvailable(t, func() (err error) { page, _, err = other.List(t.Context(), "", 10); return err }))
-		must.Equal(t, len(page), 1)
+		must.OK(t, untilAvailable(t, func() (err error) { page, _, err = other.List(t.Context(), "", 100); return err }))
+		must.Equal(t, len(page), 41)
 	}
 }
 
@@ -244,7 +247,7 @@ func TestListingNeedsNoConsumerAndLeavesNone(t *testing.T) {
 	t.Parallel()
 	tc := newTestCluster(t, longTimeouts)
 	s, js := tc.store(tc.dial(tc.url)), must.Get(jetstream.New(tc.dial(tc.url)))
-	for _, id := range append(runtest.Numbered("other", 40), "mine/1", "other", "mine/2") {
+	for _, id := range append(runtest.Numbered("other", 100), "mine/1", "other", "mine/2") {
 		appendTo(t, s, id, "one")
 	}
 	expectBoth := func() {
