@@ -53,7 +53,7 @@ func decodeRequest(r record) (req request, err error) {
 	if r.kind != recordRequest {
 		return req, unsupportedRecord(r)
 	}
-	switch err = jsonv2.Unmarshal(r.body, &req, asV1, jsonv2.RejectUnknownMembers(true)); {
+	switch err = jsonv2.Unmarshal(r.body, &req, asV1, inOnePass, jsonv2.RejectUnknownMembers(true)); {
 	case err == nil:
 		return req, nil
 	case unmarshal(r.body, new(request)) == nil: // so the only fault is an unknown field
@@ -116,11 +116,13 @@ type outcome struct {
 	Elsewhere bool `json:"elsewhere,omitempty"`
 }
 
-// asV1 gives the format of encoding/json. That package is slower on long texts, and so are its escapes
-// for web pages and its way of reporting errors.
-var asV1 = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(),
-	jsontext.EscapeForHTML(false), jsontext.EscapeForJS(false), jsonv1.ReportErrorsWithLegacySemantics(false))
+var (
+	// asV1 gives the format of encoding/json, without its escapes for web pages. That package is slower on long texts.
+	asV1 = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsontext.EscapeForHTML(false), jsontext.EscapeForJS(false))
+	// inOnePass leaves out the check of the whole input that encoding/json makes before it decodes.
+	inOnePass = jsonv1.ReportErrorsWithLegacySemantics(false)
+)
 
 func marshal(value any) ([]byte, error) { return jsonv2.Marshal(value, asV1) }
 
-func unmarshal(body []byte, value any) error { return jsonv2.Unmarshal(body, value, asV1) }
+func unmarshal(body []byte, value any) error { return jsonv2.Unmarshal(body, value, asV1, inOnePass) }
