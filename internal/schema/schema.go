@@ -80,6 +80,15 @@ func (s *Schema) FromArguments(arguments json.RawMessage) json.RawMessage {
 
 // Decode reads a value that is valid JSON. A number in an interface becomes a json.Number, so that it stays exact.
 func Decode[T any](value json.RawMessage) (decoded T, err error) {
+	if decoded, err = decode[T](value); err != nil { // 1.0 is an integer for JSON Schema, but not for encoding/json
+		return decode[T](stringOrZeroFraction.ReplaceAll(value, []byte("$1")))
+	}
+	return decoded, nil
+}
+
+var stringOrZeroFraction = regexp.MustCompile(`("(?:[^"\\]|\\.)*")|\.0+\b`)
+
+func decode[T any](value json.RawMessage) (decoded T, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(value))
 	decoder.UseNumber()
 	err = decoder.Decode(&decoded)

@@ -71,6 +71,18 @@ func TestNullMeansAbsent(t *testing.T) {
 	must.Contain(t, string(described.JSON), `"note":{"type":"string"}`)
 }
 
+func TestWholeNumberWithAFractionIsAnInteger(t *testing.T) {
+	type order struct {
+		Count        int64
+		Price, Total float64
+		Note         string
+	}
+	decoded := must.Get(schema.Decode[order](json.RawMessage(`{"Note":"\"v1.0","Count":9007199254740993.00,"Price":1.05,"Total":2.0e1}`)))
+	must.Equal(t, decoded, order{Count: 9007199254740993, Price: 1.05, Total: 20, Note: `"v1.0`})
+	_, err := schema.Decode[order](json.RawMessage(`{"Count":1.05}`))
+	must.Contain(t, fmt.Sprint(err), "1.05")
+}
+
 func TestValueThatIsNoObjectIsWrapped(t *testing.T) {
 	list := must.Get(schema.Parse(json.RawMessage(`{"type": "array", "items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "integer"}}}`)))
 	parameters := must.Get(schema.Parse(list.AsParameters()))

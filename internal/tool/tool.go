@@ -2,6 +2,7 @@
 package tool
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -59,7 +60,7 @@ func define[Args any](name, description string, readOnly bool, run func(context.
 }
 
 // Decode reads a call's arguments into a struct. It takes what models often write, and can mean only
-// one thing: null for an argument that is absent, and a number or a boolean in quotes.
+// one thing: null for an argument that is absent, 1.0 for an integer, and a number or a boolean in quotes.
 func Decode(arguments string, required []string, into any) error {
 	var given map[string]json.RawMessage
 	if wire.Decode([]byte(arguments), &given) != nil {
@@ -77,7 +78,7 @@ func Decode(arguments string, required []string, into any) error {
 			return err == nil && wire.Decode(object, into) == nil
 		}
 		var unquoted string
-		if value := given[name]; !set(value) && (wire.Decode(value, &unquoted) != nil || !set([]byte(unquoted))) {
+		if value := bytes.TrimSuffix(given[name], []byte(".0")); !set(value) && (wire.Decode(value, &unquoted) != nil || !set([]byte(unquoted))) {
 			return fmt.Errorf("invalid arguments: %s has the wrong type", name)
 		}
 	}

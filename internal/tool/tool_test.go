@@ -18,6 +18,7 @@ func TestDecodeTakesWhatIsUnambiguous(t *testing.T) {
 		`{"path":"a","limit":null,"all":null}`: {Path: "a"},
 		`{"path": "a", "limit" : null }`:       {Path: "a"},
 		`{"path":"a","limit":"1"}`:             {Path: "a", Limit: 1},
+		`{"path":"a","limit":1.0}`:             {Path: "a", Limit: 1},
 		`{"path":"a","unknown":[1]}`:           {Path: "a"},
 		`{"path":"7"}`:                         {Path: "7"},
 		`{"path":"null"}`:                      {Path: "null"},
