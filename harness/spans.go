@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -53,9 +54,10 @@ func (s *runSpans) observe(n Notification) {
 		_, at := n.Event.Stamp()
 		s.finish(spanKey{n.SessionID, result.CallID}, result.IsError, "tool_error", trace.WithTimestamp(at))
 	} else if child, ok := n.Subagent(); ok && n.Method == wire.SubagentStarted {
-		s.start(spanKey{session: child.ChildSessionID}, n.SessionID, "invoke_agent subagent", trace.WithAttributes(
+		name := cmp.Or(child.Name, "subagent")
+		s.start(spanKey{session: child.ChildSessionID}, n.SessionID, "invoke_agent "+name, trace.WithAttributes(
 			attribute.String("gen_ai.operation.name", "invoke_agent"),
-			attribute.String("gen_ai.agent.name", "subagent"),
+			attribute.String("gen_ai.agent.name", name),
 			attribute.String("gen_ai.conversation.id", child.ChildSessionID)))
 	} else if ok {
 		s.finish(spanKey{session: child.ChildSessionID}, child.Status != "ok", "subagent_error")

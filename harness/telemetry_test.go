@@ -87,6 +87,30 @@ func TestSpans(t *testing.T) {
 	must.NotContain(t, fmt.Sprint(spans), "secret")
 }
 
+func TestANamedSubagentsSpanHasItsName(t *testing.T) {
+	model := harnesstest.NewModel(func(call *harnesstest.ModelCall) {
+		if last := call.Messages[len(call.Messages)-1]; last.Role == "user" && len(call.Tools) > 0 {
+			call.CallTool(call.Tools[0], `{"prompt":"go"}`)
+		} else {
+			call.Say("done")
+		}
+	})
+	defer model.Close()
+	exporter := tracetest.NewInMemoryExporter()
+	h := must.Get(harness.New(harness.Config{Launch: model.Launch(t.TempDir()), TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter))}))
+	clerk := harness.Agent{Tools: []harness.Tool{harness.Agent{}.AsTool("typist", "")}}
+	runtest.Answer(t, h, "go", harness.WithAgent(harness.Agent{Tools: []harness.Tool{clerk.AsTool("clerk", "")}}))
+	must.OK(t, h.Close())
+
+	var agents []string
+	for _, span := range exporter.GetSpans() {
+		if name, ok := strings.CutPrefix(span.Name, "invoke_agent "); ok {
+			agents = append(agents, name)
+		}
+	}
+	must.Equal(t, strings.Join(agents, " "), "typist clerk")
+}
+
 func TestTheProviderFollowsFromTheBaseURLVariable(t *testing.T) {
 	model := harnesstest.NewModel(func(call *harnesstest.ModelCall) { call.Say("hi") })
 	defer model.Close()

@@ -20,7 +20,7 @@ type Usage = wire.Usage
 //	Event     Event           // set for a session's event
 //
 //	Status() string                  // "running" or "idle", or "" for another method
-//	Subagent() (wire.Subagent, bool) // ParentSessionID, ChildSessionID, Status, StopReason
+//	Subagent() (wire.Subagent, bool) // ParentSessionID, ChildSessionID, Name, Status, StopReason
 //	ModelWait() (wire.ModelWait, bool) // Code, Status, Attempt, Delay, Usage
 //	Size() int                       // the memory that keeping it costs
 type Notification = wire.Notification

@@ -63,11 +63,12 @@ func (n Notification) Status() string {
 	return params.Status
 }
 
-// A Subagent describes a child session. Status ("ok" or "error") and
-// StopReason are set once it has finished.
+// A Subagent describes a child session. Name is set when a named subagent starts.
+// Status ("ok" or "error") and StopReason are set once it has finished.
 type Subagent struct {
 	ParentSessionID string `json:"parentSessionId"`
 	ChildSessionID  string `json:"childSessionId"`
+	Name            string `json:"agentName,omitempty"`
 	Status          string `json:"status,omitempty"`
 	StopReason      string `json:"stopReason,omitempty"`
 }

@@ -135,7 +135,9 @@ func (a *agent) adopt(r *run, child *agent, as *role, awaited chan outcome) {
 	child.subagent = s
 	r.subagents++
 	a.children++
-	a.notify(wire.SubagentStarted, wire.Subagent{ParentSessionID: a.id, ChildSessionID: child.id})
+	started := wire.Subagent{ParentSessionID: a.id, ChildSessionID: child.id}
+	started.Name = strings.TrimSuffix(strings.TrimPrefix(as.path, a.roleIn(r).path), "/")
+	a.notify(wire.SubagentStarted, started)
 }
 
 // finishIfDone acts once neither an agent nor any of its subagents is working. A subagent
