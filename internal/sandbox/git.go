@@ -48,13 +48,11 @@ func (a *access) addRepository(opts Options) {
 	a.fixed = r.Fixed()
 }
 
-// gitGuards holds a session's guards, from its first write until its run has ended and nothing of it runs.
+// gitGuards holds a session's guards, from its first write until nothing of it runs.
+// At other times, a change to a repository is the user's.
 type gitGuards struct {
-	idle func() bool // reports whether none of the session's processes is left
-
 	mu      sync.Mutex
 	open    []*gitguard.Guard
-	held    bool // the session may be writing, so no change counts as the user's
 	writers int
 }
 
@@ -62,52 +60,30 @@ type gitGuards struct {
 func (g *gitGuards) begin(a *access) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.writers++; g.open == nil && a.guarded != nil {
-		g.open = openGuards(a)
+	if g.writers++; g.open != nil || a.guarded == nil {
+		return
 	}
-	g.hold()
-}
-
-func openGuards(a *access) (guards []*gitguard.Guard) {
 	// Other sessions' folders are left alone. The name does not prove that a folder is one, since an agent can choose any.
 	hidden := slices.Concat(a.private, parentsIn(a.write))
 	skip := func(path string) bool { return slices.Contains(hidden, path) || isParent(path) }
 	for _, path := range a.guarded {
 		if path == a.workDir {
-			guards = append(guards, gitguard.Open(path, skip))
+			g.open = append(g.open, gitguard.Open(path, skip))
 		} else {
-			guards = append(guards, gitguard.OpenPart(path, skip))
+			g.open = append(g.open, gitguard.OpenPart(path, skip))
 		}
 	}
-	return guards
 }
 
-func (g *gitGuards) hold() {
-	if !g.held {
-		for _, guard := range g.open {
-			guard.Hold()
-		}
-		g.held = g.open != nil
-	}
-}
-
-// restore ends the hold if the session can no longer be writing.
-func (g *gitGuards) restore(quiet bool) (paths []string) {
-	for _, guard := range g.open {
-		paths = append(paths, guard.Restore(quiet)...)
-	}
-	g.held = g.held && !quiet
-	return paths
-}
-
-func (g *gitGuards) isQuiet() bool { return g.open != nil && g.writers == 0 && g.idle() }
-
-// end comes after the write. It returns a note for the agent, if a change was undone.
+// end comes after it. It returns a note for the agent, if a change was undone.
 func (g *gitGuards) end() string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.writers--
-	paths := g.restore(g.isQuiet())
+	var paths []string
+	for _, guard := range g.open {
+		paths = append(paths, guard.Restore()...)
+	}
 	if paths == nil {
 		return ""
 	}
@@ -115,20 +91,18 @@ func (g *gitGuards) end() string {
 		" was undone, because git could run it outside the sandbox. Ask the user to make it."
 }
 
-// settle restores nested repositories too. It closes the guards if nothing of the session runs, or if it has ended.
-func (g *gitGuards) settle(ended bool) {
+// settle restores nested repositories too. It closes the guards if idle says that none of the session's processes is left.
+func (g *gitGuards) settle(idle func() bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	quiet := g.isQuiet()
-	g.hold()
+	done := g.open != nil && g.writers == 0 && idle()
 	for _, guard := range g.open {
-		guard.RestoreAll()
-	}
-	if g.restore(quiet); quiet || ended {
-		for _, guard := range g.open {
+		if guard.RestoreAll(); done {
 			guard.Close()
 		}
-		g.open, g.held = nil, false
+	}
+	if done {
+		g.open = nil
 	}
 }
 
@@ -152,11 +126,10 @@ func (s *Sandbox) BeginWrite() (end func() (note string), err error) {
 }
 
 // EndRun undoes what the session has left in any repository of its working directory.
-func (s *Sandbox) EndRun() { s.git.settle(false) }
-
-// isIdle is false on dsh, whose shells the Sandbox does not see.
-func (s *Sandbox) isIdle() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return !s.external && s.processes.idle()
+func (s *Sandbox) EndRun() {
+	s.git.settle(func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.processes.idle() && !s.external
+	})
 }

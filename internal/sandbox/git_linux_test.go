@@ -77,7 +77,6 @@ func TestNothingInGitRunsOutside(t *testing.T) {
 				opts.Policy.Env = []string{"GIT_AUTHOR_NAME=a", "GIT_AUTHOR_EMAIL=a@a", "GIT_COMMITTER_NAME=a", "GIT_COMMITTER_EMAIL=a@a"}
 				s := openIn(t, opts, dir)
 				s.run(c.plant)
-				s.run("true") // before which a change could be taken for the user's
 				if s.EndRun(); !gone(dir + "/go") {
 					asUser(t, dir, "echo >go; read <done")
 					s.Close()
@@ -149,41 +148,47 @@ func TestUsersOwnGitChangesStay(t *testing.T) {
 	must.Equal(t, asUser(t, dir, "git config user.name; git config core.pager; cat .git/hooks/pre-commit"), "during\nbetween\ntrue")
 }
 
-func TestUsersGitChangesBetweenCommandsStay(t *testing.T) {
-	dir := newRepository(t)
-	s := openIn(t, byDefault, dir)
-	s.ok("true")
-	asUser(t, dir, "git remote add mine /repository; git config core.hooksPath .hooks; echo true >.git/hooks/pre-commit")
-	must.Equal(t, s.run("true").Hint, "")
-	must.Contain(t, s.run("mkdir .hooks; echo agent >.hooks/pre-push; git remote remove mine").Hint, ".hooks/pre-push")
-	asUser(t, dir, "echo last >.git/hooks/pre-push")
-	s.EndRun()
-	must.Equal(t, asUser(t, dir, "git remote; cat .git/hooks/pre-{commit,push}"), "mine\ntrue\nlast")
-	must.True(t, gone(dir+"/.hooks/pre-push"), "the folder of hooks that the user named is guarded")
+// Sessions with different folders have a guard each, and neither knows when the other's agent writes.
+func TestAnotherSessionsChangeIsNotTheUsers(t *testing.T) {
+	for name, openOther := range map[string]func(t *testing.T, dir string) session{
+		"WritePaths": func(t *testing.T, dir string) session {
+			return open(t, with(messages.Sandbox{WritePaths: []string{dir}}))
+		},
+		"parent folder": func(t *testing.T, dir string) session { return openIn(t, byDefault, filepath.Dir(dir)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			needs(t, "git")
+			dir := filepath.Dir(write(t, "", 0o644, t.TempDir(), "work", "README"))
+			asUser(t, dir, repository+"; mkfifo go done")
+			s, other := openIn(t, byDefault, dir), openOther(t, dir)
+			s.ok("true")
+			other.ok("cd " + dir + "; (read <go; git config core.pager planted; echo >done) &>/dev/null &")
+			asUser(t, dir, "echo >go; read <done")
+			end := must.Get(s.BeginWrite())
+			other.EndRun()
+			other.ok("git -C " + dir + " config user.name harmless")
+			other.Close()
+			end()
+			s.Close()
+			must.NotContain(t, asUser(t, dir, "cat .git/config"), "planted")
+		})
+	}
 }
 
-func TestAnotherSessionsChangeIsNotTheUsers(t *testing.T) {
+func TestKeptDaemonsChangeIsNotTheUsers(t *testing.T) {
+	if !alone(t) {
+		return
+	}
 	dir := newRepository(t)
 	asUser(t, dir, "rm -r .git/hooks; mkfifo go done")
-	planter, other := openIn(t, byDefault, dir), openIn(t, byDefault, dir)
-	other.ok("true")
-	planter.ok("(read <go; mkdir .git/hooks; echo true >.git/hooks/pre-commit; echo >done) &>/dev/null &")
-	asUser(t, dir, "echo >go; read <done")
-	must.Contain(t, other.run("true").Hint, "was undone")
-}
-
-// The second session stands for another program, whose guard the first knows nothing of.
-func TestAnUndoneChangeIsNotPutBack(t *testing.T) {
-	dir := newRepository(t)
-	asUser(t, dir, "mkfifo go done; cp .git/config original")
-	s, wider := openIn(t, byDefault, dir), open(t, with(messages.Sandbox{WritePaths: []string{dir}}))
+	closed, s := openIn(t, sandbox.Options{KeepDaemons: true}, dir), openIn(t, byDefault, dir)
+	closed.ok("(read <go; mkdir .git/hooks; echo true >.git/hooks/pre-commit; echo >done) &>/dev/null &")
+	closed.Close()
 	s.ok("true")
-	wider.ok("cd " + dir + "; (read <go; git config core.pager planted; echo >done) &>/dev/null &")
 	asUser(t, dir, "echo >go; read <done")
-	end := must.Get(s.BeginWrite())
-	wider.Close()
-	must.Equal(t, end(), "")
-	asUser(t, dir, "cmp original .git/config")
+	must.Contain(t, s.run("true").Hint, "was undone")
+	s.Close()
+	must.Eventually(t, func() bool { return children() == 0 })
 }
 
 func TestGitInAWorktreeOrSubfolder(t *testing.T) {

@@ -56,7 +56,6 @@ type processes interface {
 func New(opts Options, workDir string) *Sandbox {
 	s := &Sandbox{opts: opts, workDir: workDir, processes: newProcesses(opts), filling: make(chan struct{}, 1)}
 	s.lingering = make(chan struct{}, min(maxLingering, max(1, cap(hostLingering())/4)))
-	s.git.idle = s.isIdle
 	s.closed, s.cancel = context.WithCancel(context.Background())
 	return s
 }
@@ -137,7 +136,7 @@ func (s *Sandbox) Close() {
 		s.running.Wait()
 		s.StopProcesses()
 		s.processes.close()
-		s.git.settle(true)
+		s.git.settle(func() bool { return true })
 		s.folder.remove()
 	})
 }

@@ -30,7 +30,6 @@ type Guard struct {
 	mu       sync.Mutex
 	root     *os.Root // open during a call. An agent's symlinks cannot lead out of it.
 	recorded bool
-	holders  int // the sessions that may be writing
 	watched  map[string]*watched // by absolute path
 	order    []*watched          // a folder comes before its entries
 	moved    []string            // during this call
@@ -41,9 +40,7 @@ type watched struct {
 	path   string
 	kind   kind
 	nested bool // it belongs to a repository below the folder's own
-	before state // what a change is undone to
-	first  state // before, until the user changed it
-	left   state // what it held when it was last looked at
+	before state
 }
 
 type kind int
@@ -68,10 +65,6 @@ type state struct {
 func (s state) isLink() bool { return s.mode&fs.ModeSymlink != 0 }
 func (s state) isFile() bool { return s.exists && s.mode.IsRegular() }
 
-func (s state) equal(t state) bool {
-	return s.exists == t.exists && s.mode == t.mode && s.size == t.size && bytes.Equal(s.content, t.content)
-}
-
 var guards = struct {
 	sync.Mutex
 	of map[string]*Guard
@@ -95,8 +88,6 @@ func open(dir, scope string, skip func(path string) bool) *Guard {
 	g.users++
 	guards.Unlock()
 
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	g.withRoot(func() {
 		if !g.recorded {
 			g.watchRepository(g.dir, false)
@@ -116,39 +107,20 @@ func (g *Guard) Close() {
 	}
 }
 
-// Hold comes before a session can write. While no session holds g, a change in the folder's own repository is the user's, and stays.
-func (g *Guard) Hold() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.holders == 0 {
-		g.withRoot(g.recordChanges)
-	}
-	g.holders++
-}
-
 // Restore undoes the changes in the folder's own repository, and returns the paths of those. It takes a few system calls.
-// With release it also ends a hold, for which none of the session's processes may be left.
-func (g *Guard) Restore(release bool) []string {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.withRoot(func() {
-		if g.restore(false); release {
-			g.holders--
-		}
-	})
-}
+func (g *Guard) Restore() []string { return g.withRoot(func() { g.restore(false) }) }
 
-// RestoreAll also searches the folder for nested repositories, and restores those. It needs a hold.
-func (g *Guard) RestoreAll() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.withRoot(func() {
+// RestoreAll also searches the folder for nested repositories, and restores those.
+func (g *Guard) RestoreAll() []string {
+	return g.withRoot(func() {
 		g.search(g.dir, false)
 		g.restore(true)
 	})
 }
 
 func (g *Guard) withRoot(use func()) (moved []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if disk.Resolve(g.dir) != g.dir {
 		return nil
 	}
@@ -195,9 +167,7 @@ func (g *Guard) restore(nested bool) {
 // restoreOne leaves a file that was removed, since that runs nothing.
 func (g *Guard) restoreOne(w *watched) {
 	now, before := g.read(w.path), w.before
-	// What seemed to be the user's change may have been that of another program's agent, which that program has now undone.
-	unchanged := now.equal(before) || now.equal(w.first)
-	w.left = now
+	unchanged := now.mode == before.mode && now.size == before.size && bytes.Equal(now.content, before.content)
 	switch {
 	case !now.exists:
 	case now.mode.IsDir():
@@ -207,8 +177,7 @@ func (g *Guard) restoreOne(w *watched) {
 		if w.kind == hooks {
 			g.watchEntries(w)
 		}
-	case unchanged:
-		w.before = now
+	case unchanged && before.exists:
 	case !now.isFile() || before.isLink():
 		g.replace(w, now, before)
 	case w.kind == folder || w.kind == hooks: // a file in its place runs nothing
@@ -242,7 +211,6 @@ func (g *Guard) replace(w *watched, now, with state) {
 		return // it is gone, or on a disk that the agent cannot write to either
 	}
 	g.moved = append(g.moved, w.path)
-	defer func() { w.left = g.read(w.path) }()
 	if now.isFile() {
 		_ = g.root.Chmod(kept, 0o600) // some hooks run each program in a folder
 	}

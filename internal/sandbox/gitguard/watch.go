@@ -64,13 +64,9 @@ func (g *Guard) watchRepository(top string, nested bool) {
 		return
 	}
 	g.watchGitDir(entry.path, nested)
-	if !g.recorded && entry.before.exists {
-		g.watchConfigured(top, nested)
+	if g.recorded || !entry.before.exists {
+		return
 	}
-}
-
-// watchConfigured watches the hooks and the further settings that the settings of the work tree top name.
-func (g *Guard) watchConfigured(top string, nested bool) {
 	hookFolders, included := configuredPaths(top)
 	for _, dir := range hookFolders {
 		g.watchHookNames(dir, nested)
@@ -122,33 +118,10 @@ func (g *Guard) watch(path string, kind kind, nested bool) *watched {
 		g.watched[path], g.order = w, append(g.order, w)
 	}
 	if w.kind = kind; !g.recorded {
-		w.first = g.read(path)
-		g.record(w, w.first)
+		w.before = g.read(path)
+		g.watchTargets(w)
 	}
 	return w
-}
-
-func (g *Guard) record(w *watched, now state) {
-	w.before, w.left = now, now
-	g.watchTargets(w)
-}
-
-// recordChanges records what has changed in the folder's own repository since it was restored.
-func (g *Guard) recordChanges() {
-	g.recorded = false
-	defer func() { g.recorded = true }()
-	for _, w := range g.order {
-		if w.nested {
-			continue
-		}
-		if now := g.read(w.path); !now.equal(w.left) {
-			if g.record(w, now); w.kind == config {
-				g.watchConfigured(g.dir, false)
-			}
-		} else if w.kind == hooks && now.mode.IsDir() {
-			g.watchEntries(w)
-		}
-	}
 }
 
 // watchTargets watches what the user's own symlinks, folders and pointers lead to.
