@@ -89,6 +89,30 @@ func TestNothingInGitRunsOutside(t *testing.T) {
 	}
 }
 
+func TestHookThatChangesItsType(t *testing.T) {
+	for name, c := range map[string]struct{ first, second, hook string }{
+		"folder, then file": {"mkdir pre-commit", "rmdir pre-commit", "pre-commit"},
+		"file, then folder": {"echo >pre-commit.d", "mkdir pre-commit.d", "pre-commit.d/a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := newRepository(t)
+			asUser(t, dir, "rm -r .git/hooks")
+			s := openIn(t, byDefault, dir)
+			s.ok("mkdir .git/hooks && cd .git/hooks && " + c.first)
+			s.ok("cd .git/hooks && " + c.second + " && echo true >" + c.hook)
+			s.Close()
+			must.True(t, gone(dir+"/.git/hooks/"+c.hook), "the hook is gone")
+		})
+	}
+}
+
+func TestHooksOfTheRepositoryAbove(t *testing.T) {
+	dir := newRepository(t)
+	asUser(t, dir, "git config core.hooksPath src/.husky/_; git config include.path ../src/settings")
+	r := openIn(t, byDefault, dir+"/src").run("mkdir -p .husky/_; echo true >.husky/_/pre-commit; git config -f settings core.pager planted")
+	must.Contain(t, r.Hint, "_/pre-commit", "src/settings", "was undone")
+}
+
 func TestGitInAWritePath(t *testing.T) {
 	const planted = `cp -r .git new; printf '#!/bin/sh\n: >ran' >new/hooks/pre-commit; chmod +x new/hooks/pre-commit; `
 	for name, c := range map[string]struct{ allowed, plant string }{

@@ -90,7 +90,9 @@ func open(dir, scope string, skip func(path string) bool) *Guard {
 
 	g.withRoot(func() {
 		if !g.recorded {
-			g.watchRepository(g.dir, false)
+			if g.watchRepository(g.dir, false); g.scope == g.dir {
+				g.watchAbove()
+			}
 			g.search(g.dir, false)
 			g.recorded = true
 		}

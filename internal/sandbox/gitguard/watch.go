@@ -64,9 +64,23 @@ func (g *Guard) watchRepository(top string, nested bool) {
 		return
 	}
 	g.watchGitDir(entry.path, nested)
-	if g.recorded || !entry.before.exists {
-		return
+	if !g.recorded && entry.before.exists {
+		g.watchConfigured(top, nested)
 	}
+}
+
+// watchAbove watches the hooks and settings that repositories above the folder keep in it, as a monorepo does with husky.
+func (g *Guard) watchAbove() {
+	for top := g.dir; top != filepath.Dir(top); {
+		top = filepath.Dir(top)
+		if _, err := os.Lstat(filepath.Join(top, ".git")); err == nil {
+			g.watchConfigured(top, false)
+		}
+	}
+}
+
+// watchConfigured watches the hooks and the further settings that the settings of the work tree top name.
+func (g *Guard) watchConfigured(top string, nested bool) {
 	hookFolders, included := configuredPaths(top)
 	for _, dir := range hookFolders {
 		g.watchHookNames(dir, nested)
@@ -95,13 +109,16 @@ func (g *Guard) watchHookNames(dir string, nested bool) {
 func (g *Guard) watchEntries(dir *watched) {
 	entries, _ := os.ReadDir(dir.path)
 	for _, entry := range entries {
-		path := filepath.Join(dir.path, entry.Name())
-		switch {
-		case entry.IsDir():
-			g.watch(path, hooks, dir.nested)
-		case !strings.HasSuffix(entry.Name(), ".sample") && !strings.Contains(entry.Name(), quarantined):
-			g.watch(path, fixed, dir.nested)
+		path, kind := filepath.Join(dir.path, entry.Name()), fixed
+		if entry.IsDir() {
+			kind = hooks
+		} else if strings.HasSuffix(entry.Name(), ".sample") || strings.Contains(entry.Name(), quarantined) {
+			continue
 		}
+		if w := g.watched[path]; w != nil && (w.kind == hooks || w.kind == fixed) {
+			w.kind = kind // a file may have replaced a folder, or a folder a file
+		}
+		g.watch(path, kind, dir.nested)
 	}
 }
 
