@@ -12,8 +12,8 @@ import (
 )
 
 func TestPathChangesWhileBubblewrapStarts(t *testing.T) {
-	if os.Getenv("TROUPE_REAL") == "" {
-		t.Skip("set TROUPE_REAL to run bubblewrap")
+	if os.Getenv("TROUPE_REAL") == "" || testing.Short() { // as on the lesser systems, some of which cannot run it
+		t.Skip("set TROUPE_REAL, without -short, to run bubblewrap")
 	}
 	opts := Options{Environ: os.Environ()}
 	system := findDefaults(opts)
