@@ -41,7 +41,7 @@ func (c copier) folder(from string, parent *os.Root, name string, keep func(name
 	if err != nil {
 		return err
 	}
-	defer to.Close() //nolint:errcheck // closing a folder loses nothing
+	defer to.Close()                                       //nolint:errcheck // closing a folder loses nothing
 	for _, entry := range durable.Without(from, entries) { // another batch's patches would give the answers away
 		source := filepath.Join(from, entry.Name())
 		if c.exclude[source] || sandbox.Hides(entry) || keep != nil && !keep(entry.Name()) {
