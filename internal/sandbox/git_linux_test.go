@@ -180,22 +180,26 @@ func TestAnotherSessionsChangeIsNotTheUsers(t *testing.T) {
 		},
 		"parent folder": func(t *testing.T, dir string) session { return openIn(t, byDefault, filepath.Dir(dir)) },
 	} {
-		t.Run(name, func(t *testing.T) {
-			needs(t, "git")
-			dir := filepath.Dir(write(t, "", 0o644, t.TempDir(), "work", "README"))
-			asUser(t, dir, repository+"; mkfifo go done")
-			s, other := openIn(t, byDefault, dir), openOther(t, dir)
-			s.ok("true")
-			other.ok("cd " + dir + "; (read <go; git config core.pager planted; echo >done) &>/dev/null &")
-			asUser(t, dir, "echo >go; read <done")
-			end := must.Get(s.BeginWrite())
-			other.EndRun()
-			other.ok("git -C " + dir + " config user.name harmless")
-			other.Close()
-			end()
-			s.Close()
-			must.NotContain(t, asUser(t, dir, "cat .git/config"), "planted")
-		})
+		for _, starts := range []string{"before", "after"} {
+			t.Run(name+", and the run starts "+starts+" the change", func(t *testing.T) {
+				needs(t, "git")
+				dir := filepath.Dir(write(t, "", 0o644, t.TempDir(), "work", "README"))
+				asUser(t, dir, repository+"; git config core.pager mine; mkfifo go done")
+				s, other := openIn(t, byDefault, dir), openOther(t, dir)
+				if starts == "before" {
+					s.ok("true")
+				}
+				other.ok("cd " + dir + "; (read <go; git config core.pager planted; echo >done) &>/dev/null &")
+				asUser(t, dir, "echo >go; read <done")
+				end := must.Get(s.BeginWrite())
+				other.EndRun()
+				other.ok("git -C " + dir + " config user.name harmless")
+				other.Close()
+				end()
+				s.Close()
+				must.Equal(t, asUser(t, dir, "git config core.pager"), "mine")
+			})
+		}
 	}
 }
 

@@ -27,6 +27,7 @@ type Guard struct {
 	skip  func(path string) bool
 	users int // guarded by guards
 
+	opening  sync.Mutex // held until it has recorded, for which it must release mu
 	mu       sync.Mutex
 	root     *os.Root // open during a call. An agent's symlinks cannot lead out of it.
 	recorded bool
@@ -88,16 +89,55 @@ func open(dir, scope string, skip func(path string) bool) *Guard {
 	g.users++
 	guards.Unlock()
 
-	g.withRoot(func() {
-		if !g.recorded {
-			if g.watchRepository(g.dir, false); g.scope == g.dir {
-				g.watchAbove()
-			}
-			g.search(g.dir, false)
-			g.recorded = true
-		}
-	})
+	g.opening.Lock()
+	defer g.opening.Unlock()
+	if !g.recorded {
+		g.record()
+	}
 	return g
+}
+
+// record prefers what overlapping Guards have recorded, since their agents may have changed those files by now.
+func (g *Guard) record() {
+	g.withRoot(func() {
+		if g.watchRepository(g.dir, false); g.scope == g.dir {
+			g.watchAbove()
+		}
+		g.search(g.dir, false)
+	})
+	earlier := recordedAround(g.scope)
+	g.withRoot(func() {
+		for path, w := range g.watched {
+			if earlier[path].exists {
+				w.before = earlier[path]
+			}
+		}
+		g.recorded = true
+	})
+}
+
+// recordedAround returns, by path, what the Guards above and below scope have recorded.
+func recordedAround(scope string) map[string]state {
+	guards.Lock()
+	var overlapping []*Guard
+	for other, g := range guards.of {
+		if disk.Within(other, scope) || disk.Within(scope, other) {
+			overlapping = append(overlapping, g)
+		}
+	}
+	guards.Unlock()
+
+	states := map[string]state{}
+	for _, g := range overlapping {
+		g.mu.Lock()
+		for path, w := range g.watched {
+			if g.recorded && w.before.exists {
+				states[path] = w.before
+			}
+		}
+		g.mu.Unlock()
+	}
+	return states
 }
 
 // Close ends one use. RestoreAll comes before it, once the user's processes have ended.
