@@ -3,7 +3,9 @@ package mcptools
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -20,7 +22,6 @@ const (
 )
 
 var (
-	// messageStart matches a JSON-RPC message, but not a line of a structured log.
 	messageStart = regexp.MustCompile(`^\s*\{\s*"(jsonrpc|id|result|error|method|params)"`)
 	// replyID finds the id of a reply without spaces, before or after its result.
 	replyID = regexp.MustCompile(`^\{(?:"jsonrpc":"2.0",)?"id":(\d+),|,"id":(\d+)(?:,"jsonrpc":"2.0")?\}$`)
@@ -28,8 +29,8 @@ var (
 	errTooLarge = fmt.Errorf("the server's reply is over %d MiB", maxMessage>>20)
 )
 
-// pipes carry a message on each line. The SDK's own transport scans each line twice more, waits in a write past its
-// context, and ends the connection for a reply that is too large, or a line of a server that logs to stdout.
+// pipes are the transport to a server's process, with a message on each line. The SDK's own is slower, waits in a
+// write past its context, and ends the connection for a reply that is too large, or for a log on stdout.
 type pipes struct {
 	stdin   io.WriteCloser
 	stdout  io.Closer
@@ -49,7 +50,7 @@ func (p *pipes) Close() error { return errors.Join(p.stdin.Close(), p.stdout.Clo
 
 func (p *pipes) Write(ctx context.Context, message jsonrpc.Message) error {
 	line, err := jsonrpc.EncodeMessage(message)
-	if err != nil {
+	if err := cmp.Or(err, ctx.Err()); err != nil { // or the select could send a call that is cancelled already
 		return err
 	}
 	select {
@@ -73,12 +74,20 @@ func (p *pipes) Write(ctx context.Context, message jsonrpc.Message) error {
 
 func (p *pipes) Read(context.Context) (jsonrpc.Message, error) {
 	for {
-		if line, err := p.nextLine(); err != nil {
+		switch line, err := p.nextLine(); {
+		case err != nil:
 			return nil, err
-		} else if line != nil {
+		case bytes.Contains(line, []byte("}{")) && !json.Valid(line): // the SDK would drop a second message, whose call would wait
+			return nil, errors.New("the server wrote a line that is not one JSON value")
+		case line != nil:
 			return jsonrpc.DecodeMessage(line)
 		}
 	}
+}
+
+// isMessage tells a JSON-RPC message, even a faulty one, from a line of a log, even one in JSON.
+func isMessage(line []byte) bool {
+	return messageStart.Match(line) && (bytes.Contains(line, []byte(`"jsonrpc"`)) || bytes.Contains(line, []byte(`"id"`)))
 }
 
 // nextLine returns nil for a line that is no message, and an error reply in place of a reply that is too large.
@@ -95,7 +104,7 @@ func (p *pipes) nextLine() ([]byte, error) {
 			line, cut = slices.Concat(line[:idRoom], line[len(line)-idRoom:]), true
 		}
 	}
-	if !messageStart.Match(line) {
+	if !isMessage(line) {
 		return nil, nil
 	}
 	if !cut {

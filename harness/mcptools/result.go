@@ -59,8 +59,8 @@ func text(result *mcp.CallToolResult) string {
 
 // hasStructured is false for null, which the SDK gives as raw JSON, and many servers send in place of nothing.
 func hasStructured(result *mcp.CallToolResult) bool {
-	_, isNull := result.StructuredContent.(json.RawMessage)
-	return result.StructuredContent != nil && !isNull
+	raw, _ := result.StructuredContent.(json.RawMessage)
+	return result.StructuredContent != nil && string(raw) != "null"
 }
 
 // isRepeated reports whether parts have all of a result's structured content, as they do with most servers.
