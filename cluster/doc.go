@@ -37,8 +37,8 @@
 // A conversation is one subject. Each message has its whole state, lock included. A write names the
 // message that it follows, and is refused if there is a later one. A lock is not renewed: a waiter
 // asks the holder once a second, and takes the lock after five questions without an answer.
-// A deleted conversation leaves one message of about 200 bytes. Listing many uses a short-lived consumer,
-// and is slower if the account allows none.
+// A deleted conversation leaves one message of about 200 bytes. Listing more than 32 makes short-lived
+// consumers of the stream. It is slower if the account's limits or the user's permissions allow none.
 //
 // # Limits
 //

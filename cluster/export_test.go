@@ -97,6 +97,16 @@ func (js *lossyJetStream) PublishMsg(ctx context.Context, msg *nats.Msg, opts ..
 	return ack, err
 }
 
+// StartConsumersEarly makes s's consumers begin before the sequence that they ask for, as NATS 2.10 does on a replica that lags.
+func StartConsumersEarly(s *Store) { s.stream = laggingStream{s.stream} }
+
+type laggingStream struct{ jetstream.Stream }
+
+func (s laggingStream) CreateConsumer(ctx context.Context, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	config.OptStartSeq -= 20
+	return s.Stream.CreateConsumer(ctx, config)
+}
+
 // IsAlone reports whether n is unwell, and knows of no node that is well.
 func IsAlone(n *Node) bool {
 	n.mu.Lock()

@@ -16,8 +16,8 @@ import (
 const (
 	maxIndexBatch = 4096
 	statesAtOnce  = 32
-	// skimAfter entries cost as much to read one by one as a consumer costs to make, on three servers.
-	skimAfter = 32
+	// consumerAfter is how many entries are read one by one before a consumer is made. On three servers both take as long.
+	consumerAfter = 32
 )
 
 // An indexEntry is a message on the index, a subject that has one for each conversation.
@@ -101,17 +101,18 @@ func (s *Store) readIndex(ctx context.Context, from uint64, n int) (entries []in
 		if err != nil || msg == nil {
 			return entries, from, err
 		}
-		if entries = append(entries, indexEntry{msg.Sequence, string(msg.Data)}); len(entries) == skimAfter && n > skimAfter {
-			entries = append(entries, s.skimIndex(ctx, msg.Sequence+1, n-skimAfter)...)
+		entries = append(entries, indexEntry{msg.Sequence, string(msg.Data)})
+		if len(entries) == consumerAfter && n > consumerAfter {
+			entries = append(entries, s.consumeIndex(ctx, msg.Sequence+1, n-consumerAfter)...)
 		}
 		from = entries[len(entries)-1].seq + 1
 	}
 	return entries, from, nil
 }
 
-// skimIndex reads up to n entries in one request. It may stop early or give none, because
+// consumeIndex reads up to n entries in one request. It may stop early or give none, because
 // its consumer may be on a replica that lags or has died. Only the leader knows where the index ends.
-func (s *Store) skimIndex(ctx context.Context, from uint64, n int) (entries []indexEntry) {
+func (s *Store) consumeIndex(ctx context.Context, from uint64, n int) (entries []indexEntry) {
 	ctx, cancel := context.WithTimeout(ctx, s.conn.heartbeat())
 	defer cancel()
 	consumer, err := s.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
@@ -127,7 +128,8 @@ func (s *Store) skimIndex(ctx context.Context, from uint64, n int) (entries []in
 		return nil
 	}
 	for msg := range batch.Messages() {
-		if meta, err := msg.Metadata(); err == nil && meta.Sequence.Consumer == uint64(len(entries)+1) { // none was lost
+		// Nothing counts after a message that was lost, or that is before from: NATS 2.10 starts early on a replica that lags.
+		if meta, err := msg.Metadata(); err == nil && meta.Sequence.Consumer == uint64(len(entries)+1) && meta.Sequence.Stream >= from {
 			entries = append(entries, indexEntry{meta.Sequence.Stream, string(msg.Data())})
 		}
 	}

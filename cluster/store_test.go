@@ -265,6 +265,22 @@ func TestListingNeedsNoConsumerAndLeavesNone(t *testing.T) {
 	expectBoth()
 }
 
+func TestListingRepeatsNothingIfAReplicaLags(t *testing.T) {
+	t.Parallel()
+	tc := newTestCluster(t, longTimeouts)
+	s, want := tc.store(tc.dial(tc.url)), runtest.Numbered("chat", 50)
+	for _, id := range want {
+		appendTo(t, s, id, "one")
+	}
+	cluster.StartConsumersEarly(s)
+	var listed []string
+	for info, err := range store.All(must.Context(t), s) {
+		must.OK(t, err)
+		listed = append(listed, info.ID)
+	}
+	must.Equal(t, fmt.Sprint(listed), fmt.Sprint(want))
+}
+
 func TestDeleteRemovesTheMessages(t *testing.T) {
 	t.Parallel()
 	tc := newTestCluster(t, longTimeouts)
