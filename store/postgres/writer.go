@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,10 +17,13 @@ import (
 // chunkSize limits a request, so that an entry of any size meets the timeout and shares the pool.
 const chunkSize = 1 << 20
 
-// useLZ4 saves the server most of its CPU for a large chunk. For one under largeChunk, it would cost more than that.
+// useLZ4 saves most of the server's CPU for a large chunk. For a small one, the statement costs more than it saves.
 var useLZ4 = sql(`SELECT set_config(name, 'lz4', true) FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)`)
 
-const largeChunk = 64 << 10
+func isLargeChunk(arg any) bool {
+	data, _ := arg.([]byte)
+	return len(data) >= 64<<10
+}
 
 // Each write is one statement, so the server has all its data before it takes the lock's row.
 // $1 is the id, $2 the token, $3 the log's revision and $4 the next one, and $5 the log's size.
@@ -95,12 +99,12 @@ func (w *writer) Append(ctx context.Context, entry store.Entry) error {
 
 	data := entry.Data
 	for ; len(data) > chunkSize; data = data[chunkSize:] {
-		if err := w.write(ctx, stageSQL, next.Revision, chunkSize, next.chunks, data[:chunkSize]); err != nil {
+		if err := w.write(ctx, stageSQL, next.Revision, next.chunks, data[:chunkSize]); err != nil {
 			return err
 		}
 		next.chunks++
 	}
-	err := w.write(ctx, appendSQL, next.Revision, len(data), next.chunks, data, next.generation, next.Bytes, next.Updated, []byte(next.Workspace))
+	err := w.write(ctx, appendSQL, next.Revision, next.chunks, data, next.generation, next.Bytes, next.Updated, []byte(next.Workspace))
 	if err != nil {
 		return err
 	}
@@ -111,7 +115,7 @@ func (w *writer) Append(ctx context.Context, entry store.Entry) error {
 
 func (w *writer) Delete(ctx context.Context) error {
 	next := log{Info: store.Info{ID: w.log.ID, Revision: w.nextRevision(nil)}}
-	if err := w.write(ctx, deleteSQL, next.Revision, 0, w.hadInbox); err != nil {
+	if err := w.write(ctx, deleteSQL, next.Revision, w.hadInbox); err != nil {
 		return err
 	}
 	w.log, w.writes, w.hadInbox = next, w.writes+1, false
@@ -132,13 +136,13 @@ func (w *writer) nextRevision(data []byte) string {
 	return fmt.Sprintf("%s-%d-%08x", w.token, w.writes, crc32.ChecksumIEEE(data))
 }
 
-func (w *writer) write(ctx context.Context, text, revision string, chunkBytes int, more ...any) error {
+func (w *writer) write(ctx context.Context, text, revision string, more ...any) error {
 	if w.unlocked {
 		return store.ErrLockLost
 	}
 	args := append([]any{w.log.ID, w.token, w.log.Revision, revision, w.log.Bytes}, more...)
 	settings := []statement{durable}
-	if chunkBytes >= largeChunk {
+	if slices.ContainsFunc(more, isLargeChunk) {
 		settings = append(settings, useLZ4)
 	}
 	var written []bool
