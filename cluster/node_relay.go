@@ -135,7 +135,7 @@ func (r *relay) handle(ctx context.Context, method string, params json.RawMessag
 		if answer.Result == nil { // a nil RawMessage would not be a nil result
 			return nil, answer.Err.Decode()
 		}
-		var text string // a tool's, which the bundled runtime takes without more decoding
+		var text string // the bundled runtime takes a tool's text as it is, but would encode and decode JSON again
 		if answer.Result[0] == '"' && unmarshal(answer.Result, &text) == nil {
 			return text, nil
 		}

@@ -26,7 +26,7 @@ func (n *Node) status() NodeStatus {
 	return status
 }
 
-// sendStatus may wait for a busy Harness.
+// sendStatus waits for the Harness, which may be busy, so it needs a goroutine of its own.
 func (n *Node) sendStatus(question *nats.Msg) {
 	status, _ := json.Marshal(n.status()) // numbers and strings always marshal
 	respond(question, status)

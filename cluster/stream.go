@@ -20,7 +20,9 @@ type record struct {
 //
 // The sender adds records and reads them out as chunks. It keeps each chunk until the
 // receiver has it, so a lost one can be sent again. The receiver writes those chunks
-// into a stream of its own, and takes the records out. Nobody may change bytes that went in or came out.
+// into a stream of its own, and takes the records out.
+//
+// A stream keeps the slices that it is given, and hands out parts of them. Nobody may change either.
 type stream struct {
 	mu      sync.Mutex
 	start   int64    // the offset of the first byte that it holds
@@ -134,8 +136,9 @@ func (s *stream) cutRecord() (r record, ok bool, err error) {
 	if s.size == 0 {
 		return r, false, nil
 	}
-	head, used := s.peek(1+2*binary.MaxVarintLen64+1), 1 // the last byte shows an overflow
-	var numbers [2]uint64                                // the id and the length
+	const maxHeader = 1 + 2*binary.MaxVarintLen64
+	head, used := s.peek(maxHeader+1), 1 // Uvarint needs one more byte to see an overflow
+	var numbers [2]uint64                // the id and the length
 	for i := range numbers {
 		var n int
 		if numbers[i], n = binary.Uvarint(head[used:]); n == 0 {
