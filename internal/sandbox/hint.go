@@ -39,7 +39,7 @@ func hint(opts Options, a *access, r Result) string {
 	switch {
 	case slices.ContainsFunc(forkRefusals, has):
 		return "The session may have reached its limit of processes and threads, which Sandbox.MaxProcesses sets."
-	case len(opts.Policy.AllowHosts) > 0 && (slices.ContainsFunc(networkRefusals, has) || has("403")):
+	case len(opts.Policy.AllowHosts) > 0 && (slices.ContainsFunc(networkRefusals, has) || has(" 403") || has("forbidden")):
 		return "The sandbox reaches only the hosts in Sandbox.AllowHosts, through the proxy in $HTTPS_PROXY."
 	case r.ExitCode != 0 && !reachesOut(opts.Policy) && !opts.Policy.PackageCaches && slices.ContainsFunc(packageCaches, lacksPackage):
 		return "The sandbox has no network and few packages. Sandbox.PackageCaches shows those that the user has downloaded, " +

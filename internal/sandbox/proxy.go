@@ -76,7 +76,7 @@ func AllowsHost(policy messages.Sandbox, entry string) bool {
 // specialNetworks are not private to package netip, but lead to a provider's own services, or stand for other addresses.
 var specialNetworks = []string{
 	"0.0.0.0/8", "100.64.0.0/10", "168.63.129.16/32", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4",
-	"::/96", "64:ff9b::/32", "2001::/32", "2002::/16", "fec0::/10",
+	"::/3", "4000::/2", "8000::/1", "2001::/32", "2002::/16", // IPv6 has public addresses only in 2000::/3
 }
 
 func isPublic(address netip.Addr) bool {

@@ -19,8 +19,12 @@ import (
 
 var errHostRefused = errors.New("the sandbox does not allow it; the user can add it to Sandbox.AllowHosts")
 
+// halfClosedTimeout is how long a tunnel lasts once its client has closed its side. Without
+// it, a client that has died would hold one of the few connections for as long as the server is silent.
+var halfClosedTimeout = 30 * time.Second
+
 // dial checks the very address that it connects to, so a name cannot lead elsewhere after the check.
-func (l allowList) dial(ctx context.Context, _, target string) (net.Conn, error) {
+func (l allowList) dial(ctx context.Context, target string) (net.Conn, error) {
 	host, portText, err := net.SplitHostPort(target)
 	port, _ := strconv.ParseUint(portText, 10, 16)
 	if host = canonicalHost(host); err != nil || !l.has(host, uint16(port)) {
@@ -36,22 +40,17 @@ func (l allowList) dial(ctx context.Context, _, target string) (net.Conn, error)
 	return dialer.DialContext(ctx, "tcp", net.JoinHostPort(host, strconv.FormatUint(port, 10)))
 }
 
+var silent = log.New(io.Discard, "", 0)
+
 // serve starts the session's HTTP proxy. stop closes listener, and ends its connections.
 func (l allowList) serve(listener net.Listener) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	silent := log.New(io.Discard, "", 0)
-	forward := &httputil.ReverseProxy{
-		Rewrite:      func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery },
-		Transport:    &http.Transport{DialContext: l.dial, DisableKeepAlives: true, DisableCompression: true},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { proxyError(w, err) },
-		ErrorLog:     silent,
-	}
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodConnect {
 				l.tunnel(ctx, w, r)
 			} else {
-				forward.ServeHTTP(w, r)
+				l.forward(w, r)
 			}
 		}),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
@@ -66,8 +65,20 @@ func (l allowList) serve(listener net.Listener) (stop func()) {
 	}
 }
 
+func (l allowList) forward(w http.ResponseWriter, r *http.Request) {
+	// A Transport's own context would let a dial outlast its client, and so escape the bound on connections.
+	dial := func(_ context.Context, _, target string) (net.Conn, error) { return l.dial(r.Context(), target) }
+	proxy := httputil.ReverseProxy{
+		Rewrite:      func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery },
+		Transport:    &http.Transport{DialContext: dial, DisableKeepAlives: true, DisableCompression: true},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { proxyError(w, err) },
+		ErrorLog:     silent,
+	}
+	proxy.ServeHTTP(w, r)
+}
+
 func (l allowList) tunnel(ctx context.Context, w http.ResponseWriter, r *http.Request) {
-	server, err := l.dial(ctx, "tcp", r.Host)
+	server, err := l.dial(ctx, r.Host)
 	if err != nil {
 		proxyError(w, err)
 		return
@@ -83,6 +94,7 @@ func (l allowList) tunnel(ctx context.Context, w http.ResponseWriter, r *http.Re
 	go func() {
 		_, _ = io.Copy(server, buffered)
 		_ = server.(*net.TCPConn).CloseWrite()
+		_ = server.SetReadDeadline(time.Now().Add(halfClosedTimeout))
 	}()
 	_, _ = io.Copy(client, server)
 }

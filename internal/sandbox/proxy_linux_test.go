@@ -36,6 +36,8 @@ func TestAllowHosts(t *testing.T) {
 	for _, target := range []string{unlisted.URL, "--proxytunnel " + unlisted.URL, "https://" + byName(secure)} {
 		must.Contain(t, s.refused(get+target).Hint, "Sandbox.AllowHosts")
 	}
+	must.Contain(t, s.refused(`echo 'Get "https://a.test": Forbidden'; false`).Hint, "Sandbox.AllowHosts") // as Go has it
+	must.Equal(t, s.refused("echo a_test.go:403: failed; false").Hint, "")
 	must.Contain(t, s.refused(get+"http://"+byName(unlisted)).Stdout.Text, "private address")
 	s.refused(fmt.Sprintf("cat </dev/tcp/127.0.0.1/%d", plain.Listener.Addr().(*net.TCPAddr).Port))
 	open(t, byDefault).refused("curl -sS --noproxy '' --proxy " + s.ok("echo $https_proxy") + " " + plain.URL)

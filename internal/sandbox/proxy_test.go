@@ -35,6 +35,7 @@ func TestPrivateAddresses(t *testing.T) {
 		"192.0.2.1": true, "2001:db8::1": true,
 		"127.0.0.2": false, "0.0.0.0": false, "10.1.2.3": false, "169.254.1.1": false, "100.64.0.1": false, "224.0.0.1": false,
 		"::1": false, "::": false, "fd00::1": false, "fe80::1%lo": false, "::ffff:10.1.2.3": false, "64:ff9b::a01:203": false,
+		"::ffff:0:a01:203": false, "::a01:203": false, "fec0::1": false, "5f00::1": false,
 	} {
 		must.True(t, isPublic(netip.MustParseAddr(address)) == want, "that %s is public is %t", address, want)
 	}
