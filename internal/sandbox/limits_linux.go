@@ -26,7 +26,7 @@ func limitHint(limits confine.Limits, passed confine.Limit, earlier bool) string
 		what = fmt.Sprintf("%d MiB in $HOME and $TMPDIR (Sandbox.MaxTemp); remove files there before writing more", limits.Temp>>20)
 	}
 	if earlier {
-		return "What earlier commands left running was ended, because the session passed its limit of " + what + "."
+		return "Anything that earlier commands left running was ended, because the session passed its limit of " + what + "."
 	}
 	return "The command was ended, because the session passed its limit of " + what + "."
 }

@@ -61,6 +61,14 @@ for _ in range(3): os.fork()
 time.sleep(0.5)`))
 }
 
+// Until it runs its program, a child from vfork or posix_spawn has its parent's very memory. This one waits there for a FIFO.
+func TestStartingAProgramDoesNotDoubleMemory(t *testing.T) {
+	needsNamespaces(t) // a container refuses kcmp
+	open(t, with(messages.Sandbox{MaxMemory: 64 << 20})).ok("mkfifo f; { sleep 1; : >f; } & " + python(t, `import os
+data = b"a" * (40 << 20)
+os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "f", os.O_RDONLY, 0)])`))
+}
+
 func TestKernelBoundsProcesses(t *testing.T) {
 	needsNamespaces(t)
 	const pidMax = "/proc/sys/kernel/pid_max"

@@ -209,6 +209,11 @@ func residentMemoryOf(pid int) int64 {
 
 // memoryOf divides each page among the processes that share it.
 func memoryOf(pid int) int64 {
+	const sameMemory = 1 // KCMP_VM
+	parent, _ := sumOf(pid, "status", "PPid")
+	if order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(pid), uintptr(parent), sameMemory); errno == 0 && order == 0 {
+		return 0 // a child from vfork, whose file repeats its parent's
+	}
 	if kib, ok := sumOf(pid, "smaps_rollup", "Pss_Anon", "Pss_Shmem", "SwapPss"); ok {
 		return kib << 10
 	}
