@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/troupe/troupe/internal/disk"
 	"github.com/troupe/troupe/internal/gitignore"
 )
 
@@ -21,6 +22,7 @@ const maxIgnore = 1 << 20
 // An ignore holds the rules that apply to a folder, and the size of their files.
 type ignore struct {
 	rules gitignore.Rules
+	git   int // how many of them are git's. Those of .ignore files follow, since ripgrep lets them win at any depth.
 	size  int64
 }
 
@@ -38,7 +40,12 @@ func (ig ignore) read(ctx context.Context, path string, has func(name string) bo
 		if err != nil && file.below == "" && !errors.Is(err, fs.ErrNotExist) { // a worktree's .git is a file
 			failed = err
 		}
-		ig = ignore{ig.rules.With(withSlash(path), text), ig.size + int64(len(text))}
+		added := gitignore.Rules(nil).With(withSlash(path), text)
+		if ig.size += int64(len(text)); file.entry == ".ignore" {
+			ig.rules = slices.Concat(ig.rules, added)
+		} else {
+			ig.rules, ig.git = slices.Concat(ig.rules[:ig.git], added, ig.rules[ig.git:]), ig.git+len(added)
+		}
 	}
 	return ig, failed
 }
@@ -86,7 +93,9 @@ func inherited(ctx context.Context, path, workspace string, readable pathSet) (i
 	for i := top; i > 0; i-- {
 		ig, _ = ig.read(ctx, chain[i], func(name string) bool { return exists(chain[i], name) })
 		if ig.matches(chain[i], filepath.Base(chain[i-1]), true) {
-			return ignore{}, true
+			if ig = (ignore{}); !disk.Within(workspace, chain[i-1]) { // an ignored workspace still has its own rules
+				return ig, true
+			}
 		}
 	}
 	return ig, false

@@ -72,6 +72,31 @@ func TestIgnoreRulesAgreeWithGit(t *testing.T) {
 	}
 }
 
+func TestDotIgnoreOverridesADeeperGitignore(t *testing.T) { // as in ripgrep
+	s := newSession(t)
+	put(s.dir, ".ignore", "!a.c\nb.c")
+	put(s.dir, "sub/.gitignore", "a.c\n!b.c")
+	put(s.dir, "sub/a.c", "")
+	put(s.dir, "sub/b.c", "")
+	s.mustFind("*.c", "", "sub/a.c")
+	s.mustFind("*.c", "sub", "sub/a.c")
+}
+
+func TestIgnoredWorkspaceKeepsItsOwnRules(t *testing.T) {
+	above := tempDir(t)
+	s := sessionIn(t, filepath.Join(above, "projects", "workspace"))
+	s.readable = []string{above}
+	put(above, ".git/HEAD", "")
+	put(s.dir, ".gitignore", "node_modules")
+	put(s.dir, "src/node_modules/a.js", "")
+	put(s.dir, "src/b.js", "")
+	for _, rules := range []string{"*", "workspace/"} {
+		put(above, ".gitignore", rules)
+		s.mustFind("*.js", "", "src/b.js")
+		s.mustFind("*.js", "src", "src/b.js")
+	}
+}
+
 func TestWhichIgnoreFilesApply(t *testing.T) {
 	above := tempDir(t)
 	s := sessionIn(t, filepath.Join(above, "workspace"))
