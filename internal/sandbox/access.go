@@ -55,12 +55,16 @@ func newAccess(opts Options, workDir string) (*access, error) {
 	if opts.WorkRoots != nil && !disk.WithinAny(a.workDir, opts.WorkRoots) {
 		return nil, fmt.Errorf("sandbox: the working directory %q leads outside the folders that this node allows", workDir)
 	}
-	if a.read, a.write, err = policyPaths(opts, []string{a.workDir}); err != nil {
-		return nil, err
-	}
 
 	// An agent may have written to these, so nothing in them decides what else is readable.
-	untrusted := append([]string{a.workDir}, a.write...)
+	untrusted := []string{a.workDir}
+	if opts.Home != "" {
+		untrusted = append(untrusted, disk.Resolve(opts.Home))
+	}
+	if a.read, a.write, err = policyPaths(opts, untrusted); err != nil {
+		return nil, err
+	}
+	untrusted = append(untrusted, a.write...)
 	if link := dir.linkIn(untrusted); link != "" && !disk.WithinAny(a.workDir, a.write) {
 		return nil, fmt.Errorf("sandbox: working directory %q: %w", workDir, untrustedLink(link))
 	}
@@ -80,11 +84,11 @@ func newAccess(opts Options, workDir string) (*access, error) {
 		info, err := os.Stat(path)
 		return err == nil && info.IsDir() && disk.Within(path, sessionTemp) && !disk.WithinAny(path, a.write)
 	})
-	if a.home, err = a.givenHome(opts.Home, untrusted); err != nil {
-		return nil, fmt.Errorf("sandbox: home %q: %w", opts.Home, err)
-	}
 	if a.goSeeds = defaults.goSeeds; a.goSeeds != "" && !disk.Within(a.workDir, a.goSeeds) { // only a seed's builder writes there
 		a.private = append(a.private, a.goSeeds)
+	}
+	if a.home, err = a.givenHome(opts.Home, untrusted); err != nil {
+		return nil, fmt.Errorf("sandbox: home %q: %w", opts.Home, err)
 	}
 	if opts.Policy.PackageCaches {
 		a.caches = userCaches(opts.Environ, untrusted)

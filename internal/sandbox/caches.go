@@ -67,13 +67,21 @@ func cacheHome() string {
 }
 
 // runsScripts matches a command that may start any of a project's tools.
-var runsScripts = regexp.MustCompile(`(?m)\b(make|just|task|mage|tox|bash|sh|python3?|npm|golangci-lint|staticcheck|gotestsum)(\s|$)|` +
+var runsScripts = regexp.MustCompile(`(?m)\b(make|just|task|mage|tox|bash|sh|python3?|npm|golangci-lint|staticcheck|gotestsum)([\s;&|)<>]|$)|` +
 	`(^|[;&|(])\s*(\w+=\S*\s+)*[\w.-]+/`)
+
+var changesFolder = regexp.MustCompile(`(?:\bcd|\s-C) +["']?([\w./-]+)`)
 
 // isUsedBy guesses from a script's words, so that a session which does not use a cache does not pay for it.
 func (c *packageCache) isUsedBy(script, workDir string) bool {
-	return c.commands.MatchString(script) ||
-		runsScripts.MatchString(script) && slices.ContainsFunc(c.projects, func(name string) bool { return exists(workDir, name) })
+	isProject := func(dir string) bool {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(workDir, dir)
+		}
+		return slices.ContainsFunc(c.projects, func(name string) bool { return exists(dir, name) })
+	}
+	return c.commands.MatchString(script) || runsScripts.MatchString(script) &&
+		(isProject(".") || slices.ContainsFunc(changesFolder.FindAllStringSubmatch(script, 16), func(m []string) bool { return isProject(m[1]) }))
 }
 
 // ofUser returns the user's own dir.
@@ -87,11 +95,12 @@ func (c *packageCache) ofUser(environ []string) string {
 	return filepath.Join(hostHome(environ), c.dir)
 }
 
-// userCaches returns the folders that Sandbox.PackageCaches shows, but for those that an agent's symlink may lead to.
+// userCaches returns the folders that Sandbox.PackageCaches shows. The host copies from them by
+// path, so it leaves out those that an agent could replace with a symlink, or that one may lead to.
 func userCaches(environ, untrusted []string) (paths []string) {
 	for _, c := range packageCaches {
 		for _, part := range c.parts {
-			if r, err := resolve(filepath.Join(c.ofUser(environ), part)); err == nil && r.linkIn(untrusted) == "" {
+			if r, err := resolve(filepath.Join(c.ofUser(environ), part)); err == nil && r.linkIn(untrusted) == "" && !disk.WithinAny(r.path, untrusted) {
 				paths = append(paths, r.path)
 			}
 		}

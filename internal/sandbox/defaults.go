@@ -73,7 +73,7 @@ func findDefaults(opts Options) *defaults {
 
 func (d *defaults) add(roots []resolved, hidden []string) {
 	for _, root := range roots {
-		if hasMavenCredentials(root.path) {
+		if hasCredentials(root.path) {
 			continue
 		}
 		d.links = append(d.links, root.links...)

@@ -27,12 +27,12 @@ import (
 // The user's own caches would show it the code of every other project.
 func fillGoCaches(ctx context.Context, opts Options, a *access, home *os.Root) {
 	if !opts.Policy.PackageCaches {
-		copyModules(opts, a, home)
+		copyModules(ctx, opts, a, home)
 	}
 	if _, moved := lookup(policyVariables(opts), "GOCACHE"); moved {
 		return
 	}
-	if seed := warmSeed(ctx, opts, a); seed != "" {
+	if seed := findOrBuildSeed(ctx, opts, a); seed != "" {
 		dir := cacheHome() + "/go-build"
 		// Without this file, Go would at once delete the symlinks to a seed that is some days old.
 		createFile(home, dir+"/trim.txt", strings.NewReader(fmt.Sprint(time.Now().Unix())))
@@ -63,9 +63,9 @@ var capitals = regexp.MustCompile(`[A-Z]`)
 
 // copyModules copies the downloads that the project's go.sum files name, and Go unpacks those that it needs.
 // An agent can write go.sum, so a name is not enough: it must have the right hash too.
-func copyModules(opts Options, a *access, home *os.Root) {
+func copyModules(ctx context.Context, opts Options, a *access, home *os.Root) {
 	const downloads = "cache/download"
-	cache, err := os.OpenRoot(filepath.Join(goModuleCache(opts.Environ), downloads))
+	cache, err := os.OpenRoot(filepath.Join(goModuleCache(opts.Environ), downloads) + disk.AsFolder)
 	if err != nil {
 		return
 	}
@@ -73,20 +73,22 @@ func copyModules(opts Options, a *access, home *os.Root) {
 
 	for line := range strings.Lines(goSums(a)) {
 		fields := strings.Fields(line)
-		if len(fields) != 3 {
+		if len(fields) != 3 || ctx.Err() != nil {
 			continue
 		}
 		version, onlyGoMod := strings.CutSuffix(fields[1], "/go.mod")
 		name := capitals.ReplaceAllStringFunc(fields[0]+"/@v/"+version, func(c string) string { return "!" + strings.ToLower(c) })
+		to := path.Join(goCache.dir, downloads, name)
 		var extensions []string
 		switch {
+		case onlyGoMod && exists(home.Name(), to+".mod"), !onlyGoMod && exists(home.Name(), to+".ziphash"):
 		case onlyGoMod && goModHash(readText(cache.OpenFile, name+".mod")) == fields[2]:
 			extensions = []string{".mod"}
 		case !onlyGoMod && strings.TrimSpace(readText(cache.OpenFile, name+".ziphash")) == fields[2]:
 			extensions = []string{".zip", ".ziphash", ".info"}
 		}
 		for _, extension := range extensions {
-			copyFile(cache, name+extension, home, path.Join(goCache.dir, downloads, name+extension))
+			copyFile(cache, name+extension, home, to+extension)
 		}
 	}
 }
@@ -116,12 +118,12 @@ func goModHash(content string) string {
 	return "h1:" + base64.StdEncoding.EncodeToString(sum[:])
 }
 
-// goSeeds returns the folder that has a seed for each Go toolchain, or "" if there is no Go or no such folder.
+// goSeeds returns the folder that has a seed for each Go toolchain, or "". It makes that folder if there is a Go on path.
 // A seed is a build cache with only the standard library. Sessions read it, and never write to it.
 func goSeeds(path string) string {
 	cache, err := userdir.Cache("")
 	dir := filepath.Join(cache, "go")
-	if err != nil || findGo(filepath.SplitList(path)) == "" || os.MkdirAll(dir, 0o700) != nil {
+	if err != nil || !exists(dir) && findGo(filepath.SplitList(path)) == "" || os.MkdirAll(dir, 0o700) != nil {
 		return ""
 	}
 	return disk.Resolve(dir)
@@ -158,8 +160,8 @@ const seedTimeout = 10 * time.Minute
 // failedSeeds holds those that this program does not try again.
 var failedSeeds sync.Map
 
-// warmSeed returns the seed of the user's toolchain, or "". The first caller on a machine builds it, and others wait for that.
-func warmSeed(ctx context.Context, opts Options, a *access) string {
+// findOrBuildSeed returns the seed of the user's toolchain, or "". Others wait while one caller on the machine builds it.
+func findOrBuildSeed(ctx context.Context, opts Options, a *access) string {
 	path, _ := lookup(opts.Environ, "PATH")
 	dirs := slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool {
 		r, err := resolve(dir)

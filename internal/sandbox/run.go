@@ -44,7 +44,7 @@ func (s *Sandbox) Run(ctx context.Context, c Command) (Result, error) {
 	if err := ctx.Err(); err != nil {
 		return Result{}, err
 	}
-	if err := s.FillCaches(ctx, c.Script); err != nil {
+	if err := s.FillCaches(ctx, "cd "+c.Dir+"\n"+c.Script); err != nil {
 		return Result{}, err
 	}
 	end, err := s.BeginWrite()

@@ -2,6 +2,7 @@ package sandbox_test
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -160,6 +161,42 @@ func TestOnlyGoCommandsFillGosCaches(t *testing.T) {
 	must.Equal(t, s.ok("cat ./go.mod >/dev/null; echo go on >/dev/null; ls -A ~"), ".gitconfig")
 }
 
+func TestScriptInAModuleBelowFillsGosCaches(t *testing.T) {
+	for _, command := range []sandbox.Command{{Script: "cd api/v1 && make"}, {Script: `make -s -C "api/v1"`}, {Script: "make", Dir: "api/v1"}} {
+		s, zip := withModule(t, "api/v1")
+		command.Script += "; cat " + zip
+		must.Equal(t, must.Get(s.Run(t.Context(), command)).Stdout.Text, "code")
+	}
+}
+
+func TestSpellingsOfRegistries(t *testing.T) {
+	for _, c := range []struct{ variable, file, content, want string }{
+		{variable: "GOPROXY=u:SECRET@a.test|u:SECRET@b.test,direct", want: "GOPROXY=a.test|b.test,direct"},
+		{variable: "GOPROXY=a.test/?token=SECRET", want: "GOPROXY=a.test/\n"},
+		{variable: "GOPROXY=https://a.test,https://u:a,SECRET@b.test", want: "GOPROXY=https://a.test,https://b.test\n"},
+		{variable: "GOPRIVATE=a?.test", want: "GOPRIVATE=a?.test"},
+		{file: ".pip/pip.conf", content: "[global]\n  Index-URL = https://a.test/\n  cert = SECRET\n", want: "[global]\n  Index-URL = https://a.test/\n"},
+		{file: ".pip/pip.conf", content: "[global]\nextra-index-url =\n\n  # SECRET\n  https://a.test/\n", want: "=\n  https://a.test/\n"},
+		{file: ".pip/pip.conf", content: "[global]\ntrusted-host =\n  a.test\n  b.test:81\n", want: "a.test\n  b.test:81\n"},
+		{file: ".cargo/config.toml", content: "[env.SECRET]\nvalue = 'a'\n[registries.a]\nindex = 'a.test'\n[alias]\na = [\n['SECRET']]", want: "[registries.a]\nindex"},
+		{file: ".cargo/config", content: "[registries.a]\nindex = 'a.test'\n", want: "a.test"},
+		{
+			file: ".m2/settings.xml", want: "<url>a.test</url><blocked>true</blocked>",
+			content: `<?xml version="1.0" encoding="ISO-8859-1"?><settings><mirrors><mirror><url>a.test</url><blocked>true</blocked></mirror></mirrors></settings>`,
+		},
+	} {
+		t.Run(cmp.Or(c.file, "variable"), func(t *testing.T) {
+			home := t.TempDir()
+			write(t, c.content, 0o600, home, cmp.Or(c.file, "none"))
+			opts := with(messages.Sandbox{PackageCaches: true})
+			opts.Environ = []string{"PATH=/usr/bin:/bin", "HOME=" + home, c.variable}
+			seen := open(t, opts).ok("env; find ~ -type f -exec cat {} +; echo end")
+			must.Contain(t, seen, c.want)
+			must.NotContain(t, seen, "SECRET")
+		})
+	}
+}
+
 func TestRegistriesAreKeptWithoutCredentials(t *testing.T) {
 	home := t.TempDir()
 	for name, content := range map[string]string{
@@ -198,26 +235,83 @@ func TestGivenHome(t *testing.T) {
 	must.True(t, err != nil && strings.Contains(err.Error(), "state folder"), "a home with a private folder is refused: %v", err)
 }
 
+// The tool's folder stands for /etc, which the same check covers.
+func TestSystemSettingsWithCredentialsAreHidden(t *testing.T) {
+	for name, content := range map[string]string{"pip.conf": "index-url = https://u:" + canary + "@a.test", "npmrc": "//a.test/:_authToken=" + canary} {
+		tool := t.TempDir()
+		settings := write(t, content, 0o755, t.TempDir(), name)
+		must.OK(t, os.Symlink(settings, tool+"/"+name))
+		open(t, sandbox.Options{Environ: []string{"PATH=/usr/bin:/bin:" + tool}}).refused("cat " + settings)
+	}
+}
+
+// The host would open a FIFO or follow a symlink that a command has put in such a cache's place.
+func TestCachesThatASessionCanReplaceAreNotRead(t *testing.T) {
+	dir := t.TempDir()
+	write(t, "", 0o644, dir, "npm/_cacache/index-v5/f")
+	opts := with(messages.Sandbox{Env: []string{"GOCACHE=off"}})
+	opts.Environ = []string{"PATH=/usr/bin:/bin", "npm_config_cache=" + dir + "/npm", "GOMODCACHE=" + dir}
+	s := openIn(t, opts, dir)
+	s.ok("mkdir cache; mkfifo cache/download")
+	s.ok(": go build")
+	opts.Policy.PackageCaches = true
+	openIn(t, opts, dir).refused(": npm ci; cat ~/.npm/_cacache/index-v5/f")
+}
+
+func TestSymlinkInAGivenHomeWidensNothing(t *testing.T) {
+	home, secrets := t.TempDir(), t.TempDir()
+	write(t, canary, 0o644, secrets, "f")
+	open(t, sandbox.Options{Home: home}).ok("ln -s " + secrets + " ~/data")
+	for dir, paths := range map[string][]string{t.TempDir(): {home + "/data"}, home + "/data": nil} {
+		s := sandbox.New(sandbox.Options{Home: home, Policy: messages.Sandbox{ReadPaths: paths}}, dir)
+		r, err := s.Run(t.Context(), sandbox.Command{Script: "cat " + secrets + "/f"})
+		s.Close()
+		must.True(t, err != nil && strings.Contains(err.Error(), "symlink"), "it is refused: %v, %+v", err, r)
+	}
+}
+
 func TestNoPolicyLetsASessionChangeGosSeeds(t *testing.T) {
 	cache, bin := t.TempDir(), filepath.Dir(write(t, "", 0o755, t.TempDir(), "bin", "go"))
 	t.Setenv("TROUPE_CACHE_DIR", cache)
 	seed, other := write(t, "compiled", 0o644, cache, "go", "seed", "f"), write(t, "", 0o644, cache, "other")
-	opts := with(messages.Sandbox{WritePaths: []string{cache}})
-	opts.Environ = []string{"PATH=/usr/bin:/bin:" + bin}
-	s := open(t, opts)
-	must.Equal(t, s.ok("echo >"+other+" && cat "+seed), "compiled")
-	s.refused("echo >" + seed)
-	s.refused("mv " + cache + "/go .")
+	for _, dir := range []string{bin, t.TempDir()} { // with Go, and without
+		opts := with(messages.Sandbox{WritePaths: []string{cache}, Env: []string{"PATH=" + dir}})
+		s := open(t, opts)
+		must.Equal(t, s.ok("echo >"+other+" && /bin/cat "+seed), "compiled")
+		s.refused("echo >" + seed)
+		s.refused("/bin/mv " + cache + "/go .")
+
+		opts.Policy.WritePaths, opts.Home = nil, cache
+		_, err := open(t, opts).Run(t.Context(), sandbox.Command{Script: "true"})
+		must.True(t, err != nil, "a home that holds the seeds is refused")
+	}
 }
 
-func TestModulesWithAnotherBuildCache(t *testing.T) {
+// withModule returns a session whose module in dir needs a download of the user's, and where the session would have that.
+func withModule(t *testing.T, dir string) (s session, download string) {
 	const zip = "/cache/download/example.test/a/@v/v1.0.0.zip"
 	modules := t.TempDir()
 	write(t, "code", 0o644, modules+zip)
 	write(t, "h1:a", 0o644, modules+zip+"hash")
 	opts := with(messages.Sandbox{Env: []string{"GOCACHE=off"}})
 	opts.Environ = []string{"PATH=/usr/bin:/bin", "GOMODCACHE=" + modules}
-	s := open(t, opts)
-	write(t, "example.test/a v1.0.0 h1:a\n", 0o644, s.dir, "go.sum")
-	must.Equal(t, s.ok("cat ~/go/pkg/mod"+zip+" # go build"), "code")
+	s = open(t, opts)
+	write(t, "", 0o644, s.dir, dir, "go.mod")
+	write(t, "example.test/a v1.0.0 h1:a\n", 0o644, s.dir, dir, "go.sum")
+	return s, "~/go/pkg/mod" + zip
+}
+
+func TestModulesWithAnotherBuildCache(t *testing.T) {
+	s, zip := withModule(t, ".")
+	must.Equal(t, s.ok("cat "+zip+" # go build"), "code")
+}
+
+func TestCopyingModulesCanBeCancelled(t *testing.T) {
+	s, zip := withModule(t, ".")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 20 { // it may also notice before it starts
+		must.Is(t, s.FillCaches(ctx, "go build"), context.Canceled)
+	}
+	s.refused("cat " + zip)
 }
