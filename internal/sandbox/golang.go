@@ -71,6 +71,10 @@ func copyModules(ctx context.Context, opts Options, a *access, home *os.Root) {
 	}
 	defer cache.Close() //nolint:errcheck // it was only read
 
+	has := func(name string) bool {
+		_, err := home.Lstat(name)
+		return err == nil
+	}
 	for line := range strings.Lines(goSums(a)) {
 		fields := strings.Fields(line)
 		if len(fields) != 3 || ctx.Err() != nil {
@@ -81,7 +85,7 @@ func copyModules(ctx context.Context, opts Options, a *access, home *os.Root) {
 		to := path.Join(goCache.dir, downloads, name)
 		var extensions []string
 		switch {
-		case onlyGoMod && exists(home.Name(), to+".mod"), !onlyGoMod && exists(home.Name(), to+".ziphash"):
+		case onlyGoMod && has(to+".mod"), !onlyGoMod && has(to+".ziphash"):
 		case onlyGoMod && goModHash(readText(cache.OpenFile, name+".mod")) == fields[2]:
 			extensions = []string{".mod"}
 		case !onlyGoMod && strings.TrimSpace(readText(cache.OpenFile, name+".ziphash")) == fields[2]:

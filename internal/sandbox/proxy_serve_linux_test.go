@@ -35,7 +35,8 @@ func TestProxyFollowsNoRedirect(t *testing.T) {
 	}))
 	defer server.Close()
 	address := server.Listener.Addr().String()
-	response := must.Get(http.ReadResponse(bufio.NewReader(askProxy(t, address, "GET "+server.URL)), nil))
+	response, err := http.ReadResponse(bufio.NewReader(askProxy(t, address, "GET "+server.URL)), nil)
+	must.OK(t, err)
 	must.OK(t, response.Body.Close())
 	must.Equal(t, response.Header.Get("Location"), unlisted.URL+"/"+address)
 }
@@ -57,7 +58,7 @@ func TestProxyStopsDialingForAClientThatLeft(t *testing.T) {
 	defer func(usual *net.Resolver) { net.DefaultResolver = usual }(net.DefaultResolver)
 	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		ask()
-		if <-ctx.Done(); ctx.Err() == context.Canceled { //nolint:errorlint // it is never wrapped
+		if <-ctx.Done(); ctx.Err() == context.Canceled {
 			drop()
 		}
 		return nil, ctx.Err()
