@@ -123,7 +123,7 @@ func (a *Agent) spec() (*messages.Agent, error) {
 //
 // It works within the run, as any subagent does: the run's tenant, budget, MaxSteps, Sandbox, handlers and hooks bind it, and one
 // of its own gives [ErrInvalid]. Without a BaseURL or key it has its parent's Endpoint, and then its Model and Fallbacks if it names no Model.
-// But headers of its own never go to its parent's BaseURL: it then calls the Config's server. dsh refuses it.
+// But Headers or an HTTPClient of its own are never used with its parent's BaseURL: it then calls the Config's server. dsh refuses it.
 func (a Agent) AsTool(name, description string) Tool {
 	a.Tools, a.Endpoint.Headers = slices.Clone(a.Tools), maps.Clone(a.Endpoint.Headers)
 	t := Tool{spec: wire.Tool{Name: name, Description: description, Parameters: subagentParameters}, agent: &a}
@@ -149,9 +149,10 @@ func (a *Agent) subagent(sub Agent) *Agent {
 }
 
 // sharesEndpointOf reports whether a's Endpoint is completed from its parent's. It is not if a has a server
-// or a key of its own, or headers that may be secrets for the Config's server, and would go to the parent's.
+// or a key of its own, or headers or a client that may hold secrets for the Config's server, and would go to the parent's.
 func (a *Agent) sharesEndpointOf(parent *Agent) bool {
-	return a.Endpoint.BaseURL == "" && !a.Endpoint.HasKey() && (len(a.Endpoint.Headers) == 0 || parent.Endpoint.BaseURL == "")
+	e := a.Endpoint
+	return e.BaseURL == "" && !e.HasKey() && (len(e.Headers) == 0 && e.HTTPClient == nil || parent.Endpoint.BaseURL == "")
 }
 
 func clone[T any](p *T) *T {
