@@ -240,7 +240,7 @@ func TestAHookCanStopASubagent(t *testing.T) {
 func TestAHooksErrorIsARejectionWhateverItWraps(t *testing.T) {
 	agent := harness.Agent{Tools: []harness.Tool{harness.Subagent}, AroundModel: onReply(false, func(reply *harness.ModelReply) error {
 		if reply.Text == "no" {
-			return fmt.Errorf("%w: %w", errBlocked, context.Canceled)
+			return errors.Join(errBlocked, context.Canceled, &harness.LimitError{Limit: "a nested run's"})
 		}
 		return nil
 	})}

@@ -268,14 +268,13 @@ func (t *turn) stopped() error {
 
 // endOf returns the end of a turn whose loop returned err.
 func (t *turn) endOf(err error) wire.TurnEnd {
-	if limit, ok := errors.AsType[*messages.LimitError](err); ok {
-		t.run.cancel(limit) // a run's limits bind its root and its subagents together
-	}
-	if fault, ok := errors.AsType[*messages.PanicError](err); ok {
+	// These end the whole run, whichever of its agents meets them.
+	if isRejection(err) { // first, since a hook's error may wrap any other
+		t.run.cancel(err)
+	} else if limit, ok := errors.AsType[*messages.LimitError](err); ok {
+		t.run.cancel(limit)
+	} else if fault, ok := errors.AsType[*messages.PanicError](err); ok {
 		t.run.cancel(fault)
-	}
-	if isRejection(err) {
-		t.run.cancel(err) // so that the caller gets the hook's error, also from a subagent
 	}
 	if cause := t.run.failure(); cause != nil && err != nil {
 		err = cause
@@ -286,7 +285,7 @@ func (t *turn) endOf(err error) wire.TurnEnd {
 	switch {
 	case err == nil:
 		end.Kind = completed
-	case isRejection(err): // first, since a hook's error may wrap any other
+	case isRejection(err):
 		end.Error.Code, end.Error.Message = errRejected.Code, errRejected.Message
 	case errors.Is(err, errMaxTokens):
 		end.Kind = maxTokens
