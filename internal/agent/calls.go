@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// toolGrace is how long a turn that is stopped waits for the real result of a call that is under way.
+	// toolGrace is how long a turn that is stopped waits for the real results of the calls that are under way.
 	toolGrace = 10 * time.Second
 	// maxOverlap bounds the calls of one reply that run at once.
 	maxOverlap = 10
@@ -75,8 +75,9 @@ func (t *turn) runCalls() error {
 		} else {
 			go start(returned) // so that a result is stored while a later call waits for its approval
 		}
+		var graceEnds time.Time // one for the whole group
 		for c := range started {
-			result := t.await(c)
+			result := t.await(c, &graceEnds)
 			if errors.Is(result.err, errPaused) || errors.Is(result.err, errUnknownOutcome) && t.isPause(t.ctx.Err()) {
 				t.history.calls[t.history.findCall(c.ID)].started = true
 				err = errors.Join(err, errPaused) // the next attempt knows whether it can be repeated
@@ -182,16 +183,20 @@ func deliver(done chan<- outcome, f func() outcome) {
 }
 
 // await returns a call's outcome. One that is stopped may still have had its effect, so its real result is worth a wait.
-func (t *turn) await(c call) (result outcome) {
+func (t *turn) await(c call, graceEnds *time.Time) (result outcome) {
 	select {
 	case result = <-c.done:
 	case <-t.ctx.Done():
-		grace := time.NewTimer(toolGrace)
-		defer grace.Stop()
+		if graceEnds.IsZero() {
+			*graceEnds = time.Now().Add(toolGrace)
+		}
 		select {
 		case result = <-c.done:
-		case <-grace.C:
-			return outcome{err: errUnknownOutcome}
+		case <-time.After(time.Until(*graceEnds)):
+			if len(c.done) == 0 {
+				return outcome{err: errUnknownOutcome}
+			}
+			result = <-c.done
 		}
 	}
 	if fault, ok := errors.AsType[*messages.PanicError](result.err); ok {

@@ -2,6 +2,7 @@ package submitted_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -28,6 +29,7 @@ type scenario struct {
 	typed   bool
 	steered bool // once a call has started
 	window  int
+	hooked  bool // its tools are Parallel, and each call goes through a hook
 }
 
 var scenarios = map[string]scenario{
@@ -38,6 +40,7 @@ var scenarios = map[string]scenario{
 	"steering":  {steered: true, replies: []calls{{use("pay", "a")}}},
 	"summaries": {window: 3000, replies: []calls{{use("scan", "a")}, {use("scan", "b")}, {use("scan", "c")}}},
 	"subagents": {replies: []calls{{foreground(calls{use("pay", "a")}), foreground(calls{use("book", "b")}), background(calls{use("pay", "c")})}}},
+	"hooks":     {hooked: true, people: true, replies: []calls{{use("pay", "a"), foreground(calls{question("size")}), use("book", "b"), use("refund", "c")}}},
 	"nested":    {people: true, replies: []calls{{background(calls{foreground(calls{use("refund", "a")}), background(calls{use("pay", "b")})})}}},
 }
 
@@ -99,6 +102,16 @@ func (s scenario) play(w *world, f fault, nth int64) bool {
 	w.pieceTakes = 50 * time.Millisecond
 	if s.people {
 		w.leaveToPeople()
+	}
+	if s.hooked {
+		w.agent.Tools = []harness.Tool{w.tool("pay").Parallel(), w.tool("refund").Parallel(), w.tool("book").Idempotent().Parallel(), harness.Subagent}
+		w.agent.AroundModel = func(ctx context.Context, call harness.ModelCall, next func(context.Context, harness.ModelCall) (harness.ModelReply, error)) (harness.ModelReply, error) {
+			call.Stream = true
+			return next(ctx, call)
+		}
+		w.agent.AroundTool = func(ctx context.Context, _ harness.ToolRequest, next func(context.Context) (string, error)) (string, error) {
+			return next(ctx)
+		}
 	}
 	var appends atomic.Int64
 	var faulty func(*replica, *harness.Config)

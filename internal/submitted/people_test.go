@@ -233,3 +233,20 @@ func TestSteerFromAnotherReplica(t *testing.T) {
 		})
 	}
 }
+
+func TestCancelWaitsOnceForCallsThatOverlap(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.agent.Tools = []harness.Tool{w.tool("pay").Parallel(), harness.NewTool("hang", "", func(context.Context, order) (string, error) {
+			time.Sleep(time.Minute)
+			return "", nil
+		}).Parallel()}
+		r := w.replica()
+		w.submit(r, script(calls{use("hang", "a"), use("hang", "b"), use("hang", "c"), use("pay", "d")}))
+		w.until(func() bool { return len(w.effects("d")) > 0 && w.effects("d")[0].finished })
+		cancelled := time.Now()
+		must.OK(t, r.run.Cancel(w.ctx))
+		must.Is(t, w.failure(r.run), context.Canceled)
+		must.True(t, time.Since(cancelled) < 12*time.Second, "the run ended after %v", time.Since(cancelled))
+		must.Equal(t, w.texts(r, "tool")[3], "done")
+	})
+}
