@@ -133,3 +133,46 @@ func TestSmallWindowEndsWithItsAgent(t *testing.T) {
 	}
 	must.Equal(t, calls.Load(), 0)
 }
+
+func TestASummaryOfAllRepliesForcesNoSecondCall(t *testing.T) {
+	s := newSite(t)
+	s.summarizes(func(call *harnesstest.ModelCall, _ int64) { call.Say("I have paid") })
+	chat := s.harness(window(8000)).Session("")
+	s.Handle("!pay", func(call *harnesstest.ModelCall) {
+		switch {
+		case strings.Contains(string(call.Body), `"tool_choice":"required"`):
+			call.CallTool("pay", "{}")
+		case call.Prompt() == "!pay":
+			must.Get(0, chat.Steer(call.Context(), "thanks"))
+			call.Say(filler(5000))
+		default:
+			call.Say("welcome")
+		}
+	})
+	var paid atomic.Int64
+	pay := action("pay", func(context.Context) (string, error) { paid.Add(1); return "paid", nil })
+	runtest.Expect(t, chat, "!pay", "welcome", harness.WithAgent(harness.Agent{Tools: []harness.Tool{pay}, ToolChoice: "pay"}))
+	must.Equal(t, paid.Load(), 1)
+}
+
+func TestAFilterAfterASummaryRemovesNoAnsweredPrompt(t *testing.T) {
+	s := newSite(t)
+	s.summarizes(func(call *harnesstest.ModelCall, _ int64) { call.Say("a summary") })
+	s.Handle("!long", func(call *harnesstest.ModelCall) { call.Say(filler(5000)) })
+	s.Handle("!risky", func(call *harnesstest.ModelCall) { call.Fail(400, "Content Exists Risk") })
+	chat := s.harness(window(8000)).Session("")
+	runtest.Answer(t, chat, "!long")
+	must.Is(t, runtest.Failure(t, chat, "!risky"), harness.ErrContentFiltered)
+	must.Equal(t, must.Get(chat.History(t.Context()))[0].Role, "user")
+	must.Equal(t, s.shown(chat)[0].Text, "!long")
+}
+
+func TestPromptsThatGotNoReplyAreSummarized(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	for range 5 {
+		must.Is(t, runtest.Failure(t, h.Session("chat"), "!401"+filler(2000), with()), harness.ErrAuth)
+	}
+	s.limitWindow(&windowedModel{window: 8000})
+	runtest.Expect(t, h.Session("chat"), "!say back", "back", with())
+}

@@ -28,8 +28,9 @@ type history struct {
 	// unreported are the background subagents that have been started, and whose outcomes are not among the messages.
 	unreported []string
 
-	// lastModel gave the last reply.
+	// lastModel gave the last reply, and repliedAt is the seq of that. Both outlast a summary that replaces it.
 	lastModel string
+	repliedAt int64
 
 	tokens int // estimated, of all the messages
 	// uncounted is by how much the server's count at the last reply was above tokens. It includes the instructions and the tools.
@@ -88,7 +89,7 @@ func (h *history) add(seq int64, m message) {
 	}
 	switch e.kind {
 	case entryReply:
-		h.calls, h.lastModel = nil, m.Source.Model
+		h.calls, h.lastModel, h.repliedAt = nil, m.Source.Model, seq
 		for _, block := range m.Content {
 			if isCall(block) {
 				h.calls = append(h.calls, pendingCall{Block: block, key: m.ID + "-" + strconv.Itoa(len(h.calls))})
@@ -113,8 +114,7 @@ func (h *history) findCall(id string) int {
 
 // replace reports whether the history has the messages to be replaced.
 func (h *history) replace(seq int64, m message, replaced sessionlog.Replacement) bool {
-	from := slices.IndexFunc(h.entries, func(e entry) bool { return e.seq == replaced.Start })
-	to := slices.IndexFunc(h.entries, func(e entry) bool { return e.seq == replaced.End }) + 1
+	from, to := h.indexOf(replaced.Start), h.indexOf(replaced.End)+1
 	if from < 0 || to <= from {
 		return false
 	}
@@ -155,7 +155,7 @@ func (h *history) noteReply(data *replied) {
 // unanswered returns the index of the first message after the last reply.
 func (h *history) unanswered() int {
 	i := len(h.entries)
-	for i > 0 && h.entries[i-1].kind != entryReply {
+	for i > 0 && h.entries[i-1].kind != entryReply && h.entries[i-1].seq >= h.repliedAt {
 		i--
 	}
 	return i
@@ -171,16 +171,15 @@ func (h *history) lastReply() string {
 	return model.Text(h.messages[len(h.messages)-1].Content)
 }
 
-// repliedAfter reports whether there is a reply after the event seq.
-func (h *history) repliedAfter(seq int64) bool {
-	i := h.unanswered() - 1
-	return i >= 0 && h.entries[i].seq > seq
+// indexOf returns the index of the message of the event seq, or -1.
+func (h *history) indexOf(seq int64) int {
+	return slices.IndexFunc(h.entries, func(e entry) bool { return e.seq == seq })
 }
 
 // lastSaid returns the text of the last reply after the event seq.
 func (h *history) lastSaid(seq int64) string {
-	if h.repliedAfter(seq) {
-		return model.Text(h.messages[h.unanswered()-1].Content)
+	if i := h.indexOf(h.repliedAt); i >= 0 && h.repliedAt > seq {
+		return model.Text(h.messages[i].Content)
 	}
 	return ""
 }

@@ -129,7 +129,7 @@ func (c *conversation) endRun(run *submitted.Run, modelName string, value *json.
 		}
 		root.addNotices()
 		outcome.FinalResponse = root.history.lastSaid(root.task)
-		if root.history.repliedAfter(root.task) {
+		if root.history.repliedAt > root.task {
 			outcome.Model = root.history.lastModel
 		}
 		if err == nil || root.end.Kind != completed {

@@ -138,7 +138,7 @@ func (t *turn) setToolChoice(request *model.Request) {
 	switch choice := t.role().spec.ToolChoice; {
 	case !messages.ForcesCall(choice):
 		request.ToolChoice = choice
-	case isInherited || t.history.repliedAfter(t.task):
+	case isInherited || t.history.repliedAt > t.task:
 	default:
 		request.ToolChoice = messages.ToolChoiceRequired
 		if choice != messages.ToolChoiceRequired { // llama.cpp ignores a name in tool_choice, so the tool is offered alone

@@ -100,7 +100,7 @@ func (t *turn) announce(eventType string) {
 // summaryEnd returns the index of the first message that a summary leaves. That is never a result, which needs its call.
 func (t *turn) summaryEnd(spared int) int {
 	entries := t.history.entries
-	end := t.history.unanswered()
+	end := max(t.history.unanswered(), t.history.indexOf(t.task)) // earlier turns may have failed before any reply
 	if end > 0 && end < len(entries) && entries[end].kind == entryResult {
 		end--
 	}
