@@ -125,3 +125,17 @@ func TestConfigsHeadersStayWithItsServerAndKey(t *testing.T) {
 		must.Equal(t, credentials{header.Get("Authorization"), header.Get("Api-Key"), header.Get("X-Team")}, want)
 	}
 }
+
+func TestAFallbackThatIsTooSmallForThePromptDoesNotHideTheNext(t *testing.T) {
+	agent := harness.Agent{Model: "own", Fallbacks: []harness.Fallback{{Model: "small", Endpoint: harness.Endpoint{ContextWindow: 1000}}, {Model: "spare"}}}
+	must.Equal(t, runtest.Answer(t, onlySpareAnswers(t).harness(harness.Config{}), filler(5000), harness.WithAgent(agent)).Model, "spare")
+}
+
+// A client may add a key.
+func TestAnInnerAgentsClientNeverCallsItsParentsServer(t *testing.T) {
+	tenant := newSite(t)
+	inner := harness.Agent{Endpoint: harness.Endpoint{HTTPClient: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}}
+	parent := harness.Agent{Endpoint: harness.Endpoint{BaseURL: tenant.URL}, Tools: []harness.Tool{inner.AsTool("clerk", "")}}
+	runtest.Expect(t, newSite(t).harness(harness.Config{}), `!tool clerk {"prompt":"!say hi"}`, "hi", harness.WithAgent(parent))
+	must.Equal(t, tenant.Calls("!say hi"), 0)
+}

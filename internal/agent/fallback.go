@@ -43,7 +43,7 @@ func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.
 	busy := -1 // the first that was left although a longer wait might have helped
 	for tried := range models - 1 {
 		reply, err := t.callBriefly(ctx, request, hooks)
-		outage := outageOf(err, tried > 0)
+		outage := t.outageOf(err, tried > 0)
 		if outage == nil {
 			return reply, err
 		}
@@ -53,7 +53,7 @@ func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.
 		t.switchTo((t.fallback+1)%models, outage, hooks)
 	}
 	reply, err := t.callModel(ctx, request, hooks, 0)
-	if outage := outageOf(err, true); outage != nil && busy >= 0 {
+	if outage := t.outageOf(err, true); outage != nil && busy >= 0 {
 		t.switchTo(busy, outage, hooks)
 		return t.callModel(ctx, request, hooks, 0)
 	}
@@ -61,13 +61,19 @@ func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.
 }
 
 // outageOf returns the failure for which another model is called, or nil. For a model that stands in for one that is down, that is
-// any but an overflow, which the loop mends: a fallback that refuses its key or an image must not fail a run that would succeed without it.
-func outageOf(err error, standsIn bool) *model.Error {
+// any but an overflow that a summary can mend: a fallback that refuses its key or an image must not fail a run that would succeed without it.
+func (t *turn) outageOf(err error, standsIn bool) *model.Error {
 	failure, ok := errors.AsType[*model.Error](err)
-	if ok && (slices.Contains(outageCodes, failure.Code) || standsIn && failure.Code != messages.CodeContextOverflow) {
+	if ok && (slices.Contains(outageCodes, failure.Code) || standsIn && (failure.Code != messages.CodeContextOverflow || !t.promptFits())) {
 		return failure
 	}
 	return nil
+}
+
+// promptFits reports whether the window has room for the instructions, the tools and the turn's prompt, which cannot be shortened.
+func (t *turn) promptFits() bool {
+	i := t.history.indexOf(t.task)
+	return i < 0 || t.newRequest(nil).FixedTokens()+t.history.entries[i].tokens < t.room()
 }
 
 func isBusy(outage *model.Error) bool {
