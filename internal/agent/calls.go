@@ -169,8 +169,21 @@ func (t *turn) startCall(pending pendingCall, returned int) (call, error) {
 		return c, err
 	}
 	c.tool = found
-	go deliver(c.done, func() outcome { return t.runTool(found, pending) })
+	go deliver(c.done, func() outcome {
+		result := t.runTool(found, pending)
+		t.failIfPanic(result.err) // now, since the turn may be waiting for an earlier call
+		return result
+	})
 	return c, nil
+}
+
+// failIfPanic fails the run if a call has panicked, and reports whether it has.
+func (t *turn) failIfPanic(err error) bool {
+	fault, ok := errors.AsType[*messages.PanicError](err)
+	if ok && t.stopped() == nil {
+		t.run.cancel(fault)
+	}
+	return ok
 }
 
 // deliver sends the outcome of f, however f ends.
@@ -199,10 +212,7 @@ func (t *turn) await(c call, graceEnds *time.Time) (result outcome) {
 			result = <-c.done
 		}
 	}
-	if fault, ok := errors.AsType[*messages.PanicError](result.err); ok {
-		if t.stopped() == nil {
-			t.run.cancel(fault)
-		}
+	if t.failIfPanic(result.err) {
 		return outcome{err: errUnknownOutcome}
 	}
 	if c.tool != nil && result.err != nil && !errors.Is(result.err, builtin.ErrExitStatus) && t.stopped() != nil {
