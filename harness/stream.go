@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"iter"
@@ -66,7 +67,7 @@ func (s *updater) next(n Notification) Update {
 	case event.Type == wire.EventToolCall:
 		call, _ := event.ToolCall()
 		u.ToolCall = &call
-	case event.Type == wire.EventToolResult:
+	case event.Type == wire.EventToolResult && !bytes.Contains(event.Raw, []byte(`"surfaceOp":{`)): // which only shortens an earlier one
 		result, _ := event.ToolResult()
 		u.ToolResult = &result
 	case !u.Root:
