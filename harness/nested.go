@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/troupe/troupe/internal/host"
 	"github.com/troupe/troupe/internal/sandbox"
+	"github.com/troupe/troupe/wire"
 )
 
 // maxNesting bounds the runs that start one another from their tools. Such runs wait for no room.
@@ -55,6 +57,9 @@ func (r *runner) inherit(ctx context.Context, o *runOptions) {
 		return
 	}
 	parent := *outer.options.agent
+	if call, ok := ctx.Value(callKey{outer}).(*wire.ToolRequest); ok {
+		parent = parent.callerOf(call.Name)
+	}
 	if outer.runner != r && parent.Endpoint.BaseURL == "" {
 		parent.Endpoint = Endpoint{} // its key is for the server in another Config
 	}
@@ -68,6 +73,17 @@ func (r *runner) inherit(ctx context.Context, o *runOptions) {
 		parent.AroundTool = nil
 	}
 	WithAgent(parent.inner(o.agent))(o)
+}
+
+// callerOf returns a, with the tools and the model of the named subagent that has the tool at path, if one does.
+func (a Agent) callerOf(path string) Agent {
+	name, rest, isWithin := strings.Cut(path, "/")
+	if !isWithin {
+		return a
+	}
+	sub := a.subagent(*a.findTool(name).agent)
+	a.Tools, a.AgentsMD, a.Endpoint, a.Model = sub.Tools, sub.AgentsMD, sub.Endpoint, sub.Model
+	return a.callerOf(rest)
 }
 
 // inner returns the agent of a run that one of a's tools has started, with the agent asked or with none.

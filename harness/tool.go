@@ -95,7 +95,8 @@ func CallInfo(ctx context.Context) (Call, bool) {
 // panic fails the run with a [*PanicError]. A tool that cannot be made fails its runs with [ErrInvalid].
 //
 // A run that f starts with that context counts against this run's budget and Usage. Unless it has its own, it gets this run's
-// tenant, working directory, Endpoint, Sandbox, hooks and OnApproval. Without [WithAgent] it has only built-in tools that this run has.
+// tenant, working directory, Sandbox, hooks and OnApproval, and the Endpoint of the agent that made the call.
+// Without [WithAgent] it has only that agent's built-in tools.
 func NewTool[In, Out any](name, description string, f func(context.Context, In) (Out, error)) Tool {
 	parameters, err := schema.For[In]()
 	return newTool(name, description, parameters, err, func(ctx context.Context, arguments json.RawMessage) (tool.Output, error) {

@@ -143,3 +143,37 @@ func TestAnInnerAgentsHeadersDoNotCostItTheTenantsKey(t *testing.T) {
 		runtest.Expect(t, h, "!tool "+name+` {"prompt":"!whose"}`, "Bearer acme, search", tenant)
 	}
 }
+
+func TestARunThatANamedSubagentsToolStartsHasNoMoreThanThatSubagent(t *testing.T) {
+	s := newSite(t)
+	h := s.harness(harness.Config{})
+	s.Handle("!what", func(call *harnesstest.ModelCall) {
+		call.Say(call.Request.Header.Get("Authorization"), " ", strings.Join(call.Tools, ","))
+	})
+	nested := action("nested", func(ctx context.Context) (string, error) { return must.Get(h.Run(ctx, "!what")).FinalResponse, nil })
+	clerk := harness.Agent{Endpoint: harness.Endpoint{APIKey: "clerk"}, Tools: []harness.Tool{nested, harness.Read}}
+	runtest.Expect(t, h, `!tool clerk {"prompt":"!tool nested {}"}`, "Bearer clerk read", with(clerk.AsTool("clerk", ""), harness.Read, harness.Write))
+}
+
+func TestAPanicStopsTheCallsBeforeItThatOverlap(t *testing.T) {
+	s := newSite(t)
+	s.callsOnce("!both", harnesstest.ModelToolCall{Name: "wait"}, harnesstest.ModelToolCall{Name: "panic"})
+	ctx := must.Context(t)
+	_, err := s.harness(harness.Config{}).Run(ctx, "!both", with(
+		action("wait", func(ctx context.Context) (string, error) { <-ctx.Done(); return "", ctx.Err() }).Parallel(),
+		action("panic", func(context.Context) (string, error) { panic("boom") }).Parallel()))
+	must.As[*harness.PanicError](t, err)
+	must.OK(t, ctx.Err())
+}
+
+func TestAResultThatIsCutIsOneUpdate(t *testing.T) {
+	results := 0
+	runtest.Answer(t, newSite(t).harness(window(4000)), "!tool scan {}",
+		with(action("scan", func(context.Context) (string, error) { return filler(8000), nil })),
+		harness.WithObserver(func(u harness.Update) {
+			if u.ToolResult != nil {
+				results++
+			}
+		}))
+	must.Equal(t, results, 1)
+}
