@@ -77,18 +77,18 @@ func (a *agent) closeLeftovers() {
 
 // notice gives the agent a message for its next step. The caller has mu.
 func (a *agent) notice(m message) {
-	a.post(m)
+	a.noticeLater(m)
 	a.wake()
 }
 
-// post is notice for an agent that is not to work just now. The caller has mu.
-func (a *agent) post(m message) {
+// noticeLater is notice for an agent that is not to work just now. The caller has mu.
+func (a *agent) noticeLater(m message) {
 	a.notices = append(a.notices, m)
-	a.record(wire.EventInboxSpliced, spliced{nextStep, []message{m}})
+	a.record(wire.EventInboxSpliced, spliced{nextStepTarget, []message{m}})
 }
 
-// note is notice for a message that is not worth a turn of its own. The caller has mu.
-func (a *agent) note(m message) {
+// noticeQuietly is notice for a message that is not worth a turn of its own. The caller has mu.
+func (a *agent) noticeQuietly(m message) {
 	if a.running {
 		a.notice(m)
 	} else {

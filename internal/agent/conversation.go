@@ -95,7 +95,7 @@ func (c *conversation) open(ctx context.Context, r *run) (err error) {
 	if r.Agent != nil || dir != oldDir {
 		c.stop() // the subagents that earlier runs left have another agent's rights, or work elsewhere
 	}
-	if workspace != nil && r.usesWorkspace() && !workspace.Has(r.agent.Sandbox, dir) {
+	if workspace != nil && r.spec().UsesWorkspace() && !workspace.Has(r.agent.Sandbox, dir) {
 		c.closeWorkspace()
 	}
 	return r.prepare(dir)

@@ -16,7 +16,7 @@ import (
 
 const (
 	eventUserMessage = "user/message"
-	nextStep         = "next-step"
+	nextStepTarget   = "next-step"
 	nextTurnTarget   = "next-turn"
 
 	roleUser      = "user"

@@ -60,8 +60,8 @@ func (t *turn) callAny(ctx context.Context, request *model.Request, hooks model.
 	return reply, err
 }
 
-// outageOf returns the failure for which another model is called, or nil. For a model that stands in for one that is down, that is
-// any but an overflow that a summary can mend: a fallback that refuses its key or an image must not fail a run that would succeed without it.
+// outageOf returns the failure for which another model is called, or nil. A fallback must not fail a run that would
+// succeed without it, so for a model that stands in for another, every failure counts but an overflow that a summary can mend.
 func (t *turn) outageOf(err error, standsIn bool) *model.Error {
 	failure, ok := errors.AsType[*model.Error](err)
 	if ok && (slices.Contains(outageCodes, failure.Code) || standsIn && (failure.Code != messages.CodeContextOverflow || !t.promptFits())) {

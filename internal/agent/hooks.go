@@ -37,8 +37,8 @@ type hookedCall struct {
 	// These are of the last call of next.
 	last     model.Reply
 	streamed bool
-	failure  error // and reported is that as the hook was told it
-	reported error
+	failure  error
+	reported error // failure, as the hook was told it
 }
 
 // callThrough makes a model call through the agent's hook.

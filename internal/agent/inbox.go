@@ -17,8 +17,8 @@ import (
 const (
 	// attemptPatience is how long an attempt waits for the lock. Its holder serves the conversation's requests too.
 	attemptPatience = 3 * time.Second
-	// maxUnclosed is how many hosts may die in a row while they work on a run.
-	maxUnclosed = 10
+	// maxHostDeaths is how many hosts may die in a row while they work on a run.
+	maxHostDeaths = 10
 )
 
 // errNotNext refuses an attempt whose run is not the one to go on.
@@ -54,8 +54,8 @@ func (r *run) isNext() bool {
 			return false
 		case next.Cancelled:
 			c.endRun(next, "", nil, submitted.ErrCancelled)
-		case next.Unclosed >= maxUnclosed:
-			c.endRun(next, "", nil, &messages.LimitError{Limit: "the number of hosts that may die while they work on a run", Max: maxUnclosed})
+		case next.Unclosed >= maxHostDeaths:
+			c.endRun(next, "", nil, &messages.LimitError{Limit: "the number of hosts that may die while they work on a run", Max: maxHostDeaths})
 		case at.IsFor(next) && at.Failure != nil:
 			c.endRun(next, "", nil, at.Failure)
 		default:
@@ -92,7 +92,7 @@ func (r *run) readInbox(ctx context.Context) error {
 		case request.Type == submitted.Steered && isLive:
 			c.root.notice(userMessage(textBlock(request.Steering.Text)))
 		case request.Type == submitted.Steered:
-			c.root.post(userMessage(textBlock(request.Steering.Text)))
+			c.root.noticeLater(userMessage(textBlock(request.Steering.Text)))
 		case request.Type == submitted.Cancelled && isLive:
 			r.cancel(stopError{submitted.ErrCancelled})
 		}

@@ -70,7 +70,7 @@ func (a *agent) replay(line *sessionlog.Line) error {
 		}
 	case wire.EventInboxSpliced:
 		var data spliced
-		if err := wire.Decode(line.Data, &data); err != nil || data.Target != nextStep {
+		if err := wire.Decode(line.Data, &data); err != nil || data.Target != nextStepTarget {
 			return err // a prompt that was never read must not run by itself
 		}
 		for _, m := range data.Inserted {

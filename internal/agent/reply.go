@@ -132,7 +132,7 @@ func (t *turn) newRequest(history []model.Message) *model.Request {
 	return &request
 }
 
-// setToolChoice forces a call only in the first reply to the prompt of the run or of a named subagent, or that could never end.
+// setToolChoice forces a call only in the first reply to a prompt, so that the turn can end. An unnamed subagent is never forced.
 func (t *turn) setToolChoice(request *model.Request) {
 	isInherited := t.subagent != nil && t.subagent.role == t.subagent.parent.roleIn(t.run)
 	switch choice := t.role().spec.ToolChoice; {

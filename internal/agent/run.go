@@ -100,8 +100,6 @@ func (r *run) checkSize() error {
 
 func (r *run) spec() *messages.Agent { return cmp.Or(r.Agent, &host.CodingAgent) }
 
-func (r *run) usesWorkspace() bool { return r.spec().UsesWorkspace() }
-
 func windowOf(e messages.Endpoint) int { return cmp.Or(e.ContextWindow, model.DefaultContextWindow) }
 
 // Prompt implements [driver.Turn].

@@ -31,7 +31,7 @@ var subagentTool = model.Tool{
 		"run_in_background":{"type":"boolean","description":"Set it to false to wait, and get the outcome as this call's result."}}}`),
 }
 
-// A subagent is what an agent has if another started it. It works under that one's run, even after the run has ended.
+// A subagent links an agent to the one that started it. It works under that one's run, even after the run has ended.
 type subagent struct {
 	parent *agent
 	run    *run
@@ -203,7 +203,7 @@ func (s *subagent) report(id string, result outcome) {
 	case s.run.attempt != nil && s.run.ctx.Err() != nil && s.run.failure() == nil: // the run goes on elsewhere
 		parent.notice(m)
 	case parent.subagent == nil && s.run.ctx.Err() != nil:
-		parent.note(m) // or later turns would go on waiting for it
+		parent.noticeQuietly(m) // or later turns would go on waiting for it
 	case parent.subagent == nil || parent.subagent.ctx.Err() == nil:
 		parent.notice(m)
 	}
@@ -216,7 +216,7 @@ func (a *agent) noteLostSubagents() {
 		return
 	}
 	for _, id := range slices.Clone(a.history.unreported) {
-		a.note(outcomeMessage(id, outcome{err: errors.New("its outcome is unknown, and will not come" + partlyDone)}))
+		a.noticeQuietly(outcomeMessage(id, outcome{err: errors.New("its outcome is unknown, and will not come" + partlyDone)}))
 	}
 }
 
