@@ -11,7 +11,8 @@ import (
 // next makes the call, with its attempts and fallbacks. The hook may change the call, make it several times, or answer by itself.
 //
 // The reply that it returns is the one that is shown, stored and acted on. Its error fails the run, and its panic does so
-// with a [*PanicError]. No text is shown before it returns, unless it sets the call's Stream. Text that it then changes or rejects is retracted.
+// with a [*PanicError]. No text is shown before it returns, unless it sets the call's Stream. Text that it then changes or rejects is retracted,
+// but stays in the log of a submitted run.
 //
 // Calls may overlap. Their context has the run's values, and ends with it. A run that is started
 // with that context is nested as a tool's is, but does not get this hook.
@@ -22,6 +23,9 @@ type ModelHook = func(ctx context.Context, call ModelCall, next func(context.Con
 //
 // Its text, or else only its error, is the result that is stored and told to the model. The tool's images go with
 // that only if its text is unchanged. Panics and contexts are as for a ModelHook.
+//
+// If a submitted run pauses within a question or a subagent, next returns an error and the hook's result
+// is ignored. The hook gets that call again, with the same Key, when the run goes on.
 type ToolHook = func(ctx context.Context, call ToolRequest, next func(context.Context) (string, error)) (string, error)
 
 // A ModelCall is what the model is about to be asked. It is [messages.ModelCall].
