@@ -174,6 +174,9 @@ func TestRealSetupInstallsForAnAgentWithoutTheNetwork(t *testing.T) {
 		must.Equal(t, row.Check.Output, id)
 	}
 	troupe("batch", args[1], "--out", out, "--setup-network").exits(exitUsage, "is for --setup")
+
+	session := tempFile(t, "jobs.jsonl", `{"session":"s","prompt":"!bash echo 'exit 9' >~/script"}`, `{"session":"s","prompt":"!say done"}`)
+	troupe("batch", session, "--out", resultsPath(t), "--setup", "touch ~/script; bash ~/script", "--setup-network").exits(exitOK)
 }
 
 func TestRealAWrittenHookIsUndone(t *testing.T) {

@@ -113,9 +113,6 @@ func (w *Workspace) Dir() string {
 
 // Options returns what a run needs to work in a prepared Workspace, and to find what the setup has installed.
 func (w *Workspace) Options() []harness.RunOption {
-	if w.home == "" {
-		return []harness.RunOption{harness.WithWorkingDir(w.Dir())}
-	}
 	return []harness.RunOption{harness.WithWorkingDir(w.Dir()), harness.WithHome(w.home)}
 }
 
@@ -132,12 +129,14 @@ func (w *Workspace) Prepare(ctx context.Context, job Job) (setup *Result, err er
 		}
 		_, _ = w.run(ctx, "", harness.Command{Script: refreshIndex}, Job{Options: job.Options}, nil) // most of git works without it
 	}
-	if w.all.cfg.Setup != "" && w.home == "" {
+	command := harness.Command{Script: w.all.cfg.Setup, Network: w.all.cfg.SetupNetwork}
+	if command.Script != "" && w.home == "" {
 		if w.home, err = os.MkdirTemp(w.all.temp.Path, "home-"); err != nil {
 			return nil, fmt.Errorf("cannot make the job's home: %w", err)
 		}
+	} else if command.Network {
+		command.Script = "" // it could run what the session's agent has written by now
 	}
-	command := harness.Command{Script: w.all.cfg.Setup, Network: w.all.cfg.SetupNetwork}
 	if setup, err = w.run(ctx, "--setup", command, job, nil); err == nil && setup != nil && !setup.Passed {
 		err = fmt.Errorf("--setup failed with exit code %d", setup.ExitCode)
 		if setup.TimedOut {
