@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"iter"
@@ -67,9 +66,10 @@ func (s *updater) next(n Notification) Update {
 	case event.Type == wire.EventToolCall:
 		call, _ := event.ToolCall()
 		u.ToolCall = &call
-	case event.Type == wire.EventToolResult && !bytes.Contains(event.Raw, []byte(`"surfaceOp":{`)): // which only shortens an earlier one
-		result, _ := event.ToolResult()
-		u.ToolResult = &result
+	case event.Type == wire.EventToolResult:
+		if result, ok := event.ToolResult(); ok {
+			u.ToolResult = &result
+		}
 	case !u.Root:
 	case event.Type == wire.EventAssistantChunk:
 		switch chunk, _ := event.Chunk(); chunk.Type {

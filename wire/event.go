@@ -168,7 +168,8 @@ type toolResultFields struct {
 
 // ToolResult decodes an [EventToolResult]. Since version 0.1.7 the runtime puts the
 // result's fields on the message. Earlier versions put them on the message's first
-// content block. It reports false if neither has a call id and content.
+// content block. It reports false if neither has a call id and content, and for an event
+// that only replaces an earlier result in what the model sees.
 func (e Event) ToolResult() (ToolResult, bool) {
 	onMessage, ok := decodeAs[struct {
 		Message toolResultFields `json:"message"`
@@ -177,7 +178,7 @@ func (e Event) ToolResult() (ToolResult, bool) {
 	if ok && fields.CallID == "" {
 		fields, ok = e.firstBlockToolResult()
 	}
-	if !ok || fields.CallID == "" || fields.Content == nil {
+	if !ok || fields.CallID == "" || fields.Content == nil || bytes.Contains(e.Raw, []byte(`"surfaceOp":{`)) {
 		return ToolResult{}, false
 	}
 	return ToolResult{CallID: fields.CallID, Text: fields.Content.join("text"), IsError: fields.IsError}, true
