@@ -22,6 +22,15 @@ func forCommands(t *testing.T, cfg harness.Config) *harness.Harness {
 	return h
 }
 
+func TestAnEmptyFolderIsNotTheProgramsOwn(t *testing.T) {
+	own := t.TempDir()
+	t.Chdir(own)
+	command := harness.Command{Script: "echo $PWD $HOME"}
+	r := must.Get(forCommands(t, harness.Config{}).Exec(must.Context(t), command, harness.WithWorkingDir(""), harness.WithHome("")))
+	must.Equal(t, r.ExitCode, 0)
+	must.NotContain(t, r.Stdout, own)
+}
+
 func TestExecHasTheSandboxOfTheAgent(t *testing.T) {
 	secret := filepath.Join(t.TempDir(), "secret")
 	must.OK(t, os.WriteFile(secret, []byte("canary"), 0o600))

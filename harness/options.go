@@ -65,24 +65,21 @@ func WithRetry(n int) RunOption { return func(o *runOptions) { o.retries = n } }
 func WithTokenBudget(tokens int) RunOption { return func(o *runOptions) { o.TokenBudget = &tokens } }
 
 // WithWorkingDir makes dir the session's working directory, from this run on.
-// A runtime that has one for all sessions gives errors.ErrUnsupported.
-func WithWorkingDir(dir string) RunOption {
-	return func(o *runOptions) {
-		var err error
-		o.Dir, err = filepath.Abs(dir)
-		o.err = errors.Join(o.err, err)
-	}
-}
+// A runtime that has one for all sessions gives errors.ErrUnsupported. An empty dir sets none.
+func WithWorkingDir(dir string) RunOption { return func(o *runOptions) { o.Dir = o.absolute(dir) } }
 
 // WithHome makes the folder dir the home of this run's confined commands, in place of one that ends with the session.
 // So what [Harness.Exec] installs there is kept for a run. It may not lie in a folder that the session can write to.
-// It is not for stock runtimes, clusters or submitted runs.
-func WithHome(dir string) RunOption {
-	return func(o *runOptions) {
-		var err error
-		o.Home, err = filepath.Abs(dir)
-		o.err = errors.Join(o.err, err)
+// It is not for stock runtimes, clusters or submitted runs. An empty dir sets none.
+func WithHome(dir string) RunOption { return func(o *runOptions) { o.Home = o.absolute(dir) } }
+
+func (o *runOptions) absolute(dir string) string {
+	if dir == "" { // Abs would give the agent the program's own directory
+		return ""
 	}
+	dir, err := filepath.Abs(dir)
+	o.err = errors.Join(o.err, err)
+	return dir
 }
 
 // MustResume gives [ErrSessionLost] if the conversation has no history to
