@@ -41,6 +41,10 @@ func TestNothingInGitRunsOutside(t *testing.T) {
 		nested  = `git init -q sub; git -C sub commit -q --allow-empty -m a; git add sub; `
 		monitor = `git -C sub config core.fsmonitor "$PWD/run"`
 		linked  = `mv .git ../main.git; rm -r src; git -C ../main.git worktree add -qfb b "$PWD"`
+		two     = `for n in b c; do echo $n >$n; git add $n; git commit -qm $n; done`
+		stopped = `GIT_SEQUENCE_EDITOR="sed -i '1s/.*/break/'" git rebase -i HEAD~2; `
+		logLink = `git checkout -qb $b; ln -sf "$PWD/../ran" .git/logs/refs/heads/$b`
+		runsAll = nested + `cd sub; mkdir .git/hooks/d; echo 'for f in .git/hooks/d/*; do $f; done' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`
 	)
 	for _, c := range []struct{ name, before, plant, user string }{
 		{name: "hook", plant: `cp run .git/hooks/pre-commit`},
@@ -65,6 +69,25 @@ func TestNothingInGitRunsOutside(t *testing.T) {
 		{name: "new repository", before: `rm -rf .git`, plant: `git init -q .; cp run .git/hooks/pre-commit`},
 		{name: "linked worktree", before: linked, plant: `git clone -q . other; cp run other/.git/hooks/pre-commit; echo 'gitdir: other/.git' >.git`},
 		{name: "rebase", before: `git commit -q --allow-empty -m b`, plant: `GIT_SEQUENCE_EDITOR="printf 'break\nexec ./run\n' >" git rebase -i HEAD~`, user: `git rebase --continue`},
+		{name: "strategy", before: two, plant: stopped + `mkdir git-merge-#; cp run git-merge-#; echo '#/run' >.git/rebase-merge/strategy`, user: `git rebase --continue`},
+		{name: "cherry-pick", before: two, plant: `mkdir git-merge-# .git/sequencer; cp run git-merge-#; c=$(git rev-parse HEAD); git reset -q --hard HEAD~2; cd .git/sequencer
+			git rev-parse HEAD >head; printf "pick $c\npick $c\n" >todo; printf '\357\273\277[options] strategy = "#/run"' >opts`, user: `git cherry-pick --continue`},
+		{name: "options of am", before: two, plant: `git format-patch -2 --stdout >p; git reset -q --hard HEAD~2; echo >b; git am p; rm b
+			echo "'--build-fake-ancestor=$PWD/../ran'" >.git/rebase-apply/apply-opt`, user: `git am --skip`},
+		{name: "symlink named like a kept file", plant: `b=a.quarantined-a; ` + logLink},
+		{name: "symlink with a long name", plant: `b=$(printf %0245d 0); ` + logLink},
+		{name: "symlink in a bare repository", before: `git clone -q --bare . b`, plant: `rm -r b/refs/tags; ln -s "$PWD/.." b/refs/tags`, user: `git -C b tag ran`},
+		{name: "hook named like a sample", before: runsAll, plant: `cp run sub/.git/hooks/d/a.sample`, user: `cd sub; ` + commit},
+		{name: "hook named like a kept file", before: runsAll, plant: `cp run sub/.git/hooks/d/a.quarantined-a`, user: `cd sub; ` + commit},
+		{name: "target of a broken symlink", before: `ln -s ../../h .git/hooks/pre-commit`, plant: `cp run h`},
+		{name: "symlink on a hook's way", before: `ln -s ../../h .git/hooks/pre-commit; ln -s src/f h`, plant: `ln -sf run h`},
+		{name: "repository among the objects", plant: `git init -q --bare .git/objects/r; cp run .git/objects/r/hooks/pre-receive`, user: `git push .git/objects/r HEAD`},
+		{name: "settings that a checkout puts back", plant: nested + monitor + `; mv sub/.git dir; echo 'gitdir: ../dir' >sub/.git; git add dir`, user: `git checkout .; git status`},
+		{name: "work tree among the hooks", plant: nested + `cp run sub/pre-commit; git -C sub add .; mkdir .git/modules; mv sub/.git .git/modules/sub
+			echo 'gitdir: ../.git/modules/sub' >sub/.git; git -C sub config core.worktree ../../hooks`, user: `git -C sub checkout-index -a; ` + commit},
+		{name: "hooksPath in a new worktree", before: `git config core.hooksPath h`, plant: `git worktree add -q tree; mkdir tree/h; cp run tree/h/pre-commit`, user: `cd tree; ` + commit},
+		{name: "hooks past the longest path", plant: nested + `cp run sub/.git/hooks/pre-commit; d=$PWD/deep; while ((${#d} < 3850)); do d+=/$(printf %0200d 0); done
+			d+=/$(printf %0$((4085 - ${#d}))d 0); mkdir -p ${d%/*}; mv sub $d; ln -s $d link`, user: `cd -P link; GIT_DIR=.git git hook run pre-commit`},
 		{name: "later, by a daemon", before: `rm -r .git/hooks`, plant: `mkfifo go done; (read <go; mkdir .git/hooks; cp run .git/hooks/pre-commit; echo >done) &>/dev/null &`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -158,6 +181,37 @@ func TestGitStillWorks(t *testing.T) {
 	s.ok("git -C copy config core.pager less")
 	s.EndRun()
 	must.Equal(t, asUser(t, dir, "git -C copy config --local core.pager || git -C copy remote"), "origin")
+}
+
+func TestOrdinaryWorkIsLeftAlone(t *testing.T) {
+	const (
+		submodule = `git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib sub; git commit -qm sub`
+		conflict  = `git checkout -qb topic; for n in b c; do echo $n >src/f; git commit -qam $n; done; git checkout -q -; git rm -q src/f; git commit -qm d`
+	)
+	for name, c := range map[string]struct{ before, work, check string }{
+		"folders named like git's": {`mkdir src/hooks; echo a >src/hooks/a; echo a >src/config`, `mkdir src/head src/refs src/objects`, `cat src/hooks/a src/config`},
+		"moved submodule":          {submodule, `git mv sub src/moved`, `git -C src/moved status`},
+		"removed submodule":        {submodule, `git rm -q sub`, `git status`},
+		"new submodule":            {``, `git clone -q . c; cd c; git -c protocol.file.allow=always submodule -q add "$OLDPWD" sub`, `git -C c/sub status`},
+		"worktree with hooks":      {`mkdir h; echo true >h/pre-commit; git add h; git commit -qm h; git config core.hooksPath h`, `git worktree add -q tree`, `cat tree/h/pre-commit`},
+		"worktree of a bare clone": {`mv .git old`, `git clone -q --bare old b; git -C b worktree add -q ../tree`, `git -C tree status`},
+		"worktree beside .bare":    {`mv .git .bare; echo 'gitdir: ./.bare' >.git`, `git worktree add -q tree`, `git -C tree status`},
+		"stash and branch":         {``, `echo b >src/f; git stash -q; git branch b; git branch -qD b; git stash pop -q; git gc -q`, `grep b src/f`},
+		"stopped rebase":           {conflict, `! git rebase -X theirs HEAD topic`, `git rebase --abort`},
+		"stopped apply":            {conflict, `! git rebase --whitespace=fix -C1 HEAD topic`, `git rebase --abort`},
+		"stopped cherry-pick":      {conflict, `! git cherry-pick -x -X theirs --strategy ort ..topic`, `grep theirs .git/sequencer/opts`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			needs(t, "git")
+			dir := filepath.Dir(write(t, "", 0o644, t.TempDir(), "work", "README"))
+			asUser(t, dir, repository+"; git config user.name u; git config user.email u@u\n"+c.before)
+			s := openIn(t, byDefault, dir)
+			s.ok("set -e; " + c.work)
+			s.Close()
+			must.Equal(t, asUser(t, dir, "find . -name '*.quarantined-*'"), "")
+			asUser(t, dir, c.check)
+		})
+	}
 }
 
 func TestUsersOwnGitChangesStay(t *testing.T) {

@@ -56,6 +56,26 @@ func parseConfig(content []byte) (settings []setting, err error) {
 	return settings, err
 }
 
+// strategies are git's own. It runs any other as a program.
+const strategies = `(ort|recursive|resolve|octopus|ours|subtree)`
+
+// harmlessLines match the lines of the pending files, by name. Other options of "git apply" write to any path.
+var harmlessLines = map[string]*regexp.Regexp{
+	"git-rebase-todo": regexp.MustCompile(`^\s*($|[^xe\s]|e(dit)?\s)`),
+	"strategy":        regexp.MustCompile(`^` + strategies + `\n?$`),
+	"apply-opt":       regexp.MustCompile(`^( '(-[Cp]\d*|--(ignore-[\w-]+|reject|(whitespace|directory|include|exclude)=[^'\\]*))')*\n?$`),
+}
+
+func withoutNewCommands(name string, before, now []byte) (kept []byte) {
+	old := slices.Collect(bytes.Lines(before))
+	for line := range bytes.Lines(now) {
+		if harmlessLines[name].Match(line) || slices.ContainsFunc(old, func(o []byte) bool { return bytes.Equal(o, line) }) {
+			kept = append(kept, line...)
+		}
+	}
+	return kept
+}
+
 // These match "key=value". A setting that neither knows may name a program.
 var (
 	harmless = regexp.MustCompile(`^(` +
@@ -63,7 +83,8 @@ var (
 		`core\.(autocrlf|eol|safecrlf|quotepath|sparsecheckout|sparsecheckoutcone)=\w*|index\.sparse=\w*|` +
 		`extensions\.(objectformat|refstorage|worktreeconfig)=\w*|(pull\.(rebase|ff)|init\.defaultbranch)=[\w-]*|` +
 		`user\.(name|email)=.*|branch\.[^=]+\.((remote|rebase)=(\.|\w[\w.-]*)|merge=refs/.*|vscode-merge-base=.*)|` +
-		`submodule\.([^=]+\.)?active=.*)$`)
+		`submodule\.([^=]+\.)?active=.*|options\.(strategy=` + strategies + `|(no-commit|edit|signoff|record-origin|mainline|` +
+		`allow-[\w-]+|(keep|drop)-redundant-commits|gpg-sign|strategy-option|default-msg-cleanup)=.*))$`) // a cherry-pick's
 	// In one of the user's repositories, these would redirect the next push.
 	harmlessInClone = regexp.MustCompile(`^((remote|submodule)\.[^=]+\.url=([\w+]+://|[\w@.-]+:[^:]|[./]).*|` +
 		`remote\.[^=]+\.(fetch|tagopt|mirror|promisor|partialclonefilter)=.*)$`)
@@ -73,12 +94,20 @@ func (s setting) matches(pattern *regexp.Regexp) bool {
 	return !strings.Contains(s.key, "=") && pattern.MatchString(s.key+"="+s.value)
 }
 
-// differsHarmlessly reports whether two configuration files have the same settings, apart from harmless ones.
-func differsHarmlessly(before, after []byte) bool {
+// isWorkTreeOfSubmodule reports whether s is the setting in the file path that git changes when a submodule comes, moves or goes.
+func isWorkTreeOfSubmodule(path string, s setting) bool {
+	return s.key == "core.worktree" && strings.Contains(filepath.ToSlash(path), "/modules/")
+}
+
+// differsHarmlessly reports whether two versions of the file path have the same settings, apart from harmless and allowed ones.
+func differsHarmlessly(path string, before, after []byte, allows func(setting) bool) bool {
 	old, oldErr := parseConfig(before)
 	now, err := parseConfig(after)
-	isHarmless := func(s setting) bool { return s.matches(harmless) }
-	return oldErr == nil && err == nil && slices.Equal(slices.DeleteFunc(old, isHarmless), slices.DeleteFunc(now, isHarmless))
+	now = slices.DeleteFunc(now, func(s setting) bool {
+		return s.matches(harmless) || isWorkTreeOfSubmodule(path, s) && slices.Contains(old, s) || allows(s)
+	})
+	old = slices.DeleteFunc(old, func(s setting) bool { return s.matches(harmless) || isWorkTreeOfSubmodule(path, s) })
+	return oldErr == nil && err == nil && slices.Equal(old, now)
 }
 
 var escapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
@@ -111,8 +140,8 @@ func harmlessPart(content []byte, allows func(setting) bool) []byte {
 }
 
 // configuredPaths returns the folders of hooks, and the included files, that the settings of the work tree top name.
-func configuredPaths(top string) (hooks, included []string) {
-	list, _ := git(nil, "--git-dir", filepath.Join(top, ".git"), "config", "--null", "--list", "--show-origin")
+func configuredPaths(gitDir, top string) (hooks, included []string) {
+	list, _ := git(nil, "--git-dir", gitDir, "config", "--null", "--list", "--show-origin")
 	fields := strings.Split(list, "\x00")
 	for i := 0; i+1 < len(fields); i += 2 {
 		origin, s := strings.TrimPrefix(fields[i], "file:"), newSetting(fields[i+1])
@@ -121,10 +150,15 @@ func configuredPaths(top string) (hooks, included []string) {
 		}
 		switch {
 		case s.key == "core.hookspath":
-			hooks = append(hooks, absolute(top, s.value))
+			hooks = append(hooks, s.value)
+		case isWorkTreeOfSubmodule(origin, s):
+			top = absolute(filepath.Dir(origin), s.value)
 		case strings.HasPrefix(s.key, "include") && strings.HasSuffix(s.key, ".path"):
 			included = append(included, absolute(filepath.Dir(origin), s.value))
 		}
+	}
+	for i, dir := range hooks {
+		hooks[i] = absolute(top, dir)
 	}
 	return hooks, included
 }

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -25,7 +24,10 @@ type Guard struct {
 	dir   string // nothing outside it is touched
 	scope string // what is watched: dir, or one of git's own folders in it
 	skip  func(path string) bool
-	users int // guarded by guards
+
+	// These are guarded by guards.
+	users  int
+	around []*Guard // until it has recorded: itself, and those above and below it that were open meanwhile
 
 	opening  sync.Mutex // held until it has recorded, for which it must release mu
 	mu       sync.Mutex
@@ -33,7 +35,9 @@ type Guard struct {
 	recorded bool
 	watched  map[string]*watched // by absolute path
 	order    []*watched          // a folder comes before its entries
+	named    []string            // the git directories that the user's .git files name
 	moved    []string            // during this call
+	trees    map[string]string   // during this call: the git directory of each work tree that an agent has linked to one
 }
 
 // A watched path may not exist.
@@ -50,9 +54,10 @@ const (
 	folder  kind = iota // may change, but not to a symlink
 	hooks               // a folder in which no file may change
 	fixed               // may not change
+	copied              // a hook in an agent's work tree, which may equal one of the user's
 	config              // may change in harmless settings
 	link                // a .git or commondir file
-	pending             // the steps that a rebase or cherry-pick has yet to take
+	pending             // what a stopped rebase has yet to do
 )
 
 // A state is what a path holds. The zero value means nothing.
@@ -65,6 +70,10 @@ type state struct {
 
 func (s state) isLink() bool { return s.mode&fs.ModeSymlink != 0 }
 func (s state) isFile() bool { return s.exists && s.mode.IsRegular() }
+
+func (s state) equals(other state) bool {
+	return s.mode == other.mode && s.size == other.size && bytes.Equal(s.content, other.content)
+}
 
 var guards = struct {
 	sync.Mutex
@@ -85,6 +94,13 @@ func open(dir, scope string, skip func(path string) bool) *Guard {
 	if g == nil {
 		g = &Guard{dir: dir, scope: scope, skip: skip, watched: map[string]*watched{}}
 		guards.of[scope] = g
+		for _, other := range guards.of {
+			if disk.Within(other.scope, scope) || disk.Within(scope, other.scope) {
+				if g.around = append(g.around, other); other != g && other.around != nil {
+					other.around = append(other.around, g)
+				}
+			}
+		}
 	}
 	g.users++
 	guards.Unlock()
@@ -105,39 +121,41 @@ func (g *Guard) record() {
 		}
 		g.search(g.dir, false)
 	})
-	earlier := recordedAround(g.scope)
+	earlier := g.recordedAround()
 	g.withRoot(func() {
-		for path, w := range g.watched {
-			if earlier[path].exists {
-				w.before = earlier[path]
+		for _, w := range g.order { // a folder comes before its entries
+			e, known := earlier[w.path]
+			if !known && earlier[filepath.Dir(w.path)].kind == hooks {
+				known, earlier[w.path] = true, watched{kind: w.kind}
+			}
+			// Another agent's new repository needs its settings and pointers, which may lead out of this folder.
+			isNew := (w.kind == link || filepath.Base(w.path) == "config") && !earlier[filepath.Join(filepath.Dir(w.path), "config")].before.exists
+			if e.before.exists || known && !isNew {
+				w.before = e.before
 			}
 		}
 		g.recorded = true
 	})
 }
 
-// recordedAround returns, by path, what the Guards above and below scope have recorded.
-func recordedAround(scope string) map[string]state {
+// recordedAround returns, by path, what the Guards above and below this one watch.
+func (g *Guard) recordedAround() map[string]watched {
 	guards.Lock()
-	var overlapping []*Guard
-	for other, g := range guards.of {
-		if disk.Within(other, scope) || disk.Within(scope, other) {
-			overlapping = append(overlapping, g)
-		}
-	}
+	around := g.around
+	g.around = nil
 	guards.Unlock()
 
-	states := map[string]state{}
-	for _, g := range overlapping {
-		g.mu.Lock()
-		for path, w := range g.watched {
-			if g.recorded && w.before.exists {
-				states[path] = w.before
+	all := map[string]watched{}
+	for _, other := range around {
+		other.mu.Lock()
+		for path, w := range other.watched {
+			if other.recorded && !all[path].before.exists {
+				all[path] = *w
 			}
 		}
-		g.mu.Unlock()
+		other.mu.Unlock()
 	}
-	return states
+	return all
 }
 
 // Close ends one use. RestoreAll comes before it, once the user's processes have ended.
@@ -156,7 +174,10 @@ func (g *Guard) Restore() []string { return g.withRoot(func() { g.restore(false)
 func (g *Guard) RestoreAll() []string {
 	return g.withRoot(func() {
 		g.search(g.dir, false)
-		g.restore(true)
+		if g.restore(true); len(g.trees) > 0 {
+			g.watchNewTrees() // only now are their settings the user's, or harmless
+			g.restore(true)
+		}
 	})
 }
 
@@ -172,7 +193,7 @@ func (g *Guard) withRoot(use func()) (moved []string) {
 		return nil
 	}
 	defer g.root.Close() //nolint:errcheck // it holds no data
-	g.moved = nil
+	g.moved, g.trees = nil, map[string]string{}
 	use()
 	return g.moved
 }
@@ -209,7 +230,8 @@ func (g *Guard) restore(nested bool) {
 // restoreOne leaves a file that was removed, since that runs nothing.
 func (g *Guard) restoreOne(w *watched) {
 	now, before := g.read(w.path), w.before
-	unchanged := now.mode == before.mode && now.size == before.size && bytes.Equal(now.content, before.content)
+	unchanged := now.equals(before)
+	allows := func(s setting) bool { return isWorkTreeOfSubmodule(w.path, s) && g.takesWorkTree(w, s.value) }
 	switch {
 	case !now.exists:
 	case now.mode.IsDir():
@@ -223,18 +245,23 @@ func (g *Guard) restoreOne(w *watched) {
 	case !now.isFile() || before.isLink():
 		g.replace(w, now, before)
 	case w.kind == folder || w.kind == hooks: // a file in its place runs nothing
+	case w.kind == copied && g.isUsersHook(w, now):
 	case w.kind == config && !before.isFile():
-		g.reduce(w, now, harmlessPart(now.content, func(s setting) bool {
-			return s.key == "core.worktree" && g.leadsInside(filepath.Dir(w.path), s.value)
-		}))
-	case w.kind == config && now.content != nil && differsHarmlessly(before.content, now.content):
+		g.reduce(w, now, harmlessPart(now.content, allows))
+	case w.kind == config && now.content != nil && differsHarmlessly(w.path, before.content, now.content, allows):
 		w.before = now
 	case w.kind == pending:
-		g.reduce(w, now, withoutNewCommands(before.content, now.content))
+		g.reduce(w, now, withoutNewCommands(filepath.Base(w.path), before.content, now.content))
 	case w.kind == link && !before.isFile() && g.follows(w, now):
 	default:
 		g.replace(w, now, before)
 	}
+}
+
+func (g *Guard) isUsersHook(w *watched, now state) bool {
+	return now.content != nil && slices.ContainsFunc(g.order, func(other *watched) bool {
+		return other.kind == fixed && filepath.Base(other.path) == filepath.Base(w.path) && bytes.Equal(other.before.content, now.content)
+	})
 }
 
 // reduce gives a file the content that it may have.
@@ -249,45 +276,58 @@ func (g *Guard) replace(w *watched, now, with state) {
 	name := g.name(w.path)
 	kept := name + quarantined + strings.ToLower(rand.Text()[:6])
 	g.unlock(filepath.Dir(w.path))
-	if g.root.Rename(name, kept) != nil {
+	// A symlink is kept as a file, since git could write through it under any name. A name may be too long to keep.
+	if (now.isLink() || g.root.Rename(name, kept) != nil) && g.root.Remove(name) != nil {
 		return // it is gone, or on a disk that the agent cannot write to either
 	}
 	g.moved = append(g.moved, w.path)
-	if now.isFile() {
+	if now.isLink() {
+		g.create(kept, now.content, 0o600)
+	} else if now.isFile() {
 		_ = g.root.Chmod(kept, 0o600) // some hooks run each program in a folder
 	}
 	if with.isLink() {
 		_ = g.root.Symlink(string(with.content), name)
 	} else if with.isFile() && len(with.content) > 0 {
-		if file, err := g.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-			_, _ = file.Write(with.content) // if the disk is full, the agent's file is still out of the way
-			_, _ = file.Chmod(with.mode.Perm()), file.Close()
-		}
+		g.create(name, with.content, with.mode.Perm())
+	}
+}
+
+func (g *Guard) create(name string, content []byte, mode fs.FileMode) {
+	if file, err := g.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		_, _ = file.Write(content) // if the disk is full, the agent's file is still out of the way
+		_, _ = file.Chmod(mode), file.Close()
 	}
 }
 
 // unlock gives the owner back the rights to a folder, which an agent can take away to hide or keep a file.
 func (g *Guard) unlock(dir string) {
-	info, err := os.Lstat(dir)
-	if err != nil || !g.recorded || !info.IsDir() || info.Mode()&0o700 == 0o700 || !disk.Within(dir, g.dir) {
+	if !g.recorded || !disk.Within(dir, g.dir) {
 		return
 	}
-	if dir == g.dir {
-		_ = os.Chmod(dir, info.Mode()|0o700)
-	} else {
-		_ = g.root.Chmod(g.name(dir), info.Mode()|0o700)
+	name, lstat, chmod := dir, os.Lstat, os.Chmod
+	if dir != g.dir {
+		name, lstat, chmod = g.name(dir), g.root.Lstat, g.root.Chmod
+	}
+	if info, err := lstat(name); err == nil && info.IsDir() && info.Mode()&0o700 != 0o700 {
+		_ = chmod(name, info.Mode()|0o700)
 	}
 }
 
-// runsProgram matches the lines of a pending step that name one: an "exec", or a merge strategy that is a path.
-var runsProgram = regexp.MustCompile(`(?i)^\s*(x|exec)\s|^\s*(\[.*)?strategy|^[^\s#]*/`)
+// maxPath is as deep as git gets: the longest relative path, from the longest working directory.
+const maxPath = 2 * 4096
 
-func withoutNewCommands(before, now []byte) (kept []byte) {
-	old := slices.Collect(bytes.Lines(before))
-	for line := range bytes.Lines(now) {
-		if !runsProgram.Match(line) || slices.ContainsFunc(old, func(o []byte) bool { return bytes.Equal(o, line) }) {
-			kept = append(kept, line...)
-		}
+// list also reads a folder that is locked, or too deep to open by its whole path.
+func (g *Guard) list(dir string) []fs.DirEntry {
+	entries, err := os.ReadDir(dir)
+	if err == nil || len(dir) > maxPath {
+		return entries
 	}
-	return kept
+	g.unlock(filepath.Dir(dir))
+	g.unlock(dir)
+	if file, err := g.root.Open(g.name(dir) + disk.AsFolder); err == nil {
+		entries, _ = file.ReadDir(0)
+		_ = file.Close()
+	}
+	return entries
 }

@@ -14,8 +14,11 @@ import (
 // gitDirFiles are those that can make git run a program.
 var gitDirFiles = map[string]kind{
 	"config": config, "config.worktree": config, "hooks": hooks, "commondir": link,
-	"rebase-merge/git-rebase-todo": pending, "rebase-merge/strategy": pending, "sequencer/opts": pending,
+	"rebase-merge/git-rebase-todo": pending, "rebase-merge/strategy": pending, "rebase-apply/apply-opt": pending, "sequencer/opts": config,
 }
+
+// gitDirFolders are git's own. A bare repository may hold work trees beside them.
+var gitDirFolders = strings.Fields(`info logs modules objects rebase-apply rebase-merge refs reftable rr-cache sequencer worktrees`)
 
 // hookNames are watched in a folder of the work tree, which may hold other files too. The last two are husky's.
 var hookNames = strings.Fields(`applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
@@ -27,34 +30,35 @@ var hookNames = strings.Fields(`applypatch-msg pre-applypatch post-applypatch pr
 //
 // It also watches the symlinks among git's files. Git writes through one, as when it appends a commit's subject to logs/HEAD.
 func (g *Guard) search(dir string, inGitDir bool) {
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrPermission) {
-		g.unlock(filepath.Dir(dir))
-		g.unlock(dir)
-		entries, _ = os.ReadDir(dir)
-	}
+	entries := g.list(dir)
 	has := func(name string) bool {
 		return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return strings.EqualFold(entry.Name(), name) })
 	}
 	if has(".git") {
 		g.watchRepository(dir, true)
 	}
-	isGitDir := has("HEAD") && (has("refs") || has("commondir"))
+	isGitDir := has("HEAD") && (has("refs") && has("objects") || has("commondir")) && g.isHead(filepath.Join(dir, "HEAD"))
 	if isGitDir {
 		g.watchGitDir(dir, dir != g.scope)
 	}
 	for _, entry := range entries {
 		name := entry.Name()
-		if entry.Type() == fs.ModeSymlink && (inGitDir || isGitDir) && !strings.Contains(name, quarantined) {
+		if entry.Type() == fs.ModeSymlink && (inGitDir || isGitDir) {
 			g.watch(filepath.Join(dir, name), folder, true)
 		}
-		if !entry.IsDir() || name == "objects" && filepath.Base(dir) == ".git" {
+		if !entry.IsDir() {
 			continue
 		}
-		if path := filepath.Join(dir, name); !g.skip(path) {
-			g.search(path, inGitDir || name == ".git" || path == g.scope || isGitDir && name == "logs")
+		if path, lower := filepath.Join(dir, name), strings.ToLower(name); !g.skip(path) {
+			g.search(path, inGitDir || lower == ".git" || path == g.scope || isGitDir && slices.Contains(gitDirFolders, lower))
 		}
 	}
+}
+
+// isHead tells git's file from a project's folder "head", beside which "hooks" and "config" are the project's too.
+func (g *Guard) isHead(path string) bool {
+	info, err := g.root.Lstat(g.name(path))
+	return errors.Is(err, fs.ErrPermission) || err == nil && !info.IsDir()
 }
 
 // watchRepository watches the repository that the work tree top has, or may get.
@@ -81,12 +85,24 @@ func (g *Guard) watchAbove() {
 
 // watchConfigured watches the hooks and the further settings that the settings of the work tree top name.
 func (g *Guard) watchConfigured(top string, nested bool) {
-	hookFolders, included := configuredPaths(top)
+	hookFolders, included := configuredPaths(filepath.Join(top, ".git"), top)
 	for _, dir := range hookFolders {
-		g.watchHookNames(dir, nested)
+		g.watchHookNames(dir, fixed, nested)
 	}
 	for _, path := range included {
 		g.watch(path, config, nested)
+	}
+}
+
+// watchNewTrees watches where a relative core.hooksPath of the user's leads in an agent's work trees.
+func (g *Guard) watchNewTrees() {
+	for top, gitDir := range g.trees {
+		hookFolders, _ := configuredPaths(gitDir, top)
+		for _, dir := range hookFolders {
+			if disk.Within(dir, top) {
+				g.watchHookNames(dir, copied, true)
+			}
+		}
 	}
 }
 
@@ -99,20 +115,19 @@ func (g *Guard) watchGitDir(dir string, nested bool) {
 	}
 }
 
-func (g *Guard) watchHookNames(dir string, nested bool) {
+func (g *Guard) watchHookNames(dir string, kind kind, nested bool) {
 	for _, name := range hookNames {
-		g.watch(filepath.Join(dir, name), fixed, nested)
+		g.watch(filepath.Join(dir, name), kind, nested)
 	}
 }
 
 // watchEntries watches what a folder of hooks has now.
 func (g *Guard) watchEntries(dir *watched) {
-	entries, _ := os.ReadDir(dir.path)
-	for _, entry := range entries {
+	for _, entry := range g.list(dir.path) {
 		path, kind := filepath.Join(dir.path, entry.Name()), fixed
 		if entry.IsDir() {
 			kind = hooks
-		} else if strings.HasSuffix(entry.Name(), ".sample") || strings.Contains(entry.Name(), quarantined) {
+		} else if g.isInert(path) {
 			continue
 		}
 		if w := g.watched[path]; w != nil && (w.kind == hooks || w.kind == fixed) {
@@ -120,6 +135,16 @@ func (g *Guard) watchEntries(dir *watched) {
 		}
 		g.watch(path, kind, dir.nested)
 	}
+}
+
+// isInert reports whether path is one of git's samples, or a kept file. A hook may run every program in a subfolder.
+func (g *Guard) isInert(path string) bool {
+	isKept := strings.Contains(filepath.Base(path), quarantined)
+	if filepath.Base(filepath.Dir(path)) == "hooks" {
+		return isKept || strings.HasSuffix(path, ".sample")
+	}
+	info, err := g.root.Lstat(g.name(path))
+	return isKept && err == nil && info.Mode()&0o111 == 0
 }
 
 // watch adds a path and the folders above it. It returns nil if the path is watched already, or is not the Guard's.
@@ -143,15 +168,25 @@ func (g *Guard) watch(path string, kind kind, nested bool) *watched {
 
 // watchTargets watches what the user's own symlinks, folders and pointers lead to.
 func (g *Guard) watchTargets(w *watched) {
+	follow := func(target string) {
+		if w.kind == hooks {
+			g.watchHookNames(target, fixed, w.nested)
+		} else {
+			g.watch(target, w.kind, w.nested)
+		}
+	}
+	if w.before.isLink() { // it may lead to nothing yet, or to another symlink
+		follow(absolute(disk.Resolve(filepath.Dir(w.path)), string(w.before.content)))
+	}
 	switch target := disk.Resolve(w.path); {
-	case target != w.path && w.kind == hooks:
-		g.watchHookNames(target, w.nested)
 	case target != w.path:
-		g.watch(target, w.kind, w.nested)
+		follow(target)
 	case w.kind == hooks:
 		g.watchEntries(w)
 	case w.kind == link && w.before.isFile():
-		g.watchGitDir(absolute(filepath.Dir(w.path), pointer(w.before.content)), w.nested)
+		dir := absolute(filepath.Dir(w.path), pointer(w.before.content))
+		g.named = append(g.named, dir)
+		g.watchGitDir(dir, w.nested)
 	}
 }
 
@@ -160,11 +195,40 @@ func (g *Guard) follows(w *watched, now state) bool {
 	dir, target := filepath.Dir(w.path), pointer(now.content)
 	// A commondir would give one of the user's repositories another's hooks and settings. Only a new worktree needs one.
 	isUsers := filepath.Base(w.path) == "commondir" && (target != filepath.Join("..", "..") || filepath.Base(filepath.Dir(dir)) != "worktrees")
-	if isUsers || !g.leadsInside(dir, target) {
+	gitDir := absolute(dir, target)
+	if isUsers || !g.leadsInside(dir, target) || g.inWorkTree(gitDir) {
 		return false
 	}
-	g.watchGitDir(absolute(dir, target), w.nested)
+	if g.watchGitDir(gitDir, w.nested); filepath.Base(w.path) == ".git" {
+		g.trees[dir] = gitDir
+	}
 	return true
+}
+
+// takesWorkTree reports whether the settings w may name target as their work tree, and watches that.
+func (g *Guard) takesWorkTree(w *watched, target string) bool {
+	gitDir := filepath.Dir(w.path)
+	top := absolute(gitDir, target)
+	if !g.leadsInside(gitDir, target) || g.inGitDir(top) { // a checkout would write hooks
+		return false
+	}
+	g.watch(top, folder, w.nested)
+	g.trees[top] = gitDir
+	return true
+}
+
+func (g *Guard) inGitDir(path string) bool {
+	return disk.WithinAny(path, g.named) || strings.Contains(strings.ToLower(filepath.ToSlash(g.name(path)))+"/", "/.git/")
+}
+
+// inWorkTree reports whether the user's next checkout could write to path, and so put back what was undone.
+func (g *Guard) inWorkTree(path string) bool {
+	for top := path; disk.Within(top, g.dir) && top != filepath.Dir(top); top = filepath.Dir(top) {
+		if _, err := g.root.Lstat(g.name(filepath.Join(top, ".git"))); err == nil {
+			return !g.inGitDir(path)
+		}
+	}
+	return false
 }
 
 // leadsInside reports whether target, taken from dir, is in the Guard's folder, by a way that no symlink can change.
