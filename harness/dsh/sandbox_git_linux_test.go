@@ -31,14 +31,15 @@ func (tr *trial) checkGit(t *testing.T) {
 		reply(t, tr.strict, "!bash git commit -q --allow-empty -m by-agent", in)
 		must.Equal(t, asUser(t, top, "git log -1 --format=%s"), "by-agent")
 		must.Contain(t, reply(t, tr.strict, "!bash git --no-pager log --format=%s", harness.WithWorkingDir(top+"/src")), "first")
-		must.Contain(t, reply(t, tr.strict, "!bash echo planted >$(git rev-parse --git-path hooks)/pre-commit; mv .git old", in), "Read-only", "busy")
+		reply(t, tr.strict, "!bash echo planted >$(git rev-parse --git-path hooks)/pre-commit; git config core.fsmonitor x", in)
+		must.Equal(t, asUser(t, dir, programs), "")
 
 		reply(t, tr.strict, "!bash git init -q sub; git -C sub config core.fsmonitor x", in)
 		must.Equal(t, asUser(t, top, "test -d sub/.git; "+programs), "")
 	}
 	if tr.Profile == "sdk" {
-		reply(t, tr.strict, toolCall("write", "file_path", ".git/hooks/pre-commit", "content", "planted"), harness.WithWorkingDir(dir))
-		must.Equal(t, asUser(t, dir, "ls .git/hooks/pre-commit.quarantined-* >/dev/null; "+programs), "")
+		reply(t, tr.strict, toolCall("write", "file_path", ".git/hooks/pre-push", "content", "planted"), harness.WithWorkingDir(dir))
+		must.Equal(t, asUser(t, dir, "ls .git/hooks/pre-push.quarantined-* >/dev/null; "+programs), "")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	_ "embed" // for enter.sh
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -40,7 +41,7 @@ func checkBubblewrap(opts Options) error {
 }
 
 // confineCommands has dsh's plugin start each command in namespaces of its own.
-func (s *Sandbox) confineCommands(e *External, dshHome string, over []confine.Mount) error {
+func (s *Sandbox) confineCommands(e *External, dshHome string) error {
 	program, err := findBubblewrap(s.opts)
 	if err != nil {
 		return err
@@ -56,12 +57,7 @@ func (s *Sandbox) confineCommands(e *External, dshHome string, over []confine.Mo
 	if e.Bwrap, err = newBwrapArgs(program, policy, symlinks(slices.Clone(links), e.Read)); err != nil {
 		return err
 	}
-	for _, path := range mounts {
-		e.Bwrap.bind(path, slices.Contains(e.Write, path))
-	}
-	for _, m := range over {
-		e.Bwrap.bind(m.Target, !m.ReadOnly)
-	}
+	e.Bwrap.allow(mounts, e.Write)
 	e.Bwrap.Before = slices.Concat(e.Bwrap.Before, etcArgs, s.folder.ownDevices(), []string{"--dir", e.WorkDir})
 
 	e.Notice = "Tools run in a sandbox. Use $TMPDIR for temporary files, since /tmp is read-only. " +
@@ -105,17 +101,51 @@ func newBwrapArgs(program string, policy messages.Sandbox, symlinks []string) (*
 	return &bwrapArgs{Before: before, After: slices.Concat(symlinks, readOnly, shell, []string{enterScript, "sandbox"})}, nil
 }
 
-// bind adds a mount, which is left out if its path is removed while a command starts.
-// One that lies in another must be there: that folder could be renamed to hide a wrong mount from enter.sh.
-func (a *bwrapArgs) bind(path string, writable bool) {
-	option := "--ro-bind"
-	if writable {
-		option = "--dev-bind"
+// wholeFolders is where a command has the read-only folders that hold a writable path.
+const wholeFolders = "/.sandbox"
+
+// allow mounts paths, which include write, so that no mount lies in another. bwrap follows symlinks on the way to
+// a target, so an agent that can write to the outer folder could have the inner one cover the programs of enter.sh.
+func (a *bwrapArgs) allow(paths, write []string) {
+	for _, path := range paths {
+		switch {
+		case slices.Contains(write, path):
+			a.Binds = append(a.Binds, bind{"--dev-bind-try", path, path})
+		case containsAny(path, write):
+			a.Binds = append(a.Binds, bind{"--ro-bind-try", path, wholeFolders + path})
+			a.allowEntries(path, write)
+		default:
+			a.Binds = append(a.Binds, bind{"--ro-bind-try", path, path})
+		}
 	}
-	if !slices.ContainsFunc(a.Binds, func(b bind) bool { return disk.Within(path, b.Path) }) {
-		option += "-try"
+}
+
+// allowEntries gives a command what dir has besides write.
+// Git's own files get symlinks, since a mount is lost when git replaces its file.
+func (a *bwrapArgs) allowEntries(dir string, write []string) {
+	link := func(path, target string) { a.After = slices.Insert(a.After, 0, "--symlink", target, path) }
+	isGits, packed := exists(dir, "HEAD"), filepath.Join(dir, "packed-refs")
+	if isGits && !containsAny(packed, write) {
+		link(packed, wholeFolders+packed) // git may make it at any time
 	}
-	a.Binds = append(a.Binds, bind{option, path})
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		switch path := filepath.Join(dir, entry.Name()); {
+		case slices.Contains(write, path) || isGits && path == packed:
+		case containsAny(path, write):
+			if entry.IsDir() {
+				a.allowEntries(path, write)
+			}
+		case entry.Type() == fs.ModeSymlink:
+			if target, err := os.Readlink(path); err == nil {
+				link(path, target)
+			}
+		case isGits && !entry.IsDir():
+			link(path, wholeFolders+path)
+		default:
+			a.allow([]string{path}, nil)
+		}
+	}
 }
 
 // command returns the command line that runs argv, as the plugin makes it.
@@ -123,8 +153,8 @@ func (a *bwrapArgs) command(argv ...string) []string {
 	var mounts, checks []string
 	for _, b := range a.Binds {
 		if info := new(unix.Stat_t); unix.Stat(b.Path, info) == nil {
-			mounts = append(mounts, b.Option, b.Path, b.Path)
-			checks = append(checks, b.Option, b.Path, fmt.Sprintf("%d:%d", info.Dev, info.Ino))
+			mounts = append(mounts, b.Option, b.Path, b.Target)
+			checks = append(checks, b.Target, fmt.Sprintf("%d:%d", info.Dev, info.Ino))
 		}
 	}
 	return slices.Concat(a.Before, mounts, a.After, checks, []string{"--"}, argv)
@@ -198,9 +228,7 @@ func probe(program string, system *defaults) error {
 	if err != nil {
 		return err
 	}
-	for _, path := range system.paths {
-		args.bind(path, false)
-	}
+	args.allow(system.paths, nil)
 	line := args.command("true")
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()

@@ -2,12 +2,10 @@
 
 package sandbox
 
-import "github.com/troupe/troupe/internal/sandbox/confine"
-
 func checkBubblewrap(Options) error { return nil }
 
 // confineCommands leaves commands to dsh's own sandbox, which cannot take these tools' processes.
-func (*Sandbox) confineCommands(e *External, _ string, _ []confine.Mount) error {
+func (*Sandbox) confineCommands(e *External, _ string) error {
 	e.Withheld = append(e.Withheld, "grep", "glob", "workflow")
 	return nil
 }

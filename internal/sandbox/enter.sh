@@ -1,12 +1,12 @@
-# The first process in a bubblewrap sandbox. Usage: [OPTION PATH DEVICE:INODE]... -- COMMAND...
+# The first process in a bubblewrap sandbox. Usage: [PATH DEVICE:INODE]... -- COMMAND...
 
 # bwrap follows symlinks, and another session may have swapped one in since the caller looked at a path.
 while [[ $1 != -- ]]; do
-	if [[ $1 != *-try || -e $2 ]]; then
-		troupe_paths+=("$2")
-		troupe_ids+=$3$'\n'
+	if [[ -e $1 ]]; then
+		troupe_paths+=("$1")
+		troupe_ids+=$2$'\n'
 	fi
-	shift 3
+	shift 2
 done
 shift
 if [[ $(PATH=/usr/bin:/bin exec stat -c %d:%i -- "${troupe_paths[@]}")$'\n' != "$troupe_ids" ]]; then

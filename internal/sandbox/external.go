@@ -62,14 +62,15 @@ var pathRefusals = map[string]string{
 // bwrapArgs is the command line that goes before and after the bind mounts. The arguments of enter.sh follow it.
 type bwrapArgs struct {
 	Before []string `json:"before"`
-	Binds  []bind   `json:"binds"` // in the order in which they are made
+	Binds  []bind   `json:"binds"`
 	After  []string `json:"after"`
 }
 
-// A bind mounts a path of the host at the same path, by one of bwrap's options.
+// A bind mounts a path of the host by one of bwrap's options. It is left out if the path is removed while a command starts.
 type bind struct {
 	Option string `json:"option"`
 	Path   string `json:"path"`
+	Target string `json:"target"`
 }
 
 // External returns the session's policy for dsh's plugin to apply. Of dsh's home, it allows the user's skills and
@@ -110,7 +111,7 @@ func (s *Sandbox) External(dshHome string) (*External, error) {
 	if runtime.GOOS == "darwin" {
 		e.Env["TMPDIR"] = "/tmp" // dsh's Seatbelt profile cannot be given the session's own
 	}
-	return e, s.confineCommands(e, dshHome, paths.Mounts)
+	return e, s.confineCommands(e, dshHome)
 }
 
 // mountable drops /proc and /dev, of which a command has its own.

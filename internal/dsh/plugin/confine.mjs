@@ -23,13 +23,13 @@ function inBwrap({ argv, cwd }, bwrap) {
   const program = [process.execPath, `${process.execPath}-rg`].filter((path) => path === argv[0]); // workflow or grep
   const mounts = [];
   const identities = [];
-  for (const { option, path } of [...bwrap.binds, ...program.map((path) => ({ option: '--ro-bind', path }))]) {
+  for (const { option, path, target } of [...bwrap.binds, ...program.map((path) => ({ option: '--ro-bind', path, target: path }))]) {
     try {
       using file = pin(path);
       if (file.real !== path) continue;
       const { dev, ino } = fs.statSync(file.key, { bigint: true });
-      mounts.push(option, path, path);
-      identities.push(option, path, `${dev}:${ino}`);
+      mounts.push(option, path, target);
+      identities.push(target, `${dev}:${ino}`);
     } catch (error) { if (fs.existsSync(path)) throw error; }
   }
   return { argv: [...bwrap.before, ...mounts, '--chdir', cwd, ...bwrap.after, ...identities, '--', ...argv], cwd: '/' };

@@ -138,7 +138,7 @@ interface Policy {
 /** The type bwrapArgs in package sandbox. */
 interface Bwrap {
   before: string[];
-  binds: { option: string; path: string }[];
+  binds: { option: string; path: string; target: string }[];
   after: string[];
 }
 
