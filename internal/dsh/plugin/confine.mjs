@@ -21,9 +21,9 @@ function pin(path) {
 /** Wraps a command in bwrap. enter.sh checks each mount's identity. @type {(spec: Params, bwrap: Bwrap) => Params} */
 function inBwrap({ argv, cwd }, bwrap) {
   const program = [process.execPath, `${process.execPath}-rg`].filter((path) => path === argv[0]); // workflow or grep
-  const mounts = [];
-  const identities = [];
-  for (const { option, path, target } of [...bwrap.binds, ...program.map((path) => ({ option: '--ro-bind', path, target: path }))]) {
+  const binds = [...bwrap.binds, ...program.map((path) => ({ option: '--ro-bind', path, target: path }))];
+  const mounts = [], identities = [];
+  for (const { option, path, target } of binds) {
     try {
       using file = pin(path);
       if (file.real !== path) continue;
