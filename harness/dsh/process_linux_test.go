@@ -102,6 +102,7 @@ func beHost(t *testing.T) {
 }
 
 func TestAHostsEndLeavesNoToolAndNoLock(t *testing.T) {
+	dshtest.Require(t)
 	if os.Getenv(hostTool) != "" {
 		beHost(t)
 		return

@@ -14,6 +14,7 @@ import (
 
 	"github.com/troupe/troupe/harness"
 	"github.com/troupe/troupe/harness/harnesstest"
+	"github.com/troupe/troupe/internal/dshtest"
 	"github.com/troupe/troupe/internal/must"
 	"github.com/troupe/troupe/internal/runtest"
 )
@@ -80,6 +81,7 @@ func (tr *trial) checkShellEnd(t *testing.T) {
 
 // TestDaemonsEndWithTheHost runs itself again, as the host that is killed.
 func TestDaemonsEndWithTheHost(t *testing.T) {
+	dshtest.Require(t)
 	s := newSite(t, "sdk-minimal")
 	if command := os.Getenv("TEST_DAEMON"); command != "" {
 		runtest.Answer(t, s.harness(t, harness.Config{}), "!bash "+command+"; sleep 600")
