@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -34,7 +35,9 @@ func TestStoredRunsGoOn(t *testing.T) {
 	})
 	t.Run("postgres-v2", func(t *testing.T) {
 		database := pgtest.Database(t)
-		pgtest.Exec(t, database, string(must.Get(os.ReadFile(filepath.Join(testdata, "postgres-v2", "dump.sql")))))
+		dump := string(must.Get(os.ReadFile(filepath.Join(testdata, "postgres-v2", "dump.sql"))))
+		// pg_dump writes this setting for its own session, and Postgres before 17 does not have it.
+		pgtest.Exec(t, database, strings.Replace(dump, "SET transaction_timeout = 0;", "", 1))
 		pgtest.Exec(t, database, `UPDATE troupe_inboxes SET due = now()`) // whatever the clock said then
 		checkStoredRuns(t, database)
 	})
